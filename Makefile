@@ -1,0 +1,39 @@
+PYTHON ?= python3
+SIZES ?= 135M 360M
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+TORCH := torch==2.13.0
+
+.PHONY: demo test lint models bench docs
+
+demo: .venv/has-torch
+	$(BIN)/runners run graph
+	$(BIN)/traces rates --study graph
+	$(BIN)/traces attribute --study graph --factor scaffold --baseline react
+
+test: .venv/has-torch .venv/has-test
+	$(BIN)/pytest
+
+lint: .venv/has-torch .venv/has-test .venv/has-llama .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+# llama-cpp-python compiles from source, which takes minutes, so the demo and the tests do without it.
+models: .venv/has-torch .venv/has-llama .venv/has-convert
+	$(BIN)/python scripts/get_models.py $(SIZES)
+
+bench: .venv/has-torch
+	for benchmark in benchmarks/[a-z]*.py; do $(BIN)/python $$benchmark || exit 1; done
+
+# A bare `torch` brings gigabytes of CUDA on Linux. Where pip knows no CPU build, uv finds one.
+.venv/ready:
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '$(TORCH)+cpu' 2>/dev/null || \
+		{ $(INSTALL) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
+	touch $@
+
+.venv/has-%: pyproject.toml .venv/ready
+	$(INSTALL) --editable '.[$*]'
+	touch $@

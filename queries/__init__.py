@@ -1,0 +1,1 @@
+"""SQL, one topic a file: every view and macro that yields a figure."""

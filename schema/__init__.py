@@ -1,0 +1,25 @@
+"""The records that runners write and everything else reads."""
+
+from .arm import Arm, Module, ModuleId
+from .run import Planned, Run
+from .step import Attempt, Source, Step, Timing, ToolCall, Verdict
+from .trajectory import EndReason, Role, Score, Task, Trajectory
+
+__all__ = [
+    "Arm",
+    "Attempt",
+    "EndReason",
+    "Module",
+    "ModuleId",
+    "Planned",
+    "Role",
+    "Run",
+    "Score",
+    "Source",
+    "Step",
+    "Task",
+    "Timing",
+    "ToolCall",
+    "Trajectory",
+    "Verdict",
+]

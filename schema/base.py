@@ -1,0 +1,46 @@
+"""What all records share: text that Parquet can hold, UTC times, ids and hashes."""
+
+import hashlib
+import json
+import secrets
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, JsonValue
+
+
+def storable(value: Any) -> Any:
+    """Replace lone surrogates, which neither pydantic nor Arrow can encode, at any depth."""
+    if isinstance(value, str):
+        if value.isascii():
+            return value
+        return value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    if isinstance(value, dict):
+        return {storable(key): storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    return value
+
+
+Text = Annotated[str, BeforeValidator(storable)]
+Json = Annotated[JsonValue, BeforeValidator(storable)]
+Time = Annotated[AwareDatetime, AfterValidator(lambda time: time.astimezone(UTC))]
+
+
+class Record(BaseModel):
+    """An immutable record, in which None always means unknown or absent, and never zero."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return secrets.token_hex(10)
+
+
+def digest(*parts: Any) -> str:
+    """Hash JSON values. The order of a mapping's keys does not count."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

@@ -1,0 +1,32 @@
+"""A run: one command that wrote to a store, and what it set out to do."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from .base import Json, Record, Text, Time, new_id, now
+from .trajectory import Role
+
+
+class Run(Record):
+    run_id: Text = Field(default_factory=new_id)
+    study: Text | None = None
+    command: Literal["run", "import", "record", "replay", "rescore"] = "record"
+    started_at: Time = Field(default_factory=now)
+    plan_id: Text | None = None
+    """Runs that plan the same episodes share one stored plan."""
+    config: Json = None
+    environment: dict[Text, Text] = Field(default_factory=dict)
+    """Versions, threads and device."""
+
+
+class Planned(NamedTuple):
+    """An episode that a run means to have."""
+
+    episode_key: str
+    arm_id: str
+    env: str
+    replicate: int
+    task_id: str
+    sample: int
+    role: Role = "study"
