@@ -1,0 +1,72 @@
+"""What the two commands share: their common options, and how they end."""
+
+import logging
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .output import plain
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+
+
+DEFAULT_STORE = Path("trace-store")
+
+StoreOption = Annotated[
+    Path, typer.Option("--store", envvar="WHYLOOP_STORE", metavar="DIR", help="The folder of traces.")
+]
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print rows.")]
+StudyOption = Annotated[
+    str | None, typer.Option("--study", metavar="NAME", help="Only this study's episodes, with its labels.")
+]
+WhereOption = Annotated[
+    str | None, typer.Option("--where", metavar="SQL", help="Only the trajectories that meet this condition.")
+]
+
+
+def new_app(summary: str) -> typer.Typer:
+    # Plain help keeps rich out of `--help`, which halves its time.
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def notice(message: object) -> None:
+    print(plain(str(message)), file=sys.stderr)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def launch(app: typer.Typer) -> None:
+    """Run a command. A user's mistake is one message and exit code 2."""
+    logger = logging.getLogger("whyloop")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.INFO)
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # The reader, such as `head`, is done.
+    except Exception as error:
+        from ..traces import UserError
+
+        if not isinstance(error, UserError):
+            raise
+        notice(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,59 @@
+import pyarrow.parquet as pq
+import pytest
+from support import episode, rows
+
+from whyloop.schema import Step
+from whyloop.traces import UserError
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:100])
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[30] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("harm", [cut, flip, lambda path: path.unlink()])
+@pytest.mark.parametrize("table", ["steps", "arms", "runs"])
+def test_a_damaged_file_is_named_and_the_rest_is_usable(store, caplog, harm, table):
+    store.write([episode(steps=[Step()])])
+    [path] = store.path.glob(f"{table}/*.parquet")
+    harm(path)
+    assert list(store.check()) == [path]
+    assert [(each.arm.scaffold, each.solved) for each in store.read()] == [("react", True)]
+    assert str(path) in caplog.text
+
+
+@pytest.mark.parametrize("harm", [cut, flip])
+@pytest.mark.parametrize("table", ["steps", "trajectories"])
+def test_episodes_in_a_damaged_batch_are_played_again(store, harm, table):
+    store.write([episode(steps=[Step(thought="lost")])])
+    [path] = store.path.glob(f"{table}/*.parquet")
+    harm(path)
+    assert store.finished_keys() == set()
+    store.write([episode(steps=[Step(thought="again")])])
+    assert rows(store, "select thought from trajectories left join steps using (trajectory_id)") == [
+        ("again",)
+    ]
+    assert path.exists()
+
+
+def test_damage_inside_a_large_file_is_found_when_a_query_meets_it(store, caplog):
+    texts = ["".join(f"{(n + k) * 2654435761 % 2**32:08x}" for n in range(400_000)) for k in (0, 10**6)]
+    store.write([episode(steps=[Step(observation=text) for text in texts])])
+    [path] = store.path.glob("steps/*.parquet")
+    data = path.read_bytes()
+    path.write_bytes(data[:4] + b"\xff" * 2000 + data[2004:])
+    assert rows(store, "select count(observation) from steps") == [(0,)]
+    assert str(path) in caplog.text
+
+
+def test_a_newer_format_is_refused_by_name(store):
+    store.write([episode()])
+    [path] = store.path.glob("trajectories/*.parquet")
+    pq.write_table(pq.read_table(path).replace_schema_metadata({"whyloop.format_version": "99"}), path)
+    with pytest.raises(UserError, match=f"{path.name} has store format 99"):
+        store.read()

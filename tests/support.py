@@ -1,0 +1,48 @@
+"""Helpers for all tests."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from whyloop.schema import Arm, Score, Task, Trajectory
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def public_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public data set {name} is not beside this checkout")
+    return path
+
+
+def command(program, *args, code=0, **options):
+    """Run `runners` or `traces` as a user would."""
+    done = subprocess.run([BIN / program, *map(str, args)], capture_output=True, text=True, **options)
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def printed_rows(program, *args, **options):
+    return json.loads(command(program, *args, "--format", "json", **options).stdout)
+
+
+def rows(store, query, **scope):
+    return store.query(lambda connection: connection.execute(query).fetchall(), **scope)
+
+
+def episode(task_id="t", solved=True, *, scaffold="react", **fields):
+    """A stored episode with nothing in it but what a test cares about."""
+    defaults = {
+        "episode_key": f"{scaffold}/{task_id}",
+        "arm": Arm(arm_id=scaffold, model="m", scaffold=scaffold),
+        "task": Task(env="e", task_id=task_id),
+        "end_reason": "finished",
+        "scores": [] if solved is None else [Score(scorer="s", solved=solved, score=float(solved))],
+    }
+    return Trajectory(**defaults | fields)

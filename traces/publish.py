@@ -1,0 +1,79 @@
+"""Write one batch, so that it appears whole or not at all."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .batches import MANIFEST_KEY, VERSION_KEY, batch_file, checksum
+from .tables import COMMIT_TABLE, FORMAT_VERSION, MAP, TABLES
+
+_ROW_GROUP_BYTES = 16 << 20
+_ARROW_TYPES = {
+    "VARCHAR": pa.string(),
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+    "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
+    MAP: pa.map_(pa.string(), pa.string()),
+}
+
+
+@cache
+def arrow_schema(table: str) -> pa.Schema:
+    return pa.schema([(name, _ARROW_TYPES[kind]) for name, kind in TABLES[table].items()])
+
+
+def new_origin() -> str:
+    """A unique name that sorts by time."""
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
+
+
+def publish(root: Path, origins: Collection[str], tables: Mapping[str, Iterable[pa.Table]]) -> None:
+    stem = new_origin()
+    drafts = {table: root / table / f".{stem}.tmp" for table in TABLES}
+    try:
+        files: dict[str, tuple[int, str]] = {}
+        for table, pieces in tables.items():
+            if table != COMMIT_TABLE and (first := next(rest := iter(pieces), None)) is not None:
+                _write(drafts[table], table, chain([first], rest), {})
+                files[table] = (drafts[table].stat().st_size, checksum(drafts[table]))
+        manifest = json.dumps({"origins": sorted(origins), "files": files})
+        _write(drafts[COMMIT_TABLE], COMMIT_TABLE, tables.get(COMMIT_TABLE, ()), {MANIFEST_KEY: manifest})
+        name = f"{stem}-{checksum(drafts[COMMIT_TABLE])}"
+        for table in [*files, COMMIT_TABLE]:
+            drafts[table].rename(batch_file(root, table, name))
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def _write(path: Path, table: str, pieces: Iterable[pa.Table], footer: dict[str, str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        with pq.ParquetWriter(file, arrow_schema(table), compression="zstd", store_schema=False) as writer:
+            for group in _row_groups(pieces):
+                writer.write_table(group)
+            writer.add_key_value_metadata({VERSION_KEY: str(FORMAT_VERSION), **footer})
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    group: list[pa.Table] = []
+    size = 0
+    for piece in pieces:
+        group.append(piece)
+        size += piece.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(group)
+            group, size = [], 0
+    if group:
+        yield pa.concat_tables(group)

@@ -1,0 +1,36 @@
+"""DuckDB, set up the one way that whyloop uses it."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+
+import duckdb
+
+from .errors import UserError
+
+
+def open_database() -> duckdb.DuckDBPyConnection:
+    # A query must never download or load an extension behind the user's back.
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+
+
+def literal(value: str | Path | Iterable[str | Path] | None) -> str:
+    """Quote text, or a list of texts, for SQL. Views take no bound parameters, and binding imports pandas."""
+    if value is None:
+        return "null"
+    if isinstance(value, str | Path):
+        return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+    return "[" + ", ".join(map(literal, value)) + "]::varchar[]"
+
+
+def file_pattern(path: Path) -> str:
+    """DuckDB takes every path for a glob."""
+    return glob.escape(str(path))
+
+
+def bad_sql(what: str, error: duckdb.Error) -> UserError:
+    return UserError(
+        f"{what} failed. {str(error).strip()}\n"
+        'List the views with: traces sql "show tables", and the columns of one with: '
+        'traces sql "describe trajectories"'
+    )
