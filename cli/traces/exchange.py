@@ -1,0 +1,5 @@
+"""`traces import` and `traces export`."""
+
+import typer
+
+app = typer.Typer()
