@@ -1,0 +1,75 @@
+"""Load the user's own code, named as `module:attribute` or `path/to/file.py:attribute`."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .errors import UserError, unknown
+
+
+def load_attribute(spec: str, *, beside: Path | None = None) -> Any:
+    """Look in the folder `beside`, or else the current one, before the installed packages."""
+    where, _, attribute = spec.rpartition(":")
+    if not where or not attribute:
+        raise UserError(f"{spec!r} names no attribute. Write module:attribute or path/to/file.py:attribute.")
+    folder = (beside or Path.cwd()).absolute()
+    try:
+        found: Any = _import(where, folder)
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
+            raise UserError(
+                f"There is no module {where!r} in {folder} or among the installed packages. "
+                f"Check its name, or give its file: path/to/file.py:{attribute}"
+            ) from error
+        raise UserError(f"Cannot import {where}: {describe(error)}") from error
+    for name in attribute.split("."):
+        if not hasattr(found, name):
+            public = (each for each in dir(found) if not each.startswith("_"))
+            raise unknown(f"attribute of {where}", name, public)
+        found = getattr(found, name)
+    return found
+
+
+def describe(error: BaseException) -> str:
+    """An exception from the user's code in one line, with the file and line that raised it."""
+    if isinstance(error, SyntaxError):
+        return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith("<")]
+    theirs = [each for each in frames if not each.filename.startswith((sys.prefix, sys.base_prefix))]
+    place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in (theirs or frames)[-1:])
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _import(where: str, folder: Path) -> ModuleType:
+    is_path = where.endswith(".py")
+    file = (folder / (Path(where).expanduser() if is_path else f"{where}.py")).resolve()
+    if is_path and not file.is_file():
+        raise UserError(f"There is no file {file}. Check its path.")
+    # The folder stays on the path, since the user's functions may import their neighbours later.
+    home = str(file.parent if is_path else folder)
+    sys.path[:] = [home, *(entry for entry in sys.path if entry != home)]
+    importlib.invalidate_caches()
+    return _import_file(file) if file.is_file() else importlib.import_module(where)
+
+
+def _import_file(file: Path) -> ModuleType:
+    name = file.stem
+    while name in sys.modules:  # Two folders may each hold an agent.py.
+        if getattr(sys.modules[name], "__file__", None) == str(file):
+            return sys.modules[name]
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
