@@ -1,0 +1,165 @@
+"""Turn OpenAI chat messages into steps. The recorder and every importer of conversations use this."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..schema import Attempt, Source, Step, Timing, ToolCall
+
+Message = Mapping[str, Any]
+
+_SOURCES: dict[str, Source] = {"user": "user", "system": "harness", "developer": "harness"}
+
+
+def text_of(content: Any) -> str | None:
+    """Content as text. A part that is not text, such as an image, is named in brackets."""
+    if content is None or isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
+        return "\n".join(str(part.get("text", part.get("refusal", f"[{part['type']}]"))) for part in content)
+    return json.dumps(content, ensure_ascii=False)
+
+
+def calls_of(message: Message) -> list[dict[str, Any]]:
+    """Each call as its id, name and arguments, whether nested under `function` or flat."""
+    legacy = [message["function_call"]] if message.get("function_call") else []
+    return [
+        {"id": call.get("id"), **(call.get("function") or call.get("custom") or call)}
+        for call in message.get("tool_calls") or legacy
+    ]
+
+
+def parse_arguments(arguments: Any) -> Any:
+    """Text that is not JSON stays text."""
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    try:
+        return json.loads(arguments.strip() or "{}")
+    except ValueError:
+        return arguments
+
+
+def reply_of(message: Message) -> str:
+    """All that the model wrote, as one text."""
+    return _lines([_reasoning(message), _content(message), *map(_spelled, calls_of(message))]) or ""
+
+
+@dataclass
+class Turn:
+    """A step whose calls may still be waiting for their results."""
+
+    source: Source
+    thought: str | None = None
+    action: str | None = None
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    observed: list[str] = field(default_factory=list)
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    timing: dict[str, Any] = field(default_factory=dict)
+
+    def step(self, **fields: Any) -> Step:
+        observation = "\n".join(self.observed) if self.observed else None
+        return Step(
+            source=self.source,
+            thought=self.thought,
+            action=self.action,
+            observation=observation,
+            shown=observation,
+            tool_calls=[ToolCall(**call) for call in self.calls],
+            attempts=[Attempt(**attempt) for attempt in self.attempts],
+            timing=Timing(**self.timing),
+            **fields,
+        )
+
+
+class Transcript:
+    """One conversation. What the user or the system says is the `observation` of a step of theirs."""
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self.turns: list[Turn] = []
+        self._waiting: list[tuple[Turn, dict[str, Any]]] = []
+        for message in messages:
+            self.add(message)
+
+    def add(self, message: Message, **attempt: Any) -> Turn:
+        """Return the turn that the message made or answered. `attempt` holds fields of its `Attempt`."""
+        role = message["role"]
+        if role in ("tool", "function"):
+            return self._answer(message)
+        if role == "assistant":
+            turn = _model_turn(message, attempt)
+            self._waiting[:0] = [(turn, call) for call in turn.calls]  # Ids get reused: the latest wins.
+        elif role in _SOURCES:
+            turn = Turn(_SOURCES[role], observed=[_content(message) or ""])
+        else:
+            raise ValueError(f"a message has the role {role!r}, not system, user, assistant or tool")
+        self.turns.append(turn)
+        return turn
+
+    def retract(self) -> Turn:
+        """Take back the last turn."""
+        turn = self.turns.pop()
+        self._waiting = [each for each in self._waiting if each[0] is not turn]
+        return turn
+
+    def steps(self, **fields: Any) -> list[Step]:
+        return [turn.step(**fields) for turn in self.turns]
+
+    def _answer(self, message: Message) -> Turn:
+        result, call_id = _content(message) or "", message.get("tool_call_id")
+        for index, (turn, call) in enumerate(self._waiting):
+            by_name = message.get("name") in (None, call["name"])
+            if call["call_id"] == call_id if call_id and call["call_id"] else by_name:
+                call.update(result=result, is_error=message.get("is_error"))
+                del self._waiting[index]
+                turn.observed.append(result)
+                return turn
+        if not self.turns or self.turns[-1].source != "model":
+            self.turns.append(Turn("harness"))
+        self.turns[-1].observed.append(result)
+        return self.turns[-1]
+
+
+def first_input(steps: Iterable[Step]) -> str | None:
+    return next((step.observation for step in steps if step.source == "user"), None)
+
+
+def last_answer(steps: list[Step]) -> str | None:
+    """What the model said last, unless that was a call."""
+    last = next((step for step in reversed(steps) if step.source == "model"), None)
+    return last.action if last and not last.tool_calls else None
+
+
+def _model_turn(message: Message, attempt: dict[str, Any]) -> Turn:
+    calls, content = calls_of(message), _content(message)
+    return Turn(
+        "model",
+        thought=_lines([_reasoning(message), content if calls else None]),
+        action=_lines(map(_spelled, calls)) if calls else content,
+        calls=[
+            {"name": call.get("name") or "", "arguments": parse_arguments(_raw(call)), "call_id": call["id"]}
+            for call in calls
+        ],
+        attempts=[{"reply": reply_of(message), **attempt}],
+    )
+
+
+def _content(message: Message) -> str | None:
+    return text_of(message.get("content")) or message.get("refusal")
+
+
+def _reasoning(message: Message) -> str | None:
+    return text_of(message.get("reasoning_content") or message.get("reasoning"))
+
+
+def _raw(call: Message) -> Any:
+    return call.get("arguments", call.get("input"))
+
+
+def _spelled(call: Message) -> str:
+    raw = _raw(call) or ""
+    return f"{call.get('name') or ''}({raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)})"
+
+
+def _lines(texts: Iterable[str | None]) -> str | None:
+    return "\n".join(filter(None, texts)) or None
