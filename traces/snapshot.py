@@ -1,5 +1,6 @@
 """Open a listing of a store as a DuckDB connection with the views of views.sql."""
 
+import re
 from pathlib import Path
 
 import duckdb
@@ -13,7 +14,7 @@ from .tables import TABLES
 def open_snapshot(batches: list[Batch], study: str | None, where: str | None) -> duckdb.DuckDBPyConnection:
     connection = open_database()
     for table in TABLES:
-        connection.execute(f"create view _file_{table} as {_scan(batches, table)}")
+        connection.execute(f"create view _file_{table} with (defer_binding) as {_scan(batches, table)}")
     if study is not None:
         known = connection.execute("select distinct study from _file_runs where study is not null order by 1")
         if study not in (names := [name for (name,) in known.fetchall()]):
@@ -22,7 +23,11 @@ def open_snapshot(batches: list[Batch], study: str | None, where: str | None) ->
     connection.execute(f"create macro _is_filtered() as {bool(where)}")
     damaged = {origin for batch in batches if batch.damage for origin in batch.origins - batch.ceded}
     connection.execute(f"create macro _damaged_origins() as {literal(damaged)}")
-    connection.execute(Path(__file__).with_name("views.sql").read_text(encoding="utf-8"))
+    declare(connection, Path(__file__).with_name("views.sql").read_text(encoding="utf-8"))
+    if any(batch.damage for batch in batches):
+        connection.execute("insert into _arms by name from _lost_arms")
+    if study is not None:
+        connection.execute("insert into _other_studies from _outside_study")
     if where:
         try:
             kept = connection.table("trajectories").filter(where).select("trajectory_id")
@@ -32,6 +37,11 @@ def open_snapshot(batches: list[Batch], study: str | None, where: str | None) ->
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
             raise bad_sql(f"The filter {where!r}", error) from error
     return connection
+
+
+def declare(connection: duckdb.DuckDBPyConnection, script: str) -> None:
+    """Run a script, leaving its views unbound until they are used: binding all takes longer than a query."""
+    connection.execute(re.sub(r"(?m)^create view \w+(?= as\b)", r"\g<0> with (defer_binding)", script))
 
 
 def _scan(batches: list[Batch], table: str) -> str:

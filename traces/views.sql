@@ -11,6 +11,11 @@ select distinct on (arm_id) arms.* exclude (origin)
 from _file_arms as arms left join _study_runs as runs using (run_id)
 order by arm_id, runs.started_at nulls last, arms.origin;
 
+-- An arm whose own file is damaged keeps the labels that its episodes carry.
+create view _lost_arms as
+select distinct on (arm_id) arm_id, model, scaffold, backend, strategy
+from _file_trajectories anti join _arms using (arm_id);
+
 create view _rescored as
 select distinct on (trajectory_id) trajectory_id, scorer, version, solved, score
 from _file_scores
@@ -103,12 +108,13 @@ semi join (select plan_id, min(origin) as origin from _file_plans group by plan_
 where plan_id in (select plan_id from runs);
 
 -- An episode counts in the study that wrote it, and in every study that planned it.
-create table _other_studies as
+create view _outside_study as
 select trajectory_id
 from _file_trajectories
-where _study() is not null
-    and run_id not in (select run_id from runs)
-    and episode_key not in (select episode_key from plans);
+where run_id not in (select run_id from runs) and episode_key not in (select episode_key from plans);
+
+-- Those that `--study` rejects. The snapshot fills it.
+create table _other_studies (trajectory_id varchar);
 
 create view _current as
 from _executions anti join _superseded using (trajectory_id) anti join _other_studies using (trajectory_id);
