@@ -1,10 +1,11 @@
 """The `traces` command."""
 
 from ..app import launch, new_app
-from . import exchange
+from . import attribute, episodes, exchange, figures, upkeep
 
 app = new_app("Get answers from a store of traces.")
-app.add_typer(exchange.app)
+for commands in (figures, attribute, episodes, exchange, upkeep):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

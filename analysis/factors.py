@@ -1,0 +1,91 @@
+"""Turn what a user asked for into factors and baselines that the store has."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+
+from ..traces.errors import UserError, unknown
+from ..traces.sql import literal
+from .connection import fetch
+
+Baseline = str | Sequence[str] | Mapping[str, str] | None
+
+
+@dataclass
+class Factor:
+    name: str
+    kind: str
+    key: str
+    """Its name among the components or tags."""
+    levels: list[str]
+    aliases: list[str]
+    """Other names of its levels: an arm's id, or a label that a later run gave."""
+    is_implied: bool
+    """Other factors say all that it does."""
+    varies: bool
+
+    def has(self, value: str) -> bool:
+        return value in self.levels or value in self.aliases
+
+
+@dataclass
+class Choice:
+    factors: list[str] = field(default_factory=list)
+    baselines: dict[str, str] = field(default_factory=dict)
+
+    def as_arguments(self) -> str:
+        """The first arguments of the macros `_attribution` and `_flips`."""
+        baselines = ", ".join(literal(self.baselines.get(name)) for name in self.factors)
+        return f"{literal(self.factors)}, [{baselines}]::varchar[]"
+
+
+def stored_factors(connection: duckdb.DuckDBPyConnection) -> dict[str, Factor]:
+    query = "from _factors"
+    return {row["name"]: Factor(**row) for row in fetch(connection, query)}
+
+
+def choose(
+    known: Mapping[str, Factor], names: Sequence[str], baseline: Baseline, *, held: Collection[str] = ()
+) -> Choice:
+    """With no `names`, take what varies, but for the columns in `held`."""
+    if not known:
+        return Choice()  # An empty store has no effects, and no names to mistake.
+    names = list(dict.fromkeys(names)) or _varying(known, held)
+    for name in names:
+        if name not in known:
+            raise unknown("factor", name, known)
+        if name in held:
+            raise UserError(f"{name!r} cannot be a factor and split the rows too. Leave it out of --by.")
+    if "arm" in names and len(names) > 1:
+        raise UserError("The factor 'arm' holds all the others. Give it alone, or leave it out.")
+    return Choice(names, _baselines([known[name] for name in names], baseline))
+
+
+def _varying(known: Mapping[str, Factor], held: Collection[str]) -> list[str]:
+    varying = [factor for factor in known.values() if factor.varies and factor.name not in held]
+    return [factor.name for factor in varying if not factor.is_implied] or [
+        factor.name for factor in varying if factor.name == "arm"
+    ]
+
+
+def _baselines(factors: list[Factor], given: Baseline) -> dict[str, str]:
+    """A bare value serves each factor that has it, and `FACTOR=VALUE` serves one."""
+    if isinstance(given, Mapping):
+        given = [f"{name}={value}" for name, value in given.items()]
+    chosen: dict[str, str] = {}
+    for text in [given] if isinstance(given, str) else given or ():
+        # The label of a scaffold may look like FACTOR=VALUE itself, so it is tried whole first.
+        if owners := [factor.name for factor in factors if factor.has(text)]:
+            chosen = dict.fromkeys(owners, text) | chosen
+        elif named := next((factor for factor in factors if text.startswith(f"{factor.name}=")), None):
+            if not named.has(value := text.removeprefix(f"{named.name}=")):
+                raise unknown(f"baseline of {named.name}", value, named.levels)
+            chosen[named.name] = value
+        elif len(factors) == 1:
+            raise unknown(f"baseline of {factors[0].name}", text, factors[0].levels)
+        else:
+            raise unknown(
+                "baseline", text, [f"{each.name}={level}" for each in factors for level in each.levels]
+            )
+    return chosen

@@ -1,0 +1,62 @@
+"""Rows for the commands that list: a user's own query, episodes, and the steps of one or two."""
+
+from collections.abc import Sequence
+
+import duckdb
+
+from ..traces import Store, UserError
+from ..traces.sql import bad_sql, literal
+from .connection import Table, ask, table
+from .factors import Baseline, choose, stored_factors
+
+
+def select_only(store: Store, query: str, *, study: str | None, where: str | None) -> Table:
+    """Run a user's query, which can write nothing."""
+
+    def run(connection: duckdb.DuckDBPyConnection) -> Table:
+        if [each.type for each in connection.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+            raise UserError(
+                "Only one SELECT, DESCRIBE, SHOW or SUMMARIZE runs here, so that the store stays as it is. "
+                "Save rows with --format csv > FILE. For anything else, use whyloop.analysis.connect."
+            )
+        # A SELECT can still hold a COPY, which `query` refuses, or turn on a log file, which the lock does.
+        connection.execute("set lock_configuration = true")
+        return table(connection, f"from query({literal(query)})")
+
+    try:
+        return ask(store, run, study=study, where=where)
+    except duckdb.ParserException as error:
+        raise bad_sql("The query", error) from error
+    except duckdb.Error as error:
+        error.args = (str(error).partition("\n\nLINE ")[0],)  # That line would quote our wrapper.
+        raise bad_sql("The query", error) from error
+
+
+def episodes(connection: duckdb.DuckDBPyConnection, limit: int | None) -> Table:
+    order = "env, replicate, try_cast(task_id as bigint), task_id, model, strategy, scaffold, arm_id, sample"
+    return table(connection, f"from trajectories order by {order}, trajectory_id {_limit(limit)}")
+
+
+def flipped(
+    connection: duckdb.DuckDBPyConnection, factors: Sequence[str], baseline: Baseline, limit: int | None
+) -> Table:
+    choice = choose(stored_factors(connection), factors, baseline)
+    return table(connection, f"from _flips({choice.as_arguments()}) {_limit(limit)}")
+
+
+def steps(connection: duckdb.DuckDBPyConnection, trajectory_id: str) -> Table:
+    """The steps of an execution of any role."""
+    return table(connection, f"from _steps where trajectory_id = {literal(trajectory_id)} order by step")
+
+
+def differences(connection: duckdb.DuckDBPyConnection, first_id: str, second_id: str) -> Table:
+    """Each field of each step in which two executions differ. The first row is where they diverge."""
+    query = f"""
+        with pair as (select {literal(first_id)} as baseline_id, {literal(second_id)} as level_id)
+        select step, field, first, second from _step_differences('pair') order by step, place
+    """
+    return table(connection, query)
+
+
+def _limit(limit: int | None) -> str:
+    return "" if limit is None else f"limit {limit:d}"

@@ -1,0 +1,145 @@
+"""`traces ls`, `traces show` and `traces diff`."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..output import print_rows
+from .attribute import BaselineOption
+from .layout import Row, hoist, one_line, print_table, say, sections
+
+app = typer.Typer()
+
+_ROWS_IN_A_TERMINAL = 50
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A trajectory's id, or the start of it.")]
+
+
+@app.command()
+def ls(
+    flipped_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FACTOR", help="List the tasks that this factor flipped, each with a pair of episodes."
+        ),
+    ] = None,
+    baselines: BaselineOption = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="N", help=f"The most rows. Default: all, or {_ROWS_IN_A_TERMINAL} in a terminal."
+        ),
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    study: StudyOption = None,
+    where: WhereOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """List episodes, or the tasks that a factor flipped."""
+    from ...analysis.connection import ask
+    from ...analysis.reading import episodes, flipped
+    from ...traces import Store, UserError
+
+    if baselines and not flipped_by:
+        raise UserError("--baseline needs a factor. Name it with --flipped-by.")
+    most = _ROWS_IN_A_TERMINAL if limit is None and form is Format.table and sys.stdout.isatty() else limit
+    found = ask(
+        Store(store),
+        lambda db: flipped(db, [flipped_by], baselines, most) if flipped_by else episodes(db, most),
+        study=study,
+        where=where,
+    )
+    if form is not Format.table:
+        return print_rows(*found, form)
+    (_print_flips if flipped_by else _print_episodes)(found.records())
+    if not found.rows:
+        notice("No task was flipped." if flipped_by else "No episodes.")
+    elif limit is None and len(found.rows) == most:
+        notice(f"These are the first {most}. Narrow them with --where, or raise --limit.")
+
+
+@app.command()
+def show(
+    trajectory_id: IdArgument,
+    request: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="STEP", help="Print exactly what the model was asked at this step."),
+    ] = None,
+    attempt: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Which attempt of that step. Default: the last.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    form: FormatOption = Format.table,
+) -> None:
+    """Print one episode, step by step."""
+    from ...analysis.connection import ask, require_folder
+    from ...analysis.reading import steps
+    from ...traces import Store, UserError
+    from .transcript import print_transcript, request_of
+
+    opened = require_folder(Store(store))
+    episode = opened.get(trajectory_id)
+    if request is not None:
+        print(json.dumps(request_of(episode, request, attempt), indent=2))
+    elif attempt is not None:
+        raise UserError("--attempt needs a step. Name it with --request.")
+    elif form is Format.table:
+        print_transcript(episode)
+    else:
+        print_rows(*ask(opened, lambda db: steps(db, episode.trajectory_id), topics=()), form)
+
+
+@app.command()
+def diff(
+    first_id: IdArgument,
+    second_id: IdArgument,
+    store: StoreOption = DEFAULT_STORE,
+    form: FormatOption = Format.table,
+) -> None:
+    """Compare two episodes, from the first step at which they differ."""
+    from ...analysis.connection import ask, require_folder
+    from ...analysis.reading import differences
+    from ...traces import Store
+    from .transcript import print_comparison
+
+    opened = require_folder(Store(store))
+    first, second = opened.get(first_id), opened.get(second_id)
+    found = ask(opened, lambda db: differences(db, first.trajectory_id, second.trajectory_id))
+    if form is Format.table:
+        print_comparison(first, second, found.records())
+    else:
+        print_rows(*found, form)
+
+
+def _print_episodes(episodes: list[Row]) -> None:
+    names = ["trajectory_id", "replicate", "task_id", "sample", "model", "strategy", "scaffold"]
+    names += ["solved", "end_reason", "n_steps", "answer"]
+    for heading, section in sections(episodes, "env"):
+        rows = [{name: row[name] for name in names} for row in section]
+        labels, rows = hoist(rows, ["model", "strategy", "replicate", "sample"])
+        say(heading + labels)
+        print_table(rows, spare=["answer", "n_steps", "sample", "end_reason", "replicate"])
+
+
+def _print_flips(flips: list[Row]) -> None:
+    for heading, section in sections(flips, "env", "model", "factor", "level", "baseline"):
+        rows = [
+            {
+                "replicate": flip["replicate"],
+                "task": one_line(flip["task_id"]),
+                "flip": "won" if flip["contrast"] > 0 else "lost",
+                "baseline_id": flip["baseline_id"],
+                "level_id": flip["level_id"],
+                "at step": flip["diverges_at"],
+                "in": flip["differs_in"],
+            }
+            for flip in section
+        ]
+        labels, rows = hoist(rows, ["replicate"])
+        say(heading + labels)
+        print_table(rows, spare=["in", "replicate"])
+    if flips:
+        notice(f"\nCompare a pair with: traces diff {flips[0]['baseline_id']} {flips[0]['level_id']}")

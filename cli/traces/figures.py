@@ -1,0 +1,100 @@
+"""`traces sql` and `traces rates`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..output import print_rows
+from .layout import Row, hoist, print_fitted, print_table, say, sections, tell_apart
+
+app = typer.Typer()
+
+
+class View(StrEnum):
+    solve_rates = "solve_rates"
+    pass_rates = "pass_rates"
+    cost_frontier = "cost_frontier"
+    failure_kinds = "failure_kinds"
+    regenerate_counts = "regenerate_counts"
+    noise_floor = "noise_floor"
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help='One SELECT. "show tables" lists the views.')],
+    store: StoreOption = DEFAULT_STORE,
+    study: StudyOption = None,
+    where: WhereOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Run a query on the store's views. It cannot write."""
+    from ...analysis.reading import select_only
+    from ...traces import Store
+
+    columns, rows = select_only(Store(store), query, study=study, where=where)
+    if form is Format.table:
+        print_fitted(columns, rows)
+    else:
+        print_rows(columns, rows, form)
+
+
+@app.command()
+def rates(
+    view: Annotated[
+        View, typer.Option(metavar="NAME", help=f"Which figures: {', '.join(View)}.")
+    ] = View.solve_rates,
+    store: StoreOption = DEFAULT_STORE,
+    study: StudyOption = None,
+    where: WhereOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Print each arm's solve rate, or another of its figures."""
+    from ...analysis.connection import ARM_TOPICS, ask, table
+    from ...traces import Store
+
+    found = ask(
+        Store(store), lambda db: table(db, f"from {view}"), study=study, where=where, topics=ARM_TOPICS
+    )
+    if form is not Format.table:
+        return print_rows(*found, form)
+    if not found.rows:
+        notice(f"The view {view} has no rows here.")
+    for heading, arms in sections(tell_apart(found.records()), "env"):
+        labels, arms = hoist(arms, ["model", "strategy"])
+        if view is View.solve_rates:
+            _print_solve_rates(heading + labels, arms)
+        else:
+            say(heading + labels)
+            hidden = ("env", "components", "tags", "arm_id")
+            shown = [{name: value for name, value in arm.items() if name not in hidden} for arm in arms]
+            print_table(shown, spare=["example", "n_tasks"])
+
+
+def _print_solve_rates(heading: str, arms: list[Row]) -> None:
+    rows = [
+        {
+            **{name: arm[name] for name in ("model", "strategy", "scaffold") if name in arm},
+            "tasks": arm["n_tasks"],
+            "errors": arm["n_errors"],
+            "missing": arm["n_missing"] or None,
+            "solved": arm["solve_rate"],
+            "95% interval": f"{arm['ci_low']:.3f}-{arm['ci_high']:.3f}" if arm["n_tasks"] else None,
+            "by replicate": _replicates(arm),
+            "sd": arm["replicate_sd"],
+            "invalid": arm["invalid_rate"],
+            "steps": arm["mean_steps"],
+            **{name: None if arm[name] is None else f"{arm[name]:.3f}" for name in ("chance", "ceiling")},
+        }
+        for arm in arms
+    ]
+    controls, rows = hoist(
+        rows, ["chance", "ceiling"] + ["errors"] * (not any(row["errors"] for row in rows))
+    )
+    say(heading + controls)
+    print_table(rows, spare=["by replicate", "ceiling", "chance", "steps", "invalid", "sd"])
+
+
+def _replicates(arm: Row) -> str | None:
+    return None if arm["replicate_sd"] is None else " ".join(f"{rate:.3f}" for rate in arm["replicate_rates"])

@@ -1,0 +1,66 @@
+-- What goes wrong in each arm.
+
+-- An arm on an environment, and a reason for which its replies were rejected and asked for again.
+create view regenerate_counts as
+select
+    env,  -- The environment.
+    model,
+    strategy,
+    scaffold,
+    components,
+    verdict as reason,  -- The verdict on the rejected attempt.
+    count(*) as count,  -- Rejected attempts that another followed in their step.
+    count(*) filter (ended_invalid is null) as recovered,  -- Those whose step ended in an accepted attempt.
+    tags,
+    arm_id
+from _rejections
+join (select trajectory_id, env, arm_id from trajectories) using (trajectory_id)
+left join (select trajectory_id, step, true as ended_invalid from _rejections where not was_retried)
+    using (trajectory_id, step)
+left join _arm_labels using (arm_id)
+where was_retried
+group by all
+order by env, model, strategy, scaffold, arm_id, reason;
+
+-- An arm on an environment, and a kind of failure among its unsolved episodes. Each has one end reason,
+-- and any number of symptoms.
+create view failure_kinds as
+with
+    failed as materialized (
+        select trajectory_id, env, arm_id, end_reason, count(*) over (partition by env, arm_id) as n_failed
+        from trajectories as t
+        where _metric('solved', t) = 0
+    ),
+    calls as (
+        select trajectory_id, segment, name, arguments, is_error, invented_id
+        from _file_tool_calls semi join failed using (trajectory_id) join _file_steps using (trajectory_id, step)
+    ),
+    symptoms as (
+        select trajectory_id, 'invalid_action' as kind from _rejections where not was_retried
+        union select trajectory_id, 'repeated_call' from _attempts where verdict = 'repeated_call'
+        union select trajectory_id, 'repeated_call' from calls
+            group by trajectory_id, segment, name, arguments having count(*) > 1
+        union select trajectory_id, 'invented_id' from calls where invented_id
+        union select trajectory_id, 'tool_error' from calls where is_error
+    ),
+    kinds as (
+        select trajectory_id, 'end_reason' as aspect, end_reason as kind from failed
+        union all
+        select trajectory_id, 'symptom', kind from symptoms
+    )
+select
+    env,  -- The environment.
+    model,
+    strategy,
+    scaffold,
+    components,
+    aspect,  -- `end_reason` or `symptom`.
+    kind,  -- The end reason (`finished` is a wrong answer), or `invalid_action`, `repeated_call`, `invented_id` or `tool_error`.
+    count(*) as count,  -- Unsolved episodes of this kind.
+    count(*) / any_value(n_failed) as share,  -- Their share of the arm's unsolved episodes.
+    min(trajectory_id) as example,  -- One of them, for `traces show`.
+    tags,
+    arm_id
+from kinds join failed using (trajectory_id) left join _arm_labels using (arm_id)
+group by all
+order by env, model, strategy, scaffold, arm_id, aspect, count desc, kind;

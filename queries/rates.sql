@@ -1,0 +1,187 @@
+-- How often each arm solves its tasks, and at what cost.
+
+-- A metric of the episode `t`. NULL if it is unknown, or the episode's end was not the agent's doing.
+create macro _metric(metric_name, t) as case when t.end_reason not in ('error', 'aborted', 'skipped') then
+    case metric_name
+        when 'solved' then t.solved::double
+        when 'score' then if(isfinite(t.score), t.score, null)
+        when 'tokens' then t.prompt_tokens + t.completion_tokens
+        when 'prompt_tokens' then t.prompt_tokens
+        when 'completion_tokens' then t.completion_tokens
+        when 'steps' then t.n_steps
+        when 'seconds' then if(isfinite(t.duration_s), t.duration_s, null)
+        when 'dollars' then if(isfinite(t.cost_usd), t.cost_usd, null)
+    end
+end;
+
+create view _arm_labels as
+select
+    model,  -- The model's label. NULL if unknown.
+    strategy,  -- NULL if unknown.
+    scaffold,  -- The label of the component values. Two arms can share one. NULL if unknown.
+    components,  -- The value of every component.
+    tags,  -- What the user declared with `--tag`.
+    arm_id  -- The arm.
+from _arms;
+
+-- The task is the unit, so its samples are averaged first.
+create view _task_means as
+select
+    env,  -- The environment.
+    arm_id,
+    replicate,
+    task_id,
+    count(*) filter (end_reason in ('error', 'aborted')) as n_errors,
+    count(_metric('solved', t)) as n_scored,
+    sum(_metric('solved', t)) as n_solved,
+    n_solved / n_scored as rate,
+    avg(_metric('steps', t)) as steps,
+    avg(_metric('tokens', t)) as tokens,
+    avg(_metric('seconds', t)) as seconds,
+    avg(_metric('dollars', t)) as dollars
+from trajectories as t
+group by env, arm_id, replicate, task_id, task_hash;
+
+-- Each rejected attempt, and whether its step asked again.
+create view _rejections as
+select trajectory_id, step, attempt, verdict, later.attempt is not null as was_retried
+from (from _attempts where verdict != 'accepted')
+left join (select trajectory_id, step, attempt - 1 as attempt from _attempts where attempt > 0) as later
+    using (trajectory_id, step, attempt);
+
+-- An arm on an environment, over all its replicates.
+create view solve_rates as
+with
+    control_rates as (
+        select env, replicate, task_id,
+            avg(score) filter (role = 'chance') as chance,
+            avg(solved::double) filter (role = 'gold') as ceiling
+        from controls
+        group by all
+    ),
+    -- Sums, so that the means of an arm weigh its tasks equally whatever their replicates.
+    by_replicate as (
+        select env, arm_id, replicate,
+            count(rate) as n_rated, fsum(rate) as rates, sum(n_errors) as errors,
+            count(steps) as n_stepped, fsum(steps) as all_steps,
+            count(chance + rate) as n_chances, fsum(chance) filter (rate is not null) as chances,
+            count(ceiling + rate) as n_ceilings, fsum(ceiling) filter (rate is not null) as ceilings
+        from _task_means left join control_rates using (env, replicate, task_id)
+        group by all
+    ),
+    played as (
+        select env, arm_id,
+            sum(n_rated)::bigint as n_tasks,
+            sum(errors)::bigint as n_errors,
+            sum(rates) / n_tasks as solve_rate,
+            sum(all_steps) / sum(n_stepped) as mean_steps,
+            sum(chances) / sum(n_chances) as chance,
+            sum(ceilings) / sum(n_ceilings) as ceiling,
+            list(rates / n_rated order by replicate) filter (n_rated > 0) as replicate_rates
+        from by_replicate
+        group by env, arm_id
+    ),
+    missing as (
+        select env, arm_id, count(distinct episode_key) as n_missing
+        from plans anti join _file_trajectories using (episode_key)
+        where role = 'study'
+        group by all
+    ),
+    turns as (
+        select env, arm_id, count(*) filter (is_invalid) / nullif(count(*) filter (not is_invalid), 0) as invalid_rate
+        from trajectories join (
+            select trajectory_id, false as is_invalid from _attempts where attempt = 0
+            union all
+            select trajectory_id, true from _rejections where not was_retried
+        ) using (trajectory_id)
+        group by all
+    )
+select
+    env,
+    model,
+    strategy,
+    scaffold,
+    components,
+    coalesce(played.n_tasks, 0) as n_tasks,  -- Tasks with a scored episode.
+    coalesce(played.n_errors, 0) as n_errors,  -- Episodes that ended in `error` or `aborted`. They are in no rate.
+    coalesce(missing.n_missing, 0) as n_missing,  -- Episodes that were planned and are not in the store.
+    solve_rate,  -- The mean over tasks of the share of their samples that were solved. NULL with no scored task.
+    _wilson(solve_rate, played.n_tasks, -1) as ci_low,  -- Wilson's 95% interval over tasks. NULL with no scored task.
+    _wilson(solve_rate, played.n_tasks, 1) as ci_high,  -- Its upper end.
+    invalid_rate,  -- The share of the model's turns whose last attempt was rejected. NULL if no attempt is recorded.
+    mean_steps,  -- The model's turns in an episode. NULL if unknown.
+    chance,  -- The solve rate of a blind guess on these tasks. NULL if the environment declares none.
+    ceiling,  -- The solve rate of the gold program on these tasks. NULL if the environment has none.
+    replicate_rates,  -- The solve rate of each replicate, in order. NULL with no scored task.
+    list_stddev_samp(replicate_rates) as replicate_sd,  -- Their standard deviation. NULL with one replicate.
+    tags,
+    arm_id
+from played
+full join missing using (env, arm_id)
+left join turns using (env, arm_id)
+left join _arm_labels using (arm_id)
+where played.n_tasks is not null or not _is_filtered()
+order by env, model, strategy, scaffold, arm_id;
+
+-- An arm on an environment, and a number of tries k, up to its most samples of a task.
+create view pass_rates as
+with
+    tries as (
+        select env, arm_id, n_scored, n_solved, count(*) as n_alike, unnest(range(1, n_scored + 1)) as k
+        from _task_means
+        group by env, arm_id, n_scored, n_solved
+    ),
+    -- The chance that k samples, drawn without replacement, all failed or were all solved.
+    drawn as (
+        select *,
+            product(greatest(n_scored - n_solved - k + 1, 0) / (n_scored - k + 1)) over up_to_k as all_fail,
+            product(greatest(n_solved - k + 1, 0) / (n_scored - k + 1)) over up_to_k as all_pass
+        from tries
+        window up_to_k as (partition by env, arm_id, n_scored, n_solved order by k)
+    )
+select
+    env,  -- The environment.
+    model,
+    strategy,
+    scaffold,
+    components,
+    k,  -- The number of tries.
+    sum(n_alike)::bigint as n_tasks,  -- Tasks with at least k scored samples.
+    1 - weighted_avg(all_fail, n_alike) as pass_at_k,  -- pass@k: the chance that one of k tries solves a task.
+    weighted_avg(all_pass, n_alike) as pass_hat_k,  -- pass^k: the chance that all k do.
+    tags,
+    arm_id
+from drawn left join _arm_labels using (arm_id)
+group by all
+order by env, model, strategy, scaffold, arm_id, k;
+
+-- An arm on an environment, and a cost that it recorded.
+create view cost_frontier as
+with
+    means as (
+        select env, arm_id, count(rate) as n_tasks, round(favg(rate), 12) as solve_rate,
+            round(favg(columns('^(tokens|steps|seconds|dollars)$')), 12)
+        from _task_means
+        where rate is not null
+        group by env, arm_id
+    ),
+    costs as (from means unpivot (cost for metric in (tokens, steps, seconds, dollars)))
+select
+    env,
+    model,
+    strategy,
+    scaffold,
+    components,
+    metric,  -- `tokens`, `steps`, `seconds` or `dollars`.
+    n_tasks,  -- Tasks with a scored episode.
+    cost,  -- The mean for an episode, with tasks weighed equally.
+    solve_rate,  -- As in `solve_rates`.
+    solve_rate = max(solve_rate) over up_to_this_cost
+        and cost = min(cost) over down_to_this_rate as on_frontier,  -- No arm is as good on both counts and better on one.
+    tags,
+    arm_id
+from costs left join _arm_labels using (arm_id)
+window
+    up_to_this_cost as (partition by env, metric order by cost),
+    down_to_this_rate as (partition by env, metric order by solve_rate desc)
+order by env, metric, cost, arm_id;
