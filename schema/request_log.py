@@ -6,6 +6,7 @@ common prefix, a colon, and the rest of the request's JSON with references in pl
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from .step import Step
@@ -29,7 +30,7 @@ class RequestLog:
     def edit(self, request: dict[str, Any]) -> str:
         """Describe the next request. Put what changes least first."""
         text = json.dumps(request)
-        kept = _common_prefix(self._latest, text)
+        kept = common_prefix(self._latest, text)
         self._latest, added = text, text[kept:]
         for index, result in enumerate(self._results):
             if len(result) >= _SHORTEST_REFERENCED:
@@ -44,11 +45,12 @@ class RequestLog:
         return self._latest
 
 
-def _common_prefix(a: str, b: str) -> int:
+def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
+    """Its length. Halving compares slices, which is many times faster than a Python loop over items."""
     low, high = 0, min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2
-        if a.startswith(b[low:middle], low):
+        if a[low:middle] == b[low:middle]:
             low = middle
         else:
             high = middle - 1

@@ -1,13 +1,12 @@
 """A trajectory: one execution of one episode."""
 
 import json
-from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from .arm import Arm, ModuleName
-from .base import Record, Text, Time, new_id
+from .base import Record, Text, Time, known_sum, new_id
 from .request_log import RequestLog
 from .step import Step
 
@@ -99,7 +98,7 @@ class Trajectory(Record):
         }
         for name, values in parts.items():
             if getattr(self, name) is None:
-                object.__setattr__(self, name, _total(values))  # The record is frozen to everyone else.
+                object.__setattr__(self, name, known_sum(values))  # The record is frozen to everyone else.
         return self
 
     @property
@@ -123,8 +122,3 @@ class Trajectory(Record):
         texts = [each.request_edit and log.apply(each.request_edit) for each in wanted.attempts]
         text = texts[attempt] if texts else None
         return json.loads(text) if text else None
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None

@@ -1,0 +1,52 @@
+"""The flags that describe a study."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from ...runners import Study
+
+
+def _many(flag: str, metavar: str, about: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{about} Repeat it for more.", show_default=False)
+
+
+Models = Annotated[list[str] | None, _many("--model", "M", "tiny, a .gguf file, openai:MODEL@URL, ...")]
+Strategies = Annotated[list[str] | None, _many("--strategy", "S", "How segments make an episode.")]
+Scaffolds = Annotated[list[str] | None, _many("--scaffold", "S", "A named set of component values.")]
+Vary = Annotated[list[str] | None, _many("--vary", "COMPONENT[=A,B]", "Make an arm for each value.")]
+Set = Annotated[list[str] | None, _many("--set", "KEY=VALUE", "Fix a component or a setting.")]
+Tags = Annotated[list[str] | None, _many("--tag", "KEY=VALUE", "Declare part of the arm, such as a commit.")]
+Data = Annotated[Path | None, typer.Option(metavar="PATH", help="The tasks.")]
+
+
+def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    from ...traces import UserError
+
+    found = {}
+    for each in given or []:
+        key, equals, value = each.partition("=")
+        if not (equals and key.strip()):
+            raise UserError(f"{flag} {each} gives no value. Write {flag} KEY=VALUE.")
+        found[key.strip()] = value
+    return found
+
+
+def commas(given: list[str] | None) -> list[str]:
+    return [item.strip() for each in given or [] for item in each.split(",") if item.strip()]
+
+
+def varied(given: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, _, values in (each.partition("=") for each in given or []):
+        found.setdefault(name.strip(), []).extend(commas([values]))
+    return found
+
+
+def load_study(name: str, **flags: Any) -> "Study":
+    """The study, changed by the flags that were given."""
+    from ...runners import Study
+
+    return Study.load(name, **{key: value for key, value in flags.items() if value not in (None, [], {})})

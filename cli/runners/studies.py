@@ -1,0 +1,90 @@
+"""`runners run` and `runners list`."""
+
+from typing import Annotated
+
+import typer
+
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, notice
+from ..output import print_rows
+from . import options
+
+app = typer.Typer()
+
+INTERRUPTED = 130
+
+
+@app.command()
+def run(
+    study: Annotated[str, typer.Argument(help="A built-in study or a .toml file.")] = "graph",
+    model: options.Models = None,
+    strategy: options.Strategies = None,
+    scaffold: options.Scaffolds = None,
+    vary: options.Vary = None,
+    set_: options.Set = None,
+    data: options.Data = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="ID,ID", help="Only these tasks.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N tasks.")] = None,
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="Episodes of each task in each arm.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The study's sampling seed.")] = None,
+    model_label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model's name in results.")
+    ] = None,
+    tag: options.Tags = None,
+    concurrency: Annotated[int | None, typer.Option(metavar="N", help="Generations in flight.")] = None,
+    aa: Annotated[bool, typer.Option("--aa", help="Run the first arm twice, to measure the noise.")] = False,
+    no_share: Annotated[
+        bool, typer.Option("--no-share", help="Generate even a repeated request anew.")
+    ] = False,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Start no episode past this.")] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of the tasks.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the arms, and play nothing.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    form: FormatOption = Format.table,
+) -> None:
+    """Play the episodes of a study that the store lacks."""
+    from ... import runners
+    from ...runners.catalogue import ArmPreview, preview
+    from ...traces import Store
+    from .progress import showing_progress, summary
+
+    described = options.load_study(
+        study,
+        models=model,
+        strategies=options.commas(strategy),
+        scaffolds=options.commas(scaffold),
+        vary=options.varied(vary),
+        set=options.pairs("--set", set_),
+        tags=options.pairs("--tag", tag),
+        data=data,
+        only=options.commas(only),
+        limit=limit,
+        samples=samples,
+        seed=seed,
+        model_label=model_label,
+        concurrency=concurrency,
+        aa=aa or None,
+        share=False if no_share else None,
+        max_cost=max_cost,
+        shard=shard,
+    )
+    if dry_run:
+        return print_rows(ArmPreview._fields, preview(described, Store(store)), form)
+    try:
+        with showing_progress() as show:
+            progress = runners.run(described, Store(store), on_progress=show)
+    except KeyboardInterrupt:
+        notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
+        raise typer.Exit(INTERRUPTED) from None
+    notice("\n".join(summary(progress)))
+
+
+@app.command("list")
+def list_(form: FormatOption = Format.table, store: StoreOption = DEFAULT_STORE) -> None:
+    """Show the studies, components, scaffolds, strategies, backends and settings."""
+    from ...runners.catalogue import Entry, catalogue
+
+    print_rows(Entry._fields, catalogue(), form)

@@ -1,0 +1,161 @@
+"""Build the arms of a study, each with the hash of all that decides its episodes."""
+
+import glob
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..schema import Arm, Module, ModuleId
+from ..schema.base import digest
+from ..traces.errors import UserError
+from . import loop, prompts
+from .backends.base import Abilities, Backend
+from .cache import content_hash
+from .components import PROMPT_PREFIX, Components
+from .envs.base import Environment, Exemplar
+from .grid import Grid
+from .harness import Harness
+from .messages import ConstraintKind
+from .registry import find, outside_files
+from .strategies.base import Strategy
+from .strategies.react import strategy as react
+from .study import Study
+
+
+@dataclass(frozen=True)
+class PlannedArm:
+    record: Arm
+    harness: Harness
+    strategy: Strategy
+    inert: Collection[str] = ()
+
+    @property
+    def constraint(self) -> ConstraintKind | None:
+        return self.harness.dialect.constraint if self.harness.components.constrain else None
+
+
+class Arms:
+    def __init__(self, study: Study, env: Environment, env_code: Any, settings: Collection[str]) -> None:
+        self._study, self._env = study, env
+        self._strategies = [self._strategy(each) for each in study.strategies]
+        modules = {segment.module_id for each in self._strategies for segment in each.modules}
+        self._grid = Grid(study, env.defaults, sorted(modules), {}, settings)
+        self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
+        self._code = [env, env_code, *env.code]
+        self._sources = self._declared_sources()
+        self._fingerprints = {
+            "prompts": digest(
+                env.instructions, prompts.notes, [asdict(each) for each in self._exemplars[None]]
+            ),
+            # As text, since the order of tools and of their parameters changes greedy replies.
+            "tools": digest(repr([asdict(tool) for tool in env.tools])),
+        }
+
+    def of(self, backend: Backend) -> list[PlannedArm]:
+        """A model's arms. Of two that differ only in their labels, the first is kept."""
+        arms: dict[str, PlannedArm] = {}
+        for strategy in self._strategies:
+            for scaffold, values in self._grid:
+                arm = self._arm(backend, strategy, scaffold, values)
+                arms.setdefault(arm.record.arm_id, arm)
+        return list(arms.values())
+
+    def controls(self) -> tuple[PlannedArm, PlannedArm]:
+        """The gold program's arm and the blind guess's, with no constraint and no second try."""
+        values = Components.parse(self._env.defaults).spelled()
+        values |= {"max_steps": self._grid.base["max_steps"], "regenerate": "off", "constrain": "off"}
+        return self._arm("gold", react, "gold", values), self._arm("chance", react, "chance", values)
+
+    def _arm(
+        self, model: Backend | str, strategy: Strategy, scaffold: str, values: Mapping[str, str]
+    ) -> PlannedArm:
+        env, study = self._env, self._study
+        if isinstance(model, str):
+            label, backend, identity, abilities = model, "control", model, Abilities(text=False)
+        else:
+            label, backend, identity, abilities = model.label, model.name, model.identity, model.abilities()
+        values, harness = self._harness(values, abilities, label)
+        dialect, components = harness.dialect, harness.components
+        code = [*self._code, dialect, strategy, *([] if isinstance(model, str) else [model, *model.code])]
+        fingerprints = self._fingerprints | {
+            "model": digest(backend, identity),
+            "environment": digest(env.name, env.settings, type(dialect).__name__),
+            "source": digest(sorted(map(content_hash, outside_files(code) | self._sources))),
+            "versions": digest(loop.VERSION, env.version, dialect.version, dialect.wording),
+        }
+        modules = [
+            Module(
+                module_id=ModuleId(segment.module_id),
+                prompt=harness.module(segment)[1],
+                model=label,
+                temperature=harness.temperature(segment),
+            )
+            for segment in strategy.modules
+        ]
+        plan = [
+            strategy.name,
+            strategy.version,
+            strategy.settings,
+            [asdict(each) for each in strategy.modules],
+        ]
+        record = Arm(
+            arm_id=digest(values, plan, study.tags, fingerprints),
+            model=label,
+            scaffold=scaffold,
+            backend=backend,
+            strategy=strategy.name,
+            components=values,
+            tags=study.tags,
+            fingerprints=fingerprints,
+            modules=modules,
+        )
+        return PlannedArm(record, harness, strategy, components.inert(dialect.unused, strategy.modules))
+
+    def _harness(
+        self, values: Mapping[str, str], abilities: Abilities, label: str
+    ) -> tuple[dict[str, str], Harness]:
+        """Also return the values with each file's content in place of its path."""
+        values, components = dict(values), Components.parse(values)
+        path = None
+        if isinstance(components.exemplars, str) and components.exemplars != "all":
+            path = self._study.existing(components.exemplars, "exemplars")
+            values["exemplars"] = f"file:{content_hash(path)[:12]}"
+        if path not in self._exemplars:
+            self._exemplars[path] = list(self._env.exemplars(path))
+        texts = {}
+        for name, value in values.items():
+            if name.startswith(PROMPT_PREFIX):
+                if value.startswith("@"):
+                    values[name] = self._study.read(value[1:], name).strip()
+                texts[name.removeprefix(PROMPT_PREFIX)] = values[name]
+        name = self._study.dialect or (abilities.only[1] if abilities.only else self._env.dialect)
+        if abilities.only and abilities.only != (self._env.name, name):
+            raise UserError(
+                f"The model {label} knows only the {abilities.only[0]} study. Choose another --model."
+            )
+        dialect = find("dialect", name, self._study.folder)(self._env, components, abilities)
+        if components.constrain and not dialect.constraint:
+            raise UserError(
+                f"The model {label} cannot honour constrain=on in the {name} dialect. "
+                "Use --vary constrain=off, or a backend that can limit decoding, such as a .gguf file."
+            )
+        return values, Harness(self._env, dialect, components, self._exemplars[path], texts)
+
+    def _strategy(self, given: str | Strategy) -> Strategy:
+        found = find("strategy", given, self._study.folder) if isinstance(given, str) else given
+        if not isinstance(found, Strategy):
+            raise UserError(f"{given} is a {type(found).__name__}. Name an instance of a Strategy.")
+        return found
+
+    def _declared_sources(self) -> set[Path]:
+        folder = self._study.folder
+        files: set[Path] = set()
+        for pattern in self._study.sources:
+            names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (it may be absolute)
+            paths = [folder / name for name in names]
+            found = {path.resolve() for path in paths if path.is_file() and "__pycache__" not in path.parts}
+            if not found:
+                raise UserError(f"The pattern {pattern!r} in sources matches no file. Mend it or remove it.")
+            files |= found
+        return files

@@ -1,0 +1,75 @@
+"""The Backend protocol: a request in, a reply out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ..chat_template import ChatTemplate
+from ..messages import ConstraintKind, Reply, Request
+
+OnText = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    text: bool = True
+    """It continues a prompt. If not, it takes messages."""
+    template: ChatTemplate | None = None
+    """How messages become a prompt."""
+    native_tools: bool = False
+    """It takes tools beside the messages."""
+    constraints: tuple[ConstraintKind, ...] = ()
+    only: tuple[str, str] | None = None
+    """The one environment and dialect that the model was trained for."""
+
+
+class Settings(BaseModel):
+    """How models are run. A backend puts those that can change a reply in its identity."""
+
+    context: PositiveInt = Field(
+        8192, description="GGUF: the longest episode in tokens, if the model allows it"
+    )
+    kv_tokens: PositiveInt | None = Field(
+        None, description="GGUF: the cache that episodes share; twice the context"
+    )
+    threads: PositiveInt | None = Field(None, description="GGUF: OMP_NUM_THREADS, or else from the machine")
+    gpu_layers: int = Field(-1, description="GGUF: layers on the GPU, if the build has one; -1 is all")
+    chat_template: str | None = Field(None, description="a Jinja file, in place of the model's own")
+    native_tools: bool = Field(True, description="chat servers: off lists the tools in the system prompt")
+    api_key_env: str = Field("OPENAI_API_KEY", description="servers: the variable that holds the key")
+    timeout: PositiveFloat = Field(300, description="servers: seconds to wait for the next piece of a reply")
+    retries: NonNegativeInt = Field(3, description="servers: how often a passing failure is tried again")
+
+
+class Backend(ABC):
+    name: str
+    label: str
+    identity: Mapping[str, Any]
+    """All that makes it this model, replicate aside. It is part of the arm."""
+    weights: str | None = None
+    """A hash of local weights, known once it is prepared. Only their replies are kept across runs."""
+    code: Sequence[object] = ()
+    """The user's functions that it is made of. Their source files are part of the arm."""
+    replicate: int = 0
+    concurrency: int = 16
+    environment: Mapping[str, str] = {}
+    """Versions, threads and device, for the record of the run."""
+
+    def abilities(self) -> Abilities:
+        return Abilities()
+
+    async def prepare(self, constraints: Collection[ConstraintKind]) -> None:  # noqa: B027
+        """Get ready, and prove that these constraints hold. All of a run's models do this at once, first."""
+
+    async def open(self, concurrency: int) -> None:  # noqa: B027
+        """Take what generating needs. One model is open at a time."""
+
+    @abstractmethod
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """Cancel it to abort. It raises `ContextOverflow`, or a `UserError` that should stop the run."""
+
+    async def close(self) -> None:  # noqa: B027
+        pass

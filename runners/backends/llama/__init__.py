@@ -1,0 +1,27 @@
+"""GGUF weights, through llama.cpp's batch API."""
+
+from ....traces.errors import UserError, require
+from ...hub import hub_file
+from ...study import Study
+from ..base import Backend, Settings
+
+
+def from_name(name: str, study: Study, settings: Settings) -> Backend:
+    if name.startswith("hf:"):
+        parts = name.removeprefix("hf:").split("/", 2)
+        if len(parts) < 3:
+            raise UserError(f"Unknown model {name!r}. Write hf:OWNER/REPO/FILE.gguf.")
+        path = hub_file(
+            "/".join(parts[:2]), parts[2], otherwise="Check its name, or give the path of a .gguf file."
+        )
+    elif not (path := study.path(name)).is_file():
+        raise UserError(
+            f"There is no model file {path}. Check its path, or get a small one with: make models"
+        )
+    for module in ("llama_cpp", "llguidance"):
+        require(module, extra="llama", purpose="A GGUF model")
+    from .backend import Llama
+
+    return Llama(
+        path, settings, settings.chat_template and study.read(settings.chat_template, "chat_template")
+    )

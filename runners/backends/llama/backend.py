@@ -1,0 +1,91 @@
+"""Feed the engine, which runs in a thread of its own, from the event loop."""
+
+import asyncio
+import os
+import queue
+import threading
+from contextlib import ExitStack, closing, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import llama_cpp
+
+from ....traces.errors import UserError
+from ...cache import content_hash
+from ...chat_template import ChatTemplate
+from ...messages import Reply, Request
+from ..base import Abilities, Backend, OnText, Settings
+from .engine import Engine
+from .generation import Generation
+from .native import MAX_SEQUENCES, Context, Weights
+
+
+def default_threads() -> int:
+    if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdigit() and int(chosen):
+        return int(chosen)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # On a larger machine, half are usually hyperthreads or efficiency cores, which slow a decode down.
+    return cpus if cpus <= 4 else max(4, cpus // 2)
+
+
+class Llama(Backend):
+    name = "llama.cpp"
+    concurrency = 24
+
+    def __init__(self, path: Path, settings: Settings, template: str | None = None) -> None:
+        self._path, self._settings = path, settings
+        self._threads = settings.threads or default_threads()
+        self._gpu_layers = settings.gpu_layers if llama_cpp.llama_supports_gpu_offload() else 0
+        with closing(Weights(path, vocabulary_only=True)) as weights:
+            own, *marks = weights.chat_template
+        self._template = ChatTemplate(source, *marks) if (source := template or own) else None
+        self.label, self.weights = path.stem, content_hash(path)
+        self.identity = {"weights": self.weights, "context": settings.context, "template": template}
+        self.environment = {
+            **{package: version(package) for package in ("llama-cpp-python", "llguidance")},
+            "threads": str(self._threads),
+            "device": "gpu" if self._gpu_layers else "cpu",
+        }
+        self._inbox: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
+        self._held = ExitStack()
+
+    def abilities(self) -> Abilities:
+        return Abilities(template=self._template, constraints=("lark", "gbnf", "json_schema"))
+
+    async def open(self, concurrency: int) -> None:
+        weights = self._model = self._held.enter_context(
+            closing(Weights(self._path, gpu_layers=self._gpu_layers))
+        )
+        longest = min(self._settings.context, llama_cpp.llama_model_n_ctx_train(weights.pointer))
+        tokens = self._settings.kv_tokens or 2 * self._settings.context
+        if tokens < longest:
+            raise UserError(
+                f"kv_tokens={tokens} cannot hold one episode of {longest}. Raise it, or lower context."
+            )
+        # Spare slots keep the caches of episodes that are between two steps.
+        sequences = min(2 * concurrency + 2, MAX_SEQUENCES)
+        context = Context(weights, tokens=tokens, sequences=sequences, threads=self._threads)
+        engine = Engine(self._held.enter_context(closing(context)), longest)
+        thread = threading.Thread(target=self._serve, args=[engine], daemon=True)
+        thread.start()
+        self._held.callback(thread.join)
+        self._held.callback(self._inbox.put, None)
+
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+        generation = Generation(request, self._model, on_text)
+        self._inbox.put(generation)
+        return await asyncio.wrap_future(generation.reply)
+
+    async def close(self) -> None:
+        self._held.close()
+
+    def _serve(self, engine: Engine) -> None:
+        while True:
+            with suppress(queue.Empty):
+                while generation := self._inbox.get(block=engine.idle):
+                    engine.submit(generation)
+                return
+            try:
+                engine.step()
+            except Exception as error:
+                engine.fail_all(error)

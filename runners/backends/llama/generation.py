@@ -1,0 +1,67 @@
+"""One request, token by token: its constraint, its random numbers and its stop strings."""
+
+import codecs
+from concurrent.futures import Future
+
+import llguidance
+import numpy as np
+from numpy.typing import NDArray
+
+from ...messages import Reply, Request
+from ..base import OnText
+from ..stopping import StopStrings
+from .native import Weights
+
+
+class Generation:
+    def __init__(self, request: Request, weights: Weights, on_text: OnText | None = None) -> None:
+        self.tokens = weights.tokenize(request.prompt or "")
+        self.prompt_length = len(self.tokens)
+        self.reused: int | None = None
+        self.seconds = 0.0
+        self.reply: Future[Reply] = Future()
+        self._request, self._weights = request, weights
+        self._random = np.random.default_rng(request.seed)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._text = StopStrings(request.stop, on_text)
+        self._matcher = None
+        if request.constraint:
+            grammar = llguidance.grammar_from(*request.constraint)  # type: ignore[arg-type]
+            self._matcher = llguidance.LLMatcher(weights.guidance, grammar, log_level=0)
+            self._check_constraint()
+
+    def advance(self, logits: NDArray[np.float32]) -> Reply | None:
+        """Choose the next token, and return the reply if that ends it."""
+        token = self._choose(logits)
+        self.tokens.append(token)
+        ended = self._weights.ends_text(token) or self._text.add(
+            self._decoder.decode(self._weights.piece(token))
+        )
+        if self._matcher and not ended:
+            self._matcher.consume_token(token)
+            self._check_constraint()
+            ended = self._matcher.is_stopped()
+        written = len(self.tokens) - self.prompt_length
+        if not ended and written < self._request.max_tokens:
+            return None
+        return Reply(
+            self._text.finish(),
+            truncated=not ended,
+            prompt_tokens=self.prompt_length,
+            completion_tokens=written,
+            reused_tokens=self.reused,
+            seconds=self.seconds,
+        )
+
+    def _choose(self, logits: NDArray[np.float32]) -> int:
+        if self._matcher:
+            bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
+            logits = np.where(bits[: len(logits)], logits, -np.inf)
+        if self._request.temperature == 0:
+            return int(logits.argmax())
+        cumulative = np.exp((logits - logits.max()) / self._request.temperature).cumsum(dtype=np.float64)
+        return int(cumulative.searchsorted(self._random.random() * cumulative[-1], side="right"))
+
+    def _check_constraint(self) -> None:
+        if self._matcher and self._matcher.is_error():
+            raise ValueError(f"llguidance cannot follow the constraint: {self._matcher.get_error()[:300]}")

@@ -1,0 +1,1 @@
+"""Dialects. A module here with a `dialect` attribute is known by its name."""

@@ -1,0 +1,208 @@
+"""The ReAct paper's transcript: numbered thoughts, actions such as `Search[Salzburg]`, and observations."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from .. import prompts
+from ..envs.base import Exemplar
+from ..messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
+from .base import Dialect, Module, View
+from .thinking import OPEN, split_thinking
+
+_WORDS = tomllib.loads(prompts.text("react_text.toml"))
+_LABEL = r"[ \t*]*+{}[ \t]*+\d*+[ \t*]*+:\**+"
+_THOUGHT = re.compile(_LABEL.format("Thought"), re.I)
+_ACTION = re.compile("^" + _LABEL.format("Action"), re.I | re.M)
+_ANSWER = re.compile("^" + _LABEL.format("Answer"), re.I | re.M)
+_OBSERVATION = re.compile("^" + _LABEL.format("Observation"), re.I | re.M)
+_CALL = re.compile(r"(\w++)[ \t]*+\[(.*)\]")
+_THINK = re.compile(r"think(?::(.*)|\[(.*)\])", re.I)
+
+
+class ReactText(Dialect):
+    wording = (prompts.text("react_text.jinja"), prompts.text("react_text.toml"))
+    unused = frozenset({"rescue", "thinking"})
+    constraints = ("gbnf",)
+
+    @property
+    def _bare(self) -> bool:
+        """With one tool and no answer to give, an action is just that tool's argument: `open drawer 1`."""
+        return len(self.env.tools) == 1 and not self.env.tools[0].final
+
+    def _dense(self, module: Module) -> bool:
+        return module.thinks and (module.one_shot or self.components.thoughts == "dense")
+
+    def _sparse(self, module: Module) -> bool:
+        return module.thinks and not self._dense(module)
+
+    def preamble(self, module: Module) -> str:
+        tools = [] if module.one_shot else module.tools
+        actions = [(self._spell(tool.name, "".join(tool.properties)), tool.description) for tool in tools]
+        if self._sparse(module):
+            actions.append((self._spell_thought("thought"), _WORDS["think"]))
+        exemplars = ["\n".join(self._exemplar(each, module)) for each in module.exemplars]
+        parts = {"actions": actions, "exemplars": exemplars, "dense": self._dense(module)}
+        return prompts.template("react_text.jinja").render(instructions=module.instructions, **parts).strip()
+
+    def request(self, view: View) -> Request:
+        module, number = view.module, "" if view.module.one_shot else f" {len(view.turns) + 1}"
+        action_cue = "Answer:" if module.one_shot else f"Action{number}:"
+        lines = [
+            view.preamble,
+            "",
+            *self._transcript(view.input, view.turns, module),
+            *filter(None, [view.note]),
+        ]
+        thinking = view.draft is not None and view.draft.startswith(OPEN)
+        thought_due = self._dense(module) and (view.draft is None or thinking)
+        if self._dense(module) and not thought_due:
+            lines.append(f"Thought{number}: {view.draft}")
+        lines.append(f"Thought{number}:" if thought_due else action_cue)
+        constraint = None
+        if view.legal is not None:
+            thought = f'" " [^\\n]+ {_quoted(chr(10) + action_cue)} ' if thought_due else ""
+            constraint = (
+                "gbnf",
+                f'root ::= reply\nreply ::= {thought}" " ({self._grammar(view.legal, module)})\n',
+            )
+        request = Request(constraint=constraint, max_tokens=self.components.max_new_tokens)
+        prompt = "\n".join(lines)
+        if (
+            not self.abilities.text
+        ):  # With no stop strings, since a server would let them fire inside thinking.
+            messages = [{"role": "system", "content": _WORDS["chat"]}, {"role": "user", "content": prompt}]
+            return replace(request, messages=messages)
+        if thinking:
+            return replace(request, prompt=f"{prompt} {view.draft}")
+        stop = ("\n\n", "\nObservation", "\nThought", f"\n{self.env.input_label}") if thought_due else ("\n",)
+        return replace(request, prompt=prompt, stop=stop)
+
+    def parse(self, reply: Reply, view: View) -> Action | Fault | Draft:
+        module, thought = view.module, view.draft
+        begun, thought = (thought, None) if thought and thought.startswith(OPEN) else ("", thought)
+        thinking = split_thinking(begun + reply.text)
+        if thinking.unclosed:
+            if view.draft is None and self.abilities.text and not reply.truncated:
+                return Draft(reply.text.lstrip())  # A stop string fired inside the block.
+            return Fault("truncated", "The reply ended inside its thinking.", thinking.thought)
+        # Models go on to write the environment's part too.
+        text = _OBSERVATION.split(thinking.rest, maxsplit=1)[0].lstrip()
+        cue, labelled = _ANSWER if module.one_shot else _ACTION, _THOUGHT.match(text)
+        if labelled or cue.match(text) or (self._dense(module) and thought is None):
+            before, *after = cue.split(text[labelled.end() if labelled else 0 :], maxsplit=1)
+            thought = thought or before.strip() or None
+            if thought and not after and view.draft is None and self._dense(module):
+                return Draft(thought.splitlines()[0])
+            text = "".join(after).lstrip()
+        line, ended, _ = text.partition("\n")
+        if reply.truncated and not ended:
+            return Fault("truncated", "The reply was cut at the token limit.", thought, line.strip() or None)
+        parsed = self._action(line.strip(), module)
+        return replace(parsed, thought=parsed.thought or thought, text=line.strip() or None)
+
+    def say(self, action: Action, view: View) -> Reply:
+        if view.module.one_shot or action.calls:
+            spelled = (
+                self._spell(call.name, "".join(map(str, call.arguments.values()))) for call in action.calls
+            )
+            text = action.answer or "".join(spelled)
+        else:
+            text = action.text or ""
+        cue = "Answer" if view.module.one_shot else f"Action {len(view.turns) + 1}"
+        return Reply(f" {action.thought or ''}\n{cue}: {text}")
+
+    def _action(self, line: str, module: Module) -> Action | Fault:
+        if not line:
+            return Fault("empty", "There was no action.")
+        if module.one_shot:
+            return Action(answer=line)
+        if self._sparse(module) and (think := _THINK.match(line)):
+            return Action(thought=(think[1] or think[2] or "").strip())
+        if self._bare:
+            [tool] = module.tools
+            return Action([Call(tool.name, dict.fromkeys(tool.properties, line))])
+        usage = ", ".join(self._spell(tool.name, "".join(tool.properties)) for tool in module.tools)
+        if not (match := _CALL.match(line)):
+            return Fault("malformed", f"Write one of: {usage}.")
+        tool = next((tool for tool in module.tools if tool.name.lower() == match[1].lower()), None)
+        if tool is None:
+            return Fault("unknown_tool", f"Write one of: {usage}.")
+        argument = _balanced(match[2]).strip()
+        if tool.properties and not argument:
+            return Fault("bad_arguments", f"{match[1]} needs an argument.")
+        return Action([Call(tool.name, dict.fromkeys(tool.properties, argument))])
+
+    def _spell(self, name: str, argument: str) -> str:
+        return argument if self._bare else f"{name.capitalize()}[{argument}]"
+
+    def _spell_thought(self, thought: str) -> str:
+        return f"think: {thought}" if self._bare else f"Think[{thought}]"
+
+    def _grammar(self, legal: Sequence[Tool], module: Module) -> str:
+        def around(spelling: str, hole: str) -> str:
+            before, _, after = spelling.partition("\0")
+            return " ".join(
+                [*map(_quoted, filter(None, [before])), hole, *map(_quoted, filter(None, [after]))]
+            )
+
+        free = "[^\\n]+" if module.one_shot or self._bare else "[^\\n\\]]+"
+        options = []
+        for tool in legal:
+            values = [schema.get("enum") for schema in tool.properties.values()] or [[""]]
+            hole = "(" + " | ".join(map(_quoted, values[0])) + ")" if values[0] else free
+            options.append(hole if module.one_shot else around(self._spell(tool.name, "\0"), hole))
+        if self._sparse(module):
+            options.append(around(self._spell_thought("\0"), free))
+        # A line that no bracket closes ends with its newline, or nothing would end it.
+        ending = ' "\\n"' if module.one_shot or self._bare else ""
+        return " | ".join(option + ending for option in options or [free])
+
+    def _transcript(self, task: str, turns: Sequence[Turn], module: Module) -> Iterator[str]:
+        yield f"{self.env.input_label}: {task}"
+        for number, turn in enumerate(turns, 1):
+            if self._dense(module):
+                yield f"Thought {number}: {turn.action.thought or ''}".rstrip()
+            yield f"Action {number}: {turn.action.text or ''}".rstrip()
+            if turn.results:
+                yield f"Observation {number}: {turn.results[0].text}".rstrip()
+            elif _THINK.match(turn.action.text or ""):
+                yield f"Observation {number}: {_WORDS['acknowledgement']}"
+
+    def _exemplar(self, exemplar: Exemplar, module: Module) -> Iterator[str]:
+        """Every strategy's exemplars are cut from the same full ones."""
+        thoughts = [turn.action.thought for turn in exemplar.turns]
+        if module.one_shot:
+            yield f"{self.env.input_label}: {exemplar.input}"
+            if module.thinks:
+                yield f"Thought: {' '.join(filter(None, thoughts))}"
+            yield f"Answer: {exemplar.answer or ''}"
+            return
+        if self._sparse(module) and all(thoughts):  # Keep the plan and the conclusion.
+            thoughts[1:-1] = [None] * len(thoughts[1:-1])
+        turns = []
+        for thought, turn in zip(thoughts, exemplar.turns, strict=True):
+            if thought and self._sparse(module):
+                turns.append(Turn(Action(text=self._spell_thought(thought))))
+            thought = thought or _WORDS["filler"].format(action=turn.action.text)
+            turns.append(Turn(Action(thought=thought, text=turn.action.text), turn.results))
+        yield from self._transcript(exemplar.input, turns, module)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _balanced(argument: str) -> str:
+    """Up to the bracket that closes the call: `Search[a] then Lookup[b]` searches for `a`."""
+    depth = 0
+    for index, character in enumerate(argument):
+        depth += (character == "[") - (character == "]")
+        if depth < 0:
+            return argument[:index]
+    return argument
+
+
+dialect = ReactText

@@ -1,0 +1,20 @@
+"""A reasoning model's think block."""
+
+from typing import NamedTuple
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+class Thinking(NamedTuple):
+    thought: str | None
+    rest: str
+    unclosed: bool = False
+
+
+def split_thinking(text: str, opened: bool = False) -> Thinking:
+    """Only a block at the very start is one. `opened` says that the prompt began it."""
+    body = text.lstrip()
+    if not (opened or body.startswith(OPEN)):
+        return Thinking(None, text)
+    thought, closed, rest = body.removeprefix(OPEN).partition(CLOSE)
+    return Thinking(thought.strip() or None, rest, not closed)

@@ -1,0 +1,130 @@
+"""The Environment protocol: tasks, tools, legal arguments and the verifier."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ...schema import EndReason, Score, Step
+from ...traces.errors import UserError
+from ..messages import Action, Call, Result, Tool, Turn
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A task, with all that the environment needs to play and judge it."""
+
+    id: str
+    input: str
+    gold: str | None = None
+    kind: str | None = None
+    split: str | None = None
+    data: Any = None
+    """JSON values. Editing them, like editing the rest, makes it a new task."""
+    skip: str | None = None
+    """Why it cannot be played."""
+
+
+@dataclass(frozen=True)
+class Exemplar:
+    input: str
+    turns: Sequence[Turn]
+    answer: str | None = None
+    kind: str | None = None
+    """Show it only for tasks of this kind."""
+
+
+@dataclass
+class Outcome:
+    """What a segment, or a whole episode, came to."""
+
+    end_reason: EndReason = "unknown"
+    answer: str | None = None
+    steps: list[Step] = field(default_factory=list)
+
+
+class Session(ABC):
+    """One segment's own state. Whatever takes long belongs in a thread, or it stalls every other episode."""
+
+    opening: Result | None = None
+    """What the model reads first, if that is more than the task's input."""
+
+    @abstractmethod
+    async def call(self, call: Call) -> Result:
+        """Run a tool. An exception ends the episode as an `error`, which is not the agent's doing."""
+
+    async def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Environment(ABC):
+    name: str
+    version: str = "1"
+    """Raise it when a change can alter an episode or its score."""
+    dialect: str = "tool-call"
+    tools: Sequence[Tool] = ()
+    instructions: str = ""
+    input_label: str = "Question"
+    """What a text prompt calls the task."""
+    defaults: Mapping[str, str] = {}
+    """Component values that replace the general defaults."""
+    settings: Mapping[str, Any] = {}
+    """Whatever else decides an episode. It is part of the arm."""
+    code: Sequence[object] = ()
+    """The user's functions that it is made of. Their source files are part of the arm."""
+    corpus_hash: str | None = None
+    """Covers the content that all tasks share. It is part of each task."""
+    forgiving: bool = False
+    """An invalid action costs a step. Otherwise it ends the episode."""
+    max_tool_errors: int | None = None
+    """This many failed calls in a row end the episode."""
+    backoff_steps: int | None = None
+    """The steps that a hybrid strategy gives to acting, if fewer than `max_steps`."""
+    side_effects: bool = False
+    """Its tools that mutate act on the real world, so a replay does not call them unasked."""
+
+    @abstractmethod
+    def problems(self, replicate: int) -> Iterable[Problem]: ...
+
+    @abstractmethod
+    async def open(self, problem: Problem) -> Session: ...
+
+    @abstractmethod
+    def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
+        """Judge an episode from its record alone. The last score without a `module_id` is its outcome."""
+
+    def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
+        """The tools that can be called now, with their arguments narrowed. Withheld results must not leak."""
+        return self.tools
+
+    def gold(self, problem: Problem) -> Sequence[Action] | None:
+        """A program that solves the task. Played through the loop, it sets the ceiling."""
+        return None
+
+    def chance(self, problem: Problem) -> float | None:
+        """The probability that a blind guess solves the task."""
+        return None
+
+    def exemplars(self, path: Path | None) -> Sequence[Exemplar]:
+        """The built-in worked examples, or those in a file."""
+        if path:
+            raise UserError(f"The {self.name} environment takes no file of exemplars. Leave exemplars unset.")
+        return []
+
+    def normalize(self, answer: str) -> str:
+        """Answers with the same result are one in a vote."""
+        return answer.strip()
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the run held. The environment may be used again afterwards."""
+
+
+def narrowed(tool: Tool, allowed: Mapping[str, Iterable[Any]]) -> Tool:
+    """The tool with some of its parameters limited to the values given."""
+    limited = {name: {**tool.properties[name], "enum": list(values)} for name, values in allowed.items()}
+    return replace(tool, parameters={**tool.parameters, "properties": {**tool.properties, **limited}})
+
+
+def one_argument(name: str, **schema: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": {name: {"type": "string", **schema}}, "required": [name]}

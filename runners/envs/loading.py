@@ -1,0 +1,47 @@
+"""Make the environment that a study names."""
+
+import inspect
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...traces.errors import UserError
+from ..registry import find
+from ..study import Study
+from .base import Environment
+
+
+def environment_options(code: Any) -> dict[str, inspect.Parameter]:
+    """A factory's keyword-only parameters, which a study gives in `set`."""
+    if isinstance(code, Environment):
+        return {}
+    parameters = inspect.signature(code, eval_str=True).parameters
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+
+
+def load_environment(study: Study) -> tuple[Environment, Any]:
+    """Return it, and the code that it came from: itself, or a factory that may take `data` and options."""
+    code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
+    if not (isinstance(code, Environment) or callable(code)):
+        raise UserError(f"{study.env} is a {type(code).__name__}. Name an Environment, or a factory of one.")
+    given = {name: study.set[name] for name in environment_options(code).keys() & study.set.keys()}
+    options = {name: _option(study, environment_options(code)[name], text) for name, text in given.items()}
+    if study.data:
+        if isinstance(code, Environment) or "data" not in inspect.signature(code).parameters:
+            raise UserError(f"The environment {study.env} has tasks of its own. Leave --data out.")
+        options["data"] = study.path(study.data)
+        if not options["data"].exists():
+            raise UserError(f"There is no {options['data']}. Check the path given as --data.")
+    env = code if isinstance(code, Environment) else code(**options)
+    if not isinstance(env, Environment):
+        raise UserError(f"{study.env} made a {type(env).__name__}. It has to return an Environment.")
+    return env, code
+
+
+def _option(study: Study, parameter: inspect.Parameter, text: str) -> Any:
+    kind = str if parameter.annotation is parameter.empty else parameter.annotation
+    try:
+        value = TypeAdapter(kind).validate_python(text)
+    except ValidationError as error:
+        raise UserError(f"{parameter.name} cannot be {text!r}. {error.errors()[0]['msg']}.") from None
+    return study.path(value) if hasattr(value, "__fspath__") else value

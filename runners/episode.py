@@ -1,0 +1,83 @@
+"""Drive a strategy, and the loop for each of its segments, through one episode."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from ..schema import Step
+from .concurrency import all_of
+from .envs.base import Outcome, Problem, Session
+from .harness import Harness, Scene
+from .loop import CallTools, Generate, play
+from .messages import Call, ContextOverflow, Reply, Result
+from .strategies.base import Segment, Strategy
+
+Answerer = Callable[[Generate], Awaitable[Reply]]
+
+
+@dataclass
+class Episode:
+    harness: Harness
+    strategy: Strategy
+    problem: Problem
+    seed: str
+    answer: Answerer
+    """Where replies come from: a model, a gold program or a recording."""
+    _segments: list[list[Step]] = field(default_factory=list)
+
+    @property
+    def steps(self) -> list[Step]:
+        """Those so far, segment by segment, whatever the order in which they were played."""
+        return [
+            step.model_copy(update={"segment": number}) if number else step
+            for number, steps in enumerate(self._segments)
+            for step in steps
+        ]
+
+    async def play(self) -> Outcome:
+        program = self.strategy.play(self.harness.env)
+        try:
+            wanted = next(program)
+            while True:
+                wanted = program.send(await self._carry_out(wanted))
+        except StopIteration as stop:
+            return replace(stop.value, steps=self.steps)
+
+    async def _carry_out(self, wanted: Sequence[Segment] | Step) -> Sequence[Outcome]:
+        if isinstance(wanted, Step):
+            self._segments.append([wanted])
+            return []
+        places: list[list[Step]] = [[] for _ in wanted]
+        self._segments += places
+        if len(wanted) == 1:  # Without a task of its own, its next request goes ahead of new episodes.
+            return [await self._play_segment(wanted[0], places[0])]
+        return await all_of([self._play_segment(*each) for each in zip(wanted, places, strict=True)])
+
+    async def _play_segment(self, segment: Segment, steps: list[Step]) -> Outcome:
+        session = await self.harness.env.open(self.problem)
+        try:
+            scene = Scene(self.harness, self.problem, segment, self.seed, session.opening)
+            with closing(play(scene, steps)) as loop:
+                need = next(loop)
+                while True:
+                    try:
+                        given = await self._provide(need, session)
+                    except ContextOverflow as overflow:
+                        need = loop.throw(overflow)
+                    else:
+                        need = loop.send(given)
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            await session.close()
+
+    async def _provide(self, need: Generate | CallTools, session: Session) -> Reply | list[Result]:
+        if isinstance(need, Generate):
+            return await self.answer(need)
+        return [await self.call(session, call) for call in need.calls]
+
+    async def call(self, session: Session, call: Call) -> Result:
+        started = time.perf_counter()
+        result = await session.call(call)
+        return replace(result, seconds=time.perf_counter() - started)

@@ -1,0 +1,62 @@
+"""Play one planned episode, and make its record whatever becomes of it."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from ..schema import Score, Trajectory
+from ..schema.base import now
+from ..traces.errors import UserError
+from ..traces.plugins import describe
+from .episode import Answerer, Episode
+from .loop import Generate
+from .messages import Action, Reply
+from .plan import Job
+
+
+def episode_of(job: Job, answer: Answerer) -> Episode:
+    task = job.task
+    seed = f"{job.seed}/{task.env}/{task.replicate}/{task.task_id}/{job.sample}"
+    return Episode(job.arm.harness, job.arm.strategy, job.problem, seed, answer)
+
+
+def gold_program(job: Job) -> Answerer:
+    """Its actions go through the dialect and the loop like a model's, so the ceiling tests both."""
+    harness = job.arm.harness
+    actions = iter(harness.env.gold(job.problem) or ())
+
+    async def answer(need: Generate) -> Reply:
+        action: Action | None = next(actions, None)
+        return harness.dialect.say(action, need.view) if action else Reply()
+
+    return answer
+
+
+async def play_job(job: Job, episode: Episode, keep: Callable[[Trajectory], None], **extra: Any) -> None:
+    env, started_at = job.arm.harness.env, now()
+
+    def record(**fields: Any) -> None:
+        known = {
+            "arm": job.arm.record,
+            "task": job.task,
+            "sample": job.sample,
+            "seed": job.seed,
+            "role": job.role,
+        }
+        keep(Trajectory(**known | {"episode_key": job.key, "started_at": started_at} | extra | fields))
+
+    if job.problem.skip is not None:
+        return record(end_reason="skipped", error=job.problem.skip)
+    if job.role == "chance":
+        return record(end_reason="finished", scores=[Score(scorer="chance", score=env.chance(job.problem))])
+    try:
+        outcome = await episode.play()
+        scores = env.score(job.problem, outcome)
+    except (asyncio.CancelledError, UserError):
+        if steps := episode.steps:
+            record(end_reason="aborted", steps=steps)
+        raise
+    except Exception as error:
+        record(end_reason="error", error=describe(error), steps=episode.steps)
+    else:
+        record(end_reason=outcome.end_reason, answer=outcome.answer, steps=outcome.steps, scores=scores)

@@ -1,0 +1,127 @@
+"""What passes between the loop, dialects, backends and environments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..schema import EndReason, Verdict
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    """A JSON schema."""
+    ids: tuple[str, ...] = ()
+    """The parameters that take an id, which the model has to read somewhere before it can know it."""
+    mutates: bool = True
+    repeatable: bool = False
+    """The same call twice is no mistake, as when each gives the next match."""
+    final: bool = False
+    """Its one argument is the episode's answer. The loop does not run it."""
+
+    @property
+    def properties(self) -> Mapping[str, Any]:
+        return self.parameters.get("properties", {})
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    call_id: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    is_error: bool = False
+    excused: bool = False
+    """An error that is not the model's fault, and does not count toward `tool_errors`."""
+    ends: EndReason | None = None
+    """The environment ends the episode here."""
+    answer: str | None = None
+    """The episode's answer, where the environment and not the model gives it."""
+    data: Any = None
+    """For the environment's own `legal`."""
+    withheld: bool = False
+    """Set by the loop: the model never saw it."""
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Action:
+    """A reply that was understood: calls, an answer, or a thought alone."""
+
+    calls: Sequence[Call] = ()
+    answer: str | None = None
+    thought: str | None = None
+    text: str | None = None
+    """The action as the history shows it."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A reply that was rejected."""
+
+    verdict: Verdict
+    detail: str
+    thought: str | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The first part of a reply, to be continued by one more generation."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Turn:
+    action: Action | Fault
+    results: Sequence[Result] = ()
+
+
+ConstraintKind = Literal["choices", "gbnf", "lark", "json_schema"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Either `prompt`, or `messages` with `tools`. What changes least comes first, to be stored once."""
+
+    tools: list[dict[str, Any]] | None = None
+    messages: list[dict[str, Any]] | None = None
+    prompt: str | None = None
+    constraint: tuple[ConstraintKind, Any] | None = None
+    stop: tuple[str, ...] = ()
+    thinking: bool | None = None
+    """For a server that renders the chat template itself. None leaves the template's default."""
+    max_tokens: int = 256
+    temperature: float = 0.0
+    seed: int = 0
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    calls: Sequence[Mapping[str, Any]] = ()
+    """A server's native tool calls, each with `id`, `name` and `arguments` as they were sent."""
+    reasoning: str | None = None
+    """Thinking that a server has taken out of the text."""
+    truncated: bool = False
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reused_tokens: int | None = None
+    seconds: float | None = None
+    cost_usd: float | None = None
+    served_by: str | None = None
+    shared: bool = False
+
+
+class ContextOverflow(Exception):
+    """The request does not fit in the model's context."""

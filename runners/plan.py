@@ -1,0 +1,154 @@
+"""Work out a study's arms and episodes, and check all that can be checked before any is played."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from ..schema import Planned, Role, Task
+from ..schema.base import digest, storable
+from ..traces.errors import UserError, unknown
+from .arms import Arms, PlannedArm
+from .backends import open_model
+from .backends.base import Backend, Settings
+from .envs.base import Environment, Problem
+from .envs.loading import environment_options, load_environment
+from .study import Study, explained
+
+# `--aa` needs a seed that no one would pick for a study.
+_REPEAT_SEED_OFFSET = 1_000_003
+
+
+@dataclass(frozen=True)
+class Job:
+    """One episode to have."""
+
+    arm: PlannedArm
+    problem: Problem
+    task: Task
+    position: int
+    sample: int
+    seed: int
+    role: Role
+
+    @property
+    def key(self) -> str:
+        return digest(self.arm.record.arm_id, self.task.task_hash, self.sample, self.seed, self.role)
+
+    @property
+    def planned(self) -> Planned:
+        task, arm_id = self.task, self.arm.record.arm_id
+        return Planned(self.key, arm_id, task.env, task.replicate, task.task_id, self.sample, self.role)
+
+
+class Plan:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        study.in_shard(0)
+        self.env, env_code = load_environment(study)
+        arms = Arms(study, self.env, env_code, [*Settings.model_fields, *environment_options(env_code)])
+        self.backends = self._open_models()
+        self.arms = {backend: arms.of(backend) for backend in self.backends}
+        self._gold, self._chance = arms.controls()
+        replicates = sorted({backend.replicate for backend in self.backends})
+        self.tasks = {replicate: self._tasks(self.env, replicate) for replicate in replicates}
+
+    @property
+    def plan_id(self) -> str:
+        arms = [(arm.record.arm_id, backend.replicate) for backend, each in self.arms.items() for arm in each]
+        tasks = [task.task_hash for each in self.tasks.values() for _, task in each]
+        return digest(
+            arms, self._gold.record.arm_id, tasks, self.study.samples, self.study.seed, self.study.aa
+        )
+
+    @property
+    def every_arm(self) -> list[PlannedArm]:
+        return [*(arm for arms in self.arms.values() for arm in arms), self._gold, self._chance]
+
+    def jobs(self, backend: Backend | None) -> Iterator[Job]:
+        """A model's episodes, or without one the controls. A task's arms come together, to share their work."""
+        if backend is None:
+            yield from self._controls()
+            return
+        arms, seed = self.arms[backend], self.study.seed
+        for position, (problem, task) in enumerate(self.tasks[backend.replicate]):
+            for sample in range(self.study.samples):
+                for arm in arms:
+                    yield Job(arm, problem, task, position, sample, seed, "study")
+                if self.study.aa:
+                    yield Job(arms[0], problem, task, position, sample, seed + _REPEAT_SEED_OFFSET, "repeat")
+
+    def _controls(self) -> Iterator[Job]:
+        for tasks in self.tasks.values():
+            for position, (problem, task) in enumerate(tasks):
+                if problem.skip is None and self.env.gold(problem) is not None:
+                    yield Job(self._gold, problem, task, position, 0, 0, "gold")
+                if problem.skip is None and self.env.chance(problem) is not None:
+                    yield Job(self._chance, problem, task, position, 0, 0, "chance")
+
+    def _open_models(self) -> list[Backend]:
+        study = self.study
+        if not study.models:
+            raise UserError(
+                "This study names no model. Add --model with a .gguf file, hf:REPO/FILE or openai:MODEL@URL."
+            )
+        try:
+            settings = Settings.model_validate(study.set)
+        except ValueError as error:
+            raise explained(error, Settings) from None  # type: ignore[arg-type]
+        opened = [open_model(model, study, settings) for model in study.models]
+        distinct = {digest(backend.identity, backend.replicate): backend for backend in reversed(opened)}
+        backends = [backend for backend in opened if backend in distinct.values()]
+        if study.model_label and len({digest(backend.identity) for backend in backends}) > 1:
+            raise UserError(
+                "--model-label names one model, and this study has several. Run them one at a time."
+            )
+        _label_apart(backends, study.model_label)
+        for label in study.prices.keys() - {backend.label for backend in backends}:
+            raise unknown("model in prices", label, dict.fromkeys(backend.label for backend in backends))
+        if study.max_cost is not None and not study.prices:
+            raise UserError(
+                f'--max-cost needs prices. Add to the study file: prices."{backends[0].label}" = '
+                "{ input = 0.15, output = 0.6 }, in dollars for a million tokens."
+            )
+        return backends
+
+    def _tasks(self, env: Environment, replicate: int) -> list[tuple[Problem, Task]]:
+        problems = env.problems(replicate)
+        if only := self.study.only:
+            problems = list(problems)
+            for missing in set(only) - {problem.id for problem in problems}:
+                raise unknown("task", missing, [*(problem.id for problem in problems[:12]), "..."])
+            problems = [problem for problem in problems if problem.id in only]
+        problems = list(islice(problems, self.study.limit))
+        if not problems:
+            raise UserError(f"The {env.name} environment has no tasks. Check --data.")
+        seen: set[str] = set()
+        for problem in problems:
+            if problem.id in seen:
+                raise UserError(f"Two tasks have the id {problem.id!r}. Give each its own.")
+            seen.add(problem.id)
+        return [(problem, _task(env, replicate, problem)) for problem in problems]
+
+
+def _task(env: Environment, replicate: int, problem: Problem) -> Task:
+    return Task(
+        env=env.name,
+        task_id=problem.id,
+        replicate=replicate,
+        split=problem.split,
+        kind=problem.kind,
+        input=problem.input,
+        gold=problem.gold,
+        task_hash=digest(env.name, replicate, {**vars(problem), "split": None}, env.corpus_hash),
+    )
+
+
+def _label_apart(backends: Sequence[Backend], label: str | None) -> None:
+    """Two models with one name, such as two folders' model.gguf, must not show as one."""
+    identities: dict[str, list[str]] = {}
+    for backend in backends:
+        name = storable(label or backend.label)
+        known = identities.setdefault(name, [])
+        if (identity := digest(backend.identity)) not in known:
+            known.append(identity)
+        backend.label = f"{name}#{known.index(identity) + 1}" if known.index(identity) else name

@@ -1,0 +1,78 @@
+"""Keep one model busy: play as many episodes at once as it can batch."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+
+from .backends.base import Backend, OnText
+from .concurrency import task_group
+from .messages import Reply, Request
+from .plan import Job
+from .sharing import Sharing
+from .study import Price
+
+# Episodes that wait for a tool or for a shared reply leave the model idle, so more may be open than it serves.
+_EPISODES_PER_GENERATION = 8
+
+
+class Scheduler:
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)
+        self._generations = self._episodes = 0
+        self._changed = asyncio.Event()
+
+    async def play_all(self, jobs: Iterable[Job], play: Callable[[Job], Awaitable[None]]) -> None:
+        """An episode starts only when the model has room, so that open ones finish, and keep their caches."""
+        limit = _EPISODES_PER_GENERATION * self._concurrency
+
+        async def counted(job: Job) -> None:
+            try:
+                await play(job)
+            finally:
+                self._episodes -= 1
+                self._changed.set()
+
+        async with task_group() as group:
+            for job in jobs:
+                self._episodes += 1
+                group.create_task(counted(job))
+                await asyncio.sleep(0)
+                while self._generations >= self._concurrency or self._episodes >= limit:
+                    self._changed.clear()
+                    await self._changed.wait()
+
+    async def in_turn(self, generate: Callable[[], Awaitable[Reply]]) -> Reply:
+        self._generations += 1
+        try:
+            async with self._slots:
+                return await generate()
+        finally:
+            self._generations -= 1
+            self._changed.set()
+
+
+class Model:
+    """An open backend, with its queue, its shared replies and its bill."""
+
+    def __init__(self, backend: Backend, scheduler: Scheduler, price: Price | None, share: bool) -> None:
+        self.backend, self.spent_usd = backend, 0.0
+        self._scheduler, self._price = scheduler, price
+        self._sharing = Sharing(backend) if share else None
+
+    async def ask(self, request: Request, *, share: bool = True, on_text: OnText | None = None) -> Reply:
+        def generate(request: Request) -> Awaitable[Reply]:
+            return self._scheduler.in_turn(lambda: self.backend.generate(request, on_text))
+
+        reply = await (
+            self._sharing.once(request, generate) if self._sharing and share else generate(request)
+        )
+        if self._price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
+            return reply
+        cost = self._price.of(reply.prompt_tokens, reply.reused_tokens or 0, reply.completion_tokens)
+        self.spent_usd += 0 if reply.shared else cost
+        return replace(reply, cost_usd=cost)
+
+    def close(self) -> None:
+        if self._sharing:
+            self._sharing.close()

@@ -1,0 +1,1 @@
+"""Strategies. A module here with a `strategy` attribute is known by its name."""
