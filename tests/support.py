@@ -1,6 +1,8 @@
 """Helpers for all tests."""
 
+import importlib.util
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +20,18 @@ def public_data(name):
     if not path.exists():
         pytest.skip(f"the public data set {name} is not beside this checkout")
     return path
+
+
+def needs(available, what):
+    """Skip on a laptop that lacks something heavy. CI installs everything, so there it is a failure."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return available
+
+
+def real_model():
+    needs(importlib.util.find_spec("llama_cpp"), "llama-cpp-python: run `make models`")
+    return str(needs(next(ROOT.glob("models/*135M*.gguf"), None), "the 135M model: run `make models`"))
 
 
 def command(program, *args, code=0, **options):

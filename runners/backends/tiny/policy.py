@@ -16,15 +16,24 @@ class Layer(nn.Module):
         super().__init__()
         self.attention_norm, self.mlp_norm = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
         self.qkv, self.merge = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
-        self.mlp = nn.Sequential(nn.Linear(WIDTH, HIDDEN), nn.ReLU(inplace=True), nn.Linear(HIDDEN, WIDTH))
+        self.mlp = nn.Sequential(nn.Linear(WIDTH, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, WIDTH))
 
-    def forward(self, x: Tensor, wanted: Tensor | None = None) -> Tensor:
-        """With `wanted`, a mask of positions, the others are attended to and then dropped."""
-        q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        if wanted is not None:
-            x, mixed = x[wanted], mixed[wanted]
-        return x + self.merge(mixed) + self.mlp(self.mlp_norm(x))
+    def forward(self, rows: Tensor, layout: Tensor, wanted: Tensor) -> Tensor:
+        """`layout` says which row stands at each place of each sequence. Return the wanted places' new rows.
+
+        Only attention looks beyond one row, so the rest is computed once however often a row stands.
+        """
+        qkv = self.qkv(self.attention_norm(rows)).chunk(3, -1)
+        q, k, v = (F.embedding(layout, each).unflatten(-1, (HEADS, -1)).transpose(1, 2) for each in qkv)
+        mixed = (
+            F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2).flatten(0, 1)
+        )
+        needed, places = layout[wanted].unique(return_inverse=True)
+        rows = rows.index_select(0, needed)
+        alone = rows + self.mlp(self.mlp_norm(rows))
+        return alone.index_select(0, places) + self.merge(
+            mixed.index_select(0, wanted.flatten().nonzero()[:, 0])
+        )
 
 
 class Policy(nn.Module):
@@ -44,10 +53,14 @@ class Policy(nn.Module):
 
     def forward(self, tokens: Tensor, wanted: Tensor) -> Tensor:
         """The logits of the token after each wanted position."""
-        x = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]
+        # A batch holds few distinct pairs of token and position, so the first layer has few rows.
+        pairs, layout = (tokens * CONTEXT + torch.arange(tokens.shape[1])).unique(return_inverse=True)
+        rows = self.tokens(pairs // CONTEXT) + self.positions(pairs % CONTEXT)
+        real = tokens != PAD
         for depth, layer in enumerate(self.layers, 1):
-            x = layer(x, wanted if depth == LAYERS else None)
-        return self.head(self.norm(x))
+            rows = layer(rows, layout, wanted if depth == LAYERS else real)
+            layout = real.flatten().cumsum(0).view_as(real) - 1
+        return self.head(self.norm(rows))
 
     @torch.inference_mode()
     def next_logits(self, prompts: list[list[int]]) -> list[list[float]]:
