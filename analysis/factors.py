@@ -25,19 +25,27 @@ class Factor:
     """Other factors say all that it does."""
     varies: bool
 
+    @property
+    def set_levels(self) -> list[str]:
+        return [level for level in self.levels if level != "(unset)"]
+
     def has(self, value: str) -> bool:
         return value in self.levels or value in self.aliases
 
 
 @dataclass
 class Choice:
-    factors: list[str] = field(default_factory=list)
+    factors: list[Factor] = field(default_factory=list)
     baselines: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [factor.name for factor in self.factors]
 
     def as_arguments(self) -> str:
         """The first arguments of the macros `_attribution` and `_flips`."""
-        baselines = ", ".join(literal(self.baselines.get(name)) for name in self.factors)
-        return f"{literal(self.factors)}, [{baselines}]::varchar[]"
+        baselines = ", ".join(literal(self.baselines.get(name)) for name in self.names)
+        return f"{literal(self.names)}, [{baselines}]::varchar[]"
 
 
 def stored_factors(connection: duckdb.DuckDBPyConnection) -> dict[str, Factor]:
@@ -59,7 +67,8 @@ def choose(
             raise UserError(f"{name!r} cannot be a factor and split the rows too. Leave it out of --by.")
     if "arm" in names and len(names) > 1:
         raise UserError("The factor 'arm' holds all the others. Give it alone, or leave it out.")
-    return Choice(names, _baselines([known[name] for name in names], baseline))
+    factors = [known[name] for name in names]
+    return Choice(factors, _baselines(factors, baseline))
 
 
 def _varying(known: Mapping[str, Factor], held: Collection[str]) -> list[str]:

@@ -35,9 +35,11 @@ def verdict_sentence(effect: Row, metric: str) -> str:
     tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
     if effect["verdict"] == "no effect":
         return f"Moves {quantity(metric)} by less than {figure(effect['margin'])}, over {tasks}."
+    if effect["hangs_on_dropped"]:
+        return f"Too few are scored to call it: {tasks}."
     if effect["verdict"] == "undecided":
         needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
-        return f"Too close to call on {tasks}: at this rate it would take {needed}."
+        return f"Too close to call on {tasks} (Holm's p {effect['p_holm']:.2f}): it would take {needed}."
     size, rises = figure(abs(effect["effect"])), effect["effect"] > 0
     if effect["estimand"] == "interaction":
         return f"Together they add {size} {'more' if rises else 'less'} than apart, over {tasks}."

@@ -32,13 +32,20 @@ from hashed left join only_contents using (task_name);
 -- Each effect's contrast on each task that one of its arms met: NULL unless some comparison has all its legs.
 create macro _task_contrasts(legs, measured) as table
 with
-    outcomes as (
+    -- In the order of tasks, the legs of a comparison arrive together and are summed in the CPU's cache.
+    outcomes as materialized (
         select
             arm, part, task, any_value(replicate) as replicate, avg(value) as value,
             min(judge) as judge_min, max(judge) as judge_max, min(weights) as weights_min, max(weights) as weights_max,
             bool_and(weights is not null) as has_weights, bool_and(is_ours) as is_ours
         from query_table(measured)
         group by arm, part, task
+        order by task
+    ),
+    -- Passing through one row tells the planner that legs are few, so that the join keeps that order.
+    few_legs as (
+        select unnest(list({'comparison_id': comparison_id, 'weight': weight, 'arm': hash(env, arm_id)}), recursive := true)
+        from query_table(legs)
     ),
     comparisons as (
         select comparison_id, effect_id, spans_models, count(*) as n_legs from query_table(legs) group by all
@@ -51,7 +58,7 @@ with
             coalesce(min(judge_min) != max(judge_max), false) as judges_differ,
             coalesce(min(weights_min) != max(weights_max), false) as weights_differ,
             bool_and(has_weights) as has_weights, bool_and(is_ours) as is_ours
-        from (select comparison_id, weight, hash(env, arm_id) as arm from query_table(legs)) join outcomes using (arm)
+        from outcomes join few_legs using (arm)
         group by comparison_id, part, task
     ),
     graded as materialized (
@@ -95,7 +102,12 @@ with
     all_measured as (from _measured(episodes, metric_name)),
     by_task as materialized (
         select contrasts.* replace (hash(effect_id, part) as effect_id), effect_id as unsplit_id,
-            if(_is_cost(metric_name), 0, span) as bound
+            -- A cost has no bound. Where no task's cost changed, its size stands in, or the interval would be a point.
+            case
+                when not _is_cost(metric_name) then span
+                when max(abs(contrast)) over (partition by effect_id, part) = 0 then without
+                else 0
+            end as bound
         from _task_contrasts('all_legs', 'all_measured') as contrasts join all_effects using (effect_id)
     ),
     by_replicate as (
@@ -115,7 +127,7 @@ with
     ),
     estimated as (
         select
-            estimates.*, env, model, estimand, positions, factor, level, baseline, remark, part, is_controlled,
+            estimates.*, env, model, estimand, positions, factor, level, baseline, caveats, part, is_controlled,
             without / span as baseline_mean,
             confounders || mixed as causes,
             len(causes) = 0 as is_sound,
@@ -126,19 +138,20 @@ with
         join standing using (effect_id)
         join all_effects on all_effects.effect_id = unsplit_id
     ),
+    judged as materialized (from _verdicts('estimated')),
     remarked as (
         select *, _without_nulls([
             case when not is_sound then 'the arms also differ in ' || array_to_string(causes, ', ') end,
             case when n_tasks = 0 then 'no task has a scored pair' end,
-            case when hangs_on_dropped and is_sound then 'the dropped tasks could reverse this' end,
-            remark,
+            case when hangs_on_dropped and is_sound then 'the dropped tasks could reverse this' end
+        ] || caveats || [
             case when len(replicate_effects) > 1 then format(
                 'by replicate {} (sd {:.3f})',
                 array_to_string([format('{:+.3f}', round(mean, 3) + 0.0) for mean in replicate_effects], ' '),
                 list_stddev_samp(replicate_effects)
             ) end
         ]) as remarks
-        from _verdicts('estimated') left join by_replicate using (effect_id)
+        from judged left join by_replicate using (effect_id) left join _tasks_needed('judged') using (effect_id)
     )
 select
     env,  -- The environment.
@@ -166,12 +179,15 @@ select
     baseline_mean,
     margin,
     replicate_effects,
+    hangs_on_dropped,
     hole,
     remarks
 from remarked
 left join _grid_holes('all_axes', 'all_cells') on grid_id = hash(env, model)
 join (select hash(split_by) as part, split_by from (select distinct split_by from query_table(episodes))) using (part)
-order by env, model, split_by, list_position(['contrast', 'gap', 'shapley', 'interaction'], estimand), positions, level;
+order by
+    env, model, split_by, list_position(['contrast', 'gap', 'shapley', 'interaction'], estimand),
+    positions, try_cast(level as double), level;
 
 create macro _as_list(one_or_many) as
     if(typeof(one_or_many) like '%[]', try_cast(one_or_many as varchar[]), [one_or_many::varchar]);
@@ -191,6 +207,6 @@ left join _factors as found on found.name = asked;
 -- are those of the command.
 -- Example: from attribution('scaffold', 'react')
 create macro attribution(factor, baseline := null, metric := 'solved', margin := null) as table
-select effects.* exclude (split_by, baseline_mean, margin, replicate_effects, hole, remarks)
+select effects.* exclude (split_by, baseline_mean, margin, replicate_effects, hangs_on_dropped, hole, remarks)
 from _attribution('_unsplit', _as_list(factor), _as_list(baseline), metric, margin) as effects
 where effects.estimand != 'gap' and (from _check_factors(_as_list(factor), _as_list(baseline)));

@@ -80,7 +80,7 @@ select
     array_to_string([target.level for target in targets], ' x ') as level,
     array_to_string([target.baseline for target in targets], ' x ') as baseline,
     []::varchar[] as confounders,
-    if(has_many_levels, 'a factor with several levels counts as their mean', null) as remark
+    [case when has_many_levels then 'another factor with several levels counts as their mean' end] as caveats
 from wanted join (select grid_id, max(n_levels) > 2 as has_many_levels from raised group by grid_id) using (grid_id);
 
 -- Every cell is a leg, even at weight 0, so that all shares stand on the same tasks and sum to the gap.

@@ -79,6 +79,7 @@ with merged as (
     select
         effect_id, env, model, position, factor, factor_kind, level, baseline,
         list_sort(list_distinct(flatten(list(confounders)))) as all_confounders,
+        count(*) as n_pairs,
         flatten(list(parts)) as all_parts,
         array_to_string(list_sort(list_distinct([part.name for part in all_parts])), ', ') as part_names,
         [part for part in all_parts if part.name = 'model'] as models,
@@ -89,12 +90,12 @@ with merged as (
 select
     effect_id, env, model, 'contrast' as estimand, [position] as positions, factor, level, baseline,
     all_confounders as confounders,
-    case
+    [case
         when len(all_parts) = 0 or factor in ('model', 'backend') or factor_kind = 'component' then null
         when factor = 'arm' and len(models) + len(harness) > 1 then format(
             'whole systems that differ in {}, so the cause is not separable; to separate it, run {}',
             part_names, _separating_cells(models, harness)
         )
         else 'they differ in ' || part_names
-    end as remark
+    end, case when n_pairs > 1 then format('the mean of {} pairs of arms', n_pairs) end] as caveats
 from merged;

@@ -35,10 +35,6 @@ create macro _binomial_cdf(most, n, chance) as list_sum([
 
 create macro _mcnemar_p(wins, losses) as least(1, 2 * _binomial_cdf(least(wins, losses), wins + losses, 0.5::double));
 
-create macro _holm(p, sorted_family) as least(1, list_max(
-    [if(other <= p, (len(sorted_family) - place + 1) * other, 0) for other, place in sorted_family]
-));
-
 -- Estimate each effect of a table of (effect_id, contrast, bound), one row a task. `contrast` is NULL for a
 -- dropped task. `bound` is the largest that it could be, or 0 where only the data can tell.
 create macro _estimates(task_contrasts) as table
@@ -73,14 +69,16 @@ from standardised;
 create macro _verdicts(estimates) as table
 with
     ranked as (
-        select *, list_sort(list(p_value) filter (is_sound and n_tasks > 0) over (partition by family)) as family_p
+        select *, case when is_sound and n_tasks > 0 then
+            count(*) filter (is_sound and n_tasks > 0) over (partition by family order by p_value desc)
+        end as n_rivals
         from query_table(estimates)
     ),
+    -- Holm: each p times the number of those no smaller, kept in order.
     corrected as (
-        select
-            * exclude (family_p),
-            case when is_sound and n_tasks > 0 then _holm(p_value, family_p) end as p_holm,
-            len(list_filter(family_p, lambda other: other >= p_value)) as n_rivals
+        select *, case when n_rivals is not null then
+            least(1, max(n_rivals * p_value) over (partition by family order by p_value))
+        end as p_holm
         from ranked
     ),
     tested as (
@@ -95,37 +93,39 @@ with
                 else false
             end as hangs_on_dropped
         from corrected
-    ),
-    judged as materialized (
-        select *, case
-            when not is_sound then null
-            when hangs_on_dropped then 'undecided'
-            when is_shown then if(effect * better > 0, 'helps', 'hurts')
-            when is_negligible then 'no effect'
-            else 'undecided'
-        end as verdict
-        from tested
-    ),
-    -- The same contrasts in the same proportions, at every size to 200 tasks, then in steps of 1% to 10 million.
+    )
+select *, case
+    when not is_sound then null
+    when hangs_on_dropped then 'undecided'
+    when is_shown then if(effect * better > 0, 'helps', 'hurts')
+    when is_negligible then 'no effect'
+    else 'undecided'
+end as verdict
+from tested;
+
+create macro _grown(sum, n_now, n, is_whole) as if(is_whole, trunc(sum * n / n_now), sum * n / n_now);
+
+-- For each undecided row of `_verdicts`, the fewest tasks that decide it with the same contrasts in the same
+-- proportions. It tries every size to 200, then steps of 1% to 10 million.
+create macro _tasks_needed(verdicts) as table
+with
+    sizes as (select if(i <= 200, i, round(200 * pow(1.01, i - 200)))::bigint as n from range(1290) as steps(i)),
     projected as (
-        select effect_id, n, total * n / n_tasks as sum_n, squares * n / n_tasks as squares_n,
-            scale, margin, is_binary, n_rivals
-        from judged, (select if(i <= 200, i, round(200 * pow(1.01, i - 200)))::bigint as n from range(1290) as sizes(i))
-        where verdict = 'undecided' and n > n_tasks and n_tasks > 0
+        select effect_id, n, scale, margin, is_binary, n_rivals,
+            _grown(total, n_tasks, n, is_binary) as n_total, _grown(squares, n_tasks, n, is_binary) as n_squares
+        from query_table(verdicts), sizes
+        where verdict = 'undecided' and not hangs_on_dropped and n > n_tasks and n_tasks > 0
     ),
     outlook as (
-        select
-            effect_id, n, n_rivals,
-            scale * (abs(_centre(n, sum_n)) + _z95() * _standard_error(n, sum_n, squares_n)) <= margin as is_negligible,
-            if(
-                is_binary and scale = 1,
-                greatest(abs(sum_n) - 1, 0) / sqrt(greatest(squares_n, 1)),  -- McNemar's normal approximation
-                _centre(n, sum_n) / _standard_error(n, sum_n, squares_n)
-            ) as z
+        select *, _centre(n, n_total) as centre, _standard_error(n, n_total, n_squares) as standard_error,
+            -- McNemar's test by its normal approximation, with the continuity correction.
+            greatest(abs(n_total) - 1, 0) / sqrt(greatest(n_squares, 1)) as binary_z
         from projected
-    ),
-    enough as (
-        select effect_id, min(n) as n from outlook where is_negligible or n_rivals * _normal_p(z) < 0.05 group by all
     )
-select judged.*, if(hangs_on_dropped and is_sound, n_tasks + n_dropped, enough.n) as n_needed
-from judged left join enough using (effect_id);
+select effect_id, min(n) as n_needed
+from (select *, if(is_binary, binary_z, abs(centre) / standard_error) as z from outlook)
+where scale * (abs(centre) + _z95() * standard_error) <= margin
+    or case when z > _z95() then n_rivals * _normal_p(z) < 0.05 end
+group by effect_id
+union all
+select effect_id, n_tasks + n_dropped from query_table(verdicts) where verdict = 'undecided' and hangs_on_dropped;

@@ -1,5 +1,6 @@
 """An attribution as a terminal shows it: a bar, an interval and a sentence for each effect."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
@@ -32,7 +33,7 @@ class Answer:
         """Read it from a connection on which `estimate` has run."""
         metric = metric_named(metric)
         asides: dict[str, list[str]] = {}
-        if metric == "solved":
+        if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
             for row in fetch(connection, "from noise_floor where n_tasks > 0"):
                 asides.setdefault(row["env"], []).append(noise_sentence(row))
         if metric == "solved" and "model" in factors and len(factors) > 1:
@@ -42,51 +43,56 @@ class Answer:
             arms = tell_apart(fetch(connection, f"from cost_frontier where metric = '{metric}'"))
             for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
                 names = "; ".join(map(_frontier_point, best))
-                asides[env] = [f"No arm is both cheaper and better than: {names}."]
+                asides[env] = [f"On the frontier of cost and solve rate: {names}."]
         return cls(metric, fetch(connection, "from _explained"), asides)
 
     def print(self) -> None:
-        splits = [row["split_by"] or {} for row in self.effects]
         rows = [
-            row | {"split": one_line(split) if split else None}
-            for row, split in zip(self.effects, splits, strict=True)
+            effect | {"line": line, "split": one_line(effect["split_by"]) if effect["split_by"] else None}
+            for effect, line in zip(self.effects, _lines(self.effects), strict=True)
         ]
-        n_printed = 0
+        last_of_env = {row["env"]: row for row in rows}
         for heading, section in sections(rows, "env", "model", "split"):
             say(f"{heading}: effects on {quantity(self.metric)} [95% interval]")
             self._print_section(section)
-            n_printed += len(section)
-            if n_printed == len(rows) or rows[n_printed]["env"] != section[0]["env"]:
-                for aside in self.asides.get(section[0]["env"], ()):
-                    print()
-                    say(aside)
-        if any(effect["basis"] == "observational" for effect in self.effects):
-            print()
-            say("Observational: arms were matched by their names only, so more than the factor may differ.")
+            if section[-1] is last_of_env[env := section[-1]["env"]]:
+                _print_asides(*self.asides.get(env, ()))
+        if any(row["basis"] == "observational" for row in rows):
+            _print_asides(
+                "Observational: arms match by their names only, so more than the factor may differ."
+            )
 
     def _print_section(self, effects: list[Row]) -> None:
-        labels = [_label(effect) for effect in effects]
-        numbers = [_numbers(effect) for effect in effects]
-        label_width = max((len(label) for label in labels if len(label) <= _LONGEST_LABEL), default=0)
-        number_width = max(map(len, numbers))
-        bars = _bars(effects, max(prose_width() - label_width - number_width - len("confounded") - 8, 8))
         has_shares = effects[-1]["estimand"] != "contrast"
         title = None
-        for effect, label, number, bar in zip(effects, labels, numbers, bars, strict=True):
+        for effect in effects:
             print()
             if has_shares and _TITLES.get(effect["estimand"], title) != title:
                 say(title := _TITLES[effect["estimand"]])
-            if len(label) > label_width:
-                say(label, 2)
-                label = ""
-            verdict = effect["verdict"] or "confounded"
-            print(f"  {label:{label_width}}  {number:>{number_width}}  {bar}  {verdict}")
+            print(effect["line"])
             say(verdict_sentence(effect, self.metric), _INDENT)
             if remarks := effect["remarks"]:
                 say(_capitalised("; ".join(remarks)), _INDENT)
         if hole := effects[0]["hole"]:
-            print()
-            say(_capitalised(hole))
+            _print_asides(_capitalised(hole))
+
+
+def _print_asides(*texts: str) -> None:
+    for text in texts:
+        print()
+        say(text)
+
+
+def _lines(effects: list[Row]) -> Iterator[str]:
+    """Each effect's label, figures, bar and verdict, in columns. A long label gets a line of its own."""
+    labels, numbers = list(map(_label, effects)), list(map(_numbers, effects))
+    label_width = max((len(label) for label in labels if len(label) <= _LONGEST_LABEL), default=0)
+    number_width = max(map(len, numbers), default=0)
+    bars = _bars(effects, max(prose_width() - label_width - number_width - len("confounded") - 8, 8))
+    for effect, label, number, bar in zip(effects, labels, numbers, bars, strict=True):
+        if len(label) > label_width:
+            label = one_line(label, prose_width() - 2) + "\n  " + " " * label_width
+        yield f"  {label:{label_width}}  {number:>{number_width}}  {bar}  {effect['verdict'] or 'confounded'}"
 
 
 def _frontier_point(arm: Row) -> str:

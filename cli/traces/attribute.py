@@ -7,10 +7,13 @@ import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
 from ..output import print_rows
-from .layout import Row
+from .layout import Row, one_line
 
 if TYPE_CHECKING:
-    import duckdb
+    from duckdb import DuckDBPyConnection
+
+    from ...analysis.connection import Table
+    from ...analysis.factors import Choice
 
 app = typer.Typer()
 
@@ -71,9 +74,9 @@ def attribute(
         if verdict not in VERDICTS:
             raise unknown("verdict", verdict, VERDICTS)
 
-    def find(connection: "duckdb.DuckDBPyConnection"):  # noqa: ANN202
+    def find(connection: "DuckDBPyConnection") -> tuple["Choice", "Table", Answer | None]:
         choice = estimate(connection, factors or (), baselines, by or (), metric, margin)
-        answer = Answer.gather(connection, choice.factors, metric) if form is Format.table else None
+        answer = Answer.gather(connection, choice.names, metric) if form is Format.table else None
         return choice, table(connection, "from _attributed"), answer
 
     choice, effects, answer = ask(Store(store), find, study=study, where=where)
@@ -81,12 +84,22 @@ def attribute(
         answer.print()
     else:
         print_rows(*effects, form)
-    if not effects.rows:
-        what = " or ".join(choice.factors) or "anything"
-        notice(f'No pair: no environment has two arms that differ in {what}. See: traces sql "from factors"')
+    _report_unpaired(choice, effects.records())
     if failing and (faults := _gate_faults(effects.records(), failing)):
         notice("Failed: " + "; ".join(faults) + ".")
         raise typer.Exit(1)
+
+
+def _report_unpaired(choice: "Choice", effects: Sequence[Row]) -> None:
+    if not choice.factors:
+        notice("There is nothing to compare: no environment has two arms. Add some with --vary or --tag.")
+    shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
+    for factor in choice.factors:
+        if left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
+            notice(
+                f"No pair for {factor.name} {one_line(', '.join(left_out), 200)}: "
+                "a level needs a baseline in its environment, with the same model and other factors."
+            )
 
 
 def _gate_faults(effects: Sequence[Row], failing: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Fit tables and prose to the terminal. A pipe has no width, so nothing is cut there."""
 
 import shutil
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ _GAP = 2
 
 
 def width() -> int:
-    return shutil.get_terminal_size(fallback=(1_000_000, 0)).columns
+    return shutil.get_terminal_size(fallback=(sys.maxsize, 0)).columns
 
 
 def prose_width() -> int:
@@ -41,9 +42,7 @@ def print_field(label: str, text: str, indent: int) -> None:
     """Print stored text whole, in a column beside its label."""
     label = label.ljust(indent - 1) + " "
     for line in plain(text).split("\n"):
-        for piece in textwrap.wrap(line, max(width() - indent, _NARROWEST_TEXT), drop_whitespace=False) or [
-            ""
-        ]:
+        for piece in textwrap.wrap(line, max(width() - indent, _NARROWEST_TEXT)) or [""]:
             print((label + piece).rstrip())
             label = " " * indent
 

@@ -1,0 +1,134 @@
+"""The SQL against scipy and statsmodels. Each environment of the store is one case."""
+
+import importlib.util
+import random
+
+import numpy as np
+import pytest
+from scipy import stats
+from statsmodels.stats.contingency_tables import mcnemar
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
+from support import ROOT
+
+from whyloop.analysis import attribute, connect
+from whyloop.analysis.attribution import study_power
+from whyloop.traces import Store
+
+# Wins, losses and ties of each level against the baseline, in one family.
+FAMILY = {
+    "a": (9, 1, 30),
+    "b": (12, 3, 25),
+    "c": (12, 3, 25),
+    "d": (5, 5, 30),
+    "e": (0, 19, 21),
+    "f": (0, 0, 40),
+}
+VERDICTS = {
+    "53 ties": ((0, 0, 53, 0), "undecided", 54),
+    "54 ties": ((0, 0, 54, 0), "no effect", None),
+    "one win in 85": ((1, 0, 84, 0), "undecided", 86),
+    "one win in 86": ((1, 0, 85, 0), "no effect", None),
+    "five wins": ((5, 0, 15, 0), "undecided", 24),
+    "six wins": ((6, 0, 14, 0), "helps", None),
+    "six losses": ((0, 6, 14, 0), "hurts", None),
+    "few dropped": ((8, 0, 12, 3), "helps", None),
+    "many dropped": ((8, 0, 12, 9), "undecided", 29),
+    "ties and many dropped": ((0, 0, 60, 40), "undecided", 100),
+    "all dropped": ((0, 0, 0, 5), "undecided", None),
+}
+rng = random.Random(1)
+SAMPLED = [[tuple(rng.random() < rate for _ in range(3)) for _ in range(25)] for rate in (0.4, 0.6)]
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory, play):
+    episodes = play([0] * 20 + [1] * 20, "family", arm={"scaffold": "react"})
+    for level, (wins, losses, _) in FAMILY.items():
+        outcomes = [1] * wins + [0] * (20 - wins) + [0] * losses + [1] * (20 - losses)
+        episodes += play(outcomes, "family", arm={"scaffold": level})
+    for env, ((wins, losses, ties, dropped), *_) in VERDICTS.items():
+        episodes += play([0] * wins + [1] * (losses + ties + dropped), env, arm={"scaffold": "react"})
+        episodes += play(
+            [1] * wins + [0] * losses + [1] * ties + [None] * dropped, env, arm={"scaffold": "x"}
+        )
+    for scaffold, outcomes in zip(["react", "x"], SAMPLED, strict=True):
+        episodes += play(outcomes, "sampled", arm={"scaffold": scaffold})
+        episodes += play([samples * 5 for samples in outcomes], "copied", arm={"scaffold": scaffold})
+    store = Store(tmp_path_factory.mktemp("cases"))
+    store.write(episodes)
+    return store
+
+
+@pytest.fixture(scope="module")
+def effects(cases):
+    return attribute(cases, ["scaffold"]).df().set_index("env")
+
+
+@pytest.fixture(scope="module")
+def rates(cases):
+    return connect(cases).sql("from solve_rates where n_tasks > 0").df()
+
+
+def test_rates_have_wilson_intervals(rates):
+    low, high = proportion_confint(rates.solve_rate * rates.n_tasks, rates.n_tasks, method="wilson")
+    assert np.allclose(rates.ci_low, low, atol=1e-12)
+    assert np.allclose(rates.ci_high, high, atol=1e-12)
+
+
+def test_binary_pairs_get_exact_mcnemar_and_holm(effects):
+    family = effects.loc["family"]
+    expected = [mcnemar([[0, wins], [losses, 0]], exact=True).pvalue for wins, losses, _ in FAMILY.values()]
+    assert list(zip(family.wins, family.losses, strict=True)) == [counts[:2] for counts in FAMILY.values()]
+    assert list(family.p_value) == pytest.approx(expected, rel=1e-10)
+    assert list(family.p_holm) == pytest.approx(multipletests(expected, method="holm")[1], rel=1e-10)
+    assert list(family.verdict) == ["undecided"] * 4 + ["hurts", "undecided"]
+
+
+def test_sampled_tasks_get_the_interval_with_two_pseudo_tasks_and_its_z_test(effects):
+    contrasts = np.mean(SAMPLED[1], axis=1) - np.mean(SAMPLED[0], axis=1)
+    padded = np.append(contrasts, [1, -1])
+    centre, error = padded.mean(), stats.sem(padded, ddof=0)
+    row = effects.loc["sampled"]
+    assert row.effect == pytest.approx(contrasts.mean())
+    assert (row.ci_low, row.ci_high) == pytest.approx(stats.norm.interval(0.95, centre, error))
+    assert row.p_value == pytest.approx(2 * stats.norm.sf(abs(centre) / error), rel=1e-9)
+
+
+def test_the_normal_tail_is_exact_far_out(cases):
+    z, p = np.transpose(
+        connect(cases).sql("select z, _normal_p(z) from (select i / 8 as z from range(240) t(i))").fetchall()
+    )
+    assert p == pytest.approx(2 * stats.norm.sf(z), rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("case", VERDICTS)
+def test_verdicts(effects, case):
+    (wins, losses, ties, dropped), verdict, n_needed = VERDICTS[case]
+    row = effects.loc[case]
+    assert (row.verdict, row.n_tasks, row.n_dropped) == (verdict, wins + losses + ties, dropped)
+    assert effects.n_needed.fillna(0)[case] == (n_needed or 0)
+
+
+def test_copying_every_episode_five_times_narrows_no_interval(effects, rates):
+    columns = ["n_tasks", "ci_low", "ci_high"]
+    assert list(effects.loc["copied", columns]) == pytest.approx(list(effects.loc["sampled", columns]))
+    assert np.allclose(rates[rates.env == "copied"][columns], rates[rates.env == "sampled"][columns])
+
+
+def test_power_is_that_of_mcnemars_test():
+    power = study_power(60)
+    assert power.smallest_effect == 6 / 60
+    assert stats.binom.sf(5, 60, power.likely_effect) == pytest.approx(0.8, abs=0.005)
+    assert study_power(53).smallest_margin > 0.05 > study_power(54).smallest_margin
+    assert study_power(60, 3).smallest_effect == 7 / 60
+    assert study_power(5).smallest_effect is None
+
+
+@pytest.mark.parametrize(("tasks", "samples"), [(20, 1), (33, 5), (60, 1)])
+def test_intervals_cover_and_false_verdicts_are_rare(cases, tasks, samples):
+    spec = importlib.util.spec_from_file_location("calibration", ROOT / "benchmarks" / "calibration.py")
+    spec.loader.exec_module(study := importlib.util.module_from_spec(spec))
+    connection, size = connect(cases), {"tasks": tasks, "samples": samples}
+    assert study.simulate(connection, study.only_helps(0.2), 0.2, **size)[0] >= 0.92
+    assert study.simulate(connection, study.cancels_out, 0, **size)[1] <= 0.05
