@@ -7,12 +7,14 @@ from .errors import UserError
 from .store import Store
 
 if TYPE_CHECKING:
+    from .exporter import export_traces
+    from .imports.importer import import_traces
     from .recorder import record
 
-__all__ = ["Store", "UserError", "record"]
+__all__ = ["Store", "UserError", "export_traces", "import_traces", "record"]
 
 # These bring pydantic and pyarrow, which take longer to import than most queries take to run.
-_LAZY = {"record": ".recorder"}
+_LAZY = {"export_traces": ".exporter", "import_traces": ".imports.importer", "record": ".recorder"}
 
 
 def __getattr__(name: str) -> Any:

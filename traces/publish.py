@@ -6,8 +6,9 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,6 +30,12 @@ _ARROW_TYPES = {
 @cache
 def arrow_schema(table: str) -> pa.Schema:
     return pa.schema([(name, _ARROW_TYPES[kind]) for name, kind in TABLES[table].items()])
+
+
+def in_pieces(table: str, rows: Iterable[Mapping[str, Any]]) -> Iterator[pa.Table]:
+    rows = iter(rows)
+    while piece := list(islice(rows, 10_000)):
+        yield pa.Table.from_struct_array(pa.array(piece, pa.struct(arrow_schema(table))))
 
 
 def new_origin() -> str:

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 import duckdb
 
 from ..schema import Arm, Trajectory
+from ..schema.base import new_id
 from .rows import Row, arm_from, trajectory_from
-
-_EPISODES_AT_ONCE = 2_000
 
 # Each part of an episode: where its rows are, and their order.
 _PARTS = {
@@ -20,41 +21,43 @@ _PARTS = {
 
 
 def read_trajectories(connection: duckdb.DuckDBPyConnection, selection: str) -> Iterator[Trajectory]:
-    """Yield the executions whose `trajectory_id` the query `selection` returns, in bounded memory."""
-    cursor = connection.cursor()
-    cursor.execute(f"""
-        create temp table _selected as
-        select trajectory_id, (row_number() over (order by origin, started_at, trajectory_id) - 1) as place
+    """Yield the executions whose `trajectory_id` the query `selection` returns, one in memory at a time."""
+    selected = f"_selected_{new_id()}"
+    connection.cursor().execute(f"""
+        create table {selected} as
+        select trajectory_id, row_number() over (order by origin, started_at, trajectory_id) as place
         from _file_trajectories semi join ({selection}) using (trajectory_id)
     """)
-    modules = _grouped(
-        cursor, "from _file_modules semi join _arms using (arm_id, run_id)", "module_index", "arm_id"
-    )
-    arms = {row["arm_id"]: arm_from(row, modules[row["arm_id"]]) for row in _rows(cursor, "from _arms")}
-    [(count,)] = cursor.execute("select count(*) from _selected").fetchall()
-    for start in range(0, count, _EPISODES_AT_ONCE):
-        chunk = f"(from _selected where place >= {start} and place < {start + _EPISODES_AT_ONCE})"
-        parts = {
-            name: _grouped(
-                cursor, f"from {view} semi join {chunk} using (trajectory_id)", order, "trajectory_id"
-            )
-            for name, (view, order) in _PARTS.items()
-        }
-        for row in _rows(cursor, f"from _executions join {chunk} using (trajectory_id) order by place"):
-            arm: Arm = arms.get(row["arm_id"]) or arm_from(row, [])  # Its arms file may be damaged.
-            yield trajectory_from(
-                row, arm, {name: rows[row["trajectory_id"]] for name, rows in parts.items()}
-            )
+    modules = defaultdict(list)
+    for row in _rows(
+        connection, "from _file_modules semi join _arms using (arm_id, run_id) order by module_index"
+    ):
+        modules[row["arm_id"]].append(row)
+    arms = {row["arm_id"]: arm_from(row, modules[row["arm_id"]]) for row in _rows(connection, "from _arms")}
+    # Each table is sorted once, and all are read in step.
+    parts = {
+        name: _by_place(
+            _rows(connection, f"from {view} join {selected} using (trajectory_id) order by place, {order}")
+        )
+        for name, (view, order) in _PARTS.items()
+    }
+    for row in _rows(connection, f"from _executions join {selected} using (trajectory_id) order by place"):
+        arm: Arm = arms.get(row["arm_id"]) or arm_from(row, [])  # Its arms file may be damaged.
+        yield trajectory_from(row, arm, {name: next(rows, []) for name, rows in parts.items()})
+    connection.cursor().execute(f"drop table {selected}")
 
 
-def _grouped(cursor: duckdb.DuckDBPyConnection, query: str, order: str, key: str) -> dict[str, list[Row]]:
-    groups = defaultdict(list)
-    for row in _rows(cursor, f"{query} order by {order}"):
-        groups[row[key]].append(row)
-    return groups
+def _by_place(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """The rows of the first episode, the second, and so on, with an empty list for one that has none."""
+    done = 0
+    for place, group in groupby(rows, key=itemgetter("place")):
+        yield from ([] for _ in range(done + 1, place))
+        yield list(group)
+        done = place
 
 
-def _rows(cursor: duckdb.DuckDBPyConnection, query: str) -> list[Row]:
-    cursor.execute(query)
+def _rows(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[Row]:
+    cursor = connection.cursor().execute(query)
     names = [column[0] for column in cursor.description]
-    return [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]
+    for rows in iter(lambda: cursor.fetchmany(100), []):
+        yield from (dict(zip(names, values, strict=True)) for values in rows)

@@ -36,7 +36,7 @@ def parse_arguments(arguments: Any) -> Any:
         return {} if arguments is None else arguments
     try:
         return json.loads(arguments.strip() or "{}")
-    except ValueError:
+    except (ValueError, RecursionError):
         return arguments
 
 
@@ -77,7 +77,7 @@ class Transcript:
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.turns: list[Turn] = []
-        self._waiting: list[tuple[Turn, dict[str, Any]]] = []
+        self.waiting: list[tuple[Turn, dict[str, Any]]] = []
         for message in messages:
             self.add(message)
 
@@ -88,7 +88,7 @@ class Transcript:
             return self._answer(message)
         if role == "assistant":
             turn = _model_turn(message, attempt)
-            self._waiting[:0] = [(turn, call) for call in turn.calls]  # Ids get reused: the latest wins.
+            self.waiting[:0] = [(turn, call) for call in turn.calls]  # Ids get reused: the latest wins.
         elif role in _SOURCES:
             turn = Turn(_SOURCES[role], observed=[_content(message) or ""])
         else:
@@ -99,21 +99,32 @@ class Transcript:
     def retract(self) -> Turn:
         """Take back the last turn."""
         turn = self.turns.pop()
-        self._waiting = [each for each in self._waiting if each[0] is not turn]
+        self.waiting = [each for each in self.waiting if each[0] is not turn]
         return turn
 
     def steps(self, **fields: Any) -> list[Step]:
         return [turn.step(**fields) for turn in self.turns]
 
-    def _answer(self, message: Message) -> Turn:
-        result, call_id = _content(message) or "", message.get("tool_call_id")
-        for index, (turn, call) in enumerate(self._waiting):
+    def awaits(self, message: Message) -> tuple[Turn, dict[str, Any]] | None:
+        """The unanswered call that a tool's message is for: by its id, or failing that by its name."""
+        call_id = message.get("tool_call_id")
+        for turn, call in self.waiting:
             by_name = message.get("name") in (None, call["name"])
             if call["call_id"] == call_id if call_id and call["call_id"] else by_name:
-                call.update(result=result, is_error=message.get("is_error"))
-                del self._waiting[index]
-                turn.observed.append(result)
-                return turn
+                return turn, call
+        return None
+
+    def resolve(self, turn: Turn, call: dict[str, Any], result: str) -> None:
+        call["result"] = result
+        turn.observed.append(result)
+        self.waiting = [each for each in self.waiting if each[1] is not call]
+
+    def _answer(self, message: Message) -> Turn:
+        result = _content(message) or ""
+        if found := self.awaits(message):
+            found[1].setdefault("is_error", message.get("is_error"))
+            self.resolve(*found, result)
+            return found[0]
         if not self.turns or self.turns[-1].source != "model":
             self.turns.append(Turn("harness"))
         self.turns[-1].observed.append(result)

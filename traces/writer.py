@@ -3,7 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +12,7 @@ from ..schema import Arm, Planned, Run, Score, Trajectory
 from .batches import commit_marks
 from .compaction import compact
 from .errors import UserError
-from .publish import arrow_schema, new_origin, publish
+from .publish import in_pieces, new_origin, publish
 from .rows import Row, arm_rows, run_row, score_rows, trajectory_rows
 
 FLUSH_EVERY_S = 1.0
@@ -58,7 +57,7 @@ class Writer:
         for arm in arms:
             self._add(self._rows_of_new(arm))
         rows = ({**episode._asdict(), "plan_id": self.run.plan_id} for episode in episodes)
-        self.flush({"plans": _in_pieces("plans", rows)})
+        self.flush({"plans": in_pieces("plans", rows)})
 
     def write(self, trajectory: Trajectory) -> None:
         self._add(self._rows_of_new(trajectory.arm), trajectory_rows(trajectory, self.run.run_id))
@@ -76,7 +75,7 @@ class Writer:
                 return
             origin = new_origin()
             rows = {**buffered, "runs": self._run_rows}
-            tables = {table: _in_pieces(table, each) for table, each in rows.items()} | dict(bulk or {})
+            tables = {table: in_pieces(table, each) for table, each in rows.items()} | dict(bulk or {})
             try:
                 publish(
                     self._root, [origin], {table: _stamped(each, origin) for table, each in tables.items()}
@@ -117,12 +116,6 @@ class Writer:
                 job()
         except Exception as error:
             self._failure = error
-
-
-def _in_pieces(table: str, rows: Iterable[Row]) -> Iterator[pa.Table]:
-    rows = iter(rows)
-    while piece := list(islice(rows, 10_000)):
-        yield pa.Table.from_struct_array(pa.array(piece, pa.struct(arrow_schema(table))))
 
 
 def _stamped(pieces: Iterable[pa.Table], origin: str) -> Iterator[pa.Table]:

@@ -1,5 +1,105 @@
 """`traces import` and `traces export`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..output import plain, print_rows
+
 app = typer.Typer()
+
+_READS = (
+    "atif, harbor, inspect, otel, tau-bench, openai-chat, swe-agent, react, table, jsonl or MODULE:FUNCTION"
+)
+
+
+@app.command("import")
+def import_(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or globs.")],
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="FORMAT", help=f"{_READS}. By default, the content decides."),
+    ] = None,
+    values: Annotated[
+        list[str] | None, typer.Option("--set", metavar="COLUMN=VALUE", help="Give every episode this value.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option("--map", metavar="COLUMN=THEIRS", help="Fill our column from theirs.")
+    ] = None,
+    aliases: Annotated[
+        list[str] | None, typer.Option("--alias", metavar="COLUMN:THEIRS=OURS", help="Respell one value.")
+    ] = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The study to file new episodes under.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the arms and how their tasks overlap. Write nothing.")
+    ] = False,
+    form: FormatOption = Format.table,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Bring in other tools' traces, or a table of outcomes."""
+    from ...traces import Store, import_traces
+
+    spellings: dict[str, dict[str, str]] = {}
+    for alias in aliases or []:
+        column, rest = _split(alias, ":", "--alias COLUMN:THEIRS=OURS")
+        spellings.setdefault(column, {}).update([_split(rest, "=", "--alias COLUMN:THEIRS=OURS")])
+    result = import_traces(
+        paths,
+        Store(store),
+        format=source,
+        values=dict(_split(each, "=", "--set COLUMN=VALUE") for each in values or []),
+        columns=dict(_split(each, "=", "--map COLUMN=THEIRS") for each in columns or []),
+        aliases=spellings,
+        study=study,
+        dry_run=dry_run,
+    )
+    kinds = ", ".join(sorted(set(result.files.values())))
+    summary = f"{_many(result.added, 'episode')} from {_many(len(result.files), 'file')} ({kinds})."
+    if result.present:
+        summary += f" {result.present:,} {'was' if result.present == 1 else 'were'} already in the store."
+    if result.arms:
+        print_rows(list(result.arms[0]), [list(arm.values()) for arm in result.arms], form)
+    if result.files and dry_run:
+        notice(f"Would import {summary} Nothing was written.")
+    elif result.files and form == Format.table:
+        print(plain(f"Imported {summary}"))
+    elif result.files:
+        counts = [result.added, result.present, len(result.files), len(result.failed)]
+        print_rows(["n_added", "n_already_there", "n_files", "n_failed"], [counts], form)
+    if result.failed:
+        notice(f"Error: {_many(len(result.failed), 'file')} could not be imported, and added nothing.")
+        raise typer.Exit(2)
+
+
+@app.command()
+def export(
+    to: Annotated[
+        str, typer.Option(metavar="FORMAT", help="jsonl (lossless), atif, openai-chat, otlp or csv.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A file, - for stdout, or for atif a folder.")],
+    study: StudyOption = None,
+    where: WhereOption = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Write episodes in another tool's format."""
+    from ...traces import Store, export_traces
+
+    count = export_traces(Store(store), out, format=to, study=study, where=where)
+    notice(f"Exported {_many(count, 'episode')} to {out}.")
+
+
+def _split(text: str, mark: str, usage: str) -> tuple[str, str]:
+    from ...traces import UserError
+
+    left, found, right = text.partition(mark)
+    if not found:
+        raise UserError(f"{text!r} has no {mark!r}. Write it as {usage}.")
+    return left, right
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

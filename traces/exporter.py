@@ -1,0 +1,95 @@
+"""Write a store's episodes in another format, holding a few of them at a time."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+import duckdb
+
+from ..schema.base import new_id
+from .errors import UserError, unknown
+from .formats import atif, jsonl, openai_chat, otlp_export, table
+from .formats.columns import PARSERS
+from .reader import read_trajectories
+from .sql import literal
+from .store import Store
+
+_WRITERS = {
+    "jsonl": jsonl.write,
+    "atif": atif.write,
+    "openai-chat": openai_chat.write,
+    "otlp": otlp_export.write,
+}
+_SYNONYMS = {"openai": "openai-chat", "otel": "otlp"}
+_MEMORY_LIMIT = "512MB"
+
+# Also the controls, repeats and replays, and the failed executions that cannot displace their successor.
+_EVERY_ROLE = """
+select trajectory_id from _current
+union all
+select trajectory_id from superseded
+where end_reason in ('error', 'aborted')
+    and episode_key in (select episode_key from _current where end_reason not in ('error', 'aborted'))
+"""
+
+
+def export_traces(
+    store: Store,
+    out: str | os.PathLike[str],
+    *,
+    format: str,
+    study: str | None = None,
+    where: str | None = None,
+) -> int:
+    """Return the number of episodes. `out` is a file, `-` for standard output, or for ATIF a folder."""
+    name = _SYNONYMS.get(format.lower(), format.lower())
+    if name not in (known := [*_WRITERS, "csv"]):
+        raise unknown("format", format, known)
+    path = Path(out).expanduser()
+    if not store.path.is_dir():
+        raise UserError(f"There is no store at {store.path}. Name one with --store.")
+
+    def export(connection: duckdb.DuckDBPyConnection, scratch: str) -> int:
+        connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'; set temp_directory = {literal(scratch)}")
+        selection = _EVERY_ROLE if name == "jsonl" and not where else "from trajectories"
+        [(count,)] = connection.execute(f"select count(*) from ({selection})").fetchall()
+        if name == "csv":
+            columns = [*PARSERS, "trajectory_id"]
+            order = "env, model, scaffold, arm_id, replicate, task_id, sample, trajectory_id"
+            result = connection.execute(f"select {', '.join(columns)} from trajectories order by {order}")
+            write_text(path, table.write(columns, iter(result.fetchone, None)))
+        elif name == "atif" and str(path) != "-" and path.suffix not in (".json", ".jsonl"):
+            for each in read_trajectories(connection, selection):
+                write_text(path / f"{quote(each.trajectory_id, safe='')}.json", atif.write([each]))
+        else:
+            write_text(path, _WRITERS[name](read_trajectories(connection, selection)))
+        return count
+
+    with tempfile.TemporaryDirectory(prefix="whyloop-") as scratch:
+        return store.query(lambda connection: export(connection, scratch), study=study, where=where)
+
+
+def write_text(path: Path, pieces: Iterable[str]) -> None:
+    """A file that is there stays whole until its successor is."""
+    if str(path) == "-":
+        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+        return
+    try:
+        is_special = path.exists() and not path.is_file()
+        draft = path if is_special else path.resolve().with_name(f".{new_id()}.tmp")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(pieces)
+            if not is_special:
+                draft.replace(path.resolve())
+        finally:
+            if not is_special:
+                draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place with --out.") from error

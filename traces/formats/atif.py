@@ -1,0 +1,189 @@
+"""Harbor's Agent Trajectory Interchange Format, v1.0 to v1.8."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...schema import Step, Trajectory
+from ...schema.base import known_sum
+from ..errors import UserError
+from ..transcript import Transcript, Turn, last_answer, text_of
+from .columns import labels_of, parse_time
+from .source import Episode, Source, dig
+
+_NEWEST = "ATIF-v1.8"
+_SOURCES = {"model": "agent", "user": "user", "harness": "system"}
+Document = dict[str, Any]
+
+
+def recognise(source: Source) -> bool:
+    head = source.head
+    return str(head.get("schema_version")).startswith("ATIF") or isinstance(
+        dig(head, "steps", 0, "step_id") and head.get("agent"), dict
+    )
+
+
+def read(source: Source) -> Iterator[Episode]:
+    for document in source.records():
+        agent, steps = document["agent"], steps_of([document])
+        ids = {name: document.get(name) for name in ("session_id", "trajectory_id")}
+        models = (step.get("model_name") for step in document["steps"])
+        yield {
+            "model": agent.get("model_name") or next(filter(None, models), None),
+            "scaffold": agent["name"],
+            "components": {**_settings(agent.get("extra") or {}), "version": agent.get("version")},
+            "steps": steps,
+            "answer": answer_of(steps),
+            **_totals(document, steps),
+            "metadata": {**(document.get("extra") or {}), **ids, "whyloop": None},
+            "defaults": {"env": "atif", "task_id": ids["trajectory_id"] or ids["session_id"]},
+            **(dig(document, "extra", "whyloop") or {}),
+        }
+
+
+def steps_of(documents: Iterable[Document]) -> list[Step]:
+    """Each document, and each sub-agent embedded in one, is a segment."""
+    steps = []
+    for segment, document in enumerate(_with_subagents(documents)):
+        if not str(version := document.get("schema_version", _NEWEST)).startswith("ATIF-v1."):
+            raise UserError(f"it is {version}, and this whyloop reads up to {_NEWEST}. Upgrade whyloop.")
+        for step in document["steps"]:
+            if not step.get("is_copied_context"):
+                module_id = dig(step, "extra", "module_id") or document["agent"]["name"]
+                steps.append(_turn(step).step(segment=segment, module_id=module_id))
+    return steps
+
+
+def answer_of(steps: list[Step]) -> str | None:
+    """The first agent's last word, and not a sub-agent's."""
+    return last_answer([step for step in steps if step.module_id == steps[0].module_id])
+
+
+def _with_subagents(documents: Iterable[Document]) -> Iterator[Document]:
+    for document in documents:
+        yield document
+        yield from _with_subagents(document.get("subagent_trajectories") or [])
+
+
+def _turn(step: Document) -> Turn:
+    metrics, transcript = step.get("metrics") or {}, Transcript()
+    calls = [
+        {"id": call["tool_call_id"], "name": call["function_name"], "arguments": call.get("arguments")}
+        for call in step.get("tool_calls") or []
+    ]
+    role = "assistant" if step["source"] == "agent" else step["source"]
+    turn = transcript.add(
+        {
+            "role": role,
+            "content": step["message"],
+            "reasoning": step.get("reasoning_content"),
+            "tool_calls": calls,
+        },
+        **{name: metrics.get(name) for name in ("prompt_tokens", "completion_tokens", "cost_usd")},
+        reused_tokens=metrics.get("cached_tokens"),
+        served_by=step.get("model_name"),
+    )
+    for result in dig(step, "observation", "results") or []:
+        call_id = result.get("source_call_id")
+        if (text := text_of(result.get("content"))) is None:
+            continue
+        if calls and (call_id or len(calls) == 1):
+            transcript.add({"role": "tool", "tool_call_id": call_id, "content": text})
+        else:
+            turn.observed.append(text)
+    if step.get("llm_call_count") == 0 and turn.source == "model":
+        turn.source, turn.attempts = "harness", []
+    turn.timing["started_at"] = parse_time(step.get("timestamp") or "")
+    return turn
+
+
+def _settings(extra: Document) -> Document:
+    """Agents also keep ids, paths and prompts here, which would make an arm of every episode."""
+    return {
+        name: value
+        for name, value in extra.items()
+        if re.fullmatch(r"[\w.+-]{1,40}", str(value)) and not name.endswith(("id", "_index"))
+    }
+
+
+def _totals(document: Document, steps: list[Step]) -> Document:
+    """`final_metrics` may count other files too, so it only stands in for figures that no step has."""
+    if any(step.get("is_copied_context") for step in document["steps"]):
+        return {}
+    return {
+        name: dig(document, "final_metrics", f"total_{name}")
+        for name in ("prompt_tokens", "completion_tokens", "cost_usd")
+        if all(getattr(attempt, name) is None for step in steps for attempt in step.attempts)
+    }
+
+
+def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
+    for trajectory in trajectories:
+        steps = [_step(step, number) for number, step in enumerate(trajectory.steps)]
+        if all(step.source != "user" for step in trajectory.steps):  # ATIF needs at least one step.
+            steps.insert(0, {"source": "user", "message": trajectory.task.input or ""})
+        arm = trajectory.arm
+        document = {
+            "schema_version": _NEWEST,
+            "session_id": trajectory.trajectory_id,
+            "trajectory_id": trajectory.trajectory_id,
+            "agent": _known(name=arm.scaffold or "whyloop", version=arm.arm_id, model_name=arm.model),
+            "steps": [{"step_id": number, **step} for number, step in enumerate(steps, 1)],
+            "final_metrics": _known(
+                total_prompt_tokens=trajectory.prompt_tokens,
+                total_completion_tokens=trajectory.completion_tokens,
+                total_cost_usd=trajectory.cost_usd,
+                total_steps=len(steps),
+            ),
+            "extra": {"whyloop": labels_of(trajectory)},
+        }
+        yield json.dumps(document) + "\n"
+
+
+def _step(step: Step, number: int) -> Document:
+    timestamp = step.timing.started_at and step.timing.started_at.isoformat()
+    common = _known(timestamp=timestamp, extra=_known(module_id=step.module_id, segment=step.segment))
+    if step.source != "model" and not step.tool_calls:
+        message = "\n".join(filter(None, [step.action, step.observation]))
+        return {"source": _SOURCES[step.source], "message": message, **common}
+    calls = {f"call_{number}_{index}": call for index, call in enumerate(step.tool_calls)}
+    results = [
+        {"source_call_id": id_, "content": c.result} for id_, c in calls.items() if c.result is not None
+    ]
+    if not results and step.observation is not None:
+        results = [{"content": step.observation}]
+    written = _known(
+        source="agent",
+        message="" if calls else step.action or "",
+        tool_calls=[
+            {
+                "tool_call_id": call_id,
+                "function_name": call.name,
+                "arguments": call.arguments
+                if isinstance(call.arguments, dict)
+                else {"input": call.arguments},
+            }
+            for call_id, call in calls.items()
+        ]
+        or None,
+        observation={"results": results} if results else None,
+        **common,
+    )
+    if step.source != "model":
+        return {**written, "llm_call_count": 0}
+    metrics = _known(
+        prompt_tokens=known_sum(attempt.prompt_tokens for attempt in step.attempts),
+        completion_tokens=known_sum(attempt.completion_tokens for attempt in step.attempts),
+        cached_tokens=known_sum(attempt.reused_tokens for attempt in step.attempts),
+        cost_usd=known_sum(attempt.cost_usd for attempt in step.attempts),
+    )
+    count = len(step.attempts) or None
+    return {
+        **written,
+        **_known(reasoning_content=step.thought, metrics=metrics or None, llm_call_count=count),
+    }
+
+
+def _known(**fields: Any) -> Document:
+    return {name: value for name, value in fields.items() if value is not None}

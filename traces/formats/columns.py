@@ -1,0 +1,163 @@
+"""The columns that a file or a flag may fill, and how the text of each is read."""
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from ...schema import EndReason, Trajectory
+from ...schema.base import storable
+from ..labels import as_settings
+
+UNSCORED = ("error", "aborted", "skipped")
+
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"}
+_TRUTH = {
+    **dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "pass", "passed"], True),
+    **dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n", "fail", "failed"], False),
+    **dict.fromkeys(_MISSING),
+}
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_FRACTION = re.compile(r"([.,])\d+\D*$")
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?P<group>[., '])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d+)?"
+)
+
+
+def parse_label(text: str) -> str | None:
+    return unicodedata.normalize("NFC", text.strip()) or None
+
+
+def parse_truth(text: str) -> bool | None:
+    if (word := text.strip().lower()) not in _TRUTH:
+        raise ValueError(
+            "is neither true nor false. Write 1 or 0, or translate it with --alias solved:THEIRS=1"
+        )
+    return _TRUTH[word]
+
+
+def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
+    """`decimal_mark` is what the rest of the column shows, and decides what 1,234 means."""
+    try:
+        if decimal_mark != "," and math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    plain = unicodedata.normalize("NFKC", text).lower().replace("usd", "").replace("$", "").strip()
+    if plain in _MISSING:
+        return None
+    if _EITHER_WAY.fullmatch(plain):
+        if plain[-4] != (decimal_mark or "."):
+            raise ValueError(
+                "may have a decimal mark or a thousands separator. Write it as 1234 or as 1.2340"
+            )
+    elif grouped := _GROUPED.fullmatch(plain):
+        plain = plain.replace(grouped["group"], "")
+    try:
+        if math.isfinite(number := float(plain.replace(",", "."))):
+            return number
+    except ValueError:
+        pass
+    raise ValueError("is not a number. Write one, or leave the cell empty")
+
+
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """A comma, if a column shows that it is its decimal mark and the point is not."""
+    sure = {
+        match[1]
+        for text in texts
+        if not _EITHER_WAY.fullmatch(text.strip()) and (match := _FRACTION.search(text))
+    }
+    return "," if sure == {","} else None
+
+
+def parse_count(text: str) -> int | None:
+    if text.isdecimal():
+        number = int(text)
+    else:  # A count has no fraction, so 1,234 can mean only one thing.
+        number = parse_number(text.replace(",", "") if _EITHER_WAY.fullmatch(text.strip()) else text)
+    if number is not None and (number != int(number) or not 0 <= number < 2**63):
+        raise ValueError("is not a whole number from 0 up. Write one, with no thousands separator")
+    return None if number is None else int(number)
+
+
+def parse_time(text: str) -> datetime | None:
+    if text.strip().lower() in _MISSING:
+        return None
+    try:
+        time = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError("is not a time in ISO 8601. Write it as 2025-01-31T14:30:00Z") from None
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def parse_end_reason(text: str) -> str:
+    if (reason := column_name(text) or "unknown") not in get_args(EndReason):
+        known = ", ".join(get_args(EndReason))
+        raise ValueError(f"is not one of {known}. Translate it with --alias end_reason:THEIRS=OURS")
+    return reason
+
+
+def parse_mapping(text: str) -> tuple[tuple[str, str], ...] | None:
+    try:
+        return tuple(sorted(storable(as_settings(json.loads(text or "{}"))).items())) or None
+    except (ValueError, AttributeError):
+        raise ValueError(
+            'is not a JSON object, such as {"window": "2"}. Write one, or rename the column'
+        ) from None
+
+
+ARM_LABELS = ("model", "scaffold", "backend", "strategy")
+MAPPINGS = ("components", "tags")
+PARSERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(["env", "task_id", *ARM_LABELS], parse_label),
+    **dict.fromkeys(MAPPINGS, parse_mapping),
+    **dict.fromkeys(["sample", "replicate"], parse_count),
+    "solved": parse_truth,
+    "score": parse_number,
+    "end_reason": parse_end_reason,
+    **dict.fromkeys(["n_steps", "prompt_tokens", "completion_tokens"], parse_count),
+    **dict.fromkeys(["cost_usd", "duration_s"], parse_number),
+    "started_at": parse_time,
+    **dict.fromkeys(["split", "kind", "task_hash", "weights", "scorer", "scorer_version"], parse_label),
+    **dict.fromkeys(["input", "gold", "answer", "error"], lambda text: text or None),
+}
+
+
+def parser(column: str) -> Callable[[str], Any] | None:
+    """`components.NAME` and `tags.NAME` are columns too."""
+    kind, _, name = column.partition(".")
+    return parse_label if name and kind in MAPPINGS else PARSERS.get(column)
+
+
+def column_name(header: str) -> str:
+    """`Task ID` and `Cost (USD)` as we spell them."""
+    return re.sub(r"[^\w.]+", "_", unicodedata.normalize("NFC", header).lower()).strip("_")
+
+
+def cell(value: Any) -> str:
+    """A JSON or Parquet value as the text that a CSV file would hold."""
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, bool | dict | list):
+        return storable(json.dumps(value, ensure_ascii=False, default=str))
+    return "" if value is None else str(value)
+
+
+def labels_of(trajectory: Trajectory) -> dict[str, Any]:
+    """An episode's columns as JSON values, for the formats that have no place of their own for them."""
+    outcome = vars(trajectory.outcome) if trajectory.outcome else {}
+    fields = {
+        **outcome,
+        "scorer_version": outcome.get("version"),
+        **vars(trajectory.arm),
+        **vars(trajectory.task),
+    }
+    fields |= vars(trajectory)
+    labels = {name: fields.get(name) for name in PARSERS}
+    return {**labels, "started_at": cell(trajectory.started_at) or None}

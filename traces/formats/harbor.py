@@ -1,0 +1,122 @@
+"""A trial of a Harbor job: its result.json, with the ATIF files that its agent left beside it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...schema.base import known_sum
+from ..errors import UserError
+from . import atif
+from .columns import parse_time
+from .source import Episode, Source, dig
+
+_RESULT_NAMES = ("result.json", "results.json")
+
+# The exceptions after which Harbor lets a reward stand, and the one that cancels a trial.
+_END_REASONS = {
+    "AgentTimeoutError": "budget",
+    "OutputTokenExceededError": "budget",
+    "OutputLengthExceededError": "budget",
+    "ContextWindowExceededError": "context_overflow",
+    "ContextLengthExceededError": "context_overflow",
+    "NonZeroAgentExitCodeError": "unknown",
+    "AgentSafetyRefusalError": "finished",
+    "ContentPolicyViolationError": "finished",
+    "CancelledError": "aborted",
+}
+_TOTALS = {"prompt_tokens": "n_input_tokens", "completion_tokens": "n_output_tokens", "cost_usd": "cost_usd"}
+
+
+def recognise(source: Source) -> bool:
+    return {"trial_name", "task_name", "agent_info"} <= source.head.keys()
+
+
+def trial_result(folder: Path) -> Path | None:
+    """The one file to import from a trial's folder. None if the folder is not a trial."""
+    for path in (folder / name for name in _RESULT_NAMES):
+        with suppress(OSError, ValueError, RecursionError, UserError):
+            if path.is_file() and ((folder / "trial.log").exists() or recognise(Source(path))):
+                return path
+    return None
+
+
+def is_job(folder: Path) -> bool:
+    with suppress(OSError):
+        return b'"n_total_trials"' in Source(folder / _RESULT_NAMES[0]).start
+    return False
+
+
+def read(source: Source) -> Iterator[Episode]:
+    for trial in source.records():
+        parts = [trial, *(trial.get("step_results") or [])]
+        homes = [Path(), *(Path("steps", part["step_name"]) for part in parts[1:])]
+        root, seen = source.path.parent.resolve(), set()
+        files = (root / home / "agent" / "trajectory.json" for home in homes)
+        steps = atif.steps_of([each for file in files for each in _documents(file, root, seen)])
+        agent = trial["agent_info"]
+        yield {
+            "env": trial.get("source"),
+            "task_id": trial["task_name"],
+            "task_hash": trial.get("task_checksum"),
+            "model": dig(agent, "model_info", "name"),
+            "scaffold": agent["name"],
+            "components": {
+                **(dig(trial, "config", "agent", "kwargs") or {}),
+                "version": agent.get("version"),
+            },
+            "steps": steps,
+            "answer": atif.answer_of(steps),
+            "started_at": trial.get("started_at"),
+            "duration_s": known_sum(_seconds(part.get("agent_execution")) for part in parts),
+            **{
+                ours: known_sum(dig(p, "agent_result", theirs) for p in parts)
+                for ours, theirs in _TOTALS.items()
+            },
+            **_ending(trial, next(filter(None, (part.get("exception_info") for part in parts)), None)),
+            "metadata": {"trial_name": trial["trial_name"], "trial_id": trial.get("id")},
+            "defaults": {"env": "harbor"},
+        }
+
+
+def _documents(file: Path, root: Path, seen: set[Path]) -> Iterator[atif.Document]:
+    """A trajectory with its sub-agents and continuations, as far as they lie within the trial's folder."""
+    file = file.resolve()
+    if file in seen or not file.is_relative_to(root) or not file.is_file():
+        return
+    seen.add(file)
+    try:
+        documents = list(Source(file).records())
+    except UserError as error:
+        raise UserError(f"{file.relative_to(root)}: {error}") from error
+    for document in documents:
+        yield document
+        results = (each for step in document["steps"] for each in dig(step, "observation", "results") or [])
+        paths = [
+            ref.get("trajectory_path")
+            for each in results
+            for ref in each.get("subagent_trajectory_ref") or []
+        ]
+        for path in filter(None, [*paths, document.get("continued_trajectory_ref")]):
+            yield from _documents(file.parent / path, root, seen)
+
+
+def _ending(trial: dict[str, Any], failure: dict[str, Any] | None) -> Episode:
+    rewards = dig(trial, "verifier_result", "rewards") or {}
+    main = "reward" if "reward" in rewards else next(iter(rewards), None)
+    scores = [
+        {"scorer": name, "score": rewards[name], "solved": rewards[name] >= 1}
+        for name in sorted(rewards, key=lambda name: name == main)
+    ]
+    if not failure:
+        return {"scores": scores, "end_reason": "finished"}
+    kind, valid = failure["exception_type"], trial.get("reward_valid")
+    reason = _END_REASONS.get(kind, "unknown" if valid else "error")
+    if valid is False and rewards and reason != "aborted":
+        reason = "error"
+    return {"scores": scores, "end_reason": reason, "error": f"{kind}: {failure.get('exception_message')}"}
+
+
+def _seconds(timing: dict[str, Any] | None) -> float | None:
+    start, end = (parse_time(dig(timing, key) or "") for key in ("started_at", "finished_at"))
+    return (end - start).total_seconds() if start and end else None

@@ -1,0 +1,95 @@
+"""OpenAI chat messages: `{"messages": [...]}` for each conversation, or one bare array of messages."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from ...schema import Step, Trajectory
+from .source import Episode, Source, dig
+
+_NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores")
+
+
+def recognise(source: Source) -> bool:
+    bare_arrays = source.opening.startswith(b"[[{") and b'"role":' in source.opening
+    return bare_arrays or _is_message(source.head) or isinstance(source.head.get("messages"), list)
+
+
+def read(source: Source) -> Iterator[Episode]:
+    for record in _conversations(source):
+        record = record if isinstance(record, dict) else {"messages": record}
+        if not isinstance(record["messages"], list):
+            raise ValueError("`messages` is not a list")
+        reply = dig(record, "choices", 0, "message") or dig(record, "response", "choices", 0, "message")
+        usage = record.get("usage") or dig(record, "response", "usage") or {}
+        rest = {key: value for key, value in record.items() if key not in _NOT_LABELS}
+        yield {
+            **{name: usage.get(name) for name in ("prompt_tokens", "completion_tokens")},
+            **rest,
+            "messages": [*record["messages"], *filter(None, [reply])],
+            "defaults": {"task_id": record.get("id")},
+        }
+
+
+def _conversations(source: Source) -> Iterable[Any]:
+    if not _is_message(source.head):
+        return source.records()
+    return source.documents() if source.opening.startswith(b"[") else [list(source.records())]
+
+
+def _is_message(value: dict[str, Any]) -> bool:
+    return "role" in value and ("content" in value or "tool_calls" in value)
+
+
+def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
+    """A line for each segment, ending on the model's last turn, as fine-tuning asks."""
+    for trajectory in trajectories:
+        prompts = {module.module_id: module.prompt for module in trajectory.arm.modules}
+        numbered = sorted(enumerate(trajectory.steps), key=lambda pair: pair[1].segment)
+        for _, group in groupby(numbered, key=lambda pair: pair[1].segment):
+            steps = dict(group)
+            first = next((number for number, step in steps.items() if step.source == "model"), None)
+            if first is None:
+                continue
+            messages = [message for number, step in steps.items() for message in _messages(step, number)]
+            while messages[-1]["role"] != "assistant":
+                messages.pop()
+            if all(step.source != "user" for step in steps.values()) and trajectory.task.input:
+                messages.insert(
+                    messages[0]["role"] == "system", {"role": "user", "content": trajectory.task.input}
+                )
+            module_id = steps[first].module_id
+            if messages[0]["role"] != "system" and module_id and prompts.get(module_id):
+                messages.insert(0, {"role": "system", "content": prompts[module_id]})
+            tools = dig(trajectory.request(first), "tools")
+            yield json.dumps({"messages": messages, **({"tools": tools} if tools else {})}) + "\n"
+
+
+def _messages(step: Step, number: int) -> Iterator[dict[str, Any]]:
+    seen = step.observation if step.shown is None else step.shown
+    if step.source != "model":
+        if seen:
+            yield {"role": "user" if step.source == "user" else "system", "content": seen}
+    elif not step.tool_calls:
+        yield {"role": "assistant", "content": "\n".join(filter(None, [step.thought, step.action]))}
+        if seen:
+            yield {"role": "user", "content": seen}
+    else:
+        calls = {f"call_{number}_{index}": call for index, call in enumerate(step.tool_calls)}
+        made = [
+            {
+                "id": id_,
+                "type": "function",
+                "function": {"name": call.name, "arguments": _text(call.arguments)},
+            }
+            for id_, call in calls.items()
+        ]
+        yield {"role": "assistant", "content": step.thought, "tool_calls": made}
+        for call_id, call in calls.items():
+            result = seen if len(calls) == 1 and seen is not None else call.result
+            yield {"role": "tool", "tool_call_id": call_id, "content": result or ""}
+
+
+def _text(arguments: Any) -> str:
+    return json.dumps(arguments if isinstance(arguments, dict) else {"input": arguments}, ensure_ascii=False)

@@ -1,0 +1,136 @@
+"""Tables of outcomes, a row an episode: CSV as people save it, JSON lines or arrays, and Parquet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import UserError
+from ..spreadsheet import csv_cell
+from .columns import cell, column_name, parser
+from .limits import MAX_RECORD_BYTES
+from .source import Rows, Source
+
+_ROWS_AT_ONCE = 20_000
+_BYTES_AT_ONCE = 16 << 20
+_HEADER_WITHIN_LINES = 50
+_GUARDED = re.compile(r"'+[=+\-@\t\r]")
+
+
+def recognise(source: Source) -> bool:
+    if _is_parquet(source) or source.path.suffix.lower() in (".csv", ".tsv"):
+        return True
+    return (
+        _known(source.head, source) if source.is_json else _header(source)[0]
+    ) >= 2 or "solved" in source.head
+
+
+def read(source: Source) -> Iterator[Rows]:
+    if _is_parquet(source):
+        return _parquet(source)
+    return _json(source) if source.is_json else _csv(source)
+
+
+def write(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    buffer = io.StringIO()
+    # Unquoted, a leading space would be taken for padding.
+    writer = csv.writer(buffer, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    yield ",".join(columns) + "\n"
+    for row in rows:
+        # Text that only looks guarded gets a guard too, so that reading takes off exactly one.
+        writer.writerow("'" + v if isinstance(v, str) and _GUARDED.match(v) else csv_cell(v) for v in row)
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _is_parquet(source: Source) -> bool:
+    return source.start.startswith(b"PAR1") or source.path.suffix.lower() == ".parquet"
+
+
+def _known(names: Iterable[str], source: Source) -> int:
+    return sum(bool(parser(name)) or name in source.mapped for name in set(map(column_name, names)))
+
+
+def _header(source: Source) -> tuple[int, int, str]:
+    """The line and separator that give the most of our column names: (how many, its index, separator)."""
+    lines = re.split("\r\n?|\n", source.start.decode("utf-8-sig", "replace"))[:_HEADER_WITHIN_LINES]
+    options = [
+        (_known(line.split(mark), source), line.count(mark) > 0, -index, mark)
+        for index, line in enumerate(lines)
+        for mark in ",;\t|"
+    ]
+    known, _, index, mark = max(options, key=lambda option: option[:3])
+    return known, -index, mark
+
+
+def _csv(source: Source) -> Iterator[Rows]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+    _, skipped, mark = _header(source)
+    lines = islice(source.lines(newline=""), skipped, None)
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+    try:
+        header = next(reader, [])
+        while header and not header[-1].strip():
+            header.pop()
+        names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise UserError(f"line {skipped + 1} has the column {twice[0]!r} twice. Rename one.")
+        width, rows, numbers, size = len(names), [], [], 0
+        for row in reader:
+            if not (text := "".join(row)).strip():
+                continue
+            if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
+                raise UserError(
+                    f"line {skipped + reader.line_num} has {len(row)} cells, and the header has {width}: "
+                    f"column {min(len(row), width) + 1} is {'missing' if len(row) < width else 'extra'}. "
+                    f"Fill the row, remove it, or quote any cell that holds {mark!r}."
+                )
+            rows.append([each[1:] if _GUARDED.match(each) else each for each in row] if "'" in text else row)
+            numbers.append(skipped + reader.line_num)
+            if (size := size + len(text)) >= _BYTES_AT_ONCE or len(rows) == _ROWS_AT_ONCE:
+                yield Rows(dict(zip(names, zip(*rows, strict=False), strict=False)), numbers)
+                rows, numbers, size = [], [], 0
+        yield Rows(
+            dict.fromkeys(names, ()) | dict(zip(names, zip(*rows, strict=False), strict=False)), numbers
+        )
+    except csv.Error as error:
+        raise UserError(
+            f"line {skipped + reader.line_num} is not valid CSV ({error}). Check its quotes."
+        ) from None
+
+
+def _json(source: Source) -> Iterator[Rows]:
+    names: dict[str, None] = {}
+    records = ((record, source.place) for record in source.records())
+    # The first record's size stands for the others'.
+    at_once = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // len(str(source.head))))
+    while chunk := list(islice(records, at_once)):
+        rows, lines = zip(*chunk, strict=True)
+        for row, line in chunk:
+            if not isinstance(row, dict):
+                raise UserError(f"line {line} is not a JSON object. Write each row as one.")
+            if not row.keys() <= names.keys():
+                names |= dict.fromkeys(row)
+        yield Rows({name: [cell(row.get(name)) for row in rows] for name in names}, lines)
+
+
+def _parquet(source: Source) -> Iterator[Rows]:
+    with pq.ParquetFile(source.path) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+        start = 1
+        for batch in file.iter_batches(max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // (row_bytes + 1)))):
+            columns = {name: _texts(batch[name]) for name in batch.schema.names}
+            yield Rows(columns, range(start, start := start + batch.num_rows), "row")
+
+
+def _texts(column: pa.Array) -> Sequence[str]:
+    if pa.types.is_nested(column.type):
+        return [cell(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
+    return [text or "" for text in column.cast(pa.string()).to_pylist()]

@@ -1,0 +1,140 @@
+"""Make trajectories of what a format read: label them, and key them by their content."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...schema import Arm, Score, Task, Trajectory
+from ...schema.base import digest, new_id
+from ..formats.columns import ARM_LABELS, MAPPINGS, UNSCORED, cell, column_name, labels_of, parser
+from ..formats.source import Episode
+from ..labels import as_settings, labelled_arm
+from ..transcript import Transcript, first_input, last_answer
+from .relabel import Relabel
+
+DEFAULT_SCORER = "imported"
+_PARTS = ("steps", "messages", "scores", "metadata", "defaults")
+_OUTCOME = ("solved", "score", "scorer", "scorer_version")
+
+
+def arm_of(columns: Mapping[str, Any]) -> Arm:
+    settings = {kind: dict(columns.get(kind) or ()) for kind in MAPPINGS}
+    for column, value in columns.items():
+        kind, _, name = column.partition(".")
+        if name and value is not None:
+            settings[kind][name] = value
+    return labelled_arm(**{name: columns.get(name) for name in ARM_LABELS}, **settings)
+
+
+def ranked(content: str, seen: Counter[str]) -> str:
+    """An episode key. Identical records in one file are repeats, so each gets its own."""
+    seen[content] = rank = seen.get(content, 0) + 1
+    return content if rank == 1 else digest(content, rank)
+
+
+class Episodes:
+    """Builds the trajectories of one file. `samples` numbers each arm's episodes on a task, across files."""
+
+    def __init__(self, path: Path, relabel: Relabel, samples: Counter[tuple[Any, ...]]) -> None:
+        self._path, self._relabel, self._samples = path, relabel, samples
+        self._seen: Counter[str] = Counter()
+
+    def build(self, episode: Episode) -> Trajectory:
+        steps = episode.get("steps") or Transcript(episode.get("messages") or []).steps()
+        given = {
+            name if parser(name) else column_name(name): value
+            for name, value in episode.items()
+            if name not in _PARTS
+        }
+        extra = {name: value for name, value in given.items() if not parser(name)} | (
+            episode.get("metadata") or {}
+        )
+        known = {
+            "input": first_input(steps),
+            "answer": last_answer(steps),
+            **{name: value for name, value in given.items() if parser(name)},
+        }
+        columns = self._relabelled(known, extra)
+        opening = known["input"] or [step.model_dump_json() for step in steps]
+        self._fill_gaps(columns, episode.get("defaults") or {}, opening)
+        scores = [Score.model_validate(score) for score in episode.get("scores") or []]
+        if columns.get("solved") is not None or columns.get("score") is not None:
+            solved, score, scorer, version = map(columns.get, _OUTCOME)
+            score = float(bool(solved)) if score is None else score
+            scores.append(Score(scorer=scorer or DEFAULT_SCORER, version=version, solved=solved, score=score))
+        fields = {name: value for name, value in columns.items() if value is not None}
+        trajectory = Trajectory(
+            **{name: value for name, value in fields.items() if name in Trajectory.model_fields},
+            trajectory_id="",
+            episode_key="",
+            arm=arm_of(columns),
+            task=Task(**{name: value for name, value in fields.items() if name in Task.model_fields}),
+            steps=steps,
+            scores=[] if columns.get("end_reason") in UNSCORED else scores,
+            metadata=dict(sorted(as_settings(extra, spell=cell).items())),
+        )
+        # Without defaults, so that a field added to the schema later leaves the keys as they are.
+        content = hashlib.sha256(trajectory.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:24]
+        update: dict[str, Any] = {"trajectory_id": new_id(), "episode_key": ranked(content, self._seen)}
+        if "sample" not in fields:
+            task = (trajectory.arm.arm_id, trajectory.task.env, trajectory.task.task_id)
+            update["sample"] = self._samples[task]
+            self._samples[task] += 1
+        return trajectory.model_copy(update=update)
+
+    def adopt(self, trajectory: Trajectory) -> Trajectory:
+        """A finished record stays as it is, unless the flags change it: then it is another episode."""
+        if "trajectory_id" not in trajectory.model_fields_set:
+            content = digest(trajectory.model_dump_json(exclude={"trajectory_id"}, exclude_defaults=True))
+            trajectory = trajectory.model_copy(update={"trajectory_id": ranked(content, self._seen)})
+        if not self._relabel:
+            return trajectory
+        labels = labels_of(trajectory)
+        before = {name: (parser(name) or str)(cell(value)) for name, value in labels.items()}
+        changed = {
+            k: v for k, v in self._relabelled(labels, trajectory.metadata).items() if v != before.get(k)
+        }
+        if not changed:
+            return trajectory
+        record, arm, mark = trajectory.model_dump(), arm_of(before | changed), cell(sorted(changed.items()))
+        if any(name.partition(".")[0] in (*ARM_LABELS, *MAPPINGS) for name in changed):
+            record["arm"] |= arm.model_dump(exclude={"fingerprints", "modules"})
+            record["arm"]["arm_id"] = digest(trajectory.arm.arm_id, arm.arm_id)
+        record["task"] |= {name: value for name, value in changed.items() if name in Task.model_fields}
+        record |= {name: value for name, value in changed.items() if name in Trajectory.model_fields}
+        record |= {name: digest(record[name], mark) for name in ("trajectory_id", "episode_key")}
+        if changed.keys() & _OUTCOME:
+            solved, score, scorer, version = map((before | changed).get, _OUTCOME)
+            record["scores"].append(
+                Score(scorer=scorer or DEFAULT_SCORER, version=version, solved=solved, score=score)
+            )
+        return Trajectory.model_validate(record)
+
+    def _relabelled(self, known: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+        relabel = self._relabel
+        settings = known.get("components") if isinstance(known.get("components"), dict) else None
+        theirs = (
+            {column_name(name): value for name, value in {**(settings or {}), **extra, **known}.items()}
+            if relabel.columns
+            else {}
+        )
+        columns = {}
+        for name, value in {**known, **relabel.mapped(theirs), **relabel.values}.items():
+            try:
+                columns[name] = relabel.parse(name, cell(value))
+            except ValueError as error:
+                raise ValueError(f"its {name} {cell(value)[:60]!r} {error}") from None
+        return columns
+
+    def _fill_gaps(self, columns: dict[str, Any], defaults: Mapping[str, Any], opening: object) -> None:
+        # The same opening words are the same task, which a record's place in its file would not promise.
+        guesses = {"env": self._path.stem, "task_id": digest(opening)[:12]}
+        guesses |= {name: value for name, value in defaults.items() if value is not None}
+        if not any(columns.get(name) or guesses.get(name) for name in ARM_LABELS):
+            guesses["scaffold"] = self._path.stem
+        for name, guess in guesses.items():
+            if columns.get(name) is None:
+                columns[name] = self._relabel.parse(name, cell(guess))
+                self._relabel.guessed(name, columns[name])

@@ -1,0 +1,154 @@
+"""Import files, each of them whole or not at all."""
+
+import os
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from ...schema import Run, Trajectory
+from .. import formats
+from ..errors import UserError, log
+from ..formats.limits import too_deep
+from ..formats.source import NotTraces, Rows, Source
+from ..store import Store
+from .episodes import Episodes
+from .files import find_files
+from .outcomes import Outcomes
+from .preview import preview
+from .relabel import Relabel
+from .stage import Stage
+
+PathLike = str | os.PathLike[str]
+
+# What reading a file of the wrong shape raises, somewhere in a format.
+_FAULTS = (
+    *(UserError, OSError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error),
+    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, pa.ArrowException),
+)
+
+
+@dataclass
+class Imported:
+    added: int = 0
+    """Episodes that are new, or in a dry run would be."""
+    present: int = 0
+    """Episodes that the store already had."""
+    files: dict[Path, str] = field(default_factory=dict)
+    """The format of each file that was read."""
+    failed: dict[Path, str] = field(default_factory=dict)
+    """The cause for each file that added nothing."""
+    arms: list[dict[str, Any]] = field(default_factory=list)
+    """In a dry run: each arm, and how its tasks overlap with the others'."""
+
+
+def import_traces(
+    paths: PathLike | Iterable[PathLike],
+    store: Store,
+    *,
+    format: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    aliases: Mapping[str, Mapping[str, str]] | None = None,
+    study: str | None = None,
+    dry_run: bool = False,
+) -> Imported:
+    """Add the episodes of files, folders and globs. A bad file is listed in `failed`, and stops no other.
+
+    `values`, `columns` and `aliases` are the command's `--set`, `--map` and `--alias`.
+    """
+    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    relabel = Relabel(values or {}, columns or {}, aliases or {})
+    forced = formats.reader(format) if format else None
+    config: Any = {"paths": names, "from": format, "set": relabel.values, "map": columns, "alias": aliases}
+    run, result, samples = Run(study=study, command="import", config=config), Imported(), Counter()
+    with tempfile.TemporaryDirectory(prefix="whyloop-") as folder, store.writer(run) as writer:
+        stage = Stage(store, run.run_id, Path(folder), dry_run=dry_run)
+        for path, named in find_files(names, store.path, any_suffix=":" in (format or "")).items():
+            source = Source(path, list(relabel.columns.values()))
+            try:
+                if path.exists() and not path.is_file():
+                    raise UserError(
+                        "it is a pipe or a device. Save what it gives to a file, and import that."
+                    )
+                if not named and path.suffix.lower() in (".txt", ".log") and not source.start:
+                    continue
+                kind = format or formats.recognise(source)
+                _stage_file(source, forced or formats.reader(kind), relabel, stage, samples)
+                added, present = stage.added, stage.present
+                stage.accept()
+            except _FAULTS as error:
+                stage.discard()
+                relabel.end_file(kept=False)
+                if isinstance(error, NotTraces) and not named:
+                    log.info(f"Passed over {path}: {error}")
+                else:
+                    result.failed[path] = _cause(error, source)
+                    log.warning(f"{path} was not imported: {result.failed[path]}")
+                continue
+            relabel.end_file(kept=True)
+            if not added + present:
+                log.info(f"{path} holds no episodes.")
+            result.files[path], result.added, result.present = (
+                kind,
+                result.added + added,
+                result.present + present,
+            )
+            if stage.is_full and not dry_run:
+                writer.flush(stage.take())
+        if not result.files and not result.failed:
+            raise UserError(
+                f"There are no traces in {', '.join(names)}. Name a file, to see why it is not one."
+            )
+        if dry_run:
+            result.arms = preview(store, stage.take()) if result.files else []
+        else:
+            writer.flush(stage.take())
+    if result.files:
+        relabel.warn_of_unused()
+    return result
+
+
+def _stage_file(
+    source: Source, read: formats.Reader, relabel: Relabel, stage: Stage, samples: Counter[Any]
+) -> None:
+    episodes, outcomes = Episodes(source.path, relabel, samples), Outcomes(source.path, relabel, stage)
+    for item in read(source):
+        if isinstance(item, Rows):
+            outcomes.add(item)
+        elif isinstance(item, Trajectory):
+            stage.add(episodes.adopt(item), known_by="trajectory_id")
+        else:
+            stage.add(episodes.build(item), known_by="episode_key")
+
+
+def _cause(error: Exception, source: Source) -> str:
+    if isinstance(error, RecursionError) or (
+        isinstance(error, ValidationError) and "recursion" in error.errors()[0]["type"]
+    ):
+        error = too_deep()
+    place = f"the record at line {source.place}" if isinstance(source.place, int) else source.place or "it"
+    match error:
+        case UserError():
+            return str(error)
+        case FileNotFoundError():
+            return "there is no such file, and no glob matches it. Check the path."
+        case UnicodeDecodeError():
+            return "it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8)."
+        case OSError() | EOFError() | zipfile.BadZipFile() | zlib.error() | pa.ArrowException():
+            return f"it cannot be read ({error}). Is it damaged, or cut short?"
+        case ValidationError():
+            first = error.errors()[0]
+            return f"{place} has a bad {'.'.join(map(str, first['loc']))}: {first['msg']}. Mend or remove it."
+        case KeyError():
+            return f"{place} lacks the field {error}. Mend it, or name another format with --from."
+        case ValueError():
+            return f"in {place}, {error}."
+    return f"{place} is not shaped as its format says ({error}). Mend it, or name another format with --from."

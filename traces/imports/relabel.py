@@ -1,0 +1,74 @@
+"""What `--set`, `--map` and `--alias` ask for, and which labels had to be guessed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import UserError, log, unknown
+from ..formats.columns import PARSERS, cell, column_name, parse_label, parser
+
+
+class Relabel:
+    def __init__(
+        self, values: Mapping[str, Any], columns: Mapping[str, str], aliases: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        self.values = {_ours(column): cell(value) for column, value in values.items()}
+        self.columns = {_ours(column): column_name(theirs) for column, theirs in columns.items()}
+        self.aliases = {
+            _ours(column): {parse_label(theirs): ours for theirs, ours in pairs.items()}
+            for column, pairs in aliases.items()
+        }
+        self._unused = {f"--map {column}={theirs}" for column, theirs in self.columns.items()}
+        self._unused |= {
+            f"--alias {column}:{theirs}" for column, pairs in self.aliases.items() for theirs in pairs
+        }
+        self._told: set[str] = set()
+        self._pending: dict[str, str] = {}
+        for column, text in self.values.items():
+            try:
+                self.parse(column, text)
+            except ValueError as error:
+                raise UserError(f"--set {column}: {text!r} {error}.") from None
+
+    def __bool__(self) -> bool:
+        return bool(self.values or self.columns or self.aliases)
+
+    def parse(self, column: str, text: str, *hints: Any) -> Any:
+        if column in self.aliases and (theirs := parse_label(text)) in self.aliases[column]:
+            self._unused.discard(f"--alias {column}:{theirs}")
+            text = self.aliases[column][theirs]
+        return (parser(column) or str)(text, *hints)
+
+    def mapped(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """What `--map` picks, under our names. The keys of `fields` are as `column_name` spells them."""
+        found = {column: fields[theirs] for column, theirs in self.columns.items() if theirs in fields}
+        self._unused -= {f"--map {column}={self.columns[column]}" for column in found}
+        return found
+
+    def guessed(self, column: str, value: str) -> None:
+        self.note(
+            f"No {column} is recorded, so it is taken from the file or the trace, as in {value!r}. "
+            f"Choose it with --set {column}=VALUE or --map {column}=THEIRS.",
+            column,
+        )
+
+    def note(self, text: str, topic: str | None = None) -> None:
+        self._pending.setdefault(topic or text, text)
+
+    def end_file(self, *, kept: bool) -> None:
+        """Each notice is given once, and only for a file that was read to its end."""
+        for topic, text in self._pending.items() if kept else ():
+            if topic not in self._told:
+                self._told.add(topic)
+                log.info(text)
+        self._pending = {}
+
+    def warn_of_unused(self) -> None:
+        for flag in sorted(self._unused):
+            log.warning(f"{flag} matched nothing. Check its spelling with --dry-run.")
+
+
+def _ours(column: str) -> str:
+    kind, dot, name = column.partition(".")
+    if not parser(ours := column_name(kind) + dot + name):
+        raise unknown("column", column, [*PARSERS, "components.NAME", "tags.NAME"])
+    return ours

@@ -1,0 +1,129 @@
+"""Hold a file's rows back until all of it has been read, so that a bad file adds nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from ...schema import Arm, Trajectory
+from ...schema.base import new_id
+from ..publish import in_pieces
+from ..rows import Row, arm_rows, trajectory_rows
+from ..store import Store
+
+_HELD_BYTES = 32 << 20
+_ROW_BYTES = 1000  # What a row costs as a dict, beside its texts.
+
+Pieces = dict[str, list[pa.Table | Path]]
+
+
+class Stage:
+    """Rows wait in memory, or in `folder` when they are many. Of a dry run it keeps what a preview needs."""
+
+    def __init__(self, store: Store, run_id: str, folder: Path, *, dry_run: bool) -> None:
+        self.run_id = run_id
+        self._store, self._folder, self._dry_run = store, folder, dry_run
+        self._known: dict[str, set[str]] = {"arm_id": set()}
+        self._accepted: Pieces = defaultdict(list)
+        self._accepted_bytes = 0
+        self._begin()
+
+    def _begin(self) -> None:
+        self.added = self.present = 0
+        self._fresh: dict[str, list[str]] = defaultdict(list)
+        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._pieces: Pieces = defaultdict(list)
+        self._row_bytes = self._piece_bytes = 0
+
+    def admit(self, column: str, ids: Sequence[str]) -> list[bool]:
+        """Which of these episodes to stage: those whose value of `column` is not stored yet."""
+        if column not in self._known:
+            self._known[column] = self._store.query(lambda connection: _stored(connection, column))
+        fresh = [each not in self._known[column] for each in ids]
+        self._remember(column, compress(ids, fresh))
+        self.added += sum(fresh)
+        self.present += len(ids) - sum(fresh)
+        return fresh
+
+    def add(self, trajectory: Trajectory, *, known_by: str) -> None:
+        if self.admit(known_by, [getattr(trajectory, known_by)])[0]:
+            self.add_arm(trajectory.arm)
+            self._add_rows(trajectory_rows(trajectory, self.run_id))
+
+    def add_arm(self, arm: Arm) -> None:
+        if arm.arm_id not in self._known["arm_id"]:
+            self._remember("arm_id", [arm.arm_id])
+            self._add_rows(arm_rows(arm, self.run_id))
+
+    def add_tables(self, tables: Mapping[str, pa.Table]) -> None:
+        for name, table in tables.items():
+            if table.num_rows and (not self._dry_run or name in ("trajectories", "arms")):
+                self._piece_bytes += table.nbytes
+                spill = self._accepted_bytes + self._piece_bytes > _HELD_BYTES
+                self._pieces[name].append(self._spilled(table) if spill else table)
+
+    def accept(self) -> None:
+        self._convert()
+        for name, pieces in self._pieces.items():
+            self._accepted[name] += pieces
+        self._accepted_bytes += self._piece_bytes
+        self._begin()
+
+    def discard(self) -> None:
+        for column, ids in self._fresh.items():
+            self._known[column].difference_update(ids)
+        for piece in (piece for pieces in self._pieces.values() for piece in pieces):
+            if isinstance(piece, Path):
+                piece.unlink()
+        self._begin()
+
+    @property
+    def is_full(self) -> bool:
+        return self._accepted_bytes > _HELD_BYTES
+
+    def take(self) -> dict[str, Iterator[pa.Table]]:
+        """The rows of the accepted files, by table."""
+        accepted, self._accepted, self._accepted_bytes = self._accepted, defaultdict(list), 0
+        return {name: map(_loaded, pieces) for name, pieces in accepted.items()}
+
+    def _remember(self, column: str, ids: Iterable[str]) -> None:
+        self._fresh[column] += (ids := list(ids))
+        self._known[column].update(ids)
+
+    def _add_rows(self, rows: Iterable[tuple[str, Row]]) -> None:
+        for table, row in rows:
+            self._rows[table].append(row)
+            self._row_bytes += _ROW_BYTES + sum(len(value) for value in row.values() if type(value) is str)
+        if self._row_bytes > _HELD_BYTES:
+            self._convert()
+
+    def _convert(self) -> None:
+        rows, self._rows, self._row_bytes = self._rows, defaultdict(list), 0
+        self.add_tables({name: pa.concat_tables(in_pieces(name, each)) for name, each in rows.items()})
+
+    def _spilled(self, table: pa.Table) -> Path:
+        path = self._folder / new_id()
+        with pa.ipc.new_stream(
+            str(path), table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
+        ) as file:
+            file.write_table(table)
+        return path
+
+
+def _loaded(piece: pa.Table | Path) -> pa.Table:
+    if not isinstance(piece, Path):
+        return piece
+    with pa.OSFile(str(piece)) as file:
+        table = pa.ipc.open_stream(file).read_all()
+    piece.unlink()
+    return table
+
+
+def _stored(connection: duckdb.DuckDBPyConnection, column: str) -> set[str]:
+    # An episode whose batch is damaged is imported again, under a new trajectory id.
+    whole = "not list_contains(_damaged_origins(), origin)" if column == "episode_key" else "true"
+    result = connection.execute(f"select {column} from _file_trajectories where {whole}")
+    return {value for rows in iter(lambda: result.fetchmany(10_000), []) for (value,) in rows}
