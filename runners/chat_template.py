@@ -10,6 +10,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..traces.errors import UserError
+from . import prompts
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
@@ -34,7 +35,12 @@ class ChatTemplate:
 
     @property
     def has_thinking(self) -> bool:
-        return "<think>" in self.source or "</think>" in self.source
+        return "enable_thinking" in self.source or self.opens_thinking
+
+    @cached_property
+    def opens_thinking(self) -> bool:
+        """The prompt itself begins the think block."""
+        return self.render([{"role": "user", "content": "?"}]).rstrip().endswith("<think>")
 
     def render(
         self, messages: list[dict[str, Any]], add_generation_prompt: bool = True, **variables: Any
@@ -60,3 +66,6 @@ class ChatTemplate:
             "strftime_now": lambda form: datetime.now().strftime(form),
         }
         return environment.from_string(self.source, globals=known)
+
+
+CHATML = ChatTemplate(prompts.text("chatml.jinja"))

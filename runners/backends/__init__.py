@@ -14,6 +14,8 @@ BACKENDS = {
     "tiny": ("tiny", "tiny[:SEED][@STEPS]", "the graph study's policy, trained here in torch"),
     "": ("llama", "PATH.gguf", "local weights, through llama.cpp"),
     "hf": ("llama", "hf:REPO/FILE", "a GGUF file on the Hugging Face hub"),
+    "openai": ("openai", "openai:MODEL@URL", "a server's chat completions"),
+    "openai-text": ("openai", "openai-text:MODEL@URL", "a server's text completions"),
     "py": ("scripted", "py:MODULE:FACTORY", "your own Backend, or a function from request to reply"),
 }
 

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ..chat_template import ChatTemplate
+from ..chat_template import CHATML, ChatTemplate
 from ..messages import ConstraintKind, Reply, Request
 
 OnText = Callable[[str], None]
@@ -17,8 +17,10 @@ OnText = Callable[[str], None]
 class Abilities:
     text: bool = True
     """It continues a prompt. If not, it takes messages."""
-    template: ChatTemplate | None = None
-    """How messages become a prompt."""
+    template: Callable[[], ChatTemplate] = field(default=lambda: CHATML)
+    """How messages become a prompt. It is asked for only by a dialect that has messages."""
+    special_tokens: Collection[str] = ()
+    """Tags that a grammar has to name as one token."""
     native_tools: bool = False
     """It takes tools beside the messages."""
     constraints: tuple[ConstraintKind, ...] = ()

@@ -38,8 +38,8 @@ class Compact(Dialect):
         return Action([Call(name, dict(zip(tool.properties, values, strict=True)))], text=text)
 
     def say(self, action: Action, view: View) -> Reply:
-        [call] = action.calls
-        return Reply(" ".join([call.name, *call.arguments.values()]))
+        words = (word for call in action.calls for word in (call.name, *call.arguments.values()))
+        return Reply(action.text or " ".join(words))
 
 
 def _spellings(tool: Tool) -> list[str]:

@@ -18,3 +18,8 @@ def split_thinking(text: str, opened: bool = False) -> Thinking:
         return Thinking(None, text)
     thought, closed, rest = body.removeprefix(OPEN).partition(CLOSE)
     return Thinking(thought.strip() or None, rest, not closed)
+
+
+def closed(text: str) -> str:
+    """Text that ends inside a block, with the block closed as templates close it."""
+    return f"{text.rstrip()}\n{CLOSE}\n\n"

@@ -13,6 +13,7 @@ import llama_cpp
 from ....traces.errors import UserError
 from ...cache import content_hash
 from ...chat_template import ChatTemplate
+from ...dialects.tool_call.parsing import CLOSE, OPEN
 from ...messages import Reply, Request
 from ..base import Abilities, Backend, OnText, Settings
 from .engine import Engine
@@ -38,7 +39,8 @@ class Llama(Backend):
         self._gpu_layers = settings.gpu_layers if llama_cpp.llama_supports_gpu_offload() else 0
         with closing(Weights(path, vocabulary_only=True)) as weights:
             own, *marks = weights.chat_template
-        self._template = ChatTemplate(source, *marks) if (source := template or own) else None
+            self._special_tokens = [tag for tag in (OPEN, CLOSE) if weights.is_special(tag)]
+        self._chat_template = ChatTemplate(source, *marks) if (source := template or own) else None
         self.label, self.weights = path.stem, content_hash(path)
         self.identity = {"weights": self.weights, "context": settings.context, "template": template}
         self.environment = {
@@ -50,7 +52,13 @@ class Llama(Backend):
         self._held = ExitStack()
 
     def abilities(self) -> Abilities:
-        return Abilities(template=self._template, constraints=("lark", "gbnf", "json_schema"))
+        kinds = ("lark", "gbnf", "json_schema")
+        return Abilities(template=self._template, special_tokens=self._special_tokens, constraints=kinds)
+
+    def _template(self) -> ChatTemplate:
+        if self._chat_template is None:
+            raise UserError(f"{self._path} has no chat template. Give one with --set chat_template=FILE.")
+        return self._chat_template
 
     async def open(self, concurrency: int) -> None:
         weights = self._model = self._held.enter_context(

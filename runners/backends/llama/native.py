@@ -58,6 +58,14 @@ class Weights:
         size = lib.llama_token_to_piece(self.vocabulary, token, room, len(room), 0, True)
         return room.raw[:size]
 
+    def is_special(self, tag: str) -> bool:
+        """As llguidance sees it: such a token matches no text in a grammar."""
+        token = self.tokenize(tag)[-1]
+        special = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
+        return self.piece(token) == tag.encode() and bool(
+            lib.llama_vocab_get_attr(self.vocabulary, token) & special
+        )
+
     def ends_text(self, token: int) -> bool:
         return lib.llama_vocab_is_eog(self.vocabulary, token)
 

@@ -1,0 +1,33 @@
+"""Any server with OpenAI's chat or text completions."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from ....traces.errors import UserError, require
+from ...study import Study
+from ..base import Backend, Settings
+
+
+def from_name(name: str, study: Study, settings: Settings) -> Backend:
+    kind, _, rest = name.partition(":")
+    model, *given = re.split(r"@(?=https?://)", rest, maxsplit=1)
+    url = (given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1").rstrip(
+        "/"
+    )
+    parts = urlsplit(url)
+    if parts.username or parts.password or parts.query:
+        raise UserError(
+            f"The URL of {model!r} holds credentials or a query, and would be stored with its traces. "
+            f"Put the key in the variable {settings.api_key_env}."
+        )
+    # With no URL the request goes to OpenAI, which is not what a name with a broken one means.
+    if not model or not parts.hostname or (not given and re.search("@|://", model)):
+        raise UserError(
+            f"Unknown model {name!r}. Write {kind}:MODEL@URL, as in {kind}:qwen@http://localhost:8080/v1."
+        )
+    require("openai", extra="openai", purpose="A served model")
+    from .backend import Served
+
+    template = settings.chat_template and study.read(settings.chat_template, "chat_template")
+    return Served(kind, model, url, settings, template)

@@ -1,0 +1,214 @@
+"""Stream replies from a server. The `openai` package does the retrying, and honours `Retry-After`."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import openai
+
+from ....schema.base import storable
+from ....traces.chat_log import ChatLog, Exchange
+from ....traces.errors import UserError, log
+from ...chat_template import CHATML, ChatTemplate
+from ...dialects.thinking import split_thinking
+from ...messages import ConstraintKind, Reply, Request
+from ..base import Abilities, Backend, OnText, Settings
+from ..stopping import StopStrings
+from .failures import ServerError, meaning
+
+# Fields that some servers need and others refuse by name. One that is refused is left out from then on.
+_DISPENSABLE = ("top_k", "min_p", "top_p", "max_tokens", "max_completion_tokens", "stream_options")
+
+_PROOF = "zq7-constraint-holds"
+_PROOF_SCHEMA = {
+    "type": "object",
+    "properties": {"proof": {"type": "string", "enum": [_PROOF]}},
+    "required": ["proof"],
+    "additionalProperties": False,
+}
+
+
+class Served(Backend):
+    def __init__(self, kind: str, model: str, url: str, settings: Settings, template: str | None) -> None:
+        self.name, self.label, self.model, self.url = kind, model, model, url
+        self.identity = {
+            "model": model,
+            "url": url,
+            "template": template,
+            "native_tools": settings.native_tools,
+        }
+        self.environment = {"openai": version("openai")}
+        self._settings, self._given_template, self._chat = settings, template, kind == "openai"
+        key = os.environ.get(settings.api_key_env, "").strip() or "none"
+        self.client_options: dict[str, Any] = {
+            "base_url": url,
+            "api_key": key,
+            "timeout": settings.timeout,
+            "max_retries": settings.retries,
+        }
+        self._secrets = ChatLog()
+        self._secrets.secrets.add(key)
+        self._refused: set[str] = set()
+        self._reached = self._warned = False
+
+    def abilities(self) -> Abilities:
+        return Abilities(
+            text=not self._chat,
+            template=lambda: self._template,
+            native_tools=self._settings.native_tools,
+            constraints=("json_schema", "gbnf"),
+        )
+
+    async def prepare(self, constraints: Collection[ConstraintKind]) -> None:
+        """Servers ignore what they do not know, so force a string that no model would write by itself."""
+        for kind in constraints:
+            question = "Say hello."
+            asked = (
+                Request(messages=[{"role": "user", "content": question}])
+                if self._chat
+                else Request(prompt=question)
+            )
+            forced = _PROOF_SCHEMA if kind == "json_schema" else f'root ::= "{_PROOF}"'
+            await self.open(1)
+            try:
+                said = (await self.generate(replace(asked, constraint=(kind, forced), max_tokens=1024))).text
+            except ServerError as error:
+                said = str(error)
+            finally:
+                await self.close()
+            if _PROOF not in said or said.startswith(self.url):
+                raise UserError(
+                    f"{self.url} did not honour a {kind} constraint (it gave: {said[:200]!r}), so constrain=on "
+                    "would show as having no effect. Use --vary constrain=off, or another server."
+                )
+
+    async def open(self, concurrency: int) -> None:
+        self.client = openai.AsyncOpenAI(**self.client_options)
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+        while True:
+            body = self._body(request)
+            try:
+                return await self._stream(request, body, on_text)
+            except openai.APIError as error:
+                failure = self.meaning(error)
+                named = (
+                    name for name in _DISPENSABLE if name in body and re.search(rf"\b{name}\b", error.message)
+                )
+                refusal = isinstance(error, openai.BadRequestError | openai.UnprocessableEntityError)
+                if not (refusal and isinstance(failure, ServerError) and (name := next(named, None))):
+                    raise failure from None
+                if name.startswith("max") and not {"max_tokens", "max_completion_tokens"} <= body.keys():
+                    raise failure from None  # One of the two has to stay.
+                self._refused.add(name)
+
+    def meaning(self, error: openai.APIError) -> Exception:
+        error.message = self._secrets.redact(error.message)
+        return meaning(error, self.url, self._settings.api_key_env, self._reached)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        body: dict[str, Any] = {
+            "model": self.model,
+            "messages": request.messages,
+            "tools": request.tools,
+            "prompt": request.prompt,
+            "stop": request.stop or None,
+            "temperature": request.temperature,
+            "seed": request.seed,
+            "max_tokens": request.max_tokens,
+            "max_completion_tokens": request.max_tokens if self._chat else None,
+            # Sampling is by temperature alone. Left unsaid, llama-server would cut the tail three ways.
+            **({"top_p": 1, "top_k": -1, "min_p": 0} if request.temperature else {}),
+            "chat_template_kwargs": None
+            if request.thinking is None
+            else {"enable_thinking": request.thinking},
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        match request.constraint:
+            case ("json_schema", schema) if self._chat:
+                wanted = {"name": "reply", "strict": True, "schema": schema}
+                body["response_format"] = {"type": "json_schema", "json_schema": wanted}
+            case ("json_schema", schema):  # In llama-server's words, and in vLLM's.
+                body |= {"json_schema": schema, "structured_outputs": {"json": schema}}
+            case ("gbnf", grammar):
+                body |= {"grammar": grammar, "structured_outputs": {"grammar": grammar}}
+        return storable(
+            {name: value for name, value in body.items() if value is not None and name not in self._refused}
+        )
+
+    async def _stream(self, request: Request, body: dict[str, Any], on_text: OnText | None) -> Reply:
+        exchange, shown, finish = Exchange(""), StopStrings(request.stop, on_text), None
+        path = "/chat/completions" if self._chat else "/completions"
+        stream = await self.client.post(
+            path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
+        )
+        self._reached, stopped = True, False
+        async with stream:
+            async for chunk in stream:
+                for choice in (chunk.get("choices") or [])[:1]:
+                    delta = choice.setdefault("delta", {"content": choice.get("text")}) or {}
+                    finish = choice.get("finish_reason") or finish
+                    if on_text and (reasoning := delta.get("reasoning_content") or delta.get("reasoning")):
+                        on_text(reasoning)
+                    stopped = stopped or shown.add(delta.get("content") or "")
+                exchange.receive(chunk)
+                self._warn_of_own_constraint(request, chunk)
+        if finish is None:
+            raise ServerError(f"{self.url}: the stream ended before the reply did.")
+        message = json.loads(
+            self._secrets.redact(json.dumps({**exchange.message(), "content": shown.finish()}))
+        )
+        reasoning = message.get("reasoning_content") or message.get("reasoning")
+        if request.thinking is False and (reasoning or split_thinking(message["content"]).thought):
+            raise UserError(
+                f"{self.url} ignored thinking=off. Use openai-text:MODEL@URL, which renders the template here."
+            )
+        usage = exchange.attempt({})
+        return Reply(
+            message["content"] or message.get("refusal", ""),
+            message["tool_calls"],
+            reasoning,
+            truncated=usage.pop("verdict") == "truncated" and not stopped,
+            seconds=time.monotonic() - exchange.began,
+            **usage,
+        )
+
+    def _warn_of_own_constraint(self, request: Request, chunk: dict[str, Any]) -> None:
+        if request.tools and "timings" in chunk and not self._warned:  # Only llama-server sends timings.
+            self._warned = True
+            log.warning(
+                "llama-server constrains native tool calls by itself, even at constrain=off, and drops the tools "
+                "if the model's template has no place for them. openai-text:MODEL@URL does neither."
+            )
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        """The model's own, which llama-server tells."""
+        if self._given_template:
+            return ChatTemplate(self._given_template)
+        with openai.OpenAI(**self.client_options | {"max_retries": 0}) as client:
+            try:
+                told: Any = client.get(f"{self.url.removesuffix('/v1')}/props", cast_to=object)
+            except openai.APIError as error:
+                if isinstance(error, openai.APIConnectionError) or getattr(error, "status_code", 0) == 503:
+                    raise UserError(
+                        f"{self.url} is not up. Start the server, or let it finish loading."
+                    ) from None
+                told = None
+        if isinstance(told, dict) and told.get("chat_template"):
+            # The server adds the start token itself.
+            return ChatTemplate(told["chat_template"], "", told.get("eos_token", ""))
+        log.warning(
+            f"{self.url} tells no chat template, so ChatML is used. Give the model's with --set chat_template=FILE."
+        )
+        return CHATML

@@ -1,0 +1,178 @@
+"""The tool-call dialect."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from ....traces.errors import UserError
+from ... import prompts
+from ...backends.base import Abilities
+from ...components import Components
+from ...envs.base import Environment
+from ...messages import Action, Call, Draft, Fault, Reply, Request, Tool
+from .. import thinking
+from ..base import Dialect, Module, View
+from .constraints import lark_grammar, reply_schema, without_nulls
+from .history import Form, history, spelled, to_json, tool_spec
+from .parsing import Found, Malformed, as_call, json_at, loose_calls, tagged_calls
+
+_CALL_AS_SHOWN = re.compile(r"([\w.-]+)\((.*)\)")
+
+
+class ToolCalling(Dialect):
+    wording = (prompts.text("tool_call.jinja"),)
+    unused = frozenset({"thoughts", "exemplars"})
+    constraints = ("lark", "json_schema")
+
+    def __init__(self, env: Environment, components: Components, abilities: Abilities) -> None:
+        super().__init__(env, components, abilities)
+        self._template = abilities.template() if abilities.text else None
+        native = self._template.has_tool_calls if self._template else abilities.native_tools
+        self._form: Form = "native" if native else "tags"
+        if components.constrain:
+            self.unused = self.unused | {"rescue"}
+            self._form = "json" if self.constraint == "json_schema" else self._form
+        self._reasons = bool(self._template and self._template.has_thinking)
+        if components.thinking != "template" and not self._reasons:
+            if self._template:
+                raise UserError(
+                    f"thinking={components.thinking} cannot be honoured: this model's chat template has no think "
+                    "block. Use a reasoning model, or give its template with --set chat_template=FILE."
+                )
+            if components.thinking != "off":
+                raise UserError(
+                    "A chat endpoint cannot cap thinking. Use openai-text:MODEL@URL, or a .gguf file."
+                )
+
+    def preamble(self, module: Module) -> str:
+        listed = (
+            [] if self._form == "native" else [to_json(tool_spec(tool)["function"]) for tool in module.tools]
+        )
+        parts = {"instructions": module.instructions, "tools": listed, "json_replies": self._form == "json"}
+        return prompts.template("tool_call.jinja").render(parts).strip()
+
+    def request(self, view: View) -> Request:
+        messages = [
+            *([{"role": "system", "content": view.preamble}] if view.preamble else []),
+            {"role": "user", "content": view.input},
+            *history(view.turns, self._form, arguments_as_text=not self._template),
+        ]
+        if view.note and messages[-1]["role"] == "user":  # Some templates refuse two user turns in a row.
+            messages[-1]["content"] += f"\n\n{view.note}"
+        elif view.note:
+            messages.append({"role": "user", "content": view.note})
+        tools = [*map(tool_spec, view.module.tools)] if self._form == "native" and view.module.tools else None
+        request = Request(constraint=self._constraint(view.legal), max_tokens=self.components.max_new_tokens)
+        think = self.components.thinking
+        if not self._template:
+            return replace(
+                request, tools=tools, messages=messages, thinking=False if think == "off" else None
+            )
+        prompt = self._template.render(
+            messages, tools=tools, **({"enable_thinking": False} if think == "off" else {})
+        )
+        if think == "off" and self._template.opens_thinking:
+            prompt = thinking.closed(prompt)
+        if view.draft is None and self._thinks_apart(view):
+            cap = think if isinstance(think, int) else request.max_tokens
+            return Request(prompt=prompt, stop=(thinking.CLOSE,), max_tokens=cap)
+        return replace(request, prompt=prompt + (view.draft or ""))
+
+    def parse(self, reply: Reply, view: View) -> Action | Fault | Draft:
+        opened = bool(self._template and self._template.opens_thinking and self.components.thinking != "off")
+        thought, text, unclosed = thinking.split_thinking((view.draft or "") + reply.text, opened)
+        thought = reply.reasoning or thought
+        if view.draft is None and self._thinks_apart(view):
+            capped = isinstance(self.components.thinking, int)
+            if unclosed and (capped or not reply.truncated):
+                return Draft(thinking.closed(reply.text))
+            if not unclosed and (reply.truncated or view.legal is not None):
+                # It did not think first. The cap must not cut its answer, nor the answer escape the constraint.
+                return Draft(reply.text if view.legal is None else reply.text.removesuffix(text))
+        cut = Fault("truncated", "It was cut at the token limit; be brief.", thought, text.strip() or None)
+        try:
+            found = self._calls_in(reply, text, view)
+        except Malformed as error:
+            return cut if reply.truncated else Fault("malformed", str(error), thought, text.strip() or None)
+        if reply.truncated and not found.went_on:
+            return cut
+        if not found.calls:
+            answer = found.before.strip()
+            return (
+                Action(answer=answer, thought=thought, text=answer)
+                if answer
+                else Fault("empty", "It was empty.", thought)
+            )
+        thought = "\n".join(filter(None, [thought, found.before.strip()])) or None
+        shown = "\n".join(f"{call.name}({to_json(call.arguments)})" for call in found.calls)
+        faults = (self._fault_in(call, view.module.tools) for call in found.calls)
+        return replace(next(filter(None, faults), Action(found.calls)), thought=thought, text=shown)
+
+    def say(self, action: Action, view: View) -> Reply:
+        calls = action.calls
+        with suppress(Malformed):
+            lines = [_CALL_AS_SHOWN.fullmatch(line.strip()) for line in (action.text or "").splitlines()]
+            if lines and all(lines):
+                calls = [as_call({"name": line[1], "arguments": line[2]}) for line in lines if line]
+        answer = to_json({"action": {"answer": action.answer}}) if self._form == "json" else action.answer
+        thought = thinking.closed(thinking.OPEN) if self._reasons and view.draft is None else ""
+        return Reply(thought + (spelled(calls, self._form) if calls else answer or ""))
+
+    def _thinks_apart(self, view: View) -> bool:
+        """Thinking is a generation of its own when it has a cap, or when a constraint must not reach it."""
+        think = self.components.thinking
+        return self._reasons and think != "off" and (isinstance(think, int) or view.legal is not None)
+
+    def _constraint(self, legal: Sequence[Tool] | None) -> Any:
+        if legal is None:
+            return None
+        if self._form == "json":
+            return "json_schema", reply_schema(legal)
+        return "lark", lark_grammar(legal, self.abilities.special_tokens)
+
+    def _calls_in(self, reply: Reply, text: str, view: View) -> Found:
+        if reply.calls:
+            return Found(text, [*map(as_call, reply.calls)])
+        if self._form == "json":
+            match json_at(text)[0]:
+                case {"action": {"answer": str(answer)}}:
+                    return Found(answer, [])
+                case {"action": call}:
+                    return Found("", [as_call(without_nulls(call))])
+            raise Malformed('A reply is a JSON object with the key "action".')
+        loose = loose_calls(text) if self.components.rescue and "rescue" not in self.unused else None
+        # JSON that names no tool may well be the answer.
+        if loose and not {call.name for call in loose.calls} <= {tool.name for tool in view.module.tools}:
+            loose = None
+        try:
+            found = tagged_calls(text)
+        except Malformed:
+            if not loose:
+                raise
+            return loose
+        return found if found.calls else loose or found
+
+    def _fault_in(self, call: Call, tools: Sequence[Tool]) -> Fault | None:
+        if not any(tool.name == call.name for tool in tools):
+            names = ", ".join(tool.name for tool in tools) or "none"
+            return Fault("unknown_tool", f"There is no tool {call.name[:80]!r}. The tools are: {names}.")
+        if error := next(self._validators[call.name].iter_errors(call.arguments), None):
+            place = "".join(f"{part}: " for part in error.absolute_path)
+            return Fault("bad_arguments", f"Bad arguments for {call.name}: {place}{error.message[:300]}.")
+        return None
+
+    @cached_property
+    def _validators(self) -> dict[str, Any]:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        # With an empty registry, a `$ref` to a URL is never fetched.
+        return {
+            tool.name: validators.validator_for(tool.parameters, Draft202012Validator)(
+                tool.parameters, registry=Registry()
+            )
+            for tool in self.env.tools
+        }
