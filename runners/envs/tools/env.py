@@ -1,0 +1,143 @@
+"""The environment of every tool-calling study: a toolbox, cases, and a way to judge them."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from ....schema import Score, ToolCall
+from ....schema.base import digest
+from ....traces.errors import UserError, unknown
+from ... import prompts
+from ...messages import Action, Result, Tool, Turn
+from ..base import Environment, Outcome, Problem, Session
+from .cases import Case, check, read_cases
+from .functions import Functions
+from .gold import Gold
+from .ids import Ids
+from .scoring import Judge, calls_in
+from .toolbox import Toolbox
+
+TIMEOUT_S = 30.0
+MAX_CALLS = 6
+
+Scorer = Callable[[dict[str, Any], list[ToolCall], str], bool | float | Score]
+
+
+class Tools(Environment):
+    """Your own tools, and cases to try them on.
+
+    `tools` is a list of typed functions, or a class whose public methods are the tools: each episode gets
+    a new instance. `cases` are dicts, or the path of a cases.json. `scorer(case, calls, answer)` replaces
+    the built-in acceptance modes. `reads` names the tools that change nothing, beside `get_*`. `ids` maps
+    a tool to its parameters that take an id, where their names do not say so.
+    """
+
+    forgiving = True
+    max_tool_errors = 4
+
+    def __init__(
+        self,
+        tools: Any,
+        cases: str | Path | Iterable[Mapping[str, Any]],
+        *,
+        scorer: Scorer | None = None,
+        name: str = "tools",
+        instructions: str | None = None,
+        reads: Collection[str] = (),
+        ids: Mapping[str, Sequence[str]] | None = None,
+        side_effects: bool | None = None,
+        timeout: float = TIMEOUT_S,
+        max_calls: int = MAX_CALLS,
+    ) -> None:
+        if not timeout > 0:
+            raise UserError(f"timeout cannot be {timeout}. Give the seconds that a call may take.")
+        self._cases = read_cases(cases)
+        self._box = box = tools if isinstance(tools, Toolbox) else Functions(tools)
+        self._by_name = _amended(box.tools, reads, ids or {})
+        self._scorer, self._timeout = scorer, timeout
+        self.name, self.tools = name, list(self._by_name.values())
+        self.instructions = prompts.text("tools.txt") if instructions is None else instructions
+        self.side_effects = box.side_effects if side_effects is None else side_effects
+        self.settings = {"timeout": float(timeout), "max_calls": max_calls, **box.settings}
+        self.code, self.corpus_hash = [*box.code, *([scorer] if scorer else [])], box.content_hash
+        self._ids = Ids(self.tools)
+        self._judge = Judge(self._by_name, self._ids, max_calls)
+        for case in [] if scorer else self._cases:
+            check(case, self._by_name)
+
+    def problems(self, replicate: int) -> Iterable[Problem]:
+        for case in self._cases:
+            lacking = [] if case.ways(self._by_name) else case.lacking(self._by_name)
+            yield Problem(
+                case.id,
+                case.utterance,
+                gold="; ".join(map(str, case.expected)) or None,
+                kind=case.kind,
+                split=case.split,
+                data=case.model_dump(mode="json", exclude_unset=True, exclude={"notes", "split"}),
+                skip=f"It needs a tool outside the set: {', '.join(lacking)}." if lacking else None,
+            )
+
+    async def open(self, problem: Problem) -> Session:
+        return await self._box.open(self._timeout)
+
+    def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
+        seen = self._ids.in_request(problem.input)
+        for turn in turns:
+            calls = turn.action.calls if isinstance(turn.action, Action) else ()
+            for call, result in zip(calls, turn.results, strict=False):
+                if not (result.withheld or result.is_error):  # An error may only echo an invented id.
+                    seen += self._ids.in_result(call.name, result.text)
+        return self._ids.legal(seen)
+
+    def gold(self, problem: Problem) -> Sequence[Action] | None:
+        """None where playing it would change the world that the model's episodes then meet."""
+        if self._scorer or (self.side_effects and any(tool.mutates for tool in self.tools)):
+            return None
+        return Gold(self._by_name, self._ids, self._box.rehearse).program(Case.model_validate(problem.data))
+
+    def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
+        if self._scorer:
+            return [
+                _as_score(self._scorer, self._scorer(problem.data, calls_in(outcome), outcome.answer or ""))
+            ]
+        return self._judge.scores(Case.model_validate(problem.data), outcome)
+
+    def close(self) -> None:
+        self._box.close()
+
+
+def _amended(
+    tools: Sequence[Tool], reads: Collection[str], ids: Mapping[str, Sequence[str]]
+) -> dict[str, Tool]:
+    by_name: dict[str, Tool] = {}
+    for tool in tools:
+        if by_name.setdefault(tool.name, tool) is not tool:
+            raise UserError(f"Two tools are named {tool.name}. Rename one.")
+    if not by_name:
+        raise UserError("There are no tools. Give at least one.")
+    for name in {*reads, *ids} - by_name.keys():
+        raise unknown("tool", name, by_name)
+    for name in reads:
+        by_name[name] = replace(by_name[name], mutates=False)
+    for name, parameters in ids.items():
+        for parameter in set(parameters) - by_name[name].properties.keys():
+            raise unknown(f"id parameter of {name}", parameter, by_name[name].properties)
+        by_name[name] = replace(by_name[name], ids=tuple(parameters))
+    return by_name
+
+
+def _as_score(scorer: Scorer, verdict: object) -> Score:
+    if isinstance(verdict, Score):
+        return verdict
+    name = getattr(scorer, "__name__", type(scorer).__name__)
+    if not isinstance(verdict, Real):
+        raise UserError(f"The scorer {name} returned {verdict!r:.60}. Return a bool, a number or a Score.")
+    try:
+        version = digest(inspect.getsource(scorer))[:8]
+    except (OSError, TypeError):
+        version = None
+    return Score(scorer=name, version=version, solved=float(verdict) >= 1, score=float(verdict))

@@ -1,0 +1,60 @@
+"""Run the user's code away from the scheduler, so that a call that hangs holds up nothing else."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from ...concurrency import start_thread
+
+T = TypeVar("T")
+
+_GRACE_S = 0.2
+
+
+class Worker:
+    """One thread for call after call, since some state, such as an SQLite connection, is tied to one."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        start_thread(self._work)
+
+    async def run(self, function: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+        self._jobs.put((function, future))
+        return await asyncio.wrap_future(future)
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for function, future in iter(self._jobs.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except BaseException as error:
+                    future.set_exception(error)
+
+
+class SideLoop:
+    """One event loop for coroutine after coroutine, since their clients are tied to one."""
+
+    def __init__(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            start_thread(self._loop.run_forever)
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+
+    async def leave_if_blocked(self) -> None:
+        """A coroutine that blocks cannot be cancelled. Later ones get a new loop."""
+        if loop := self._loop:
+            answered = threading.Event()
+            loop.call_soon_threadsafe(answered.set)
+            await asyncio.sleep(_GRACE_S)
+            if not answered.is_set() and self._loop is loop:
+                self._loop = None
