@@ -15,7 +15,18 @@ Row = dict[str, Any]
 
 # In the order of their use: a macro needs those that it calls.
 ARM_TOPICS = ("statistics", "rates", "failures", "noise")
-TOPICS = (*ARM_TOPICS, "factors", "pairs", "grids", "attribution", "flips", "variance", "power", "blame")
+TOPICS = (
+    *ARM_TOPICS,
+    "factors",
+    "pairs",
+    "grids",
+    "contrasts",
+    "attribution",
+    "flips",
+    "variance",
+    "power",
+    "blame",
+)
 
 
 def connect(store: Store, *, study: str | None = None, where: str | None = None) -> duckdb.DuckDBPyConnection:

@@ -1,87 +1,6 @@
 -- What each factor was worth.
 
-create macro _is_cost(metric_name) as metric_name not in ('solved', 'score');
-
 create macro _without_nulls(items) as [item for item in items if item is not null];
-
--- The trajectories as attribution reads them. `split_by` is what `--by` splits them by.
-create view _unsplit as select *, 0 as split_by from trajectories;
-
--- Each episode's metric and task. Texts become hashes here, as every row is about to meet many legs.
-create macro _measured(episodes, metric_name) as table
-with
-    hashed as materialized (
-        select
-            trajectory_id, hash(env, arm_id) as arm, replicate, sample, hash(split_by) as part,
-            hash(env, replicate, task_id) as task_name,
-            if(task_hash is null, null, hash(task_hash)) as content,
-            _metric(metric_name, t) as value,
-            if(value is null or _is_cost(metric_name), null, hash(scorer, scorer_version)) as judge,
-            if(weights is null, null, hash(weights)) as weights,
-            run_id in (select run_id from _file_runs where command = 'run') as is_ours
-        from query_table(episodes) as t
-        where end_reason != 'skipped'
-    ),
-    -- An episode that does not know its task's content has the only one that goes by that name.
-    only_contents as (
-        select task_name, min(content) as only_content from hashed group by task_name having min(content) = max(content)
-    )
-select * exclude (task_name, content, only_content), hash(task_name, coalesce(content, only_content)) as task
-from hashed left join only_contents using (task_name);
-
--- Each effect's contrast on each task that one of its arms met: NULL unless some comparison has all its legs.
-create macro _task_contrasts(legs, measured) as table
-with
-    -- In the order of tasks, the legs of a comparison arrive together and are summed in the CPU's cache.
-    outcomes as materialized (
-        select
-            arm, part, task, any_value(replicate) as replicate, avg(value) as value,
-            min(judge) as judge_min, max(judge) as judge_max, min(weights) as weights_min, max(weights) as weights_max,
-            bool_and(weights is not null) as has_weights, bool_and(is_ours) as is_ours
-        from query_table(measured)
-        group by arm, part, task
-        order by task
-    ),
-    -- Passing through one row tells the planner that legs are few, so that the join keeps that order.
-    few_legs as (
-        select unnest(list({'comparison_id': comparison_id, 'weight': weight, 'arm': hash(env, arm_id)}), recursive := true)
-        from query_table(legs)
-    ),
-    comparisons as (
-        select comparison_id, effect_id, spans_models, count(*) as n_legs from query_table(legs) group by all
-    ),
-    sums as (
-        select
-            comparison_id, part, task, any_value(replicate) as replicate, count(value) as n_values,
-            sum(weight * value) as contrast,
-            -sum(least(weight, 0) * value) as without,
-            coalesce(min(judge_min) != max(judge_max), false) as judges_differ,
-            coalesce(min(weights_min) != max(weights_max), false) as weights_differ,
-            bool_and(has_weights) as has_weights, bool_and(is_ours) as is_ours
-        from outcomes join few_legs using (arm)
-        group by comparison_id, part, task
-    ),
-    graded as materialized (
-        select
-            * exclude (comparison_id, n_values, n_legs),
-            case when n_values = n_legs then judges_differ or weights_differ and not spans_models end as is_mixed
-        from sums join comparisons using (comparison_id)
-    ),
-    -- A comparison across scorers or weights counts only where its effect has no other.
-    marked as (
-        select *, coalesce(is_mixed = only_mixed, false) as counts
-        from graded join (select effect_id, part, bool_and(is_mixed) as only_mixed from graded group by all)
-            using (effect_id, part)
-    )
-select
-    effect_id, part, task, any_value(replicate) as replicate,
-    round(avg(contrast) filter (counts), 12) as contrast,
-    avg(without) filter (counts) as without,
-    bool_or(judges_differ) filter (counts) as judges_differ,
-    bool_or(weights_differ and not spans_models) filter (counts) as weights_differ,
-    bool_and(is_ours or has_weights and not weights_differ) filter (counts or only_mixed is null) as is_controlled
-from marked
-group by effect_id, part, task;
 
 -- All of attribution. Beside the public columns it has `split_by`, the gap, and what a reader needs to word a row.
 create macro _attribution(episodes, factor_names, given_baselines, metric_name, given_margin) as table
@@ -102,7 +21,7 @@ with
     all_measured as (from _measured(episodes, metric_name)),
     by_task as materialized (
         select contrasts.* replace (hash(effect_id, part) as effect_id), effect_id as unsplit_id,
-            -- A cost has no bound. Where no task's cost changed, its size stands in, or the interval would be a point.
+            -- A cost has no bound. If it changed on no task, its size stands in, or the interval is a point.
             case
                 when not _is_cost(metric_name) then span
                 when max(abs(contrast)) over (partition by effect_id, part) = 0 then without
@@ -152,6 +71,10 @@ with
             ) end
         ]) as remarks
         from judged left join by_replicate using (effect_id) left join _tasks_needed('judged') using (effect_id)
+    ),
+    noted as (
+        select *, nullif(array_to_string(_without_nulls([hole] || remarks), '; '), '') as note
+        from remarked left join _grid_holes('all_axes', 'all_cells') on grid_id = hash(env, model)
     )
 select
     env,  -- The environment.
@@ -175,15 +98,14 @@ select
     end as basis,  -- `controlled` (our runs, or equal weights), `observational` (only names match) or `confounded`.
     verdict,  -- `helps`, `hurts`, `no effect` or `undecided`. NULL if confounded.
     n_needed,  -- The tasks in all that would decide it, if the rest were like these. NULL if decided, or past 10 million.
-    nullif(concat_ws('; ', hole, nullif(array_to_string(remarks, '; '), '')), '') as note,  -- Missing cells, what else differs, and each replicate's effect. NULL if there is nothing to say.
+    note,  -- Missing cells, what else differs, and each replicate's effect. NULL if there is nothing to say.
     baseline_mean,
     margin,
     replicate_effects,
     hangs_on_dropped,
     hole,
     remarks
-from remarked
-left join _grid_holes('all_axes', 'all_cells') on grid_id = hash(env, model)
+from noted
 join (select hash(split_by) as part, split_by from (select distinct split_by from query_table(episodes))) using (part)
 order by
     env, model, split_by, list_position(['contrast', 'gap', 'shapley', 'interaction'], estimand),
@@ -195,8 +117,10 @@ create macro _as_list(one_or_many) as
 -- Stops the query unless every factor and baseline is in the store. An empty result would read as no effect.
 create macro _check_factors(factor_names, given_baselines) as table
 select coalesce(bool_and(case
-    when found.name is null then error(format('Unknown factor ''{}''. They are listed in the view `factors`.', asked))
-    when not list_contains(levels || aliases, given) then error(format('Unknown baseline ''{}'' of {}. Its levels are in the view `factors`.', given, asked))
+    when found.name is null
+        then error(format('Unknown factor ''{}''. They are listed in the view `factors`.', asked))
+    when not list_contains(levels || aliases, given)
+        then error(format('Unknown baseline ''{}'' of {}. Its levels are in the view `factors`.', given, asked))
     else true
 end), true) as is_known
 from (select unnest(factor_names) as asked, unnest(given_baselines) as given)

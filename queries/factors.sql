@@ -11,17 +11,20 @@ with
         from (select distinct env, arm_id from trajectories)
         join _arms using (arm_id)
         left join (
-            select arm_id, min(started_at) as began, list(distinct model) as models, list(distinct scaffold) as scaffolds
+            select arm_id, min(started_at) as began,
+                list(distinct model) as models, list(distinct scaffold) as scaffolds
             from _file_arms left join _file_runs using (run_id)
             group by arm_id
         ) using (arm_id)
     ),
     labelled as (
-        select *, concat_ws('/', model, if(count(distinct strategy) over (partition by env) > 1, strategy, null), scaffold) as label
+        select *, count(distinct strategy) over (partition by env) > 1 as strategy_varies,
+            concat_ws('/', model, if(strategy_varies, strategy, null), scaffold) as label
         from played
     ),
     named as (
-        select *, if(count(*) over (partition by env, label) = 1 and label != '', label, concat(label, '@', left(arm_id, 8))) as arm
+        select *, count(*) over (partition by env, label) = 1 and label != '' as is_unique,
+            if(is_unique, label, concat(label, '@', left(arm_id, 8))) as arm
         from labelled
     ),
     keys as (
@@ -67,18 +70,19 @@ with
     by_env as materialized (
         select
             env, name, kind, key, list(distinct value) as found, flatten(list(aliases)) as known_as,
-            count(distinct value) > 1 as differs, bool_and(is_derived) as is_derived, bool_and(has_components) as all_have_components
+            count(distinct value) > 1 as differs, bool_and(is_derived) as is_derived,
+            bool_and(has_components) as all_have_components
         from _settings
         where kind != 'fingerprint' and value is not null
         group by env, name, kind, key
     ),
     judged as (
         select *,
-            bool_or(name = 'scaffold' and differs and not is_derived) over by_env
-                and not (bool_and(all_have_components) over by_env and bool_or(kind = 'component' and differs) over by_env)
-                as goes_by_label
+            bool_or(name = 'scaffold' and differs and not is_derived) over one_env and not (
+                bool_and(all_have_components) over one_env and bool_or(kind = 'component' and differs) over one_env
+            ) as goes_by_label
         from by_env
-        window by_env as (partition by env)
+        window one_env as (partition by env)
     )
 select
     name, kind, key,

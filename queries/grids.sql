@@ -43,7 +43,8 @@ with
     in_context as (
         select grid_id, env, arm_id, n_cells, cell, is_usable,
             hash(bit_xor(_setting_hash(name, value)) filter (
-                not is_derived and not list_bool_or([_goes_with(axis.factor, axis.kind, name, setting.kind) for axis in varied])
+                not is_derived
+                and not list_bool_or([_goes_with(axis.factor, axis.kind, name, setting.kind) for axis in varied])
             )) as context
         from numbered join query_table(settings) as setting using (env, arm_id)
         group by grid_id, env, arm_id, n_cells, cell, is_usable
@@ -89,11 +90,11 @@ with
     by_axis as (
         select
             effect_id, estimand, context, arm.env, arm_id, n_in_cell, n_factors, axis.factor, n_levels,
-            (cell // stride)::bigint % n_levels as arm_digit,
+            cell::bigint // stride::bigint % n_levels as arm_digit,
             digits[list_position(positions, position)] as target_digit
         from query_table(grid_effects)
-        join (select * replace (cell::bigint as cell) from query_table(cells) where is_full and is_usable) as arm using (grid_id)
-        join (select * replace (stride::bigint as stride) from query_table(axes) where digit = 0) as axis using (grid_id)
+        join (from query_table(cells) where is_full and is_usable) as arm using (grid_id)
+        join (from query_table(axes) where digit = 0) as axis using (grid_id)
     ),
     by_arm as (
         select

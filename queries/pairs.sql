@@ -41,7 +41,9 @@ with
         select
             env, model, position, factor, factor_kind, level, baseline, base_arm, level_arm,
             list_sort(coalesce(list(name) filter (differs and not is_allowed), [])) as confounders,
-            list_sort(coalesce(list(struct_pack(name, kind, base_value, level_value)) filter (differs and is_allowed), [])) as parts,
+            list_sort(coalesce(
+                list(struct_pack(name, kind, base_value, level_value)) filter (differs and is_allowed), []
+            )) as parts,
             count(*) filter (differs and kind = 'component') as n_switched,
             bit_xor(_setting_hash(name, base_value)) filter (not is_free) as context
         from compared
@@ -66,11 +68,12 @@ from query_table(arm_pairs);
 -- The arms to run that would tell the parts of two systems apart: model from harness, or else each from the rest.
 create macro _separating_cells(models, harness) as if(
     len(models) > 0,
-    format('the model {} in the baseline''s harness, and {} in this one', models[1].level_value, models[1].base_value),
-    'the baseline with ' || array_to_string(
-        [if(part.kind = 'fingerprint', part.name || ' of this arm', part.name || '=' || part.level_value) for part in harness],
-        ', and with '
-    )
+    format(
+        'the model {} in the baseline''s harness, and {} in this one', models[1].level_value, models[1].base_value
+    ),
+    'the baseline with ' || array_to_string([
+        part.name || if(part.kind = 'fingerprint', ' of this arm', '=' || part.level_value) for part in harness
+    ], ', and with ')
 );
 
 -- The contrasts that a table of `_arm_pairs` yields, with what else differs in their pairs.

@@ -114,6 +114,25 @@ def test_whole_systems_get_a_verdict_and_the_cells_that_would_separate_them(case
     )
 
 
+def test_models_and_scaffolds_form_a_grid_although_their_weights_and_components_differ(store, play, records):
+    with store.writer(Run(command="run")) as writer:
+        for model, scaffold, tools, solved in [
+            ("a", "react", "on", 2),
+            ("a", "direct", "off", 0),
+            ("b", "react", "on", 8),
+            ("b", "direct", "off", 2),
+        ]:
+            arm = ours(scaffold, model=model, tools=tools)
+            for episode in play(ALL[:solved] + NONE[solved:], arm=arm, weights=model):
+                writer.write(episode)
+    rows = records(
+        attribute(store, ["model", "scaffold"], baseline="direct").filter("estimand != 'contrast'")
+    )
+    assert [(row["level"], row["effect"], row["basis"]) for row in rows] == [
+        (level, 0.5, "controlled") for level in ("b", "react", "b x react")
+    ]
+
+
 def test_users_text_stays_text(cases, records):
     [row] = records(attribute(cases, HOSTILE, baseline={HOSTILE: "''"}, by="kind", where="kind = 'a'"))
     assert (row["factor"], row["level"], row["kind"], row["effect"]) == (HOSTILE, "'", "a", -1)

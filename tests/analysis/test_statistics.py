@@ -132,3 +132,14 @@ def test_intervals_cover_and_false_verdicts_are_rare(cases, tasks, samples):
     connection, size = connect(cases), {"tasks": tasks, "samples": samples}
     assert study.simulate(connection, study.only_helps(0.2), 0.2, **size)[0] >= 0.92
     assert study.simulate(connection, study.cancels_out, 0, **size)[1] <= 0.05
+
+
+def test_exact_coverage_of_a_factor_that_only_helps(cases):
+    connection, effects, worst = connect(cases), np.arange(0.001, 1, 0.001)[:, None], []
+    for n in (20, 33, 60, 200):
+        ends = f"select k, _interval({n}, k, k, -1), _interval({n}, k, k, 1) from range({n + 1}) as wins(k)"
+        wins, low, high = np.transpose(connection.sql(ends).fetchall())
+        worst.append(
+            (stats.binom.pmf(wins, n, effects) * ((low <= effects) & (effects <= high))).sum(1).min()
+        )
+    assert min(worst) == pytest.approx(0.927, abs=0.0005)
