@@ -24,6 +24,9 @@ lint: .venv/has-torch .venv/has-test .venv/has-llama .venv/has-lint
 models: .venv/has-torch .venv/has-llama .venv/has-convert
 	$(BIN)/python scripts/get_models.py $(SIZES)
 
+docs: .venv/has-torch
+	$(BIN)/python scripts/sql_reference.py
+
 bench: .venv/has-torch
 	for benchmark in benchmarks/[a-z]*.py; do $(BIN)/python $$benchmark || exit 1; done
 

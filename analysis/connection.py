@@ -26,6 +26,7 @@ TOPICS = (
     "variance",
     "power",
     "blame",
+    "cases",
 )
 
 

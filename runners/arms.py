@@ -1,8 +1,8 @@
 """Build the arms of a study, each with the hash of all that decides its episodes."""
 
 import glob
-from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..schema import Arm, Module, ModuleId
 from ..schema.base import digest
 from ..traces.errors import UserError
 from . import loop, prompts
+from .agents import Agent
 from .backends.base import Abilities, Backend
 from .cache import content_hash
 from .components import PROMPT_PREFIX, Components
@@ -28,7 +29,11 @@ class PlannedArm:
     record: Arm
     harness: Harness
     strategy: Strategy
+    values: Mapping[str, str]
+    """The component values as the study gave them, paths included."""
     inert: Collection[str] = ()
+    agent: Agent | None = None
+    """It plays in place of the strategy and the loop."""
 
     @property
     def constraint(self) -> ConstraintKind | None:
@@ -40,7 +45,8 @@ class Arms:
         self._study, self._env = study, env
         self._strategies = [self._strategy(each) for each in study.strategies]
         modules = {segment.module_id for each in self._strategies for segment in each.modules}
-        self._grid = Grid(study, env.defaults, sorted(modules), {}, settings)
+        self._agent = Agent.of(study)
+        self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
         self._code = [env, env_code, *env.code]
         self._sources = self._declared_sources()
@@ -57,15 +63,48 @@ class Arms:
         arms: dict[str, PlannedArm] = {}
         for strategy in self._strategies:
             for scaffold, values in self._grid:
-                arm = self._arm(backend, strategy, scaffold, values)
+                if self._agent:
+                    arm = self._agent_arm(self._agent, backend, scaffold, values)
+                else:
+                    arm = self._arm(backend, strategy, scaffold, values)
                 arms.setdefault(arm.record.arm_id, arm)
         return list(arms.values())
 
-    def controls(self) -> tuple[PlannedArm, PlannedArm]:
-        """The gold program's arm and the blind guess's, with no constraint and no second try."""
-        values = Components.parse(self._env.defaults).spelled()
-        values |= {"max_steps": self._grid.base["max_steps"], "regenerate": "off", "constrain": "off"}
-        return self._arm("gold", react, "gold", values), self._arm("chance", react, "chance", values)
+    def changed(self, arm: PlannedArm, backend: Backend, values: Mapping[str, str]) -> PlannedArm:
+        values = self._grid.spelled(values)
+        label = ",".join([arm.record.scaffold or "", *(f"{name}={value}" for name, value in values.items())])
+        return self._arm(backend, arm.strategy, label, {**arm.values, **values})
+
+    def control(self, name: str) -> PlannedArm:
+        """The arm of the gold program or of the blind guess: the study's steps, and no second try."""
+        values = Components.parse(self._env.defaults).spelled() | {"regenerate": "off", "constrain": "off"}
+        if not self._agent:
+            values["max_steps"] = self._grid.base["max_steps"]
+        return self._arm(name, react, name, values)
+
+    def _agent_arm(
+        self, agent: Agent, backend: Backend, scaffold: str, values: Mapping[str, str]
+    ) -> PlannedArm:
+        plain = self.control("gold")
+        fingerprints = plain.record.fingerprints | {
+            "model": digest(backend.name, backend.identity),
+            "source": self._source_hash([agent.function]),
+        }
+        record = Arm(
+            arm_id=digest(values, agent.name, self._study.tags, fingerprints),
+            model=backend.label,
+            scaffold=scaffold,
+            backend=backend.name,
+            strategy=agent.name,
+            components=dict(values),
+            tags=self._study.tags,
+            fingerprints=fingerprints,
+            modules=[Module(module_id=ModuleId("agent"), model=backend.label)],
+        )
+        return replace(plain, record=record, values=values, inert=(), agent=agent)
+
+    def _source_hash(self, code: Iterable[object]) -> str:
+        return digest(sorted(map(content_hash, outside_files([*self._code, *code]) | self._sources)))
 
     def _arm(
         self, model: Backend | str, strategy: Strategy, scaffold: str, values: Mapping[str, str]
@@ -75,13 +114,13 @@ class Arms:
             label, backend, identity, abilities = model, "control", model, Abilities(text=False)
         else:
             label, backend, identity, abilities = model.label, model.name, model.identity, model.abilities()
-        values, harness = self._harness(values, abilities, label)
+        stored, harness = self._harness(values, abilities, label)
         dialect, components = harness.dialect, harness.components
-        code = [*self._code, dialect, strategy, *([] if isinstance(model, str) else [model, *model.code])]
+        code = [dialect, strategy, *([] if isinstance(model, str) else [model, *model.code])]
         fingerprints = self._fingerprints | {
             "model": digest(backend, identity),
             "environment": digest(env.name, env.settings, type(dialect).__name__),
-            "source": digest(sorted(map(content_hash, outside_files(code) | self._sources))),
+            "source": self._source_hash(code),
             "versions": digest(loop.VERSION, env.version, dialect.version, dialect.wording),
         }
         modules = [
@@ -100,17 +139,19 @@ class Arms:
             [asdict(each) for each in strategy.modules],
         ]
         record = Arm(
-            arm_id=digest(values, plan, study.tags, fingerprints),
+            arm_id=digest(stored, plan, study.tags, fingerprints),
             model=label,
             scaffold=scaffold,
             backend=backend,
             strategy=strategy.name,
-            components=values,
+            components=stored,
             tags=study.tags,
             fingerprints=fingerprints,
             modules=modules,
         )
-        return PlannedArm(record, harness, strategy, components.inert(dialect.unused, strategy.modules))
+        return PlannedArm(
+            record, harness, strategy, values, components.inert(dialect.unused, strategy.modules)
+        )
 
     def _harness(
         self, values: Mapping[str, str], abilities: Abilities, label: str

@@ -4,10 +4,11 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import Future, wait
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 @asynccontextmanager
@@ -45,19 +46,34 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(start_thread(function))
 
 
-def complete(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`, also where a loop is already running. Ctrl-C cancels it and lets it clean up."""
-    running: Future[asyncio.Task[Any] | None] = Future()
+class Background(Generic[T]):
+    """A coroutine on an event loop of its own, so that it also works where one is already running."""
 
-    async def main() -> T:
-        running.set_result(asyncio.current_task())
-        return await coroutine
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._task: Future[asyncio.Task[T]] = Future()
 
-    finished = start_thread(lambda: asyncio.run(main()))
-    try:
-        return finished.result()
-    except KeyboardInterrupt:
-        if (task := running.result()) and not finished.done():
+        async def main() -> T:
+            self._task.set_result(task := asyncio.create_task(coroutine))
+            return await task
+
+        self.result = start_thread(lambda: asyncio.run(main()))
+
+    def run(self, coroutine: Coroutine[Any, Any, U]) -> U:
+        """Run another one beside it."""
+        return asyncio.run_coroutine_threadsafe(coroutine, self._task.result().get_loop()).result()
+
+    def cancel(self) -> None:
+        """Stop it, if it is still going, and wait until it has cleaned up."""
+        task = self._task.result()
+        with suppress(RuntimeError):  # Its loop is closed.
             task.get_loop().call_soon_threadsafe(task.cancel)
-        wait([finished])
-        raise
+        wait([self.result])
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`. Ctrl-C cancels it and lets it clean up."""
+    background = Background(coroutine)
+    try:
+        return background.result.result()
+    finally:
+        background.cancel()

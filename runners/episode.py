@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..schema import Step
 from .concurrency import all_of
@@ -16,6 +17,12 @@ from .strategies.base import Segment, Strategy
 Answerer = Callable[[Generate], Awaitable[Reply]]
 
 
+class Place(NamedTuple):
+    segment: int
+    step: int
+    """Within the segment."""
+
+
 @dataclass
 class Episode:
     harness: Harness
@@ -24,7 +31,7 @@ class Episode:
     seed: str
     answer: Answerer
     """Where replies come from: a model, a gold program or a recording."""
-    _segments: list[list[Step]] = field(default_factory=list)
+    _segments: list[list[Step]] = field(default_factory=list, init=False)
 
     @property
     def steps(self) -> list[Step]:
@@ -48,21 +55,20 @@ class Episode:
         if isinstance(wanted, Step):
             self._segments.append([wanted])
             return []
-        places: list[list[Step]] = [[] for _ in wanted]
-        self._segments += places
+        numbered = list(enumerate(wanted, len(self._segments)))
+        self._segments += [[] for _ in wanted]
         if len(wanted) == 1:  # Without a task of its own, its next request goes ahead of new episodes.
-            return [await self._play_segment(wanted[0], places[0])]
-        return await all_of([self._play_segment(*each) for each in zip(wanted, places, strict=True)])
+            return [await self._play_segment(*numbered[0])]
+        return await all_of([self._play_segment(*each) for each in numbered])
 
-    async def _play_segment(self, segment: Segment, steps: list[Step]) -> Outcome:
-        session = await self.harness.env.open(self.problem)
+    async def _play_segment(self, number: int, segment: Segment) -> Outcome:
+        session, steps = await self.harness.env.open(self.problem), self._segments[number]
         try:
-            scene = Scene(self.harness, self.problem, segment, self.seed, session.opening)
-            with closing(play(scene, steps)) as loop:
+            with closing(play(self.scene(number, segment, session.opening), steps)) as loop:
                 need = next(loop)
                 while True:
                     try:
-                        given = await self._provide(need, session)
+                        given = await self.provide(need, session, Place(number, len(steps)))
                     except ContextOverflow as overflow:
                         need = loop.throw(overflow)
                     else:
@@ -72,12 +78,18 @@ class Episode:
         finally:
             await session.close()
 
-    async def _provide(self, need: Generate | CallTools, session: Session) -> Reply | list[Result]:
+    def scene(self, number: int, segment: Segment, opening: Result | None) -> Scene:
+        return Scene(self.harness, self.problem, segment, self.seed, opening)
+
+    async def provide(
+        self, need: Generate | CallTools, session: Session, place: Place
+    ) -> Reply | list[Result]:
         if isinstance(need, Generate):
             return await self.answer(need)
-        return [await self.call(session, call) for call in need.calls]
+        return [await timed_call(session, call) for call in need.calls]
 
-    async def call(self, session: Session, call: Call) -> Result:
-        started = time.perf_counter()
-        result = await session.call(call)
-        return replace(result, seconds=time.perf_counter() - started)
+
+async def timed_call(session: Session, call: Call) -> Result:
+    started = time.perf_counter()
+    result = await session.call(call)
+    return replace(result, seconds=time.perf_counter() - started)

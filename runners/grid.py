@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 
 from ..traces.errors import UserError, unknown
-from .components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values
+from .agents import Agent
+from .components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
 from .study import Study
 
 
@@ -14,21 +15,31 @@ class Grid:
         study: Study,
         defaults: Mapping[str, str],
         modules: Collection[str],
-        declared: Mapping[str, Sequence[str]],
         settings: Collection[str],
+        agent: Agent | None,
     ) -> None:
-        """`declared` are an agent's own components, default first. `settings` are the other keys of `set`."""
-        self._study, self._declared = study, declared
-        self._names = [*Components.model_fields, *declared, *(PROMPT_PREFIX + module for module in modules)]
+        """`settings` are the other keys of `set`. An agent has only the components that it declares."""
+        self._study = study
+        self._declared = (
+            {name: [*map(spell, values)] for name, values in agent.components.items()} if agent else {}
+        )
+        if agent:
+            self._names, defaults = (
+                [*self._declared],
+                {name: values[0] for name, values in self._declared.items()},
+            )
+        else:
+            self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
+            defaults = Components.parse(defaults).spelled()
+        self._kind = "component of this agent" if agent else "component"
         for name in study.set.keys() - {*self._names, *settings}:
-            raise unknown("component or setting", name, [*self._names, *settings])
-        self._fixed = self._spelled({name: value for name, value in study.set.items() if name in self._names})
-        own_defaults = {name: values[0] for name, values in declared.items()}
-        self.base = Components.parse(defaults).spelled() | own_defaults | self._fixed
+            raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
+        self._fixed = self.spelled({name: value for name, value in study.set.items() if name in self._names})
+        self.base = {**defaults, **self._fixed}
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, str]]]:
         axes = [
-            [self._spelled({name: value}) for value in values or self._every_value(name)]
+            [self.spelled({name: value}) for value in values or self._every_value(name)]
             for name, values in sorted(self._study.vary.items())
         ]
         for (scaffold, own), *chosen in product(self._scaffolds().items(), *axes):
@@ -44,7 +55,7 @@ class Grid:
         for name, values in scaffolds.items():
             if not values and name not in SCAFFOLDS:
                 raise unknown("scaffold", name, SCAFFOLDS)
-        return {name: self._spelled(values or SCAFFOLDS[name]) for name, values in scaffolds.items()} or {
+        return {name: self.spelled(values or SCAFFOLDS[name]) for name, values in scaffolds.items()} or {
             "": {}
         }
 
@@ -55,21 +66,24 @@ class Grid:
             raise UserError(f"{name} has no fixed set of values. List them, as in --vary {name}=A,B.")
         return values
 
-    def _spelled(self, values: Mapping[str, str]) -> dict[str, str]:
+    def spelled(self, values: Mapping[str, str]) -> dict[str, str]:
         """Check values, and give each its one spelling, so that `true` and `on` make the same arm."""
-        for name, value in values.items():
+        for name in values:
             self._check_name(name)
-            if value not in self._declared.get(name, [value]):
-                raise unknown(f"value of {name}", value, self._declared[name])
-        built_in = Components.parse({n: v for n, v in values.items() if n not in self._declared}).spelled()
-        return {
-            name: value if name in self._declared else built_in.get(name, value)
-            for name, value in values.items()
-        }
+        if self._declared:
+            return {name: self._declared_value(name, value) for name, value in values.items()}
+        built_in = Components.parse(values).spelled()
+        return {name: built_in.get(name, value) for name, value in values.items()}
+
+    def _declared_value(self, name: str, value: str) -> str:
+        spellings = (value, value.lower(), {"true": "on", "false": "off"}.get(value.lower()))
+        if not (found := next((each for each in spellings if each in self._declared[name]), None)):
+            raise unknown(f"value of {name}", value, self._declared[name])
+        return found
 
     def _check_name(self, name: str) -> None:
         if name not in self._names:
-            raise unknown("component", name, self._names)
+            raise unknown(self._kind, name, self._names)
 
 
 def _matching_scaffold(values: Mapping[str, str]) -> str:

@@ -54,6 +54,11 @@ class Scene:
     seed: str = ""
     """Names the study's seed, the task and the sample, and never the arm: arms share their random numbers."""
     opening: Result | None = None
+    changes: Mapping[int, Harness] = field(default_factory=dict)
+    """The harness that takes over at a step, in a replay."""
+
+    def at(self, step: int) -> "Scene":
+        return replace(self, harness=self.changes[step]) if step in self.changes else self
 
     @cached_property
     def module(self) -> Module:
@@ -86,9 +91,13 @@ class Scene:
 
     def request(self, view: View, attempt: int) -> Request:
         place = f"{self.seed}/{self.segment.module_id}/{self.segment.draw}/{len(view.turns)}/{attempt}"
-        seed = int.from_bytes(hashlib.sha256(place.encode(errors="replace")).digest()[:4]) >> 1
         request = self.harness.dialect.request(view)
-        return replace(request, temperature=self.harness.temperature(self.segment), seed=seed)
+        return replace(request, temperature=self.harness.temperature(self.segment), seed=derived_seed(place))
+
+
+def derived_seed(name: str) -> int:
+    """31 bits, which every server takes."""
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) >> 1
 
 
 def _visible(turns: Sequence[Turn], window: int | None) -> list[Turn]:

@@ -2,22 +2,28 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
-from ..schema import Score, Trajectory
+from ..schema import Score, Step, Trajectory
 from ..schema.base import now
 from ..traces.errors import UserError
 from ..traces.plugins import describe
+from .envs.base import Outcome
 from .episode import Answerer, Episode
 from .loop import Generate
 from .messages import Action, Reply
 from .plan import Job
 
 
+class Playable(Protocol):
+    @property
+    def steps(self) -> list[Step]: ...
+
+    async def play(self) -> Outcome: ...
+
+
 def episode_of(job: Job, answer: Answerer) -> Episode:
-    task = job.task
-    seed = f"{job.seed}/{task.env}/{task.replicate}/{task.task_id}/{job.sample}"
-    return Episode(job.arm.harness, job.arm.strategy, job.problem, seed, answer)
+    return Episode(job.arm.harness, job.arm.strategy, job.problem, job.seed_name, answer)
 
 
 def gold_program(job: Job) -> Answerer:
@@ -32,7 +38,7 @@ def gold_program(job: Job) -> Answerer:
     return answer
 
 
-async def play_job(job: Job, episode: Episode, keep: Callable[[Trajectory], None], **extra: Any) -> None:
+async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], None], **extra: Any) -> None:
     env, started_at = job.arm.harness.env, now()
 
     def record(**fields: Any) -> None:

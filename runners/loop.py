@@ -23,6 +23,7 @@ class Generate:
 
     request: Request
     view: View
+    attempt: int
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def play(scene: Scene, steps: list[Step]) -> Loop:
     def end(reason: EndReason, answer: str | None = None) -> Outcome:
         return Outcome(reason, answer, steps)
 
-    while len(turns) < scene.max_steps:
+    while len(turns) < (scene := scene.at(len(turns))).max_steps:
         legal = scene.legal(turns)
         with transcript.step(legal) as step:
             try:
@@ -78,7 +79,7 @@ def _decide(
     rejected = 0
     while True:
         request = scene.request(view, transcript.attempts_made)
-        reply = yield Generate(request, view)
+        reply = yield Generate(request, view, transcript.attempts_made)
         parsed = scene.harness.dialect.parse(reply, view)
         if regenerate and isinstance(parsed, Action):
             parsed = repeat_in(parsed, turns, view.module.tools) or parsed

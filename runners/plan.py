@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
+
+from pydantic import ValidationError
 
 from ..schema import Planned, Role, Task
 from ..schema.base import digest, storable
@@ -10,6 +13,7 @@ from ..traces.errors import UserError, unknown
 from .arms import Arms, PlannedArm
 from .backends import open_model
 from .backends.base import Backend, Settings
+from .backends.none import NoModel
 from .envs.base import Environment, Problem
 from .envs.loading import environment_options, load_environment
 from .study import Study, explained
@@ -35,6 +39,10 @@ class Job:
         return digest(self.arm.record.arm_id, self.task.task_hash, self.sample, self.seed, self.role)
 
     @property
+    def seed_name(self) -> str:
+        return f"{self.seed}/{self.task.env}/{self.task.replicate}/{self.task.task_id}/{self.sample}"
+
+    @property
     def planned(self) -> Planned:
         task, arm_id = self.task, self.arm.record.arm_id
         return Planned(self.key, arm_id, task.env, task.replicate, task.task_id, self.sample, self.role)
@@ -45,14 +53,16 @@ class Plan:
         self.study = study
         study.in_shard(0)
         self.env, env_code = load_environment(study)
-        arms = Arms(study, self.env, env_code, [*Settings.model_fields, *environment_options(env_code)])
+        self.builder = Arms(
+            study, self.env, env_code, [*Settings.model_fields, *environment_options(env_code)]
+        )
         self.backends = self._open_models()
-        self.arms = {backend: arms.of(backend) for backend in self.backends}
-        self._gold, self._chance = arms.controls()
+        self.arms = {backend: self.builder.of(backend) for backend in self.backends}
+        self._gold, self._chance = map(self.builder.control, ["gold", "chance"])
         replicates = sorted({backend.replicate for backend in self.backends})
         self.tasks = {replicate: self._tasks(self.env, replicate) for replicate in replicates}
 
-    @property
+    @cached_property
     def plan_id(self) -> str:
         arms = [(arm.record.arm_id, backend.replicate) for backend, each in self.arms.items() for arm in each]
         tasks = [task.task_hash for each in self.tasks.values() for _, task in each]
@@ -85,17 +95,20 @@ class Plan:
                 if problem.skip is None and self.env.chance(problem) is not None:
                     yield Job(self._chance, problem, task, position, 0, 0, "chance")
 
+    def open_model(self, model: str | Backend) -> Backend:
+        try:
+            settings = Settings.model_validate(self.study.set)
+        except ValidationError as error:
+            raise explained(error, Settings) from None
+        return open_model(model, self.study, settings)
+
     def _open_models(self) -> list[Backend]:
         study = self.study
-        if not study.models:
+        if not (study.models or study.agent):
             raise UserError(
                 "This study names no model. Add --model with a .gguf file, hf:REPO/FILE or openai:MODEL@URL."
             )
-        try:
-            settings = Settings.model_validate(study.set)
-        except ValueError as error:
-            raise explained(error, Settings) from None  # type: ignore[arg-type]
-        opened = [open_model(model, study, settings) for model in study.models]
+        opened = [*map(self.open_model, study.models)] or [NoModel()]
         distinct = {digest(backend.identity, backend.replicate): backend for backend in reversed(opened)}
         backends = [backend for backend in opened if backend in distinct.values()]
         if study.model_label and len({digest(backend.identity) for backend in backends}) > 1:

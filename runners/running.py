@@ -10,15 +10,16 @@ from itertools import chain, takewhile
 
 from ..schema import Run, Trajectory
 from ..traces import Store
-from ..traces.errors import log
 from ..traces.sql import literal
 from ..traces.writer import Writer
+from .agent_episode import AgentEpisode
 from .backends.base import Backend
 from .concurrency import all_of, complete
 from .jobs import episode_of, gold_program, play_job
 from .plan import Job, Plan
 from .scheduler import Model, Scheduler
 from .study import Study
+from .watch import ServerWatch
 
 _CONTROLS_AT_ONCE = 1
 
@@ -27,6 +28,8 @@ _CONTROLS_AT_ONCE = 1
 class Progress:
     """A run's episodes so far, without its controls."""
 
+    plan_id: str
+    """Its rows in the SQL view `plans`."""
     planned: int = 0
     stored_before: int = 0
     played: int = 0
@@ -50,13 +53,12 @@ def run(study: Study, store: Store, *, on_progress: Callable[[Progress], None] |
 
 
 @asynccontextmanager
-async def opened(backend: Backend, study: Study) -> AsyncIterator[tuple[Model, Scheduler]]:
+async def opened(backend: Backend, study: Study) -> AsyncIterator[Model]:
     concurrency = study.concurrency or backend.concurrency
-    scheduler = Scheduler(concurrency)
-    model = Model(backend, scheduler, study.prices.get(backend.label), study.share)
+    model = Model(backend, concurrency, study.prices.get(backend.label), study.share)
     try:
         await backend.open(concurrency)
-        yield model, scheduler
+        yield model
     finally:
         model.close()
         await backend.close()
@@ -78,8 +80,8 @@ class Running:
     ) -> None:
         self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
         self._finished = store.finished_keys()
-        self._served_by = self._known_servers()
-        self.progress = Progress()
+        self._watch = ServerWatch(store)
+        self.progress = Progress(plan.plan_id)
         self._unfinished: list[Backend] = []
         for backend in plan.backends:
             stored = [job.key in self._finished for job in self.in_shard(backend)]
@@ -123,18 +125,21 @@ class Running:
             writer.write(trajectory)
             self.progress.spent_usd = spent_before + model.spent_usd
             self._count(trajectory)
-            self._watch_server(trajectory)
+            self._watch.see(trajectory)
 
         async def play(job: Job) -> None:
-            episode = episode_of(job, lambda need: model.ask(need.request, share=job.role == "study"))
+            if job.arm.agent:
+                episode = AgentEpisode(job.arm.agent, job, model)
+            else:
+                episode = episode_of(job, lambda need: model.ask(need.request, share=job.role == "study"))
             await play_job(job, episode, keep, weights=backend.weights)
 
         def affordable(job: Job) -> bool:
             self.progress.spent_usd = spent_before + model.spent_usd
             return self._within_budget(job)
 
-        async with opened(backend, self._plan.study) as (model, scheduler):
-            await scheduler.play_all(takewhile(affordable, self.missing(backend)), play)
+        async with opened(backend, self._plan.study) as model:
+            await model.scheduler.play_all(takewhile(affordable, self.missing(backend)), play)
 
     def in_shard(self, backend: Backend | None) -> Iterator[Job]:
         return (job for job in self._plan.jobs(backend) if self._plan.study.in_shard(job.position))
@@ -156,22 +161,3 @@ class Running:
     def _is_stored(self, plan_id: str) -> bool:
         query = f"select 1 from _file_plans where plan_id = {literal(plan_id)} limit 1"
         return bool(self._store.query(lambda connection: connection.execute(query).fetchall()))
-
-    def _known_servers(self) -> dict[str, set[str]]:
-        query = """
-            select arm_id, list(distinct served_by) from _file_attempts join _file_trajectories using (trajectory_id)
-            where served_by is not null group by arm_id
-        """
-        found = self._store.query(lambda connection: connection.execute(query).fetchall())
-        return {arm_id: set(names) for arm_id, names in found}
-
-    def _watch_server(self, trajectory: Trajectory) -> None:
-        known = self._served_by.setdefault(trajectory.arm.arm_id, set())
-        for name in (attempt.served_by for step in trajectory.steps for attempt in step.attempts):
-            if name and name not in known:
-                if known:
-                    log.warning(
-                        f"The server behind {trajectory.arm.model} now reports {name!r}, and earlier {min(known)!r}. "
-                        "If the model has changed, keep the two apart with --tag revision=..."
-                    )
-                known.add(name)

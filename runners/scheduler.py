@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
+from ..schema import Attempt
 from .backends.base import Backend, OnText
 from .concurrency import task_group
 from .messages import Reply, Request
-from .plan import Job
 from .sharing import Sharing
 from .study import Price
+
+T = TypeVar("T")
 
 # Episodes that wait for a tool or for a shared reply leave the model idle, so more may be open than it serves.
 _EPISODES_PER_GENERATION = 8
@@ -22,11 +25,11 @@ class Scheduler:
         self._generations = self._episodes = 0
         self._changed = asyncio.Event()
 
-    async def play_all(self, jobs: Iterable[Job], play: Callable[[Job], Awaitable[None]]) -> None:
+    async def play_all(self, jobs: Iterable[T], play: Callable[[T], Awaitable[None]]) -> None:
         """An episode starts only when the model has room, so that open ones finish, and keep their caches."""
         limit = _EPISODES_PER_GENERATION * self._concurrency
 
-        async def counted(job: Job) -> None:
+        async def counted(job: T) -> None:
             try:
                 await play(job)
             finally:
@@ -42,7 +45,7 @@ class Scheduler:
                     self._changed.clear()
                     await self._changed.wait()
 
-    async def in_turn(self, generate: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def in_turn(self, generate: Callable[[], Awaitable[T]]) -> T:
         self._generations += 1
         try:
             async with self._slots:
@@ -55,23 +58,29 @@ class Scheduler:
 class Model:
     """An open backend, with its queue, its shared replies and its bill."""
 
-    def __init__(self, backend: Backend, scheduler: Scheduler, price: Price | None, share: bool) -> None:
-        self.backend, self.spent_usd = backend, 0.0
-        self._scheduler, self._price = scheduler, price
+    def __init__(self, backend: Backend, concurrency: int, price: Price | None, share: bool) -> None:
+        self.backend, self.scheduler, self.spent_usd = backend, Scheduler(concurrency), 0.0
+        self._price = price
         self._sharing = Sharing(backend) if share else None
 
     async def ask(self, request: Request, *, share: bool = True, on_text: OnText | None = None) -> Reply:
         def generate(request: Request) -> Awaitable[Reply]:
-            return self._scheduler.in_turn(lambda: self.backend.generate(request, on_text))
+            return self.scheduler.in_turn(lambda: self.backend.generate(request, on_text))
 
         reply = await (
             self._sharing.once(request, generate) if self._sharing and share else generate(request)
         )
-        if self._price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
-            return reply
-        cost = self._price.of(reply.prompt_tokens, reply.reused_tokens or 0, reply.completion_tokens)
-        self.spent_usd += 0 if reply.shared else cost
+        cost = self._cost(reply)
+        self.spent_usd += 0 if reply.shared or cost is None else cost
         return replace(reply, cost_usd=cost)
+
+    def priced(self, attempt: Attempt) -> Attempt:
+        return attempt.model_copy(update={"cost_usd": self._cost(attempt)})
+
+    def _cost(self, usage: Reply | Attempt) -> float | None:
+        if self._price is None or usage.prompt_tokens is None or usage.completion_tokens is None:
+            return usage.cost_usd
+        return self._price.of(usage.prompt_tokens, usage.reused_tokens or 0, usage.completion_tokens)
 
     def close(self) -> None:
         if self._sharing:

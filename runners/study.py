@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -75,7 +76,7 @@ class Study(BaseModel):
     model_label: str | None = None
     strategies: Annotated[list[str | Strategy], OneOrMore] = ["react"]
     dialect: str | None = None
-    agent: str | None = None
+    agent: str | Callable[..., Any] | None = None
     scaffolds: Annotated[list[str] | dict[str, Values], OneOrMore] = []
     vary: Annotated[dict[str, Annotated[list[Value], OneOrMore]], BeforeValidator(_dotted)] = {}
     set: Values = {}

@@ -27,7 +27,7 @@ EndReason = Literal[
     "skipped",
 ]
 
-Role = Literal["study", "gold", "chance", "repeat", "replay"]
+Role = Literal["study", "gold", "chance", "repeat", "replay", "ask"]
 """Why an episode was played. Only `study` episodes enter solve rates and attribution."""
 
 

@@ -1,10 +1,11 @@
 """The `runners` command."""
 
 from ..app import launch, new_app
-from . import studies
+from . import ask, replays, studies
 
 app = new_app("Play agent episodes and store their traces.")
-app.add_typer(studies.app)
+for commands in (studies, ask, replays):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

@@ -22,6 +22,9 @@ def run(
     vary: options.Vary = None,
     set_: options.Set = None,
     data: options.Data = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Your loop, in place of ours.")
+    ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="ID,ID", help="Only these tasks.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N tasks.")] = None,
     samples: Annotated[
@@ -43,13 +46,17 @@ def run(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the arms, and play nothing.")] = False,
     store: StoreOption = DEFAULT_STORE,
-    form: FormatOption = Format.table,
+    form: Annotated[
+        Format | None,
+        typer.Option("--format", case_sensitive=False, help="Then print a row for each episode."),
+    ] = None,
 ) -> None:
     """Play the episodes of a study that the store lacks."""
     from ... import runners
     from ...runners.catalogue import ArmPreview, preview
     from ...traces import Store
     from .progress import showing_progress, summary
+    from .results import by_task, power_sentence
 
     described = options.load_study(
         study,
@@ -60,6 +67,7 @@ def run(
         set=options.pairs("--set", set_),
         tags=options.pairs("--tag", tag),
         data=data,
+        agent=agent,
         only=options.commas(only),
         limit=limit,
         samples=samples,
@@ -72,7 +80,9 @@ def run(
         shard=shard,
     )
     if dry_run:
-        return print_rows(ArmPreview._fields, preview(described, Store(store)), form)
+        arms = preview(described, Store(store))
+        print_rows(ArmPreview._fields, arms, form or Format.table)
+        return notice(power_sentence(arms))
     try:
         with showing_progress() as show:
             progress = runners.run(described, Store(store), on_progress=show)
@@ -80,6 +90,8 @@ def run(
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from None
     notice("\n".join(summary(progress)))
+    if form:
+        print_rows(*by_task(Store(store), progress.plan_id), form)
 
 
 @app.command("list")

@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from ...traces.chat_log import ChatLog
+from ...traces.errors import UserError
 from ..chat_template import CHATML, ChatTemplate
 from ..messages import ConstraintKind, Reply, Request
 
@@ -21,8 +23,8 @@ class Abilities:
     """How messages become a prompt. It is asked for only by a dialect that has messages."""
     special_tokens: Collection[str] = ()
     """Tags that a grammar has to name as one token."""
-    native_tools: bool = False
-    """It takes tools beside the messages."""
+    native_tools: Callable[[], bool] = field(default=lambda: False)
+    """Whether it takes tools beside the messages."""
     constraints: tuple[ConstraintKind, ...] = ()
     only: tuple[str, str] | None = None
     """The one environment and dialect that the model was trained for."""
@@ -40,7 +42,7 @@ class Settings(BaseModel):
     threads: PositiveInt | None = Field(None, description="GGUF: OMP_NUM_THREADS, or else from the machine")
     gpu_layers: int = Field(-1, description="GGUF: layers on the GPU, if the build has one; -1 is all")
     chat_template: str | None = Field(None, description="a Jinja file, in place of the model's own")
-    native_tools: bool = Field(True, description="chat servers: off lists the tools in the system prompt")
+    native_tools: bool | None = Field(None, description="chat servers: off lists tools in the system prompt")
     api_key_env: str = Field("OPENAI_API_KEY", description="servers: the variable that holds the key")
     timeout: PositiveFloat = Field(300, description="servers: seconds to wait for the next piece of a reply")
     retries: NonNegativeInt = Field(3, description="servers: how often a passing failure is tried again")
@@ -75,3 +77,14 @@ class Backend(ABC):
 
     async def close(self) -> None:  # noqa: B027
         pass
+
+    def client_for_agent(self, chat: ChatLog, *, is_async: bool) -> tuple[str, Any]:
+        """The model's name, and an `openai` client that records into `chat`."""
+        raise UserError(
+            f"An agent needs a chat server, and {self.label} is none. Serve the model, for instance with "
+            "llama-server, and name it as --model openai:MODEL@URL."
+        )
+
+    def meaning(self, error: Exception) -> Exception:
+        """An agent's failure as a `ContextOverflow`, or as a `UserError` that stops the run, if it is one."""
+        return error

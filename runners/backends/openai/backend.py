@@ -15,6 +15,7 @@ import openai
 from ....schema.base import storable
 from ....traces.chat_log import ChatLog, Exchange
 from ....traces.errors import UserError, log
+from ....traces.openai_tap import tap
 from ...chat_template import CHATML, ChatTemplate
 from ...dialects.thinking import split_thinking
 from ...messages import ConstraintKind, Reply, Request
@@ -24,6 +25,8 @@ from .failures import ServerError, meaning
 
 # Fields that some servers need and others refuse by name. One that is refused is left out from then on.
 _DISPENSABLE = ("top_k", "min_p", "top_p", "max_tokens", "max_completion_tokens", "stream_options")
+
+_ASKING_S = 10
 
 _PROOF = "zq7-constraint-holds"
 _PROOF_SCHEMA = {
@@ -38,7 +41,7 @@ class Served(Backend):
     def __init__(self, kind: str, model: str, url: str, settings: Settings, template: str | None) -> None:
         self.name, self.label, self.model, self.url = kind, model, model, url
         self.identity = {
-            "model": model,
+            kind: model,
             "url": url,
             "template": template,
             "native_tools": settings.native_tools,
@@ -46,7 +49,7 @@ class Served(Backend):
         self.environment = {"openai": version("openai")}
         self._settings, self._given_template, self._chat = settings, template, kind == "openai"
         key = os.environ.get(settings.api_key_env, "").strip() or "none"
-        self.client_options: dict[str, Any] = {
+        self._client_options: dict[str, Any] = {
             "base_url": url,
             "api_key": key,
             "timeout": settings.timeout,
@@ -55,13 +58,13 @@ class Served(Backend):
         self._secrets = ChatLog()
         self._secrets.secrets.add(key)
         self._refused: set[str] = set()
-        self._reached = self._warned = False
+        self._reached = False
 
     def abilities(self) -> Abilities:
         return Abilities(
             text=not self._chat,
             template=lambda: self._template,
-            native_tools=self._settings.native_tools,
+            native_tools=self._native_tools,
             constraints=("json_schema", "gbnf"),
         )
 
@@ -89,10 +92,16 @@ class Served(Backend):
                 )
 
     async def open(self, concurrency: int) -> None:
-        self.client = openai.AsyncOpenAI(**self.client_options)
+        self._client = openai.AsyncOpenAI(**self._client_options)
 
     async def close(self) -> None:
-        await self.client.close()
+        await self._client.close()
+        if blocking := vars(self).pop("_blocking_client", None):
+            blocking.close()
+
+    @cached_property
+    def _blocking_client(self) -> openai.OpenAI:
+        return openai.OpenAI(**self._client_options)
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
         while True:
@@ -111,7 +120,12 @@ class Served(Backend):
                     raise failure from None  # One of the two has to stay.
                 self._refused.add(name)
 
-    def meaning(self, error: openai.APIError) -> Exception:
+    def client_for_agent(self, chat: ChatLog, *, is_async: bool) -> tuple[str, Any]:
+        return self.model, tap(self._client if is_async else self._blocking_client, chat)
+
+    def meaning(self, error: Exception) -> Exception:
+        if not isinstance(error, openai.APIError):
+            return error
         error.message = self._secrets.redact(error.message)
         return meaning(error, self.url, self._settings.api_key_env, self._reached)
 
@@ -149,7 +163,7 @@ class Served(Backend):
     async def _stream(self, request: Request, body: dict[str, Any], on_text: OnText | None) -> Reply:
         exchange, shown, finish = Exchange(""), StopStrings(request.stop, on_text), None
         path = "/chat/completions" if self._chat else "/completions"
-        stream = await self.client.post(
+        stream = await self._client.post(
             path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
         )
         self._reached, stopped = True, False
@@ -162,7 +176,6 @@ class Served(Backend):
                         on_text(reasoning)
                     stopped = stopped or shown.add(delta.get("content") or "")
                 exchange.receive(chunk)
-                self._warn_of_own_constraint(request, chunk)
         if finish is None:
             raise ServerError(f"{self.url}: the stream ended before the reply did.")
         message = json.loads(
@@ -183,32 +196,32 @@ class Served(Backend):
             **usage,
         )
 
-    def _warn_of_own_constraint(self, request: Request, chunk: dict[str, Any]) -> None:
-        if request.tools and "timings" in chunk and not self._warned:  # Only llama-server sends timings.
-            self._warned = True
-            log.warning(
-                "llama-server constrains native tool calls by itself, even at constrain=off, and drops the tools "
-                "if the model's template has no place for them. openai-text:MODEL@URL does neither."
-            )
+    def _native_tools(self) -> bool:
+        """llama-server constrains native calls unasked, and drops tools that a template has no place for."""
+        chosen = self._settings.native_tools
+        return not self._llama_server if chosen is None else chosen
 
     @cached_property
     def _template(self) -> ChatTemplate:
-        """The model's own, which llama-server tells."""
         if self._given_template:
             return ChatTemplate(self._given_template)
-        with openai.OpenAI(**self.client_options | {"max_retries": 0}) as client:
-            try:
-                told: Any = client.get(f"{self.url.removesuffix('/v1')}/props", cast_to=object)
-            except openai.APIError as error:
-                if isinstance(error, openai.APIConnectionError) or getattr(error, "status_code", 0) == 503:
-                    raise UserError(
-                        f"{self.url} is not up. Start the server, or let it finish loading."
-                    ) from None
-                told = None
-        if isinstance(told, dict) and told.get("chat_template"):
-            # The server adds the start token itself.
+        if told := self._llama_server:  # It adds the start token itself.
             return ChatTemplate(told["chat_template"], "", told.get("eos_token", ""))
         log.warning(
-            f"{self.url} tells no chat template, so ChatML is used. Give the model's with --set chat_template=FILE."
+            f"{self.url} tells no chat template, so ChatML is used. Give one with --set chat_template=FILE."
         )
         return CHATML
+
+    @cached_property
+    def _llama_server(self) -> dict[str, Any] | None:
+        """What llama-server tells of itself. None for any other server."""
+        with openai.OpenAI(**self._client_options | {"max_retries": 0, "timeout": _ASKING_S}) as client:
+            try:
+                told: Any = client.get(f"{self.url.removesuffix('/v1')}/props", cast_to=object)
+            except (openai.APIError, ValueError) as error:
+                if "Loading model" in str(error):
+                    raise UserError(
+                        f"{self.url} is still loading its model. Run again when it is up."
+                    ) from None
+                return None
+        return told if isinstance(told, dict) and told.get("chat_template") else None

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from ....traces.errors import UserError
@@ -12,12 +11,13 @@ from ... import prompts
 from ...backends.base import Abilities
 from ...components import Components
 from ...envs.base import Environment
-from ...messages import Action, Call, Draft, Fault, Reply, Request, Tool
+from ...messages import Action, Draft, Fault, Reply, Request, Tool
 from .. import thinking
 from ..base import Dialect, Module, View
 from .constraints import lark_grammar, reply_schema, without_nulls
 from .history import Form, history, spelled, to_json, tool_spec
 from .parsing import Found, Malformed, as_call, json_at, loose_calls, tagged_calls
+from .validation import fault_in
 
 _CALL_AS_SHOWN = re.compile(r"([\w.-]+)\((.*)\)")
 
@@ -30,7 +30,7 @@ class ToolCalling(Dialect):
     def __init__(self, env: Environment, components: Components, abilities: Abilities) -> None:
         super().__init__(env, components, abilities)
         self._template = abilities.template() if abilities.text else None
-        native = self._template.has_tool_calls if self._template else abilities.native_tools
+        native = self._template.has_tool_calls if self._template else abilities.native_tools()
         self._form: Form = "native" if native else "tags"
         if components.constrain:
             self.unused = self.unused | {"rescue"}
@@ -108,7 +108,7 @@ class ToolCalling(Dialect):
             )
         thought = "\n".join(filter(None, [thought, found.before.strip()])) or None
         shown = "\n".join(f"{call.name}({to_json(call.arguments)})" for call in found.calls)
-        faults = (self._fault_in(call, view.module.tools) for call in found.calls)
+        faults = (fault_in(call, view.module.tools) for call in found.calls)
         return replace(next(filter(None, faults), Action(found.calls)), thought=thought, text=shown)
 
     def say(self, action: Action, view: View) -> Reply:
@@ -154,25 +154,3 @@ class ToolCalling(Dialect):
                 raise
             return loose
         return found if found.calls else loose or found
-
-    def _fault_in(self, call: Call, tools: Sequence[Tool]) -> Fault | None:
-        if not any(tool.name == call.name for tool in tools):
-            names = ", ".join(tool.name for tool in tools) or "none"
-            return Fault("unknown_tool", f"There is no tool {call.name[:80]!r}. The tools are: {names}.")
-        if error := next(self._validators[call.name].iter_errors(call.arguments), None):
-            place = "".join(f"{part}: " for part in error.absolute_path)
-            return Fault("bad_arguments", f"Bad arguments for {call.name}: {place}{error.message[:300]}.")
-        return None
-
-    @cached_property
-    def _validators(self) -> dict[str, Any]:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
-
-        # With an empty registry, a `$ref` to a URL is never fetched.
-        return {
-            tool.name: validators.validator_for(tool.parameters, Draft202012Validator)(
-                tool.parameters, registry=Registry()
-            )
-            for tool in self.env.tools
-        }

@@ -1,0 +1,100 @@
+"""`runners replay`, `runners blame` and `runners rescore`."""
+
+from typing import Annotated
+
+import typer
+
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..output import print_rows
+from . import options
+
+app = typer.Typer()
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A trajectory's id, or the start of it.")]
+SideEffects = Annotated[
+    bool, typer.Option("--allow-side-effects", help="Call real tools again, even those that change things.")
+]
+
+
+@app.command()
+def replay(
+    trajectory_id: Id,
+    step: Annotated[
+        int, typer.Option("--step", "--from", metavar="N", help="The first step to play anew.")
+    ] = 0,
+    set_: options.Set = None,
+    model: Annotated[str | None, typer.Option(metavar="M", help="Another model, from that step on.")] = None,
+    action: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="That step's action, as `show` prints one.")
+    ] = None,
+    observation: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What that step's tool gives back.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**62, help="Another sampling seed.")
+    ] = None,
+    side_effects: SideEffects = False,
+    store: StoreOption = DEFAULT_STORE,
+    form: FormatOption = Format.table,
+) -> None:
+    """Play an episode again from a step, with one thing changed."""
+    from ... import runners
+    from ...traces import Store
+
+    change = runners.Change(step, options.pairs("--set", set_), model, action, observation, seed)
+    original = Store(store).get(trajectory_id)
+    again = runners.replay(Store(store), original.trajectory_id, change, side_effects=side_effects)
+    columns = ["role", "trajectory_id", "solved", "end_reason", "n_steps", "answer"]
+    print_rows(columns, [[getattr(each, name) for name in columns] for each in (original, again)], form)
+    notice(again.error or f"To compare them: traces diff {original.trajectory_id} {again.trajectory_id}")
+
+
+@app.command()
+def blame(
+    trajectory_id: Id,
+    replays: Annotated[int, typer.Option(metavar="N", min=4, help="Replays from each step.")] = 12,
+    side_effects: SideEffects = False,
+    store: StoreOption = DEFAULT_STORE,
+    form: FormatOption = Format.table,
+) -> None:
+    """Find the step that decided an episode, by resampling each in turn."""
+    from ... import runners
+    from ...analysis.connection import ask, table
+    from ...traces import Store
+    from ...traces.sql import literal
+
+    original = Store(store).get(trajectory_id)
+    blame_id = runners.blame(Store(store), original.trajectory_id, replays=replays, side_effects=side_effects)
+    query = f"select * exclude (blame_id, trajectory_id) from blame where blame_id = {literal(blame_id)}"
+    found = ask(Store(store), lambda connection: table(connection, query))
+    print_rows(*found, form)
+    for row in found.records():
+        if row["decisive"]:
+            return notice(
+                f"Step {row['step']} decided it: {original.steps[row['step']].action}. Played anew from there, "
+                f"the outcome changed in {row['n_flipped']} of {row['n_replays']} replays."
+            )
+    notice(
+        "No step decided it: no resampling changed the outcome often enough. More --replays can show less."
+    )
+
+
+@app.command()
+def rescore(
+    scorer: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="From a Trajectory to a bool, a number or a Score."),
+    ] = None,
+    study: StudyOption = None,
+    where: WhereOption = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Judge stored episodes again, with no model: by your scorer, or else by their environment's."""
+    from ... import runners
+    from ...analysis.connection import require_folder
+    from ...traces import Store
+    from ...traces.plugins import load_attribute
+
+    function = load_attribute(scorer) if scorer else None
+    done = runners.rescore(require_folder(Store(store)), function, study=study, where=where)
+    notice(f"{done.judged} episodes have a new score, and {done.unchanged} keep the one they had.")

@@ -1,0 +1,121 @@
+"""Play an episode with the user's agent, and work out its steps from its requests and its tool calls."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..schema import Step, Timing, ToolCall
+from ..traces.chat_log import ChatLog
+from ..traces.errors import UserError
+from ..traces.plugins import describe
+from .agents import Agent, AgentTask
+from .concurrency import in_thread
+from .dialects.tool_call.history import tool_spec
+from .dialects.tool_call.parsing import Malformed, as_call
+from .dialects.tool_call.validation import fault_in
+from .envs.base import Outcome, Session
+from .episode import timed_call
+from .harness import derived_seed
+from .messages import Action, ContextOverflow, Result, Turn
+from .plan import Job
+from .rules import invents_id
+from .scheduler import Model
+
+
+class AgentError(Exception):
+    pass
+
+
+@dataclass
+class AgentEpisode:
+    agent: Agent
+    job: Job
+    model: Model
+    _chat: ChatLog = field(default_factory=ChatLog)
+    _turns: list[Turn] = field(default_factory=list)
+    _calls: list[tuple[ToolCall, float | None]] = field(default_factory=list)
+
+    @property
+    def steps(self) -> list[Step]:
+        """A call that the agent ran belongs to the reply that asked for it, or else to a step of its own."""
+        unclaimed = list(self._calls)
+
+        def ran(asked: ToolCall) -> ToolCall:
+            for index, (call, _) in enumerate(unclaimed):
+                if (call.name, call.arguments) == (asked.name, asked.arguments):
+                    return unclaimed.pop(index)[0].model_copy(update={"call_id": asked.call_id})
+            return asked
+
+        steps = [
+            step.model_copy(
+                update={
+                    "tool_calls": [*map(ran, step.tool_calls)],
+                    "attempts": [*map(self.model.priced, step.attempts)],
+                }
+            )
+            for step in self._chat.steps()
+        ]
+        own = {
+            "source": "harness",
+            "module_id": self._chat.module_id,
+            "segment": steps[-1].segment + 1 if steps else 0,
+        }
+        return steps + [
+            Step(
+                action=f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})",
+                observation=call.result,
+                tool_calls=[call],
+                timing=Timing(tool_s=seconds),
+                **own,
+            )
+            for call, seconds in unclaimed
+        ]
+
+    async def play(self) -> Outcome:
+        session = await self.job.arm.harness.env.open(self.job.problem)
+        try:
+            answer = await self.model.scheduler.in_turn(lambda: self._run(session))
+            return Outcome("finished", None if answer is None else self._chat.redact(str(answer)), self.steps)
+        except Exception as error:
+            match self.model.backend.meaning(error):
+                case ContextOverflow():
+                    return Outcome("context_overflow", None, self.steps)
+                case UserError() as fatal:
+                    raise fatal from None
+            raise AgentError(self._chat.redact(describe(error))) from None
+        finally:
+            self.model.spent_usd += sum(each.cost_usd or 0 for step in self.steps for each in step.attempts)
+            await session.close()
+
+    async def _run(self, session: Session) -> Any:
+        job, loop, is_async = self.job, asyncio.get_running_loop(), self.agent.is_async
+
+        def call(name: str, arguments: Any = None) -> Any:
+            calling = self._call(session, name, arguments)
+            return calling if is_async else asyncio.run_coroutine_threadsafe(calling, loop).result()
+
+        model, client = self.model.backend.client_for_agent(self._chat, is_async=is_async)
+        tools = [tool_spec(tool) for tool in job.arm.harness.env.tools if not tool.final]
+        text = session.opening.text if session.opening else job.problem.input
+        task = AgentTask(job.problem.id, text, model, derived_seed(job.seed_name), tools, call)
+        arguments = (task, self.agent.declared(job.arm.values), client)
+        return await (
+            self.agent.function(*arguments)
+            if is_async
+            else in_thread(lambda: self.agent.function(*arguments))
+        )
+
+    async def _call(self, session: Session, name: str, arguments: Any) -> str:
+        env = self.job.arm.harness.env
+        try:
+            call = as_call({"name": name, "arguments": arguments})
+        except Malformed as error:
+            return str(error)
+        invented = invents_id(call, env.tools, env.legal(self.job.problem, session.opening, self._turns))
+        fault = fault_in(call, [tool for tool in env.tools if not tool.final])
+        result = Result(fault.detail, is_error=True) if fault else await timed_call(session, call)
+        self._turns.append(Turn(Action([call]), [result]))
+        done = {"result": result.text, "is_error": result.is_error, "invented_id": invented}
+        self._calls.append((ToolCall(name=name, arguments=call.arguments, **done), result.seconds))
+        return result.text

@@ -1,0 +1,82 @@
+"""The user's own loop, in place of ours."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ..traces.errors import UserError
+from ..traces.plugins import load_attribute
+from .components import spell
+from .study import Study
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def switches(**values: Sequence[Any]) -> Callable[[F], F]:
+    """Declare an agent's switches, each with its values, the default first. `--vary` then takes their names."""
+    for name, each in values.items():
+        if isinstance(each, str) or not isinstance(each, Sequence) or not each:
+            raise UserError(f"The component {name} needs a list of values, as in {name}=[False, True].")
+
+    def declare(function: F) -> F:
+        vars(function)["components"] = values
+        return function
+
+    return declare
+
+
+@dataclass(frozen=True)
+class AgentTask:
+    """What an agent is told. The right answer is no part of it."""
+
+    id: str
+    input: str
+    model: str
+    """The model's name at the server."""
+    seed: int
+    """The same for this task and sample in every arm."""
+    tools: list[dict[str, Any]]
+    """The environment's, as chat completions take them."""
+    call: Callable[[str, Any], Any] = field(repr=False)
+    """Run a tool by name, with arguments as a dict or JSON, and return its text. An async agent awaits it."""
+
+
+@dataclass(frozen=True)
+class Agent:
+    function: Callable[[AgentTask, dict[str, Any], Any], Any]
+
+    @classmethod
+    def of(cls, study: Study) -> "Agent | None":
+        if study.agent is None:
+            return None
+        function = (
+            load_attribute(study.agent, beside=study.folder) if isinstance(study.agent, str) else study.agent
+        )
+        try:
+            inspect.signature(function).bind(None, None, None)
+        except TypeError:
+            raise UserError(
+                f"The agent {study.agent} has to be a function of (task, components, client)."
+            ) from None
+        if study.strategies != ["react"]:
+            raise UserError("An agent is its own strategy. Leave out --strategy or --agent.")
+        return cls(function)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, [self.function, type(self.function).__call__]))
+
+    @property
+    def components(self) -> Mapping[str, Sequence[Any]]:
+        return getattr(self.function, "components", {})
+
+    def declared(self, values: Mapping[str, str]) -> dict[str, Any]:
+        """An arm's values, as the objects that the agent declared."""
+        return {
+            name: next(v for v in each if spell(v) == values[name]) for name, each in self.components.items()
+        }
