@@ -3,19 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from ...schema import Score
-from ...schema.base import digest
-from ...traces.errors import UserError
 from ..hub import hub_file
 from .base import Outcome, Problem
-from .records import read_records
+from .records import Filled, read_records
 from .wiki.answers import normalize, token_f1
-from .wiki.corpus import Corpus, Page, clean_title
+from .wiki.corpus import Corpus
 from .wiki.environment import Wiki
-
-Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+from .wiki.pages import Page, clean_title, page_files
 
 
 def _pairs(value: Any) -> Any:
@@ -41,6 +38,9 @@ class Question(BaseModel):
 class HotpotQA(Wiki):
     name = "hotpotqa"
 
+    def evidence(self, problem: Problem) -> list[list[str]]:
+        return [problem.data] if problem.data else []
+
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         """`solved` is exact match, and `score` is token F1."""
         answer, gold = outcome.answer, problem.gold or ""
@@ -57,22 +57,16 @@ class HotpotQA(Wiki):
         ]
 
 
-def environment(data: Path | None = None) -> HotpotQA:
+def environment(data: Path | None = None, *, corpus: Path | None = None) -> HotpotQA:
+    """Without `corpus`, the pages are the paragraphs that come with the questions."""
     data = data or hub_file(
         "hotpotqa/hotpot_qa",
         "distractor/validation-00000-of-00001.parquet",
         kind="dataset",
-        otherwise="Or download hotpot_dev_distractor_v1.json from https://hotpotqa.github.io and give it as --data.",
+        otherwise="Or get hotpot_dev_distractor_v1.json from https://hotpotqa.github.io, and give it as "
+        "--data.",
     )
     questions = list(read_records(data, Question, unique="id"))
-    pages = [
-        Page(clean_title(title), kept)
-        for question in questions
-        for title, sentences in question.context
-        if (kept := [sentence.strip() for sentence in sentences if sentence.strip()])
-    ]
-    if questions and not pages:
-        raise UserError(f"{data} has no paragraphs to search. Use a file whose questions have a context.")
     problems = [
         Problem(
             question.id,
@@ -83,4 +77,7 @@ def environment(data: Path | None = None) -> HotpotQA:
         )
         for question in questions
     ]
-    return HotpotQA(problems, Corpus.in_memory(pages), digest(pages))
+    if corpus:
+        return HotpotQA(problems, Corpus.on_disk(page_files(corpus)))
+    pages = [Page.of(*paragraph) for question in questions for paragraph in question.context]
+    return HotpotQA(problems, Corpus.in_memory(pages))

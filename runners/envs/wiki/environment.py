@@ -1,17 +1,23 @@
 """Search, look up and finish."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ....schema.base import storable
+from ....traces.errors import UserError, log
 from ... import prompts
 from ...messages import Action, Call, Result, Tool
 from ..base import Environment, Exemplar, Outcome, Problem, Session, one_argument
 from .answers import normalize
-from .corpus import Corpus, Page, clean_title
+from .corpus import Corpus
 from .exemplars import read_exemplars
+from .pages import Page, clean_title
 
 OPENING_SENTENCES = 5
+
+# A few claims rest on more pages than an episode has steps.
+_MOST_GOLD_SEARCHES = 4
 
 SEARCH = Tool(
     "search",
@@ -56,16 +62,24 @@ class Browsing(Session):
 
 
 class Wiki(Environment):
-    """A problem's `data` is the list of titles that hold its evidence."""
-
     dialect = "react-text"
     tools = (SEARCH, LOOKUP, FINISH)
     defaults = {"regenerate": "off", "max_steps": "7", "max_new_tokens": "128"}
     forgiving = True
 
-    def __init__(self, problems: Sequence[Problem], corpus: Corpus, corpus_hash: str) -> None:
-        self._problems, self._corpus, self.corpus_hash = problems, corpus, corpus_hash
+    def __init__(self, problems: Sequence[Problem], corpus: Corpus) -> None:
+        self._problems, self._corpus, self.corpus_hash = problems, corpus, corpus.hash
         self.instructions = prompts.text(f"{self.name}.txt")
+        if problems and not corpus.n_pages:
+            raise UserError(
+                "There is no page with text to search. Name a file or folder of pages with --set corpus=PATH."
+            )
+        if problems:
+            log.info(self._coverage())
+
+    @abstractmethod
+    def evidence(self, problem: Problem) -> Sequence[Sequence[str]]:
+        """Sets of titles, the smallest first. The pages of any one set are enough to solve the task."""
 
     def problems(self, replicate: int) -> Sequence[Problem]:
         return self._problems
@@ -80,19 +94,42 @@ class Wiki(Environment):
         return normalize(answer)
 
     def gold(self, problem: Problem) -> list[Action]:
-        searches = [Call(SEARCH.name, {"entity": title}) for title in problem.data]
+        titles = next(iter(self.evidence(problem)), [])[:_MOST_GOLD_SEARCHES]
+        searches = [Call(SEARCH.name, {"entity": title}) for title in titles]
         return [Action([call]) for call in [*searches, Call(FINISH.name, {"answer": problem.gold})]]
 
     def feedback(self, problem: Problem, outcome: Outcome) -> str:
         """What went wrong in an episode that failed. It gives away the gold answer."""
-        calls = [call for step in outcome.steps for call in step.tool_calls if call.name == SEARCH.name]
-        entities = (call.arguments["entity"] for call in calls if isinstance(call.arguments, dict))
-        opened = {clean_title(str(entity)).casefold() for entity in entities}
-        missed = [title for title in problem.data if title.casefold() not in opened]
-        given = f"No answer was given ({outcome.end_reason})" if outcome.answer is None else None
-        return " ".join(
-            [
-                f"{given or f'The answer given was {outcome.answer!r}'}; the right one is {problem.gold!r}.",
-                *(f"The page {title!r} holds evidence, and was never opened." for title in missed),
-            ]
+        opened = {
+            clean_title(str(entity)).casefold()
+            for step in outcome.steps
+            for call in step.tool_calls
+            if call.name == SEARCH.name and isinstance(call.arguments, dict)
+            for entity in call.arguments.values()
+        }
+        unread = (
+            [title for title in titles if title.casefold() not in opened or title not in self._corpus]
+            for titles in self.evidence(problem)
+        )
+        given = f"The answer given was {outcome.answer!r}"
+        if outcome.answer is None:
+            given = f"No answer was given ({outcome.end_reason})"
+        remarks = [f"{given}; the right one is {problem.gold!r}."]
+        for title in min(unread, key=len, default=[]):
+            why = "was never opened" if title in self._corpus else "is not in the corpus"
+            remarks.append(f"The page {title!r} holds evidence, and {why}.")
+        return " ".join(remarks)
+
+    def _coverage(self) -> str:
+        corpus = self._corpus
+        found = [
+            [[title in corpus for title in titles] for titles in evidence]
+            for evidence in map(self.evidence, self._problems)
+            if evidence
+        ]
+        n_whole, n_some = (sum(any(map(test, task)) for task in found) for test in (all, any))
+        return (
+            f"Pages in the corpus: {corpus.n_pages:,} ({corpus.n_empty:,} empty ones skipped). "
+            f"Tasks whose gold pages it holds: {n_whole:,} of the {len(found):,} that name any"
+            + (f", and {n_some - n_whole:,} more in part." if n_some > n_whole else ".")
         )

@@ -18,15 +18,15 @@ def read_exemplars(path: Path) -> list[Exemplar]:
     if path.suffix.lower() == ".json":
         try:
             prompts = json.loads(text)
-            text = next(prompts[key] for key in _PAPER_KEYS if key in prompts)
+            text = str(next(prompts[key] for key in _PAPER_KEYS if key in prompts))
         except (ValueError, TypeError, StopIteration):
             wanted = " or ".join(_PAPER_KEYS)
             raise UserError(f"{path} is not a JSON object with the key {wanted}. Check the file.") from None
     exemplars = _parse(text)
     if not exemplars:
         raise UserError(
-            f"{path} holds no exemplar. Each is a Question: line, then Thought:, Action: and Observation: lines, "
-            "and ends with Action: Finish[answer]."
+            f"{path} holds no exemplar. Each is a Question: or Claim: line, then Thought:, Action: and "
+            "Observation: lines, and ends with Action: Finish[answer]."
         )
     return exemplars
 
