@@ -6,8 +6,11 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ...traces.errors import UserError
 from .. import prompts
-from ..envs.base import Exemplar
+from ..backends.base import Abilities
+from ..components import Components
+from ..envs.base import Environment, Exemplar
 from ..messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
 from .base import Dialect, Module, View
 from .thinking import OPEN, split_thinking
@@ -20,12 +23,22 @@ _ANSWER = re.compile("^" + _LABEL.format("Answer"), re.I | re.M)
 _OBSERVATION = re.compile("^" + _LABEL.format("Observation"), re.I | re.M)
 _CALL = re.compile(r"(\w++)[ \t]*+\[(.*)\]")
 _THINK = re.compile(r"think(?::(.*)|\[(.*)\])", re.I)
+_HOLE = "\0"
 
 
 class ReactText(Dialect):
     wording = (prompts.text("react_text.jinja"), prompts.text("react_text.toml"))
     unused = frozenset({"rescue", "thinking"})
     constraints = ("gbnf",)
+
+    def __init__(self, env: Environment, components: Components, abilities: Abilities) -> None:
+        super().__init__(env, components, abilities)
+        for tool in env.tools:
+            if len(tool.properties) > 1:
+                raise UserError(
+                    f"The tool {tool.name} has several parameters, and the react-text dialect writes one. "
+                    "Use the tool-call dialect."
+                )
 
     @property
     def _bare(self) -> bool:
@@ -49,30 +62,22 @@ class ReactText(Dialect):
 
     def request(self, view: View) -> Request:
         module, number = view.module, "" if view.module.one_shot else f" {len(view.turns) + 1}"
-        action_cue = "Answer:" if module.one_shot else f"Action{number}:"
-        lines = [
-            view.preamble,
-            "",
-            *self._transcript(view.input, view.turns, module),
-            *filter(None, [view.note]),
-        ]
+        thought_cue, action_cue = f"Thought{number}:", "Answer:" if module.one_shot else f"Action{number}:"
         thinking = view.draft is not None and view.draft.startswith(OPEN)
         thought_due = self._dense(module) and (view.draft is None or thinking)
+        lines = [view.preamble, "", *self._transcript(view.input, view.turns, module)]
+        if view.note:
+            lines.append(view.note)
         if self._dense(module) and not thought_due:
-            lines.append(f"Thought{number}: {view.draft}")
-        lines.append(f"Thought{number}:" if thought_due else action_cue)
-        constraint = None
+            lines.append(f"{thought_cue} {view.draft}")
+        prompt = "\n".join([*lines, thought_cue if thought_due else action_cue])
+        request = Request(max_tokens=self.components.max_new_tokens)
         if view.legal is not None:
-            thought = f'" " [^\\n]+ {_quoted(chr(10) + action_cue)} ' if thought_due else ""
-            constraint = (
-                "gbnf",
-                f'root ::= reply\nreply ::= {thought}" " ({self._grammar(view.legal, module)})\n',
-            )
-        request = Request(constraint=constraint, max_tokens=self.components.max_new_tokens)
-        prompt = "\n".join(lines)
-        if (
-            not self.abilities.text
-        ):  # With no stop strings, since a server would let them fire inside thinking.
+            thought = f'" " [^\\n]+ "\\n{action_cue}" ' if thought_due else ""
+            grammar = f'root ::= reply\nreply ::= {thought}" " ({self._grammar(view.legal, module)})\n'
+            request = replace(request, constraint=("gbnf", grammar))
+        # These two have no stop strings, which would fire inside thinking.
+        if not self.abilities.text:
             messages = [{"role": "system", "content": _WORDS["chat"]}, {"role": "user", "content": prompt}]
             return replace(request, messages=messages)
         if thinking:
@@ -100,8 +105,9 @@ class ReactText(Dialect):
         line, ended, _ = text.partition("\n")
         if reply.truncated and not ended:
             return Fault("truncated", "The reply was cut at the token limit.", thought, line.strip() or None)
-        parsed = self._action(line.strip(), module)
-        return replace(parsed, thought=parsed.thought or thought, text=line.strip() or None)
+        line = line.strip() if module.one_shot else _first_call(line.strip())
+        parsed = self._action(line, module)
+        return replace(parsed, thought=parsed.thought or thought, text=line or None)
 
     def say(self, action: Action, view: View) -> Reply:
         if view.module.one_shot or action.calls:
@@ -130,7 +136,7 @@ class ReactText(Dialect):
         tool = next((tool for tool in module.tools if tool.name.lower() == match[1].lower()), None)
         if tool is None:
             return Fault("unknown_tool", f"Write one of: {usage}.")
-        argument = _balanced(match[2]).strip()
+        argument = match[2].strip()
         if tool.properties and not argument:
             return Fault("bad_arguments", f"{match[1]} needs an argument.")
         return Action([Call(tool.name, dict.fromkeys(tool.properties, argument))])
@@ -142,22 +148,15 @@ class ReactText(Dialect):
         return f"think: {thought}" if self._bare else f"Think[{thought}]"
 
     def _grammar(self, legal: Sequence[Tool], module: Module) -> str:
-        def around(spelling: str, hole: str) -> str:
-            before, _, after = spelling.partition("\0")
-            return " ".join(
-                [*map(_quoted, filter(None, [before])), hole, *map(_quoted, filter(None, [after]))]
-            )
-
-        free = "[^\\n]+" if module.one_shot or self._bare else "[^\\n\\]]+"
+        # A line that no bracket closes ends with its newline, or nothing would end it.
+        free, ending = ("[^\\n]+", ' "\\n"') if module.one_shot or self._bare else ("[^\\n\\]]+", "")
         options = []
         for tool in legal:
-            values = [schema.get("enum") for schema in tool.properties.values()] or [[""]]
-            hole = "(" + " | ".join(map(_quoted, values[0])) + ")" if values[0] else free
-            options.append(hole if module.one_shot else around(self._spell(tool.name, "\0"), hole))
+            [values] = [schema.get("enum") for schema in tool.properties.values()] or [[""]]
+            hole = f"({' | '.join(_quoted(str(value)) for value in values)})" if values else free
+            options.append(hole if module.one_shot else _around(self._spell(tool.name, _HOLE), hole))
         if self._sparse(module):
-            options.append(around(self._spell_thought("\0"), free))
-        # A line that no bracket closes ends with its newline, or nothing would end it.
-        ending = ' "\\n"' if module.one_shot or self._bare else ""
+            options.append(_around(self._spell_thought(_HOLE), free))
         return " | ".join(option + ending for option in options or [free])
 
     def _transcript(self, task: str, turns: Sequence[Turn], module: Module) -> Iterator[str]:
@@ -195,14 +194,21 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _balanced(argument: str) -> str:
-    """Up to the bracket that closes the call: `Search[a] then Lookup[b]` searches for `a`."""
-    depth = 0
-    for index, character in enumerate(argument):
-        depth += (character == "[") - (character == "]")
-        if depth < 0:
-            return argument[:index]
-    return argument
+def _around(spelling: str, hole: str) -> str:
+    """A grammar for a spelling, with the rule `hole` where its argument goes."""
+    before, _, after = spelling.partition(_HOLE)
+    return " ".join(filter(None, [before and _quoted(before), hole, after and _quoted(after)]))
+
+
+def _first_call(line: str) -> str:
+    """Up to the bracket that closes it: `Search[a] then Lookup[b]` is `Search[a]`."""
+    if call := _CALL.match(line):
+        depth = 0
+        for bracket in re.finditer(r"[\[\]]", line):
+            depth += 1 if bracket[0] == "[" else -1
+            if depth == 0:
+                return line[: bracket.end()]
+    return call[0] if call else line
 
 
 dialect = ReactText
