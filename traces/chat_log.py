@@ -167,6 +167,8 @@ def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange
     for message in news:
         if message.get("role") == "assistant":  # An exemplar or a prefill: no model wrote it here.
             message = {"role": "system", "content": reply_of(message)}
+        elif message.get("role") not in ("system", "developer", "tool", "function"):
+            message = {**message, "role": "user"}  # Some servers take roles of their own.
         turn = segment.transcript.add(message)
         if turn.source == "model":
             turn.timing["tool_s"] = max(0, exchange.began - segment.replied_at)

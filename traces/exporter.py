@@ -52,8 +52,14 @@ def export_traces(
     if not store.path.is_dir():
         raise UserError(f"There is no store at {store.path}. Name one with --store.")
 
-    def export(connection: duckdb.DuckDBPyConnection, scratch: str) -> int:
+    def export_in_little_memory(connection: duckdb.DuckDBPyConnection, scratch: str) -> int:
         connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'; set temp_directory = {literal(scratch)}")
+        try:
+            return export(connection)
+        except duckdb.OutOfMemoryException:  # DuckDB needs room for a few thousand rows, however long.
+            return export(connection.execute("reset memory_limit"))
+
+    def export(connection: duckdb.DuckDBPyConnection) -> int:
         selection = _EVERY_ROLE if name == "jsonl" and not where else "from trajectories"
         [(count,)] = connection.execute(f"select count(*) from ({selection})").fetchall()
         if name == "csv":
@@ -69,7 +75,7 @@ def export_traces(
         return count
 
     with tempfile.TemporaryDirectory(prefix="whyloop-") as scratch:
-        return store.query(lambda connection: export(connection, scratch), study=study, where=where)
+        return store.query(lambda db: export_in_little_memory(db, scratch), study=study, where=where)
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
-from operator import itemgetter
+from typing import Any
 
 import duckdb
 
@@ -11,53 +10,76 @@ from ..schema import Arm, Trajectory
 from ..schema.base import new_id
 from .rows import Row, arm_from, trajectory_from
 
-# Each part of an episode: where its rows are, and their order.
+_BYTES_AT_ONCE = 16 << 20
+_ROW_BYTES = 1000
+
+# Each part of an episode: where its rows are, their order, and their longest text.
 _PARTS = {
-    "steps": ("_steps", "step"),
-    "tool_calls": ("_tool_calls", "step, call_index"),
-    "attempts": ("_attempts", "step, attempt"),
-    "scores": ("_file_scores", "origin, score_index"),
+    "steps": ("_steps", "step", "observation"),
+    "tool_calls": ("_file_tool_calls", "step, call_index", "arguments"),
+    "attempts": ("_attempts", "step, attempt", "concat(reply, request_edit)"),
+    "scores": ("_file_scores", "origin, score_index", "feedback"),
+    "episodes": ("_executions", "sample", "input"),
 }
 
 
 def read_trajectories(connection: duckdb.DuckDBPyConnection, selection: str) -> Iterator[Trajectory]:
-    """Yield the executions whose `trajectory_id` the query `selection` returns, one in memory at a time."""
-    selected = f"_selected_{new_id()}"
-    connection.cursor().execute(f"""
-        create table {selected} as
-        select trajectory_id, row_number() over (order by origin, started_at, trajectory_id) as place
-        from _file_trajectories semi join ({selection}) using (trajectory_id)
+    """Yield the executions whose `trajectory_id` the query `selection` returns, in bounded memory.
+
+    Each file is scanned once, into a copy that DuckDB can move to disk. Sorting it there would take
+    more memory than the rows, so they are fetched by their place in the order of writing.
+    """
+    scratch, cursor = f"_read_{new_id()}", connection.cursor()
+    cursor.execute(f"""
+        create schema {scratch};
+        create table {scratch}.places as
+        select trajectory_id, row_number() over (order by origin, position) as place
+        from (select trajectory_id, origin, row_number() over () as position from _file_trajectories)
+        semi join ({selection}) using (trajectory_id)
     """)
-    modules = defaultdict(list)
-    for row in _rows(
-        connection, "from _file_modules semi join _arms using (arm_id, run_id) order by module_index"
-    ):
-        modules[row["arm_id"]].append(row)
-    arms = {row["arm_id"]: arm_from(row, modules[row["arm_id"]]) for row in _rows(connection, "from _arms")}
-    # Each table is sorted once, and all are read in step.
-    parts = {
-        name: _by_place(
-            _rows(connection, f"from {view} join {selected} using (trajectory_id) order by place, {order}")
+    for name, (view, _, _) in _PARTS.items():
+        cursor.execute(
+            f"create table {scratch}.{name} as from {view} join {scratch}.places using (trajectory_id)"
         )
-        for name, (view, order) in _PARTS.items()
-    }
-    for row in _rows(connection, f"from _executions join {selected} using (trajectory_id) order by place"):
-        arm: Arm = arms.get(row["arm_id"]) or arm_from(row, [])  # Its arms file may be damaged.
-        yield trajectory_from(row, arm, {name: next(rows, []) for name, rows in parts.items()})
-    connection.cursor().execute(f"drop table {selected}")
+    modules = _grouped(
+        cursor, "from _file_modules semi join _arms using (arm_id, run_id)", "module_index", "arm_id"
+    )
+    arms = {row["arm_id"]: arm_from(row, modules[row["arm_id"]]) for row in _rows(cursor, "from _arms")}
+    for first, last in _stretches(cursor, scratch):
+        parts = {
+            name: _grouped(
+                cursor, f"from {scratch}.{name} where place between {first} and {last}", order, "place"
+            )
+            for name, (_, order, _) in _PARTS.items()
+        }
+        for place in range(first, last + 1):
+            for row in parts["episodes"][place][:1]:
+                arm: Arm = arms.get(row["arm_id"]) or arm_from(row, [])  # Its arms file may be damaged.
+                yield trajectory_from(row, arm, {name: rows[place] for name, rows in parts.items()})
+    cursor.execute(f"drop schema {scratch} cascade")
 
 
-def _by_place(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    """The rows of the first episode, the second, and so on, with an empty list for one that has none."""
-    done = 0
-    for place, group in groupby(rows, key=itemgetter("place")):
-        yield from ([] for _ in range(done + 1, place))
-        yield list(group)
-        done = place
+def _stretches(cursor: duckdb.DuckDBPyConnection, scratch: str) -> list[tuple[int, int]]:
+    """The first and last place of each run of episodes that is small enough to hold."""
+    sizes = " union all ".join(
+        f"select place, {_ROW_BYTES} + coalesce(strlen({text}), 0) as size from {scratch}.{name}"
+        for name, (_, _, text) in _PARTS.items()
+    )
+    return cursor.execute(f"""
+        select min(place), max(place)
+        from (select place, sum(sum(size)) over (order by place) as so_far from ({sizes}) group by place)
+        group by so_far // {_BYTES_AT_ONCE} order by 1
+    """).fetchall()
 
 
-def _rows(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[Row]:
-    cursor = connection.cursor().execute(query)
+def _grouped(cursor: duckdb.DuckDBPyConnection, query: str, order: str, key: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in _rows(cursor, f"{query} order by {order}"):
+        groups[row[key]].append(row)
+    return groups
+
+
+def _rows(cursor: duckdb.DuckDBPyConnection, query: str) -> list[Row]:
+    cursor.execute(query)
     names = [column[0] for column in cursor.description]
-    for rows in iter(lambda: cursor.fetchmany(100), []):
-        yield from (dict(zip(names, values, strict=True)) for values in rows)
+    return [dict(zip(names, values, strict=True)) for values in cursor.fetchall()]

@@ -44,13 +44,22 @@ class Recording:
         module_id: str = "agent",
     ) -> None:
         """Add a turn of a model that is not behind a wrapped client."""
-        observation = None if observation is None else str(observation)
+        thought, action, observation = (
+            None if text is None else self._chat.redact(str(text)) for text in (thought, action, observation)
+        )
         reply = "\n".join(filter(None, [thought, action]))
         calls = [ToolCall(name=tool, arguments=arguments or {}, result=observation)] if tool else []
         attempt = Attempt(reply=reply, prompt_tokens=prompt_tokens, completion_tokens=completion_tokens)
-        texts = {"thought": thought, "action": action, "observation": observation, "shown": observation}
         self._by_hand.append(
-            Step(module_id=ModuleId(module_id), tool_calls=calls, attempts=[attempt], **texts)  # type: ignore
+            Step(
+                module_id=ModuleId(module_id),
+                thought=thought,
+                action=action,
+                observation=observation,
+                shown=observation,
+                tool_calls=calls,
+                attempts=[attempt],
+            )
         )
 
     def finish(

@@ -54,10 +54,14 @@ def arm_from(row: Row, modules: list[Row]) -> Arm:
 
 
 def trajectory_from(row: Row, arm: Arm, parts: Mapping[str, list[Row]]) -> Trajectory:
-    """Rebuild a trajectory from its rows, in order, in the public views."""
+    """Rebuild a trajectory from its rows, which are in order."""
     calls, attempts = defaultdict(list), defaultdict(list)
+    observations = {step["step"]: step["observation"] for step in parts["steps"]}
     for call in parts["tool_calls"]:
-        calls[call["step"]].append(_record(ToolCall, call, arguments=json.loads(call["arguments"])))
+        result = _result_of(call, observations.get(call["step"]))
+        calls[call["step"]].append(
+            _record(ToolCall, call, arguments=json.loads(call["arguments"]), result=result)
+        )
     for attempt in parts["attempts"]:
         attempts[attempt["step"]].append(_record(Attempt, attempt))
     steps = [
@@ -84,6 +88,12 @@ def _result_in(observation: str | None, result: str | None) -> Row:
     return (
         {} if start < 0 else {"result": None, "result_start": start + 1, "result_length": len(result or "")}
     )
+
+
+def _result_of(call: Row, observation: str | None) -> str | None:
+    if call["result_start"] is None or observation is None:
+        return call["result"]
+    return observation[call["result_start"] - 1 :][: call["result_length"]]
 
 
 def _json(value: Any) -> str:

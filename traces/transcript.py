@@ -1,6 +1,7 @@
 """Turn OpenAI chat messages into steps. The recorder and every importer of conversations use this."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -151,8 +152,13 @@ def _model_turn(message: Message, attempt: dict[str, Any]) -> Turn:
             {"name": call.get("name") or "", "arguments": parse_arguments(_raw(call)), "call_id": call["id"]}
             for call in calls
         ],
-        attempts=[{"reply": reply_of(message), **attempt}],
+        attempts=[{"reply": reply_of(message), **{name: v for name, v in attempt.items() if _is_known(v)}}],
     )
+
+
+def _is_known(value: Any) -> bool:
+    """One NaN among the costs would spoil every sum."""
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _content(message: Message) -> str | None:

@@ -66,6 +66,10 @@ class Writer:
         """Judge a stored episode again, in a run whose command is `rescore`."""
         self._add(score_rows(trajectory_id, scores, self.run.run_id))
 
+    def add_rows(self, table: str, rows: Iterable[Row]) -> None:
+        """For the tables of a search, whose rows belong to no trajectory."""
+        self._add((table, row) for row in rows)
+
     def flush(self, bulk: Mapping[str, Iterable[pa.Table]] | None = None) -> None:
         """Publish what is buffered, in one batch with `bulk`: whole tables, too large to pass as records."""
         with self._publish_lock:

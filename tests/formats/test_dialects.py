@@ -154,7 +154,7 @@ def test_react_with_action_inputs_and_colours(bring, store):
 def test_a_trial_takes_in_its_sub_agents_and_continuations_once(bring, store, tmp_path):
     def document(name, text, **fields):
         refs = [{"trajectory_path": path} for path in ("sub.json", "gone.json")]
-        step = {"source": "agent", "message": text, "metrics": {"prompt_tokens": 1}}
+        step = {"source": "agent", "message": text, "metrics": {"prompt_tokens": 1, "cost_usd": float("nan")}}
         step["observation"] = {"results": [{"subagent_trajectory_ref": refs}]}
         return json.dumps(
             {"agent": {"name": name}, "steps": [{**step, "is_copied_context": True}, step], **fields}
@@ -171,4 +171,4 @@ def test_a_trial_takes_in_its_sub_agents_and_continuations_once(bring, store, tm
         (1, "summary"),
         (2, "main"),
     ]
-    assert (stored.prompt_tokens, stored.answer) == (3, "two")
+    assert (stored.prompt_tokens, stored.cost_usd, stored.answer) == (3, None, "two")

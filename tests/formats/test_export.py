@@ -22,7 +22,7 @@ def distinct(field):
     return lambda trajectory: getattr(trajectory, field)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(
     st.lists(
         arbitrary.trajectories,

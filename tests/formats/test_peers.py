@@ -73,4 +73,6 @@ def test_logs_of_the_current_inspect_give_its_totals_and_a_paired_effect(store, 
 
     other = Store(tmp_path / "other")
     import_traces(tmp_path / "solver_args", other)
-    assert rows(other, "select distinct components['turns'] from trajectories order by 1") == [("1",), ("2",)]
+    assert rows(other, "select distinct components from trajectories") == [
+        ({"calculator": "off", "turns": "2"},)
+    ]

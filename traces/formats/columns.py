@@ -101,10 +101,12 @@ def parse_end_reason(text: str) -> str:
     return reason
 
 
-def parse_mapping(text: str) -> tuple[tuple[str, str], ...] | None:
+def parse_mapping(text: str) -> str | None:
+    """JSON text in one spelling, so that equal mappings are equal cells."""
     try:
-        return tuple(sorted(storable(as_settings(json.loads(text or "{}"))).items())) or None
-    except (ValueError, AttributeError):
+        settings = as_settings(json.loads(text or "{}"))
+        return json.dumps(settings, sort_keys=True) if settings else None
+    except (ValueError, TypeError):
         raise ValueError(
             'is not a JSON object, such as {"window": "2"}. Write one, or rename the column'
         ) from None

@@ -89,7 +89,7 @@ def _episode(log: Json, sample: Json) -> Episode:
     return {
         "env": spec["task"],
         "task_id": sample["id"],
-        "sample": sample.get("epoch", 1) - 1,
+        "sample": int(sample.get("epoch", 1)) - 1,
         "model": spec["model"],
         **_arm(log),
         "input": asked,

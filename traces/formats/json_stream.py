@@ -89,4 +89,7 @@ class JsonStream:
         return bool(block)
 
     def _invalid(self, cause: str) -> UserError:
-        return UserError(f"line {self.line} is not valid JSON ({cause}). Was the file cut short, or edited?")
+        return UserError(
+            f"line {self.line} is not valid JSON ({cause}). "
+            "Restore the file if it was cut short, or remove any comment, code fence or trailing comma."
+        )

@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+import pyarrow as pa
+
 from ..errors import UserError
 from .json_stream import JsonStream
 from .limits import MAX_RECORD_BYTES, too_large
@@ -22,8 +24,8 @@ _LONG_ARRAYS = ("samples", "reductions", "simulations", "data", "resourceSpans",
 class Rows(NamedTuple):
     """A stretch of a table of outcomes, as text, under the file's own column names."""
 
-    columns: dict[str, Sequence[str]]
-    lines: Sequence[int]
+    columns: dict[str, pa.Array]
+    lines: pa.Array
     unit: str = "line"
 
 

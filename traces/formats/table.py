@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.parquet as pq
 
 from ..errors import UserError
@@ -16,10 +17,12 @@ from .columns import cell, column_name, parser
 from .limits import MAX_RECORD_BYTES
 from .source import Rows, Source
 
-_ROWS_AT_ONCE = 20_000
+compute: Any = pyarrow.compute  # Its functions are made as it loads, so a type checker sees none.
+
+_ROWS_AT_ONCE = 50_000
 _BYTES_AT_ONCE = 16 << 20
 _HEADER_WITHIN_LINES = 50
-_GUARDED = re.compile(r"'+[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def recognise(source: Source) -> bool:
@@ -43,7 +46,7 @@ def write(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str
     yield ",".join(columns) + "\n"
     for row in rows:
         # Text that only looks guarded gets a guard too, so that reading takes off exactly one.
-        writer.writerow("'" + v if isinstance(v, str) and _GUARDED.match(v) else csv_cell(v) for v in row)
+        writer.writerow("'" + v if isinstance(v, str) and _FORMULA.match(v) else csv_cell(v) for v in row)
         yield buffer.getvalue()
         buffer.seek(0)
         buffer.truncate()
@@ -81,56 +84,79 @@ def _csv(source: Source) -> Iterator[Rows]:
         names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise UserError(f"line {skipped + 1} has the column {twice[0]!r} twice. Rename one.")
-        width, rows, numbers, size = len(names), [], [], 0
-        for row in reader:
-            if not (text := "".join(row)).strip():
-                continue
-            if len(row) != width and (len(row) < width or "".join(row[width:]).strip()):
-                raise UserError(
-                    f"line {skipped + reader.line_num} has {len(row)} cells, and the header has {width}: "
-                    f"column {min(len(row), width) + 1} is {'missing' if len(row) < width else 'extra'}. "
-                    f"Fill the row, remove it, or quote any cell that holds {mark!r}."
-                )
-            rows.append([each[1:] if _GUARDED.match(each) else each for each in row] if "'" in text else row)
+        at_once = _rows_at_once(len(source.start) / (len(source.start.splitlines()) or 1))
+        width, cells, numbers = len(names), [], []
+        for row in reader:  # This loop is the cost of a large file, so all else is done by column.
+            if len(row) != width:
+                if not "".join(row).strip():
+                    continue
+                if len(row) < width or "".join(row[width:]).strip():
+                    raise UserError(
+                        f"line {skipped + reader.line_num} has {len(row)} cells, and the header has {width}: "
+                        f"column {min(len(row), width) + 1} is {'missing' if len(row) < width else 'extra'}. "
+                        f"Fill the row, remove it, or quote any cell that holds {mark!r}."
+                    )
+                del row[width:]
+            cells += row
             numbers.append(skipped + reader.line_num)
-            if (size := size + len(text)) >= _BYTES_AT_ONCE or len(rows) == _ROWS_AT_ONCE:
-                yield Rows(dict(zip(names, zip(*rows, strict=False), strict=False)), numbers)
-                rows, numbers, size = [], [], 0
-        yield Rows(
-            dict.fromkeys(names, ()) | dict(zip(names, zip(*rows, strict=False), strict=False)), numbers
-        )
+            if len(numbers) == at_once:
+                yield _csv_rows(names, cells, numbers)
+                cells, numbers = [], []
+        yield _csv_rows(names, cells, numbers)
     except csv.Error as error:
-        raise UserError(
-            f"line {skipped + reader.line_num} is not valid CSV ({error}). Check its quotes."
-        ) from None
+        line = skipped + reader.line_num
+        raise UserError(f"line {line} is not valid CSV ({error}). Check its quotes.") from None
+
+
+def _csv_rows(names: list[str], cells: list[str], numbers: list[int]) -> Rows:
+    columns = {name: pa.array(cells[index :: len(names)], pa.string()) for index, name in enumerate(names)}
+    for name, column in columns.items():
+        if compute.any(compute.starts_with(column, "'")).as_py():
+            columns[name] = compute.replace_substring_regex(column, f"^'({_FORMULA.pattern})", r"\1")
+    return _filled(columns, numbers)
+
+
+def _filled(columns: dict[str, pa.Array], lines: Sequence[int], unit: str = "line") -> Rows:
+    """Without the empty rows."""
+    texts = compute.binary_join_element_wise(pa.repeat("", len(lines)), *columns.values(), "")
+    kept = compute.not_equal(compute.utf8_trim_whitespace(texts), "")
+    numbers = pa.array(lines, pa.int64()).filter(kept)
+    return Rows({name: column.filter(kept) for name, column in columns.items()}, numbers, unit)
+
+
+def _rows_at_once(row_bytes: float) -> int:
+    return max(1, min(_ROWS_AT_ONCE, int(_BYTES_AT_ONCE / (row_bytes + 1))))
 
 
 def _json(source: Source) -> Iterator[Rows]:
-    names: dict[str, None] = {}
-    records = ((record, source.place) for record in source.records())
-    # The first record's size stands for the others'.
-    at_once = max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // len(str(source.head))))
-    while chunk := list(islice(records, at_once)):
-        rows, lines = zip(*chunk, strict=True)
-        for row, line in chunk:
-            if not isinstance(row, dict):
-                raise UserError(f"line {line} is not a JSON object. Write each row as one.")
-            if not row.keys() <= names.keys():
-                names |= dict.fromkeys(row)
-        yield Rows({name: [cell(row.get(name)) for row in rows] for name in names}, lines)
+    at_once = _rows_at_once(len(str(source.head)))
+    columns: dict[str, list[str]] = {}
+    lines: list[Any] = []
+    for row in source.records():
+        if not isinstance(row, dict):
+            raise UserError(f"line {source.place} is not a JSON object. Write each row as one.")
+        if not row.keys() <= columns.keys():
+            columns |= {name: [""] * len(lines) for name in row if name not in columns}
+        for name, cells in columns.items():
+            cells.append(cell(row.get(name)))
+        lines.append(source.place)
+        if len(lines) == at_once:
+            yield _filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
+            columns, lines = {name: [] for name in columns}, []
+    yield _filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
 
 
 def _parquet(source: Source) -> Iterator[Rows]:
     with pq.ParquetFile(source.path) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+        row_bytes = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=0)
         start = 1
-        for batch in file.iter_batches(max(1, min(_ROWS_AT_ONCE, _BYTES_AT_ONCE // (row_bytes + 1)))):
+        for batch in file.iter_batches(_rows_at_once(row_bytes)):
             columns = {name: _texts(batch[name]) for name in batch.schema.names}
-            yield Rows(columns, range(start, start := start + batch.num_rows), "row")
+            yield _filled(columns, range(start, start := start + batch.num_rows), "row")
 
 
-def _texts(column: pa.Array) -> Sequence[str]:
+def _texts(column: pa.Array) -> pa.Array:
     if pa.types.is_nested(column.type):
-        return [cell(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
-    return [text or "" for text in column.cast(pa.string()).to_pylist()]
+        return pa.array(map(cell, column.to_pylist(maps_as_pydicts="lossy")), pa.string())
+    return column.cast(pa.string()).fill_null("")

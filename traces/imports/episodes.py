@@ -1,6 +1,7 @@
 """Make trajectories of what a format read: label them, and key them by their content."""
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,8 +20,12 @@ _PARTS = ("steps", "messages", "scores", "metadata", "defaults")
 _OUTCOME = ("solved", "score", "scorer", "scorer_version")
 
 
+def is_of_arm(column: str) -> bool:
+    return column.partition(".")[0] in (*ARM_LABELS, *MAPPINGS)
+
+
 def arm_of(columns: Mapping[str, Any]) -> Arm:
-    settings = {kind: dict(columns.get(kind) or ()) for kind in MAPPINGS}
+    settings = {kind: json.loads(columns.get(kind) or "{}") for kind in MAPPINGS}
     for column, value in columns.items():
         kind, _, name = column.partition(".")
         if name and value is not None:
@@ -28,7 +33,7 @@ def arm_of(columns: Mapping[str, Any]) -> Arm:
     return labelled_arm(**{name: columns.get(name) for name in ARM_LABELS}, **settings)
 
 
-def ranked(content: str, seen: Counter[str]) -> str:
+def ranked(content: str, seen: dict[str, int]) -> str:
     """An episode key. Identical records in one file are repeats, so each gets its own."""
     seen[content] = rank = seen.get(content, 0) + 1
     return content if rank == 1 else digest(content, rank)
@@ -39,7 +44,7 @@ class Episodes:
 
     def __init__(self, path: Path, relabel: Relabel, samples: Counter[tuple[Any, ...]]) -> None:
         self._path, self._relabel, self._samples = path, relabel, samples
-        self._seen: Counter[str] = Counter()
+        self._seen: dict[str, int] = {}
 
     def build(self, episode: Episode) -> Trajectory:
         steps = episode.get("steps") or Transcript(episode.get("messages") or []).steps()
@@ -92,14 +97,14 @@ class Episodes:
         if not self._relabel:
             return trajectory
         labels = labels_of(trajectory)
-        before = {name: (parser(name) or str)(cell(value)) for name, value in labels.items()}
+        before: dict[str, Any] = {name: (parser(name) or str)(cell(value)) for name, value in labels.items()}
         changed = {
             k: v for k, v in self._relabelled(labels, trajectory.metadata).items() if v != before.get(k)
         }
         if not changed:
             return trajectory
         record, arm, mark = trajectory.model_dump(), arm_of(before | changed), cell(sorted(changed.items()))
-        if any(name.partition(".")[0] in (*ARM_LABELS, *MAPPINGS) for name in changed):
+        if any(map(is_of_arm, changed)):
             record["arm"] |= arm.model_dump(exclude={"fingerprints", "modules"})
             record["arm"]["arm_id"] = digest(trajectory.arm.arm_id, arm.arm_id)
         record["task"] |= {name: value for name, value in changed.items() if name in Task.model_fields}
@@ -123,7 +128,7 @@ class Episodes:
         columns = {}
         for name, value in {**known, **relabel.mapped(theirs), **relabel.values}.items():
             try:
-                columns[name] = relabel.parse(name, cell(value))
+                columns[name] = relabel.reader(name)(cell(value))
             except ValueError as error:
                 raise ValueError(f"its {name} {cell(value)[:60]!r} {error}") from None
         return columns
@@ -136,5 +141,5 @@ class Episodes:
             guesses["scaffold"] = self._path.stem
         for name, guess in guesses.items():
             if columns.get(name) is None:
-                columns[name] = self._relabel.parse(name, cell(guess))
+                columns[name] = self._relabel.reader(name)(cell(guess))
                 self._relabel.guessed(name, columns[name])

@@ -1,6 +1,7 @@
 """Import files, each of them whole or not at all."""
 
 import os
+import sqlite3
 import tempfile
 import zipfile
 import zlib
@@ -30,7 +31,7 @@ PathLike = str | os.PathLike[str]
 
 # What reading a file of the wrong shape raises, somewhere in a format.
 _FAULTS = (
-    *(UserError, OSError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error),
+    *(UserError, OSError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error, sqlite3.Error),
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, pa.ArrowException),
 )
 

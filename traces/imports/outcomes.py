@@ -3,12 +3,10 @@
 A million records would take minutes to build. Here each distinct cell is read once, and no record is built.
 """
 
-import hashlib
 import os
-from collections import Counter
-from collections.abc import Sequence
-from functools import partial
-from itertools import compress, repeat
+from contextlib import suppress
+from functools import reduce
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +15,6 @@ import pyarrow as pa
 from ...schema import Arm
 from ..errors import UserError
 from ..formats.columns import (
-    ARM_LABELS,
-    MAPPINGS,
     UNSCORED,
     cell,
     column_name,
@@ -27,12 +23,13 @@ from ..formats.columns import (
     parser,
 )
 from ..formats.source import NotTraces, Rows
+from ..formats.table import compute
 from ..publish import arrow_schema
-from .episodes import DEFAULT_SCORER, arm_of, ranked
+from .episodes import DEFAULT_SCORER, arm_of, is_of_arm, ranked
 from .relabel import Relabel
 from .stage import Stage
 
-Columns = dict[str, Sequence[Any]]
+Columns = dict[str, pa.Array]
 _OTHER_TASK_IDS = ("instance_id", "task", "task_name", "id", "trajectory_id")
 
 
@@ -41,44 +38,27 @@ class Outcomes:
 
     def __init__(self, path: Path, relabel: Relabel, stage: Stage) -> None:
         self._path, self._relabel, self._stage = path, relabel, stage
-        self._seen: Counter[str] = Counter()
-        self._samples: Counter[str] = Counter()
-        self._arms: dict[tuple[str, ...], dict[tuple[Any, ...], Arm]] = {}
+        self._seen: dict[str, int] = {}
+        self._samples: dict[str, int] = {}
+        self._arms: dict[str, Arm] = {}
         self._marks: dict[str, str | None] = {}
 
     def add(self, rows: Rows) -> None:
         texts, headers, extra = self._named(rows)
-        if not rows.lines:
+        if not len(rows.lines):
             return
-        columns: Columns = {}
-        spelled = [
-            _spelled(name, {text: text or None for text in set(cells)}, cells)
-            for name, cells in extra.items()
-        ]
-        for name in sorted(texts):
-            values = self._parsed(name, texts[name], rows, headers.get(name, name))
-            columns[name] = list(map(values.__getitem__, texts[name]))
-            spelled.append(_spelled(name, values, texts[name]))
-        contents = (
-            hashlib.sha256("".join(row).encode()).hexdigest()[:24] for row in zip(*spelled, strict=True)
-        )
-        columns["episode_key"] = [ranked(content, self._seen) for content in contents]
-        arms = self._arms_of(columns)
-        columns["arm_id"] = [arm.arm_id for arm in arms]
+        columns = {name: self._parsed(name, texts[name], rows, headers.get(name, name)) for name in texts}
+        extra = {name: compute.if_else(compute.equal(each, ""), None, each) for name, each in extra.items()}
+        contents = _spelled(columns | extra).cast(pa.binary()).to_pylist()
+        keys = [ranked(sha256(content).hexdigest()[:24], self._seen) for content in contents]
+        columns |= {"arm_id": self._arm_ids(columns), "episode_key": pa.array(keys, pa.string())}
         if "sample" not in columns:
             columns["sample"] = self._numbered(columns)
         if extra:
-            pairs = zip(
-                *(zip(repeat(name), cells, strict=False) for name, cells in extra.items()), strict=True
-            )
-            columns["metadata"] = [[pair for pair in row if pair[1]] for row in pairs]
-        fresh = self._stage.admit("episode_key", columns["episode_key"])
-        if not all(fresh):
-            columns = {name: list(compress(values, fresh)) for name, values in columns.items()}
-        if columns["arm_id"]:
-            for arm in {arm.arm_id: arm for arm in compress(arms, fresh)}.values():
-                self._stage.add_arm(arm)
-            self._store(columns)
+            columns["metadata"] = _as_map(extra)
+        fresh = pa.array(self._stage.admit("episode_key", keys))
+        if fresh.true_count:
+            self._store({name: column.filter(fresh) for name, column in columns.items()})
 
     def _named(self, rows: Rows) -> tuple[Columns, dict[str, str], Columns]:
         """Our columns, the header that each has in the file, and the file's other columns."""
@@ -107,8 +87,8 @@ class Outcomes:
         if "solved" not in named:
             relabel.note("There is a score but no column solved, which rates need. Try --map solved=score.")
         constants = dict(relabel.values)
-        for name, present in (("env", ["env"]), ("scaffold", [*ARM_LABELS, *MAPPINGS])):
-            if not any(column.partition(".")[0] in present for column in named):
+        for name, present in {"env": "env" in named, "scaffold": any(map(is_of_arm, named))}.items():
+            if not present:
                 constants[name] = cell(self._path.stem)
                 relabel.guessed(name, constants[name])
         extra = {
@@ -120,93 +100,95 @@ class Outcomes:
                 "If one is a label or a switch, use --map scaffold=THEIRS or --map components.NAME=THEIRS."
             )
         texts = {name: rows.columns[header] for name, header in headers.items()}
-        return texts | {name: [text] * len(rows.lines) for name, text in constants.items()}, headers, extra
+        return (
+            texts | {name: pa.repeat(text, len(rows.lines)) for name, text in constants.items()},
+            headers,
+            extra,
+        )
 
-    def _parsed(self, name: str, cells: Sequence[str], rows: Rows, header: str) -> dict[str, Any]:
-        values: dict[str, Any] = dict.fromkeys(cells)
+    def _parsed(self, name: str, cells: pa.Array, rows: Rows, header: str) -> pa.Array:
         hints = []
         if parser(name) is parse_number:
-            if name not in self._marks and "," in "".join(values):
-                self._marks[name] = decimal_mark(values)
+            if not self._marks.get(name) and name not in self._relabel.aliases:
+                with suppress(pa.ArrowInvalid):  # Costs are all distinct, and usually plain.
+                    numbers = compute.if_else(compute.equal(cells, ""), None, cells).cast(pa.float64())
+                    if compute.all(compute.is_finite(numbers), min_count=0).as_py():
+                        return numbers
+                self._marks[name] = decimal_mark(cells.unique().to_pylist())
             hints = [self._marks.get(name)]
-        read = partial(self._relabel.parse, name) if name in self._relabel.aliases else parser(name) or str
-        for text in values:
+        encoded, values = cells.dictionary_encode(), []
+        read = self._relabel.reader(name)
+        for text in encoded.dictionary.to_pylist():
             try:
-                values[text] = value = read(text, *hints)
+                values.append(value := read(text, *hints))
                 if value is None and name in ("env", "task_id"):
                     raise ValueError("is empty. Fill it in, or remove the row if it is a total or a note")
             except ValueError as error:
-                place = f"{rows.unit} {rows.lines[cells.index(text)]}, column {header}"
-                raise UserError(f"{place}: {text[:60]!r} {error}.") from None
-        return values
+                line = rows.lines[cells.index(text).as_py()]
+                raise UserError(f"{rows.unit} {line}, column {header}: {text[:60]!r} {error}.") from None
+        schema = arrow_schema("trajectories")
+        kind = schema.field(name).type if name in schema.names else pa.string()
+        return pa.array(values, kind).take(encoded.indices)
 
-    def _arms_of(self, columns: Columns) -> list[Arm]:
-        names = [name for name in columns if name.partition(".")[0] in (*ARM_LABELS, *MAPPINGS)]
-        labels = list(zip(*map(columns.__getitem__, names), strict=True))
-        known = self._arms.setdefault(tuple(names), {})
-        known |= {each: arm_of(dict(zip(names, each, strict=True))) for each in set(labels) - known.keys()}
-        return list(map(known.__getitem__, labels))
+    def _arm_ids(self, columns: Columns) -> pa.Array:
+        labels = {name: column for name, column in columns.items() if is_of_arm(name)}
+        spelled = _spelled(labels)
+        encoded, ids = spelled.dictionary_encode(), []
+        firsts = compute.index_in(encoded.dictionary, spelled)
+        for values in pa.table(labels).take(firsts).to_pylist():
+            ids.append((arm := arm_of(values)).arm_id)
+            self._arms[arm.arm_id] = arm
+        return pa.array(ids).take(encoded.indices)
 
-    def _numbered(self, columns: Columns) -> list[int]:
+    def _numbered(self, columns: Columns) -> pa.Array:
         numbers, counts = [], self._samples
-        for task in map("\0".join, zip(columns["arm_id"], columns["env"], columns["task_id"], strict=True)):
+        for task in _spelled({name: columns[name] for name in ("arm_id", "env", "task_id")}).to_pylist():
             numbers.append(number := counts.get(task, 0))
             counts[task] = number + 1
-        return numbers
+        return pa.array(numbers)
 
     def _store(self, columns: Columns) -> None:
+        for arm_id in columns["arm_id"].unique().to_pylist():
+            self._stage.add_arm(self._arms[arm_id])
         count = len(columns["arm_id"])
-        nothing = [None] * count
-        solved, score = columns.get("solved", nothing), columns.get("score", nothing)
-        if "end_reason" in columns:
-            counts = [reason not in UNSCORED for reason in columns["end_reason"]]
-            solved, score = (
-                [v if kept else None for v, kept in zip(each, counts, strict=True)]
-                for each in (solved, score)
-            )
-        score = [
-            float(won) if value is None and won is not None else value
-            for won, value in zip(solved, score, strict=True)
-        ]
-        scorers = zip(score, columns.get("scorer", nothing), strict=True)
-        arrays = columns | {
-            "trajectory_id": os.urandom(10 * count).hex(" ", 10).split(),
-            "solved": solved,
-            "score": score,
-            "scorer": [None if value is None else name or DEFAULT_SCORER for value, name in scorers],
-            "version": columns.get("scorer_version", nothing),
-        }
-        fixed = {
-            "run_id": self._stage.run_id,
-            "role": "study",
-            "end_reason": "unknown",
-            "replicate": 0,
-            "sample": 0,
-        }
-        episodes = _table("trajectories", arrays, fixed, count)
-        scores = _table(
-            "scores",
-            dict(zip(episodes.column_names, episodes.columns, strict=True)),
-            {"score_index": 0},
-            count,
-        )
-        self._stage.add_tables(
-            {"trajectories": episodes, "scores": scores.filter(scores["scorer"].is_valid())}
-        )
+        ids = pa.array(os.urandom(10 * count).hex(" ", 10).split(), pa.string())
+        given = columns | {"trajectory_id": ids, "version": columns.get("scorer_version")}
+        defaults = {"run_id": self._stage.run_id, "role": "study", "end_reason": "unknown", "replicate": 0}
+        episodes = _complete("trajectories", given, defaults | {"sample": 0, "scorer": DEFAULT_SCORER}, count)
+        episodes["score"] = compute.coalesce(episodes["score"], episodes["solved"].cast(pa.float64()))
+        failed = compute.is_in(episodes["end_reason"], pa.array(UNSCORED))
+        scored = compute.and_not(episodes["score"].is_valid(), failed)
+        for name in ("solved", "score", "scorer", "version"):
+            episodes[name] = compute.if_else(scored, episodes[name], None)
+        scores = pa.table(_complete("scores", episodes, {"score_index": 0}, count)).filter(scored)
+        self._stage.add_tables({"trajectories": pa.table(episodes), "scores": scores})
 
 
-def _spelled(name: str, values: dict[str, Any], cells: Sequence[str]) -> list[str]:
-    """What each cell adds to its row's key: its value and not its spelling, and nothing if it is empty."""
-    spellings = {text: "" if value is None else f"{name}={value!r}," for text, value in values.items()}
-    return list(map(spellings.__getitem__, cells))
+def _spelled(columns: Columns) -> pa.Array:
+    """Each row as one text: its values and not their spellings, and nothing for an empty cell."""
+    join = compute.binary_join_element_wise
+    named = (join(f"\x1e{name}", columns[name].cast(pa.string()), "\x1f") for name in sorted(columns))
+    return join(*(each.fill_null("") for each in named), "")
 
 
-def _table(name: str, arrays: Columns, defaults: dict[str, Any], count: int) -> pa.Table:
-    schema, columns = arrow_schema(name), []
-    for field in schema:
-        values = arrays.get(field.name)
-        if isinstance(values, list):
-            values = pa.array(values, field.type)
-        column: Any = pa.nulls(count, field.type) if values is None else values
-        columns.append(column.fill_null(defaults[field.name]) if field.name in defaults else column)
-    return pa.table(columns, schema=schema)
+def _as_map(columns: Columns) -> pa.Array:
+    """A map a row, of its cells that are not empty."""
+    rows = pa.arange(0, len(next(iter(columns.values()))))
+    cells = (
+        pa.table({"row": rows, "key": pa.repeat(name, len(rows)), "value": each})
+        for name, each in columns.items()
+    )
+    entries = pa.concat_tables(cells).drop_null().sort_by("row")
+    sizes = reduce(compute.add, (each.is_valid().cast(pa.int32()) for each in columns.values()))
+    offsets = pa.concat_arrays([pa.array([0], pa.int32()), compute.cumulative_sum(sizes)])
+    return pa.MapArray.from_arrays(
+        offsets, entries["key"].combine_chunks(), entries["value"].combine_chunks()
+    )
+
+
+def _complete(table: str, given: Columns, defaults: dict[str, Any], count: int) -> Columns:
+    columns = {}
+    for field in arrow_schema(table):
+        column = pa.nulls(count, field.type) if given.get(field.name) is None else given[field.name]
+        columns[field.name] = column.fill_null(defaults[field.name]) if field.name in defaults else column
+    return columns

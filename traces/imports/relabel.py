@@ -1,6 +1,6 @@
 """What `--set`, `--map` and `--alias` ask for, and which labels had to be guessed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import UserError, log, unknown
@@ -25,18 +25,23 @@ class Relabel:
         self._pending: dict[str, str] = {}
         for column, text in self.values.items():
             try:
-                self.parse(column, text)
+                self.reader(column)(text)
             except ValueError as error:
                 raise UserError(f"--set {column}: {text!r} {error}.") from None
 
     def __bool__(self) -> bool:
         return bool(self.values or self.columns or self.aliases)
 
-    def parse(self, column: str, text: str, *hints: Any) -> Any:
-        if column in self.aliases and (theirs := parse_label(text)) in self.aliases[column]:
-            self._unused.discard(f"--alias {column}:{theirs}")
-            text = self.aliases[column][theirs]
-        return (parser(column) or str)(text, *hints)
+    def reader(self, column: str) -> Callable[..., Any]:
+        """The column's parser, behind its aliases."""
+        parse, aliases = parser(column) or str, self.aliases.get(column, {})
+
+        def read(text: str, *hints: Any) -> Any:
+            if (theirs := parse_label(text)) in aliases:
+                self._unused.discard(f"--alias {column}:{theirs}")
+            return parse(aliases.get(theirs, text), *hints)
+
+        return read if aliases else parse
 
     def mapped(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """What `--map` picks, under our names. The keys of `fields` are as `column_name` spells them."""

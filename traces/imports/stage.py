@@ -42,10 +42,11 @@ class Stage:
         """Which of these episodes to stage: those whose value of `column` is not stored yet."""
         if column not in self._known:
             self._known[column] = self._store.query(lambda connection: _stored(connection, column))
-        fresh = [each not in self._known[column] for each in ids]
-        self._remember(column, compress(ids, fresh))
-        self.added += sum(fresh)
-        self.present += len(ids) - sum(fresh)
+        known = self._known[column]
+        fresh = [each not in known for each in ids]
+        self._remember(column, new := list(compress(ids, fresh)))
+        self.added += len(new)
+        self.present += len(ids) - len(new)
         return fresh
 
     def add(self, trajectory: Trajectory, *, known_by: str) -> None:
@@ -89,8 +90,8 @@ class Stage:
         accepted, self._accepted, self._accepted_bytes = self._accepted, defaultdict(list), 0
         return {name: map(_loaded, pieces) for name, pieces in accepted.items()}
 
-    def _remember(self, column: str, ids: Iterable[str]) -> None:
-        self._fresh[column] += (ids := list(ids))
+    def _remember(self, column: str, ids: list[str]) -> None:
+        self._fresh[column] += ids
         self._known[column].update(ids)
 
     def _add_rows(self, rows: Iterable[tuple[str, Row]]) -> None:
@@ -125,5 +126,7 @@ def _loaded(piece: pa.Table | Path) -> pa.Table:
 def _stored(connection: duckdb.DuckDBPyConnection, column: str) -> set[str]:
     # An episode whose batch is damaged is imported again, under a new trajectory id.
     whole = "not list_contains(_damaged_origins(), origin)" if column == "episode_key" else "true"
-    result = connection.execute(f"select {column} from _file_trajectories where {whole}")
-    return {value for rows in iter(lambda: result.fetchmany(10_000), []) for (value,) in rows}
+    batches = connection.sql(f"select {column} from _file_trajectories where {whole}").to_arrow_reader(
+        100_000
+    )
+    return {value for batch in batches for value in batch[0].to_pylist()}

@@ -52,8 +52,7 @@ logs = [
     *eval(doubling(False), log_dir=f"{folder}/task_args", log_format="json", **options),
     *eval(doubling(True), log_dir=f"{folder}/task_args", **options),
 ]
-for turns in (1, 2):
-    eval(doubling(), solver=patient(turns), log_dir=f"{folder}/solver_args", limit=1, **options)
+eval(doubling(), solver=patient(2), log_dir=f"{folder}/solver_args", limit=1, **options)
 totals = [
     [log.results.scores[0].metrics["accuracy"].value, usage.total_tokens, usage.output_tokens]
     for log in logs
