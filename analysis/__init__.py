@@ -2,5 +2,6 @@
 
 from .attribution import attribute
 from .connection import connect
+from .reflection import Reflection, reflections
 
-__all__ = ["attribute", "connect"]
+__all__ = ["Reflection", "attribute", "connect", "reflections"]

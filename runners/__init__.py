@@ -11,7 +11,10 @@ from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Too
 from .replays import Change, blame, replay
 from .rescoring import rescore
 from .running import Progress, run
+from .search.gepa_adapter import GEPAAdapter
+from .search.search import Search
 from .strategies.base import Segment, Strategy
+from .strategies.workflow import Workflow
 from .study import Study
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "Conversation",
     "Dialect",
     "Environment",
+    "GEPAAdapter",
     "Outcome",
     "Problem",
     "Progress",
@@ -32,12 +36,14 @@ __all__ = [
     "Request",
     "Result",
     "Scripted",
+    "Search",
     "Segment",
     "Session",
     "Strategy",
     "Study",
     "Tool",
     "Tools",
+    "Workflow",
     "blame",
     "replay",
     "rescore",

@@ -31,6 +31,8 @@ class Episode:
     seed: str
     answer: Answerer
     """Where replies come from: a model, a gold program or a recording."""
+    parts: dict[str, Outcome] = field(default_factory=dict, init=False)
+    """What each of the strategy's judged modules came to."""
     _segments: list[list[Step]] = field(default_factory=list, init=False)
 
     @property
@@ -74,6 +76,8 @@ class Episode:
                     else:
                         need = loop.send(given)
         except StopIteration as stop:
+            if segment.module_id in self.strategy.judged:
+                self.parts[segment.module_id] = stop.value
             return stop.value
         finally:
             await session.close()

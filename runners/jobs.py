@@ -38,6 +38,15 @@ def gold_program(job: Job) -> Answerer:
     return answer
 
 
+def _module_scores(job: Job, episode: Playable) -> list[Score]:
+    return [
+        score.model_copy(update={"module_id": module})
+        for module, part in (episode.parts if isinstance(episode, Episode) else {}).items()
+        for score in job.arm.harness.env.score(job.problem, part)
+        if score.module_id is None
+    ]
+
+
 async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], None], **extra: Any) -> None:
     env, started_at = job.arm.harness.env, now()
 
@@ -57,7 +66,7 @@ async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], Non
         return record(end_reason="finished", scores=[Score(scorer="chance", score=env.chance(job.problem))])
     try:
         outcome = await episode.play()
-        scores = env.score(job.problem, outcome)
+        scores = [*_module_scores(job, episode), *env.score(job.problem, outcome)]
     except (asyncio.CancelledError, UserError):
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)

@@ -49,14 +49,15 @@ class Job:
 
 
 class Plan:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, like: "Plan | None" = None) -> None:
+        """`like` lends its environment and models, which can take long to load."""
         self.study = study
         study.in_shard(0)
-        self.env, env_code = load_environment(study)
+        self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
         self.builder = Arms(
             study, self.env, env_code, [*Settings.model_fields, *environment_options(env_code)]
         )
-        self.backends = self._open_models()
+        self.backends = like.backends if like else self._open_models()
         self.arms = {backend: self.builder.of(backend) for backend in self.backends}
         self._gold, self._chance = map(self.builder.control, ["gold", "chance"])
         replicates = sorted({backend.replicate for backend in self.backends})

@@ -1,6 +1,7 @@
 """The records that runners write and everything else reads."""
 
 from .arm import Arm, Module, ModuleId
+from .candidate import Candidate
 from .run import Planned, Run
 from .step import Attempt, Source, Step, Timing, ToolCall, Verdict
 from .trajectory import EndReason, Role, Score, Task, Trajectory
@@ -8,6 +9,7 @@ from .trajectory import EndReason, Role, Score, Task, Trajectory
 __all__ = [
     "Arm",
     "Attempt",
+    "Candidate",
     "EndReason",
     "Module",
     "ModuleId",

@@ -81,7 +81,7 @@ create view runs as
 select
     run_id,  -- Names the run.
     study,  -- The study's name. NULL if it has none.
-    command,  -- `run`, `import`, `record`, `replay` or `rescore`.
+    command,  -- `run`, `import`, `record`, `replay`, `rescore` or `search`.
     started_at,  -- When it began.
     plan_id,  -- Its rows in `plans`. NULL if it had no plan.
     config::json as config,  -- The study, or the command's arguments.

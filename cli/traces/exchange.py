@@ -78,16 +78,30 @@ def import_(
 @app.command()
 def export(
     to: Annotated[
-        str, typer.Option(metavar="FORMAT", help="jsonl (lossless), atif, openai-chat, otlp or csv.")
+        str,
+        typer.Option(metavar="FORMAT", help="jsonl (lossless), atif, openai-chat, otlp, csv or reflection."),
     ],
     out: Annotated[Path, typer.Option(metavar="PATH", help="A file, - for stdout, or for atif a folder.")],
     study: StudyOption = None,
     where: WhereOption = None,
+    module: Annotated[str | None, typer.Option(metavar="ID", help="reflection: this module's alone.")] = None,
+    gold: Annotated[bool, typer.Option(help="reflection: with the gold label, or without it.")] = True,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="reflection: cut each record to about this size.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write episodes in another tool's format."""
-    from ...traces import Store, export_traces
+    from ...analysis.reflection import export_reflections
+    from ...traces import Store, UserError, export_traces
 
+    if to.lower() in ("reflection", "reflections"):
+        count = export_reflections(
+            Store(store), out, study=study, where=where, module=module, gold=gold, max_tokens=max_tokens
+        )
+        return notice(f"Exported {_many(count, 'reflection record')} to {out}.")
+    if module is not None or not gold or max_tokens is not None:
+        raise UserError("--module, --no-gold and --max-tokens need --to reflection. Leave them out.")
     count = export_traces(Store(store), out, format=to, study=study, where=where)
     notice(f"Exported {_many(count, 'episode')} to {out}.")
 

@@ -40,6 +40,8 @@ class Strategy(ABC):
     """A segment for each prompt that it may use."""
     settings: Mapping[str, Any] = {}
     """Whatever else decides what it does. It is part of the arm."""
+    judged: Sequence[str] = ()
+    """Modules of one segment each, which the environment also scores on their own steps and answer."""
 
     @abstractmethod
     def play(self, env: Environment) -> Program: ...

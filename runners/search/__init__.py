@@ -1,0 +1,1 @@
+"""What a method that improves prompts, workflows or playbooks needs in order to run on a store."""

@@ -1,0 +1,110 @@
+"""Put a plain prompt to a model. The reply is kept in the store, so a resumed search is given the same one."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from ...schema import Arm, Attempt, ModuleId, Step, Task, Timing, Trajectory
+from ...schema.base import digest, now, storable
+from ...traces import Store
+from ...traces.errors import UserError
+from ...traces.plugins import describe
+from ...traces.writer import Writer
+from .. import prompts
+from ..backends.base import Backend
+from ..cache import content_hash
+from ..concurrency import complete
+from ..dialects.thinking import split_thinking
+from ..harness import derived_seed
+from ..messages import ContextOverflow, Reply, Request
+from ..registry import outside_files
+from ..running import opened
+from ..study import Study
+
+# Greedy decoding would propose a rejected change again and again.
+TEMPERATURE = 0.7
+
+
+class Reflector:
+    def __init__(self, backend: Backend, study: Study, store: Store, writer: Writer, max_tokens: int) -> None:
+        self._backend, self._study, self._writer, self._max_tokens = backend, study, writer, max_tokens
+        source = sorted(map(content_hash, outside_files([backend, *backend.code])))
+        arm_id = digest("reflector", backend.name, backend.identity, source)
+        self._arm = Arm(arm_id=arm_id, model=backend.label, backend=backend.name, strategy="reflector")
+        query = f"select episode_key, answer from _file_trajectories where arm_id = '{arm_id}'"
+        self._answers = dict(store.query(lambda connection: connection.execute(query).fetchall()))
+        self._times_asked: Counter[str] = Counter()
+
+    def ask(self, prompt: str, schema: dict[str, Any] | None = None) -> str:
+        request = self._request(prompt := storable(prompt), schema)
+        asked = digest(request.as_json())
+        request = replace(
+            request, seed=derived_seed(f"{self._study.seed}/{asked}/{self._times_asked[asked]}")
+        )
+        key = digest(self._arm.arm_id, request.as_json())
+        if key not in self._answers:
+            self._answers[key] = self._generate(key, prompt, request)
+        self._times_asked[asked] += 1
+        return self._answers[key]
+
+    def _request(self, prompt: str, schema: dict[str, Any] | None) -> Request:
+        abilities = self._backend.abilities()
+        if abilities.only:
+            raise UserError(
+                f"The model {self._backend.label} cannot read prose. Name another as the reflector."
+            )
+        request = Request(max_tokens=self._max_tokens, temperature=TEMPERATURE)
+        if schema and "json_schema" in abilities.constraints:
+            request = replace(request, constraint=("json_schema", schema))
+        elif schema:
+            prompt = prompts.template("reply_form.jinja").render(prompt=prompt, schema=json.dumps(schema))
+        messages = [{"role": "user", "content": prompt}]
+        if abilities.text:
+            return replace(request, prompt=abilities.template().render(messages))
+        return replace(request, messages=messages)
+
+    def _generate(self, key: str, prompt: str, request: Request) -> str:
+        backend, started_at = self._backend, now()
+
+        async def generate() -> Reply:
+            await backend.prepare([request.constraint[0]] if request.constraint else [])
+            async with opened(backend, self._study.updated(concurrency=1)) as model:
+                return await model.ask(request)
+
+        try:
+            reply = complete(generate())
+        except UserError:
+            raise
+        except ContextOverflow as error:
+            cure = "Show it fewer records, or cut them with max_tokens."
+            raise UserError(f"The prompt does not fit in the context of {backend.label}. {cure}") from error
+        except Exception as error:
+            cure = "Start the search again, and it goes on from here."
+            raise UserError(f"The reflector {backend.label} failed: {describe(error)}. {cure}") from error
+        abilities = backend.abilities()
+        opens = abilities.text and not request.constraint and abilities.template().opens_thinking
+        thought, answer, _ = split_thinking(reply.text, opens)
+        usage = {name: value for name, value in vars(reply).items() if name in Attempt.model_fields}
+        step = Step(
+            module_id=ModuleId("reflector"),
+            thought=reply.reasoning or thought,
+            attempts=[
+                Attempt(reply=reply.text, verdict="truncated" if reply.truncated else "accepted", **usage)
+            ],
+            timing=Timing(started_at=started_at, model_s=reply.seconds),
+        )
+        record = Trajectory(
+            episode_key=key,
+            arm=self._arm,
+            task=Task(env="reflection", task_id=key, input=prompt),
+            role="ask",
+            weights=backend.weights,
+            steps=[step],
+            end_reason="finished",
+            answer=answer.strip(),
+            started_at=started_at,
+        )
+        self._writer.write(record)
+        self._writer.flush()
+        return record.answer or ""
