@@ -20,7 +20,7 @@ from pydantic import (
 
 from ....traces.errors import UserError, unknown
 from ...messages import Tool
-from ..records import read_records
+from ..records import Filled, read_records
 
 PLAY_PREFIX = "play_"
 
@@ -33,7 +33,6 @@ def _folded(value: Any) -> Any:
     return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
 
-Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Phrases = Annotated[list[Annotated[str, StringConstraints(min_length=1)]], BeforeValidator(_listed)]
 Mode = Annotated[
     Literal["exact", "exact_args", "subset", "no_mutation", "any_play"], BeforeValidator(_folded)
@@ -125,14 +124,27 @@ def check(case: Case, tools: Mapping[str, Tool]) -> None:
             raise UserError(
                 f"Case {case.id} checks nothing. Give it expected, accept or answer_contains_any."
             )
-    for way in case.ways(tools):
-        for call in way.expected:
-            tool = tools[call.name]
-            for name in [*call.args, *call.arg_ranges]:
-                if tool.properties and name not in tool.properties:
-                    raise UserError(
-                        f"Case {case.id}: {unknown(f'{tool.name} parameter', name, tool.properties)}"
-                    )
+    for call in (call for way in case.ways(tools) for call in way.expected):
+        if mistake := _mistake(call, tools[call.name]):
+            raise UserError(f"Case {case.id}: {mistake}")
+
+
+def _mistake(call: Expected, tool: Tool) -> str | None:
+    from jsonschema import Draft202012Validator
+
+    for name in [*call.args, *call.arg_ranges]:
+        if tool.properties and name not in tool.properties:
+            return str(unknown(f"{tool.name} parameter", name, tool.properties))
+    for name, value in call.args.items():
+        match tool.properties.get(name):
+            case {"type": kind} if not Draft202012Validator({"type": kind}).is_valid(value):
+                return f"{tool.name} takes {name} as {kind}, so no call can match {value!r}. Mend its type."
+    return None
+
+
+def group_parameters(tool: Tool) -> tuple[str, ...]:
+    """Those that can name where a `play_*` tool plays."""
+    return ("group_id",) if "group_id" in tool.properties else tool.ids
 
 
 def spelled(name: str, arguments: Any, ranges: Ranges | None = None) -> str:

@@ -3,9 +3,8 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from ....schema import Score, ToolCall
 from ....schema.base import digest
@@ -134,7 +133,7 @@ def _as_score(scorer: Scorer, verdict: object) -> Score:
     if isinstance(verdict, Score):
         return verdict
     name = getattr(scorer, "__name__", type(scorer).__name__)
-    if not isinstance(verdict, Real):
+    if not isinstance(verdict, SupportsFloat):
         raise UserError(f"The scorer {name} returned {verdict!r:.60}. Return a bool, a number or a Score.")
     try:
         version = digest(inspect.getsource(scorer))[:8]

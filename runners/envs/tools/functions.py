@@ -2,11 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError, validate_call
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError, validate_call
 from pydantic.json_schema import GenerateJsonSchema
 
 from ....traces.errors import UserError
@@ -104,8 +104,8 @@ def _failure(error: BaseException) -> Result:
 def _functions(state: Any) -> list[Callable[..., Any]]:
     if isinstance(state, list | tuple):
         return list(state)
-    classes = [each for each in reversed(type(state).__mro__) if not each.__module__.startswith("pydantic")]
-    members: Mapping[str, Any] = {name: each for kind in classes for name, each in vars(kind).items()}
+    classes = [each for each in reversed(type(state).__mro__) if each is not BaseModel]
+    members = {name: each for kind in classes for name, each in vars(kind).items()}
     return [
         getattr(state, name)
         for name, member in members.items()
@@ -136,7 +136,7 @@ def _tool(function: Any) -> Tool:
     if not (inspect.isroutine(function) or isinstance(function, partial)) or not name.isidentifier():
         raise UserError(f"The tool {name} is not a named function. Define it with def.")
     try:
-        schema = TypeAdapter(function).json_schema(schema_generator=_Untitled)
+        schema = TypeAdapter(cast(Any, function)).json_schema(schema_generator=_Untitled)
     except (PydanticUserError, NameError, ValueError) as error:
         raise UserError(
             f"The parameters of the tool {name} have no JSON schema: {str(error).splitlines()[0]} "
@@ -144,5 +144,7 @@ def _tool(function: Any) -> Tool:
         ) from None
     if schema.get("type") != "object":
         raise UserError(f"The tool {name} has positional-only parameters or *args. Give each one a name.")
+    for bound in getattr(function, "keywords", ()):  # A partial's, such as a key, are not the model's to see.
+        schema["properties"].pop(bound, None)
     description = inspect.getdoc(getattr(function, "func", function)) or ""
     return Declared.model_validate({"name": name, "description": description, "parameters": schema}).tool()

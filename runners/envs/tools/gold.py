@@ -1,5 +1,6 @@
 """Make a program that meets a case as a careful agent would: it lists before it uses an id."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from itertools import islice, product
 from typing import Any
 
 from ...messages import Action, Call, Result, Tool
-from .cases import PLAY_PREFIX, Case, Expected
+from .cases import PLAY_PREFIX, Case, Expected, group_parameters
 from .ids import Ids, Seen, takes_list
 
 _MAX_REHEARSALS = 200
@@ -25,7 +26,7 @@ class Gold:
         expected = way.calls(self.tools)
         if way.accept == "any_play" and not expected:
             plays = [tool for name, tool in self.tools.items() if name.startswith(PLAY_PREFIX)]
-            expected = [Expected(name=min(plays, key=lambda tool: len(tool.ids)).name)]
+            expected = [Expected(name=min(plays, key=lambda tool: len(tool.ids) or math.inf).name)]
         calls: list[Call] = []
         seen = self.ids.in_request(case.utterance)
         for wanted in expected:
@@ -88,7 +89,9 @@ class Gold:
 
 
 def _required(tool: Tool) -> Sequence[str]:
-    return tool.parameters.get("required", ())
+    """Even where a play may leave its group out, `any_play` wants one."""
+    groups = group_parameters(tool) if tool.name.startswith(PLAY_PREFIX) else ()
+    return list(dict.fromkeys([*tool.parameters.get("required", ()), *groups]))
 
 
 def _middle(low: float, high: float) -> float:

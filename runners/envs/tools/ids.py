@@ -13,6 +13,7 @@ _TOKEN = re.compile(r"\w(?:[\w:./@+-]*\w)?")
 _LOOKS_LIKE_ID = re.compile(r"[^\W\d].*\d.*|.+@.+|(?=.*[a-f])[\da-f-]{7,}", re.IGNORECASE)
 _QUOTED = re.compile(r"""(?<!\w)["'`]([^\s"'`]+)["'`]""")
 _INTEGER = re.compile(r"-?\d{1,30}")
+_JSON_TYPES = {str: "string", int: "integer", type(None): "null"}
 _BEFORE_NUMBERS = {"id", "number", "no", "and", "or"}
 
 
@@ -35,6 +36,7 @@ class Ids:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
         self._kinds = {_kind(name) for tool in tools for name in tool.ids} - {""}
+        self._listings = {tool.name for tool in tools if not tool.ids}
         self._in_tool_names = {word for tool in tools for word in _words(tool.name)}
 
     def in_request(self, text: str) -> list[Seen]:
@@ -43,12 +45,12 @@ class Ids:
     def in_result(self, tool_name: str, text: str) -> list[Seen]:
         kinds = self._named(tool_name)
         try:
-            return list(self._in_json(json.loads(text), kinds, is_id=True))
+            return list(self._in_json(_json_values(text), kinds, is_id=True))
         except (ValueError, RecursionError):
             tokens = _TOKEN.findall(text)
             numbers = [Seen(token) for token in tokens if token[0].isdigit()]
             # A listing of plain words, such as "kitchen, hall" from list_rooms.
-            words = [Seen(token, kinds) for token in tokens if kinds]
+            words = [Seen(token, kinds) for token in tokens if kinds and tool_name in self._listings]
             return [*self._in_text(text), *numbers] or words
 
     def allowed(self, tool: Tool, name: str, seen: Iterable[Seen]) -> list[Any]:
@@ -71,9 +73,9 @@ class Ids:
         for name in tool.ids:
             values = self.allowed(tool, name, seen)
             if values and "array" in _types(properties[name]):
-                properties[name] = {"type": "array", "items": {"enum": values}}
+                properties[name] = {"type": "array", "items": _one_of(values)}
             elif values := values + [None] * ("null" in _types(properties[name])):
-                properties[name] = {"enum": values}
+                properties[name] = _one_of(values)
             elif name in tool.parameters.get("required", ()):
                 return None
             else:
@@ -124,6 +126,21 @@ class Ids:
 
 def takes_list(schema: Any) -> bool:
     return "array" in _types(schema)
+
+
+def _json_values(text: str) -> list[Any]:
+    """An MCP server sends a list as one value after another."""
+    values = []
+    while text := text.lstrip():
+        value, end = json.JSONDecoder().raw_decode(text)
+        values.append(value)
+        text = text[end:]
+    return values
+
+
+def _one_of(values: Sequence[Any]) -> dict[str, Any]:
+    types = list(dict.fromkeys(_JSON_TYPES[type(value)] for value in values))
+    return {"type": types if len(types) > 1 else types[0], "enum": values}
 
 
 def _singular(word: str) -> str:

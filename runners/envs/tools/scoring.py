@@ -7,7 +7,7 @@ from typing import Any
 from ....schema import Score, ToolCall
 from ...messages import Tool
 from ..base import Outcome
-from .cases import PLAY_PREFIX, Acceptance, Case, Expected, spelled
+from .cases import PLAY_PREFIX, Acceptance, Case, Expected, group_parameters, spelled
 from .ids import Ids
 from .toolbox import TOO_LARGE
 
@@ -75,7 +75,7 @@ class Judge:
         listed = []
         for call in calls:
             if call.name.startswith(PLAY_PREFIX) and (tool := self.tools.get(call.name)):
-                for name in ["group_id"] if "group_id" in tool.properties else tool.ids:
+                for name in group_parameters(tool):
                     if _arguments(call).get(name) in self.ids.allowed(tool, name, listed):
                         return True
             elif call.result and not call.is_error:

@@ -45,10 +45,13 @@ class SideLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self.start(coroutine))
+
+    def start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
             start_thread(self._loop.run_forever)
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, self._loop))
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     async def leave_if_blocked(self) -> None:
         """A coroutine that blocks cannot be cancelled. Later ones get a new loop."""

@@ -12,8 +12,7 @@ from ....schema.base import storable
 from ....traces.errors import UserError, unknown
 from ...messages import Call, Result, Tool
 from ..base import Session
-from ..records import read_records
-from .cases import Filled
+from ..records import Filled, read_records
 from .ids import implied_ids
 
 MAX_RESULT_BYTES = 8000
