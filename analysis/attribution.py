@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import duckdb
@@ -21,6 +22,45 @@ _AFTER_SPLIT = """
 """
 
 
+@dataclass(frozen=True)
+class Question:
+    """The options of `traces attribute`, as they were given."""
+
+    factors: Sequence[str] = ()
+    baseline: Baseline = None
+    by: Sequence[str] = ()
+    metric: str = "solved"
+    margin: float | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A question that has been checked against a store, and the SQL that answers it."""
+
+    choice: Choice
+    metric: str
+    margin: float | None
+    splits: Mapping[str, str]
+    """The SQL of each `--by` column."""
+
+    @property
+    def effects_sql(self) -> str:
+        return self._call("_attribution", str(self.margin or "null"))
+
+    def flips_sql(self, estimand: str) -> str:
+        return self._call("_flipped_tasks", literal(estimand))
+
+    def _call(self, macro: str, last_argument: str) -> str:
+        arguments = f"{self.choice.as_arguments()}, '{self.metric}', {last_argument}"
+        if not self.splits:
+            return f"from {macro}('_unsplit', {arguments})"
+        fields = ", ".join(f"{_quoted(name)} := {value}" for name, value in self.splits.items())
+        return (
+            f"with split as (select *, struct_pack({fields}) as split_by from trajectories)\n"
+            f"from {macro}('split', {arguments})"
+        )
+
+
 def attribute(
     store: Store,
     factors: str | Sequence[str] = (),
@@ -35,44 +75,48 @@ def attribute(
     """The rows of `traces attribute`, which has the same options. With no `factors`, it takes what varies.
 
     `baseline` is a value, or a mapping from factors to values. The rows are held in memory, so the relation
-    outlives any change to the store.
+    outlives any change to the store. In a notebook it shows itself as a chart and sentences.
     """
 
     def rows(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
-        estimate(connection, _listed(factors), baseline, _listed(by), metric, margin)
-        return connection.sql("from _attributed")
+        found = estimate(connection, Question(_listed(factors), baseline, _listed(by), metric, margin))
+
+        class Attribution(duckdb.DuckDBPyRelation):
+            __slots__ = ()  # With a relation's own layout, the one that DuckDB makes can take this class.
+
+            def _repr_html_(self) -> str:
+                from .pages.notebook import attribution_html
+
+                return attribution_html(connection, found)
+
+        relation = connection.sql("from _attributed")
+        relation.__class__ = Attribution
+        return relation
 
     return ask(store, rows, study=study, where=where)
 
 
-def estimate(
-    connection: duckdb.DuckDBPyConnection,
-    factors: Sequence[str],
-    baseline: Baseline,
-    by: Sequence[str],
-    metric: str,
-    margin: float | None,
-) -> Choice:
-    """Make the view `_attributed`, with the public columns, on the table `_explained`, which has all."""
-    metric = metric_named(metric)
+def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estimate:
+    """Make the view `_attributed`, with the public columns, on the table `_explained`, which has all.
+
+    Both are temporary, so that each cursor of a database can put a question of its own.
+    """
+    metric, margin = metric_named(question.metric), question.margin
     if margin is not None and not 0 < margin < math.inf:
         raise UserError(f"The margin must be a number above 0, such as 0.05, not {margin}.")
     known = stored_factors(connection)
-    choice = choose(known, factors, baseline, held=by)
+    choice = choose(known, question.factors, question.baseline, held=question.by)
     columns = connection.sql("from trajectories").columns
     # Rows are split by environment and model already.
-    splits = {name: _column(name, columns, known) for name in by if name not in ("env", "model")}
-    fields = ", ".join(f"{_quoted(name)} := {value}" for name, value in splits.items())
+    splits = {name: _column(name, columns, known) for name in question.by if name not in ("env", "model")}
     split_columns = "".join(f"split_by.{_quoted(name)}, " for name in splits)
-    split_by = f"struct_pack({fields})" if splits else 0
-    arguments = f"{choice.as_arguments()}, '{metric}', {float(margin) if margin else 'null'}"
+    found = Estimate(choice, metric, margin and float(margin), splits)
     connection.execute(f"""
-        create view _split as select *, {split_by} as split_by from trajectories;
-        create table _explained as from _attribution('_split', {arguments});
-        create view _attributed as
+        create or replace temp table _explained as {found.effects_sql};
+        create or replace temp view _attributed as
         select {_BEFORE_SPLIT}, {split_columns}{_AFTER_SPLIT} from _explained where estimand != 'gap';
     """)
-    return choice
+    return found
 
 
 def metric_named(name: str) -> str:

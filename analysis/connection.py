@@ -23,10 +23,12 @@ TOPICS = (
     "contrasts",
     "attribution",
     "flips",
+    "overview",
     "variance",
     "power",
     "blame",
     "cases",
+    "candidates",
 )
 
 

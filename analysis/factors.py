@@ -43,7 +43,7 @@ class Choice:
         return [factor.name for factor in self.factors]
 
     def as_arguments(self) -> str:
-        """The first arguments of the macros `_attribution` and `_flips`."""
+        """The factors and their baselines, as the macros take them."""
         baselines = ", ".join(literal(self.baselines.get(name)) for name in self.names)
         return f"{literal(self.names)}, [{baselines}]::varchar[]"
 

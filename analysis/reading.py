@@ -1,6 +1,7 @@
 """Rows for the commands that list: a user's own query, episodes, and the steps of one or two."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -9,9 +10,25 @@ from ..traces.sql import bad_sql, literal
 from .connection import Table, ask, table
 from .factors import Baseline, choose, stored_factors
 
+if TYPE_CHECKING:
+    from ..schema import Trajectory
 
-def select_only(store: Store, query: str, *, study: str | None, where: str | None) -> Table:
-    """Run a user's query, which can write nothing."""
+EPISODE_ORDER = """
+    env, replicate, try_cast(task_id as bigint), task_id, model, strategy, scaffold, arm_id, sample,
+    trajectory_id
+"""
+
+
+def select_only(
+    store: Store,
+    query: str,
+    *,
+    study: str | None,
+    where: str | None,
+    limit: int | None = None,
+    restrict: Callable[[duckdb.DuckDBPyConnection], None] | None = None,
+) -> Table:
+    """Run a user's query, which can write nothing. `restrict` has the last word on DuckDB's settings."""
 
     def run(connection: duckdb.DuckDBPyConnection) -> Table:
         if [each.type for each in connection.extract_statements(query)] != [duckdb.StatementType.SELECT]:
@@ -19,9 +36,11 @@ def select_only(store: Store, query: str, *, study: str | None, where: str | Non
                 "Only one SELECT, DESCRIBE, SHOW or SUMMARIZE runs here, so that the store stays as it is. "
                 "Save rows with --format csv > FILE. For anything else, use whyloop.analysis.connect."
             )
+        if restrict:
+            restrict(connection)
         # A SELECT can still hold a COPY, which `query` refuses, or turn on a log file, which the lock does.
         connection.execute("set lock_configuration = true")
-        return table(connection, f"from query({literal(query)})")
+        return table(connection, f"from query({literal(query)}) {_limit(limit)}")
 
     try:
         return ask(store, run, study=study, where=where)
@@ -33,8 +52,7 @@ def select_only(store: Store, query: str, *, study: str | None, where: str | Non
 
 
 def episodes(connection: duckdb.DuckDBPyConnection, limit: int | None) -> Table:
-    order = "env, replicate, try_cast(task_id as bigint), task_id, model, strategy, scaffold, arm_id, sample"
-    return table(connection, f"from trajectories order by {order}, trajectory_id {_limit(limit)}")
+    return table(connection, f"from trajectories order by {EPISODE_ORDER} {_limit(limit)}")
 
 
 def flipped(
@@ -56,6 +74,18 @@ def differences(connection: duckdb.DuckDBPyConnection, first_id: str, second_id:
         select step, field, first, second from _step_differences('pair') order by step, place
     """
     return table(connection, query)
+
+
+def request_of(episode: "Trajectory", step: int, attempt: int | None) -> dict[str, Any]:
+    if step >= len(episode.steps):
+        raise UserError(f"There is no step {step}: the episode has {len(episode.steps)}, numbered from 0.")
+    if attempt is not None and attempt >= (count := len(episode.steps[step].attempts)):
+        raise UserError(f"There is no attempt {attempt}: step {step} has {count}, numbered from 0.")
+    if (request := episode.request(step, -1 if attempt is None else attempt)) is None:
+        raise UserError(
+            f"No request was recorded at step {step}. Choose a step of the model in a run of ours."
+        )
+    return request
 
 
 def _limit(limit: int | None) -> str:

@@ -1,6 +1,26 @@
 """Say in a sentence what a row of SQL found."""
 
+from collections.abc import Iterator, Sequence
+
 from .connection import Row
+from .factors import Choice
+
+OBSERVATIONAL = "Observational: arms match by their names only, so more than the factor may differ."
+
+_SHARES = "The gap between all factors on and all at their baselines, and its shares"
+ESTIMANDS = {
+    "gap": _SHARES,
+    "shapley": _SHARES,
+    "contrast": "Each level against its baseline",
+    "interaction": "Interactions",
+}
+DIFFERENCES = {
+    "source": "whose turn it is",
+    "thought": "the thought",
+    "action": "the action",
+    "observation": "the observation",
+    "shown": "what the model was shown",
+}
 
 _QUANTITIES = {
     "solved": "the solve rate",
@@ -25,13 +45,41 @@ def figure(value: float, sign: str = "") -> str:
     return f"{value:{sign}.3f}" if value == 0 or abs(value) >= 0.001 else f"{value:{sign}.1e}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def as_sentence(text: str) -> str:
+    return text[0].upper() + text[1:] + "."
+
+
+def effect_label(effect: Row) -> str:
+    factor, level, baseline = effect["factor"], effect["level"], effect["baseline"]
+    if effect["estimand"] == "gap":
+        return "the gap"
+    if effect["estimand"] == "interaction":
+        return factor if set(level.split(" x ")) == {"on"} else f"{factor} ({level})"
+    named_by_level = factor in ("scaffold", "model", "arm")
+    return f"{level} vs {baseline}" if named_by_level else f"{factor} {level} vs {baseline}"
+
+
+def effect_figures(effect: Row) -> str:
+    if effect["effect"] is None:
+        return ""
+    return "{} [{}, {}]".format(*(figure(effect[key], "+") for key in ("effect", "ci_low", "ci_high")))
+
+
 def verdict_sentence(effect: Row, metric: str) -> str:
     """For a row of the macro `_attribution`."""
     if effect["verdict"] is None:
         return "No verdict, as the factor is not all that changed."
     if not effect["n_tasks"]:
         return "Nothing to compare."
-    tasks = f"{effect['n_tasks']:,} task" + "s" * (effect["n_tasks"] != 1)
+    tasks = counted(effect["n_tasks"], "task")
     tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
     if effect["verdict"] == "no effect":
         return f"Moves {quantity(metric)} by less than {figure(effect['margin'])}, over {tasks}."
@@ -50,12 +98,43 @@ def verdict_sentence(effect: Row, metric: str) -> str:
     return f"{change}: wins {effect['wins']:,} and loses {effect['losses']:,} of {tasks}."
 
 
+def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
+    """What was asked for and is in no effect."""
+    if not choice.factors:
+        yield "There is nothing to compare: no environment has two arms. Add some with --vary or --tag."
+    shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
+    for factor in choice.factors:
+        if left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
+            levels = left_out[:5] + [f"{len(left_out) - 5} more"] * (len(left_out) > 5)
+            yield (
+                f"No pair for {factor.name} {listed(levels)}: "
+                "a level needs a baseline in its environment, with the same model and other factors."
+            )
+
+
+def divergence_sentence(differences: Sequence[Row]) -> str:
+    """For the rows of the macro `_step_differences`, in order."""
+    first = differences[0]
+    has_ended = first["field"] == "source" and None in (first["first"], first["second"])
+    where = "where one has ended" if has_ended else f"in {DIFFERENCES[first['field']]}"
+    return f"They diverge at step {first['step']}, {where}."
+
+
+def frontier_sentence(arms: Sequence[Row]) -> str:
+    """For rows of `cost_frontier`."""
+    points = [
+        "/".join(filter(None, [arm["model"], arm["strategy"], arm["scaffold"]]))
+        + f" (solves {arm['solve_rate']:.3f} for {figure(arm['cost'])} {arm['metric']})"
+        for arm in arms
+    ]
+    return f"On the frontier of cost and solve rate: {'; '.join(points)}."
+
+
 def noise_sentence(noise: Row) -> str:
     """For a row of `noise_floor`."""
-    effect, low, high = (figure(noise[key], "+") for key in ("effect", "ci_low", "ci_high"))
     return (
         f"Noise floor: played again unchanged, {noise['scaffold']} on {noise['model']} changed its outcome "
-        f"in {noise['flip_rate']:.1%} of episodes, and its solve rate by {effect} [{low}, {high}]."
+        f"in {noise['flip_rate']:.1%} of episodes, and its solve rate by {effect_figures(noise)}."
     )
 
 

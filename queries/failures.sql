@@ -22,9 +22,8 @@ where was_retried
 group by all
 order by env, model, strategy, scaffold, arm_id, reason;
 
--- An arm on an environment, and a kind of failure among its unsolved episodes. Each has one end reason,
--- and any number of symptoms.
-create view failure_kinds as
+-- Each unsolved episode, once for its end reason and once for each of its symptoms.
+create view _failures as
 with
     failed as materialized (
         select trajectory_id, env, arm_id, end_reason, count(*) over (partition by env, arm_id) as n_failed
@@ -48,6 +47,11 @@ with
         union all
         select trajectory_id, 'symptom', kind from symptoms
     )
+select * exclude (end_reason) from kinds join failed using (trajectory_id);
+
+-- An arm on an environment, and a kind of failure among its unsolved episodes. Each has one end reason,
+-- and any number of symptoms.
+create view failure_kinds as
 select
     env,  -- The environment.
     model,
@@ -61,6 +65,6 @@ select
     min(trajectory_id) as example,  -- One of them, for `traces show`.
     tags,
     arm_id
-from kinds join failed using (trajectory_id) left join _arm_labels using (arm_id)
+from _failures left join _arm_labels using (arm_id)
 group by all
 order by env, model, strategy, scaffold, arm_id, aspect, count desc, kind;

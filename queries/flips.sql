@@ -18,28 +18,57 @@ with
     )
 from fields where first is distinct from second;
 
-create macro _flips(factor_names, given_baselines) as table
+-- For a table of (baseline_id, level_id), where each two episodes part. Those that never do have no row.
+create macro _divergences(episode_pairs) as table
+select baseline_id, level_id, min(step) as diverges_at, arg_min(field, (step, place)) as differs_in
+from _step_differences(episode_pairs)
+group by baseline_id, level_id;
+
+-- The tasks among the `wins` and `losses` of each contrast, share or gap, with two episodes that show it.
+create macro _flipped_tasks(episodes, factor_names, given_baselines, metric_name, wanted_estimand) as table
 with
     all_settings as materialized (from _settings),
     all_levels as materialized (from _levels('all_settings', factor_names, given_baselines)),
     all_pairs as materialized (from _arm_pairs('all_levels', 'all_settings')),
-    all_legs as materialized (from _pair_legs('all_pairs')),
-    all_measured as materialized (from _measured('_unsplit', 'solved')),
-    examples as materialized (
-        select distinct on (effect_id, flip.task)
-            env, model, factor, level, baseline, contrast, a.trajectory_id as baseline_id, b.trajectory_id as level_id
-        from _task_contrasts('all_legs', 'all_measured') as flip
-        join all_pairs using (effect_id)
-        join all_measured as a on a.arm = hash(env, base_arm) and a.task = flip.task
-        join all_measured as b on b.arm = hash(env, level_arm) and b.task = flip.task
-        where contrast != 0 and b.value - a.value = sign(contrast)
-        order by effect_id, flip.task, a.sample != b.sample, a.sample, baseline_id, level_id
+    all_axes as materialized (from _axes('all_levels')),
+    all_cells as materialized (from _cells('all_axes', 'all_levels', 'all_settings', 'all_pairs')),
+    wanted as materialized (
+        from (from _pair_effects('all_pairs') union all by name from _grid_effects('all_axes', 'all_cells'))
+        where estimand = wanted_estimand
     ),
-    divergences as (
-        select baseline_id, level_id, min(step) as diverges_at, arg_min(field, (step, place)) as differs_in
-        from _step_differences('examples')
-        group by baseline_id, level_id
+    all_legs as materialized (
+        from _pair_legs('all_pairs') semi join wanted using (effect_id)
+        union all
+        from _grid_legs('wanted', 'all_axes', 'all_cells')
+    ),
+    all_measured as materialized (from _measured(episodes, metric_name)),
+    -- Two legs that differ in the factor alone, or for the gap in all the factors.
+    shown_by as materialized (
+        select distinct effect_id, hash(low.env, low.arm_id) as low_arm, hash(low.env, high.arm_id) as high_arm
+        from (from all_legs where weight < 0) as low
+        join (from all_legs where weight > 0) as high using (effect_id, comparison_id)
+        where wanted_estimand = 'gap'
+            or (low.env, low.arm_id, high.arm_id) in (select (env, base_arm, level_arm) from all_pairs)
+    ),
+    examples as (
+        select distinct on (effect_id, flip.part, flip.task)
+            effect_id, flip.part, contrast, a.trajectory_id as baseline_id, b.trajectory_id as level_id
+        from _task_contrasts('all_legs', 'all_measured') as flip
+        join shown_by using (effect_id)
+        join all_measured as a on a.arm = low_arm and a.task = flip.task and a.part = flip.part
+        join all_measured as b on b.arm = high_arm and b.task = flip.task and b.part = flip.part
+        where contrast != 0 and sign(b.value - a.value) = sign(contrast)
+        order by effect_id, flip.part, flip.task, a.sample != b.sample, a.sample, baseline_id, level_id
     )
+select
+    env, model, factor, level, baseline, split_by, replicate, task_id,
+    contrast, (contrast > 0) != _is_cost(metric_name) as is_win, baseline_id, level_id
+from examples
+join wanted using (effect_id)
+join (select trajectory_id as level_id, replicate, task_id, split_by from query_table(episodes)) using (level_id);
+
+create macro _flips(factor_names, given_baselines) as table
+with examples as materialized (from _flipped_tasks('_unsplit', factor_names, given_baselines, 'solved', 'contrast'))
 select
     env,  -- The environment.
     model,  -- As in `attribution`.
@@ -53,9 +82,7 @@ select
     level_id,  -- One at the level, with the other outcome. `traces diff` takes the two.
     diverges_at,  -- The first step at which they differ. NULL if none does, or they have no steps.
     differs_in  -- `thought`, `action`, `observation`, `shown`, or `source` where one had ended. NULL as above.
-from examples
-join (select trajectory_id as level_id, replicate, task_id from _file_trajectories) using (level_id)
-left join divergences using (baseline_id, level_id)
+from examples left join _divergences('examples') using (baseline_id, level_id)
 order by env, model, factor, level, contrast, replicate, try_cast(task_id as bigint), task_id;
 
 -- A task that counts among the `wins` or `losses` of a contrast, with a pair of episodes that shows it.

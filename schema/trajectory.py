@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from .arm import Arm, ModuleName
 from .base import Record, Text, Time, known_sum, new_id
+from .display import as_html
 from .request_log import RequestLog
 from .step import Step
 
@@ -108,6 +109,9 @@ class Trajectory(Record):
     @property
     def solved(self) -> bool | None:
         return self.outcome.solved if self.outcome else None
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def request(self, step: int, attempt: int = -1) -> dict[str, Any] | None:
         """Exactly what the backend was asked for an attempt, or None if that was not recorded."""

@@ -7,7 +7,8 @@ import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
 from ..output import print_rows
-from .layout import Row, one_line
+from . import options
+from .layout import Row
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -19,40 +20,14 @@ app = typer.Typer()
 
 VERDICTS = ("helps", "hurts", "no effect", "undecided")
 
-BaselineOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--baseline",
-        metavar="[FACTOR=]VALUE",
-        help="The level to compare with. Default: off, all or react, or else the one that was run first.",
-    ),
-]
-
 
 @app.command()
 def attribute(
-    factors: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--factor",
-            metavar="NAME",
-            help="A component, a tag, model, strategy, scaffold or arm. Default: what varies.",
-        ),
-    ] = None,
-    baselines: BaselineOption = None,
-    by: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Split by a column, a component or a tag.")
-    ] = None,
-    metric: Annotated[
-        str, typer.Option(metavar="NAME", help="solved, score, tokens, steps, seconds or dollars.")
-    ] = "solved",
-    margin: Annotated[
-        float | None,
-        typer.Option(
-            metavar="X",
-            help="The largest effect that counts as none. Default: 0.05, or for a cost 5% of the baseline's.",
-        ),
-    ] = None,
+    factors: options.Factors = None,
+    baselines: options.Baselines = None,
+    by: options.By = None,
+    metric: options.Metric = "solved",
+    margin: options.Margin = None,
     fail_on: Annotated[
         list[str] | None,
         typer.Option(metavar="VERDICT", help="Exit 1 on this verdict, and when there is no pair to judge."),
@@ -63,11 +38,13 @@ def attribute(
     form: FormatOption = Format.table,
 ) -> None:
     """Say what each factor was worth."""
-    from ...analysis.attribution import estimate
+    from ...analysis.answer import Answer
+    from ...analysis.attribution import Question, estimate
     from ...analysis.connection import ask, table
+    from ...analysis.wording import unpaired_sentences
     from ...traces import Store
     from ...traces.errors import unknown
-    from .answer import Answer
+    from .answer import print_answer
 
     failing = [verdict.replace("-", " ").replace("_", " ") for verdict in fail_on or ()]
     for verdict in failing:
@@ -75,31 +52,20 @@ def attribute(
             raise unknown("verdict", verdict, VERDICTS)
 
     def find(connection: "DuckDBPyConnection") -> tuple["Choice", "Table", Answer | None]:
-        choice = estimate(connection, factors or (), baselines, by or (), metric, margin)
-        answer = Answer.gather(connection, choice.names, metric) if form is Format.table else None
-        return choice, table(connection, "from _attributed"), answer
+        found = estimate(connection, Question(factors or (), baselines, by or (), metric, margin))
+        answer = Answer.gather(connection, found) if form is Format.table else None
+        return found.choice, table(connection, "from _attributed"), answer
 
     choice, effects, answer = ask(Store(store), find, study=study, where=where)
     if answer:
-        answer.print()
+        print_answer(answer)
     else:
         print_rows(*effects, form)
-    _report_unpaired(choice, effects.records())
+    for sentence in unpaired_sentences(choice, effects.records()):
+        notice(sentence)
     if failing and (faults := _gate_faults(effects.records(), failing)):
         notice("Failed: " + "; ".join(faults) + ".")
         raise typer.Exit(1)
-
-
-def _report_unpaired(choice: "Choice", effects: Sequence[Row]) -> None:
-    if not choice.factors:
-        notice("There is nothing to compare: no environment has two arms. Add some with --vary or --tag.")
-    shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
-    for factor in choice.factors:
-        if left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
-            notice(
-                f"No pair for {factor.name} {one_line(', '.join(left_out), 200)}: "
-                "a level needs a baseline in its environment, with the same model and other factors."
-            )
 
 
 def _gate_faults(effects: Sequence[Row], failing: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
 from ..output import print_rows
-from .attribute import BaselineOption
+from . import options
 from .layout import Row, hoist, one_line, print_table, say, sections
 
 app = typer.Typer()
@@ -26,7 +26,7 @@ def ls(
             metavar="FACTOR", help="List the tasks that this factor flipped, each with a pair of episodes."
         ),
     ] = None,
-    baselines: BaselineOption = None,
+    baselines: options.Baselines = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -76,9 +76,9 @@ def show(
 ) -> None:
     """Print one episode, step by step."""
     from ...analysis.connection import ask, require_folder
-    from ...analysis.reading import steps
+    from ...analysis.reading import request_of, steps
     from ...traces import Store, UserError
-    from .transcript import print_transcript, request_of
+    from .transcript import print_transcript
 
     opened = require_folder(Store(store))
     episode = opened.get(trajectory_id)

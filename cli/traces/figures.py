@@ -7,7 +7,7 @@ import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
 from ..output import print_rows
-from .layout import Row, hoist, print_fitted, print_table, say, sections, tell_apart
+from .layout import Row, hoist, print_fitted, print_table, say, sections
 
 app = typer.Typer()
 
@@ -51,6 +51,7 @@ def rates(
     form: FormatOption = Format.table,
 ) -> None:
     """Print each arm's solve rate, or another of its figures."""
+    from ...analysis.arms import tell_apart
     from ...analysis.connection import ARM_TOPICS, ask, table
     from ...traces import Store
 

@@ -3,7 +3,6 @@
 import shutil
 import sys
 import textwrap
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -110,32 +109,6 @@ def hoist(rows: Sequence[Row], names: Collection[str]) -> tuple[str, list[Row]]:
     same = [name for name in names if len({row[name] for row in rows}) == 1]
     heading = "".join(f", {name} {one_line(rows[0][name], 60)}" for name in same if rows[0][name] is not None)
     return heading, [{key: value for key, value in row.items() if key not in same} for row in rows]
-
-
-def tell_apart(rows: Sequence[Row]) -> list[Row]:
-    """Where arms share all labels, add to their scaffolds the settings that differ, or else their ids."""
-
-    def labels(row: Row) -> tuple[str, ...]:
-        return row["env"], row["model"], row["strategy"], row["scaffold"]
-
-    settings = {
-        (labels(row), row["arm_id"]): {*(row["components"] or {}).items(), *(row["tags"] or {}).items()}
-        for row in rows
-    }
-    n_alike = Counter(shared for shared, _ in settings)
-    n_holders = Counter((shared, pair) for (shared, _), pairs in settings.items() for pair in pairs)
-    n_twins = Counter((shared, frozenset(pairs)) for (shared, _), pairs in settings.items())
-
-    def scaffold(row: Row) -> str | None:
-        shared = labels(row)
-        if n_alike[shared] == 1:
-            return row["scaffold"]
-        pairs = settings[shared, row["arm_id"]]
-        own = [f"{k}={v}" for k, v in sorted(pairs) if n_holders[shared, (k, v)] < n_alike[shared]]
-        own += [f"@{row['arm_id'][:8]}"] * (n_twins[shared, frozenset(pairs)] > 1)
-        return " ".join(filter(None, [row["scaffold"], *own]))
-
-    return [row | {"scaffold": scaffold(row)} for row in rows]
 
 
 def _is_text(value: Any) -> bool:

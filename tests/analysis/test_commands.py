@@ -50,7 +50,7 @@ def study(tmp_path_factory, play):
         (["ls"], "off-off"),
         (["ls", "--flipped-by", "scratchpad"], "off-on "),
         (["show", "off-on"], "shown         (withheld)"),
-        (["diff", "on-on", "off-on"], "They diverge at step 1, in `shown`."),
+        (["diff", "on-on", "off-on"], "They diverge at step 1, in what the model was shown."),
         (["sql", "from steps"], "search[x]"),
     ],
 )

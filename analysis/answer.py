@@ -1,0 +1,133 @@
+"""An attribution and what a reader needs beside it, for the terminal, the report and the viewer."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Self
+
+import duckdb
+
+from .arms import tell_apart
+from .attribution import Estimate
+from .connection import Row, fetch
+from .wording import (
+    counted,
+    effect_label,
+    figure,
+    frontier_sentence,
+    listed,
+    noise_sentence,
+    quantity,
+    unpaired_sentences,
+    variance_sentence,
+)
+
+_NAMED_IN_A_HEADLINE = 3
+
+
+@dataclass
+class Answer:
+    estimate: Estimate
+    effects: list[Row]
+    """Rows of the macro `_attribution`, each with its `--by` values in words as `split`."""
+    asides: dict[str, list[str]]
+    """By environment: what else bears on its effects."""
+
+    @classmethod
+    def gather(cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> Self:
+        """Read it from the connection that made `estimate`."""
+        metric, factors = estimate.metric, estimate.choice.names
+        asides: dict[str, list[str]] = {}
+        if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
+            for row in fetch(connection, "from noise_floor where n_tasks > 0"):
+                asides.setdefault(row["env"], []).append(noise_sentence(row))
+        if metric == "solved" and "model" in factors and len(factors) > 1:
+            for row in fetch(connection, "from variance_shares where model_share is not null"):
+                asides.setdefault(row["env"], []).append(variance_sentence(row))
+        if metric not in ("solved", "score"):
+            arms = tell_apart(fetch(connection, f"from cost_frontier where metric = '{metric}'"))
+            for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
+                asides[env] = [frontier_sentence(list(best))]
+        effects = fetch(connection, "select *, split_by::varchar as split_key from _explained")
+        return cls(estimate, [effect | {"split": split_of(effect)} for effect in effects], asides)
+
+    @property
+    def metric(self) -> str:
+        return self.estimate.metric
+
+    @property
+    def unpaired(self) -> list[str]:
+        return list(unpaired_sentences(self.estimate.choice, self.effects))
+
+    @property
+    def judged(self) -> list[Row]:
+        """The effects that have a verdict, the most telling first: a gap, then what is decided, by size."""
+        return sorted(
+            (
+                row
+                for row in self.effects
+                if row["n_tasks"] and row["verdict"] and row["estimand"] != "interaction"
+            ),
+            key=lambda row: (not _is_decided(row), row["estimand"] != "gap", -abs(row["effect"])),
+        )
+
+    def headline(self) -> list[str]:
+        """The answer in a sentence or two."""
+        if not self.effects:
+            return self.unpaired[:1] or ["No two arms here make a pair."]
+        if not (judged := self.judged):
+            return ["No effect can be judged: each one is confounded, or has no scored task."]
+        lead = judged[0]
+        if not _is_decided(lead):
+            n_open = sum(row["verdict"] == "undecided" for row in judged)
+            return [
+                f"No factor is shown to change {quantity(self.metric)}.",
+                f"Of {counted(len(judged), 'effect')}, the tasks are too few to call {n_open:,}."
+                if n_open
+                else "Every effect's whole interval is within the margin.",
+            ]
+        beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
+        if lead["estimand"] == "gap":
+            shares = [row for row in beside if row["estimand"] == "shapley"]
+            subject = f"switching {listed(list(dict.fromkeys(row['factor'] for row in shares)))} together"
+            return [self._change(lead, subject), _others("The largest shares of that", shares)]
+        contrasts = [row for row in beside if row["estimand"] == "contrast"]
+        rivals = [
+            next(row for row in contrasts if row["factor"] == name)
+            for name in dict.fromkeys(row["factor"] for row in contrasts)
+            if name != lead["factor"]
+        ]
+        subject = effect_label(lead) + f", the largest of {len(judged):,} effects," * (len(judged) > 1)
+        others = rivals or contrasts
+        return [self._change(lead, subject)] + [_others("Beside it", others)] * bool(others)
+
+    def _change(self, effect: Row, subject: str) -> str:
+        size, rises, measure = figure(abs(effect["effect"])), effect["effect"] > 0, quantity(self.metric)
+        if effect["basis"] == "observational":
+            change = f"goes with {'a rise' if rises else 'a fall'} of {size} in {measure}"
+        else:
+            change = f"{'raises' if rises else 'lowers'} {measure} by {size}"
+        low, high = (
+            figure(bound)
+            for bound in sorted(effect[key] * (1 if rises else -1) for key in ("ci_low", "ci_high"))
+        )
+        tasks = counted(effect["n_tasks"], "task")
+        return f"On {place_of(effect)}, {subject} {change} (95% interval {low} to {high}, {tasks})."
+
+
+def split_of(row: Row) -> str | None:
+    return ", ".join(f"{name}={value}" for name, value in (row["split_by"] or {}).items()) or None
+
+
+def place_of(row: Row) -> str:
+    """The environment, model and `--by` values that an effect speaks of."""
+    details = list(filter(None, [row["model"], split_of(row)]))
+    return row["env"] + f" with {listed(details)}" * bool(details)
+
+
+def _is_decided(effect: Row) -> bool:
+    return effect["verdict"] in ("helps", "hurts")
+
+
+def _others(opening: str, effects: list[Row]) -> str:
+    named = [f"{effect_label(row)} {figure(row['effect'], '+')} ({row['verdict']})" for row in effects]
+    return f"{opening}: {listed(named[:_NAMED_IN_A_HEADLINE])}."

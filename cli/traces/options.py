@@ -1,0 +1,36 @@
+"""The options that put a question to a store, which `attribute` and `report` share."""
+
+from typing import Annotated
+
+import typer
+
+Factors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--factor",
+        metavar="NAME",
+        help="A component, a tag, model, strategy, scaffold or arm. Default: what varies.",
+    ),
+]
+Baselines = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--baseline",
+        metavar="[FACTOR=]VALUE",
+        help="The level to compare with. Default: off, all or react, or else the one that was run first.",
+    ),
+]
+By = Annotated[
+    list[str] | None, typer.Option("--by", metavar="COLUMN", help="Split by a column, a component or a tag.")
+]
+Metric = Annotated[
+    str, typer.Option("--metric", metavar="NAME", help="solved, score, tokens, steps, seconds or dollars.")
+]
+Margin = Annotated[
+    float | None,
+    typer.Option(
+        "--margin",
+        metavar="X",
+        help="The largest effect that counts as none. Default: 0.05, or for a cost 5% of the baseline's.",
+    ),
+]

@@ -1,0 +1,37 @@
+-- The figures that only the report and the viewer show.
+
+-- One row: how much the store holds.
+create view _totals as
+select
+    count(*) as n_episodes,
+    count(distinct (env, replicate, task_id)) as n_tasks,
+    count(distinct arm_id) as n_arms,
+    count(distinct model) as n_models,
+    count(distinct env) as n_envs,
+    count(*) filter (end_reason in ('error', 'aborted')) as n_errors,
+    (
+        select count(distinct episode_key) from plans anti join _file_trajectories using (episode_key)
+        where role = 'study' and not _is_filtered()
+    ) as n_missing
+from trajectories;
+
+-- For a table of `_attribution`, the way from each grid's baseline to all its factors on, a share at a time.
+-- A factor with several levels counts as their mean, as it does in the gap.
+create macro _waterfall(effects) as table
+with
+    shares as (
+        select env, model, split_by, factor, avg(effect) as share, count(*) as n_levels, min(level) as level
+        from query_table(effects)
+        where estimand = 'shapley' and effect is not null
+        group by env, model, split_by, factor
+    ),
+    gaps as (select env, model, split_by, baseline_mean from query_table(effects) where estimand = 'gap')
+select
+    shares.*,
+    baseline_mean + sum(share) over so_far - share as before,
+    baseline_mean + sum(share) over so_far as after
+from shares join gaps on (gaps.env, gaps.model, gaps.split_by) is not distinct from (shares.env, shares.model, shares.split_by)
+window so_far as (
+    partition by shares.env, shares.model, shares.split_by order by share desc, factor rows unbounded preceding
+)
+order by shares.env, shares.model, shares.split_by, share desc, factor;

@@ -1,0 +1,110 @@
+"""A trajectory in words, for a terminal, a page or a notebook."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .step import Step
+    from .trajectory import Trajectory
+
+Fields = dict[str, str | None]
+
+OUTCOMES = {True: "solved", False: "not solved", None: "unscored"}
+
+_STEPS_IN_A_NOTEBOOK = 100
+_TEXT_IN_A_NOTEBOOK = 2000
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def pairs(mapping: Mapping[str, object], separator: str = ", ") -> str | None:
+    return separator.join(f"{key}={shorten(str(value), 80)}" for key, value in mapping.items()) or None
+
+
+def summary(episode: Trajectory) -> Fields:
+    task, arm = episode.task, episode.arm
+    return {
+        "trajectory": episode.trajectory_id + (f" ({episode.role})" if episode.role != "study" else ""),
+        "task": f"{task.task_id} of {task.env}, replicate {task.replicate}, sample {episode.sample}",
+        "model": arm.model,
+        "strategy": arm.strategy,
+        "scaffold": arm.scaffold,
+        "components": pairs(arm.components, " "),
+        "tags": pairs(arm.tags),
+        "metadata": pairs(episode.metadata),
+    }
+
+
+def settings(episode: Trajectory) -> dict[str, str]:
+    return {**episode.arm.components, **{f"tag {key}": value for key, value in episode.arm.tags.items()}}
+
+
+def ending(episode: Trajectory) -> Fields:
+    costs = [
+        (episode.n_steps, "{} turns"),
+        (episode.prompt_tokens, "{:,} tokens in"),
+        (episode.completion_tokens, "{:,} out"),
+        (episode.duration_s, "{:.2f} s"),
+        (episode.cost_usd, "${:.4f}"),
+    ]
+    scores = [
+        " ".join(
+            str(part) for part in (each.scorer, each.module_id, each.score, each.feedback) if part is not None
+        )
+        for each in episode.scores
+    ]
+    return {
+        "outcome": f"{OUTCOMES[episode.solved]}, {episode.end_reason}",
+        "answer": episode.answer,
+        "error": episode.error,
+        "scores": "\n".join(scores) or None,
+        "cost": ", ".join(form.format(value) for value, form in costs if value is not None) or None,
+    }
+
+
+def step_title(number: int, step: Step) -> str:
+    parts = [step.source, step.module_id, f"segment {step.segment}" if step.segment else None]
+    return f"Step {number} ({', '.join(filter(None, parts))})"
+
+
+def step_fields(step: Step) -> Fields:
+    calls = "\n".join(
+        f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in step.tool_calls
+    )
+    is_altered = step.shown is not None and step.shown != step.observation
+    return {
+        "thought": step.thought,
+        "action": step.action or calls or None,
+        "observation": step.observation,
+        "shown": (step.shown or "(withheld)") if is_altered else None,
+    }
+
+
+def as_html(episode: Trajectory) -> str:
+    """A table that takes its colours from the notebook."""
+    parts = [("Episode", summary(episode) | {"input": episode.task.input, "gold": episode.task.gold})]
+    for number, step in enumerate(episode.steps[:_STEPS_IN_A_NOTEBOOK]):
+        rejected = [f"{each.verdict}: {each.reply}" for each in step.attempts if each.verdict != "accepted"]
+        parts.append(
+            (step_title(number, step), {"rejected": "\n".join(rejected) or None} | step_fields(step))
+        )
+    if (rest := len(episode.steps) - _STEPS_IN_A_NOTEBOOK) > 0:
+        parts.append((f"{rest:,} more steps are in `.steps`", {}))
+    style = "text-align:left;vertical-align:top;white-space:pre-wrap;overflow-wrap:break-word;max-width:50em"
+    rows = []
+    for title, fields in [*parts, ("End", ending(episode))]:
+        rows.append(f'<tr><th colspan="2" style="{style};padding-top:1em">{escape(title)}</th></tr>')
+        rows += [
+            f'<tr><td style="{style};opacity:.7">{name}</td>'
+            f'<td style="{style}">{escape(shorten(text, _TEXT_IN_A_NOTEBOOK))}</td></tr>'
+            for name, text in fields.items()
+            if text is not None
+        ]
+    # Those classes keep a notebook from setting text between dollar signs as mathematics.
+    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
