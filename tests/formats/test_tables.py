@@ -7,6 +7,7 @@ import pytest
 from support import rows
 
 from whyloop.traces import Store, UserError, import_traces
+from whyloop.traces.formats import table
 
 HEADER = "env,task_id,model,scaffold,sample,solved,cost_usd\n"
 CLEAN = HEADER + "é,007,m,a,0,1,0.25\né,7,m,a,0,0,1234.5\né,7,m,b,1,1,\n"
@@ -66,6 +67,15 @@ def test_what_is_ambiguous_is_refused_with_its_line_and_column(store, tmp_path):
     for path, cause in zip(paths, cases.values(), strict=True):
         assert cause in result.failed[path]
     assert not store.path.exists()
+
+
+@pytest.mark.parametrize("block", [5, 40, 1000])
+def test_lines_are_counted_across_blocks_and_quoted_line_breaks(bring, store, monkeypatch, block):
+    monkeypatch.setattr(table, "_CSV_BLOCK", block)
+    text = "task_id,solved,answer\r\n" + "1,1,a\r\n\r\n" * 6 + '2,0,"b\r\nc\r\nd"\r\n' + "3,1,e\r\n" * 9
+    assert "line 26, column solved" in str(bring(text + "4,?,f").failed)
+    assert bring(text).added == 16
+    assert rows(store, "select answer from trajectories where task_id = '2'") == [("b\r\nc\r\nd",)]
 
 
 def test_repeats_are_kept_and_a_file_that_grew_adds_only_its_new_rows(bring, store):

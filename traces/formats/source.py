@@ -44,12 +44,9 @@ class Source:
     def text(self, newline: str | None = None) -> TextIO:
         return self.path.open(encoding="utf-8-sig", newline=newline)
 
-    def lines(self, newline: str | None = None) -> Iterator[str]:
-        with self.text(newline) as file:
-            while line := file.readline(MAX_RECORD_BYTES + 1):
-                if len(line) > MAX_RECORD_BYTES:
-                    raise too_large("a line")
-                yield line
+    def lines(self) -> Iterator[str]:
+        with self.text() as file:
+            yield from bounded_lines(file)
 
     @cached_property
     def start(self) -> bytes:
@@ -116,6 +113,13 @@ class Source:
                 for _ in stream.entries() if opener == "[" and enter_arrays else [None]:
                     self.place = stream.line
                     yield stream
+
+
+def bounded_lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_RECORD_BYTES + 1):
+        if len(line) > MAX_RECORD_BYTES:
+            raise too_large("a line")
+        yield line
 
 
 def dig(value: Any, *path: str | int) -> Any:

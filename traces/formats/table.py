@@ -3,22 +3,30 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ..errors import UserError
 from ..spreadsheet import csv_cell
 from .columns import cell, column_name, parser
 from .limits import MAX_RECORD_BYTES
-from .source import Rows, Source
+from .source import Rows, Source, bounded_lines
 
 compute: Any = pyarrow.compute  # Its functions are made as it loads, so a type checker sees none.
+arrow_csv: Any = pyarrow.csv
 
+Block = tuple[list[pa.Array], Sequence[int]]
+"""Columns of text, and the line on which each row ends."""
+
+_CSV_BLOCK = 2 << 20
 _ROWS_AT_ONCE = 50_000
 _BYTES_AT_ONCE = 16 << 20
 _HEADER_WITHIN_LINES = 50
@@ -75,45 +83,70 @@ def _header(source: Source) -> tuple[int, int, str]:
 def _csv(source: Source) -> Iterator[Rows]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     _, skipped, mark = _header(source)
-    lines = islice(source.lines(newline=""), skipped, None)
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
-    try:
-        header = next(reader, [])
+    with source.text(newline="") as file:
+        lines = bounded_lines(file)
+        line, header = next(_split(islice(lines, skipped, None), mark, skipped), (skipped + 1, []))
         while header and not header[-1].strip():
             header.pop()
         names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise UserError(f"line {skipped + 1} has the column {twice[0]!r} twice. Rename one.")
-        at_once = _rows_at_once(len(source.start) / (len(source.start.splitlines()) or 1))
-        width, cells, numbers = len(names), [], []
-        for row in reader:  # This loop is the cost of a large file, so all else is done by column.
-            if len(row) != width:
-                if not "".join(row).strip():
-                    continue
-                if len(row) < width or "".join(row[width:]).strip():
-                    raise UserError(
-                        f"line {skipped + reader.line_num} has {len(row)} cells, and the header has {width}: "
-                        f"column {min(len(row), width) + 1} is {'missing' if len(row) < width else 'extra'}. "
-                        f"Fill the row, remove it, or quote any cell that holds {mark!r}."
-                    )
-                del row[width:]
-            cells += row
-            numbers.append(skipped + reader.line_num)
-            if len(numbers) == at_once:
-                yield _csv_rows(names, cells, numbers)
-                cells, numbers = [], []
-        yield _csv_rows(names, cells, numbers)
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise UserError(f"line {line} has the column {twice[0]!r} twice. Rename one.")
+        yield _filled({name: pa.array([], pa.string()) for name in names}, [])  # Names first, rows or none.
+        while block := file.read(_CSV_BLOCK) + next(lines, ""):
+            columns, numbers = _plain(block, names, mark, line) or _untidy(block, lines, names, mark, line)
+            yield _filled(dict(zip(names, map(_unguarded, columns), strict=True)), numbers)
+            line = numbers[-1]
+
+
+def _plain(block: str, names: list[str], mark: str, line: int) -> Block | None:
+    """Arrow is many times faster, where each line is a row with no quotes and no padding."""
+    if '"' in block or f"{mark} " in block:
+        return None
+    with suppress(pa.ArrowInvalid):
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block.encode()),
+            arrow_csv.ReadOptions(column_names=names),
+            arrow_csv.ParseOptions(delimiter=mark, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+        return [column.combine_chunks() for column in table.columns], range(line + 1, line + 1 + len(table))
+    return None
+
+
+def _untidy(block: str, rest: Iterator[str], names: list[str], mark: str, line: int) -> Block:
+    """A quoted cell may run past the end of the block, into the `rest` of the file."""
+    lines, width, cells, numbers = io.StringIO(block, newline="").readlines(), len(names), [], []
+    for number, row in _split(chain(lines, rest), mark, line):
+        if len(row) != width:
+            if "".join(row if len(row) < width else row[width:]).strip():
+                raise UserError(
+                    f"line {number} has {len(row)} cells, and the header has {width}: "
+                    f"column {min(len(row), width) + 1} is {'missing' if len(row) < width else 'extra'}. "
+                    f"Fill the row, remove it, or quote any cell that holds {mark!r}."
+                )
+            row = (row + [""] * width)[:width]
+        cells += row
+        numbers.append(number)
+        if number >= line + len(lines):
+            break
+    return [pa.array(cells[index::width], pa.string()) for index in range(width)], numbers
+
+
+def _split(lines: Iterable[str], mark: str, line: int) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            yield line + reader.line_num, row
     except csv.Error as error:
-        line = skipped + reader.line_num
-        raise UserError(f"line {line} is not valid CSV ({error}). Check its quotes.") from None
+        raise UserError(
+            f"line {line + reader.line_num} is not valid CSV ({error}). Check its quotes."
+        ) from None
 
 
-def _csv_rows(names: list[str], cells: list[str], numbers: list[int]) -> Rows:
-    columns = {name: pa.array(cells[index :: len(names)], pa.string()) for index, name in enumerate(names)}
-    for name, column in columns.items():
-        if compute.any(compute.starts_with(column, "'")).as_py():
-            columns[name] = compute.replace_substring_regex(column, f"^'({_FORMULA.pattern})", r"\1")
-    return _filled(columns, numbers)
+def _unguarded(column: pa.Array) -> pa.Array:
+    if not compute.any(compute.starts_with(column, "'")).as_py():
+        return column
+    return compute.replace_substring_regex(column, f"^'({_FORMULA.pattern})", r"\1")
 
 
 def _filled(columns: dict[str, pa.Array], lines: Sequence[int], unit: str = "line") -> Rows:
