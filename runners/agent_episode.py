@@ -114,8 +114,9 @@ class AgentEpisode:
             return str(error)
         invented = invents_id(call, env.tools, env.legal(self.job.problem, session.opening, self._turns))
         fault = fault_in(call, [tool for tool in env.tools if not tool.final])
-        result = Result(fault.detail, is_error=True) if fault else await timed_call(session, call)
-        self._turns.append(Turn(Action([call]), [result]))
+        refusal = fault.detail if fault else env.objection(self.job.problem, call, self._turns)
+        result = Result(refusal, is_error=True) if refusal else await timed_call(session, call)
+        self._turns += [] if refusal else [Turn(Action([call]), [result])]
         done = {"result": result.text, "is_error": result.is_error, "invented_id": invented}
         self._calls.append((ToolCall(name=name, arguments=call.arguments, **done), result.seconds))
         return result.text

@@ -85,6 +85,11 @@ class Arms:
     def _agent_arm(
         self, agent: Agent, backend: Backend, scaffold: str, values: Mapping[str, str]
     ) -> PlannedArm:
+        if not backend.serves_agents:
+            raise UserError(
+                f"An agent needs a chat server, and {backend.label} is none. Serve the model, for instance with "
+                "llama-server, and name it as --model openai:MODEL@URL."
+            )
         plain = self.control("gold")
         fingerprints = plain.record.fingerprints | {
             "model": digest(backend.name, backend.identity),

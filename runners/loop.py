@@ -10,7 +10,7 @@ from .envs.base import Outcome
 from .harness import Scene
 from .messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Request, Result, Turn
 from .prompts import notes
-from .rules import answer_in, failing_streak, repeat_in
+from .rules import answer_in, failing_streak, fault_in
 from .transcript import Transcript
 
 VERSION = "1"
@@ -75,18 +75,17 @@ def _decide(
     scene: Scene, view: View, turns: Sequence[Turn], transcript: Transcript
 ) -> Generator[Generate, Reply, Action | Fault]:
     """Ask until a reply is accepted or the retries run out."""
-    regenerate = scene.harness.components.regenerate
     rejected = 0
     while True:
         request = scene.request(view, transcript.attempts_made)
         reply = yield Generate(request, view, transcript.attempts_made)
         parsed = scene.harness.dialect.parse(reply, view)
-        if regenerate and isinstance(parsed, Action):
-            parsed = repeat_in(parsed, turns, view.module.tools) or parsed
+        if isinstance(parsed, Action):
+            parsed = fault_in(parsed, scene, turns) or parsed
         transcript.attempt(request, reply, parsed)
         if isinstance(parsed, Draft):
             view = replace(view, draft=parsed.text)
-        elif isinstance(parsed, Action) or not regenerate:
+        elif isinstance(parsed, Action) or not scene.harness.components.regenerate:
             return parsed
         elif (rejected := rejected + 1) <= RETRIES:
             view = replace(view, draft=None, note=notes["retry"].format(detail=parsed.detail))

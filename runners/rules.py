@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .harness import Scene
 from .messages import Action, Call, Fault, Tool, Turn
 from .prompts import notes
 
@@ -14,7 +15,17 @@ def answer_in(action: Action, tools: Sequence[Tool]) -> str | None:
     return action.answer
 
 
-def repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> Fault | None:
+def fault_in(action: Action, scene: Scene, turns: Sequence[Turn]) -> Fault | None:
+    """What is wrong with a well-formed action at this point. A repeat is a fault only if it can be asked again."""
+    if scene.module.one_shot:
+        return None
+    for call in action.calls:
+        if objection := scene.harness.env.objection(scene.problem, call, turns):
+            return Fault("bad_arguments", objection, action.thought, action.text)
+    return _repeat_in(action, turns, scene.module.tools) if scene.harness.components.regenerate else None
+
+
+def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> Fault | None:
     """Find a call that already succeeded. After a write, a read may well give something new."""
     writes = {tool.name for tool in tools if tool.mutates}
     repeatable = {tool.name for tool in tools if tool.repeatable}

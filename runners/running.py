@@ -107,7 +107,11 @@ class Running:
             environment=surroundings(plan),
         )
         with self._store.writer(record) as writer:
-            jobs = () if self._is_stored(plan.plan_id) else chain(*map(plan.jobs, [*plan.backends, None]))
+            jobs = (
+                ()
+                if self._finished and self._is_stored(plan.plan_id)
+                else chain(*map(plan.jobs, [*plan.backends, None]))
+            )
             writer.plan((arm.record for arm in plan.every_arm), (job.planned for job in jobs))
             self._on_progress(self.progress)
             await Scheduler(_CONTROLS_AT_ONCE).play_all(

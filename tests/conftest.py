@@ -16,6 +16,8 @@ def _own_cache(tmp_path_factory):
     """Keep the tests out of the user's cache, and the user's cache out of the tests."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("WHYLOOP_STORE", None)
+    # Tests run side by side, and a decode on several threads crawls when one of its cores is taken.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture

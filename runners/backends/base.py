@@ -8,7 +8,6 @@ from typing import Any
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ...traces.chat_log import ChatLog
-from ...traces.errors import UserError
 from ..chat_template import CHATML, ChatTemplate
 from ..messages import ConstraintKind, Reply, Request
 
@@ -57,6 +56,7 @@ class Backend(ABC):
     """A hash of local weights, known once it is prepared. Only their replies are kept across runs."""
     code: Sequence[object] = ()
     """The user's functions that it is made of. Their source files are part of the arm."""
+    serves_agents: bool = False
     replicate: int = 0
     concurrency: int = 16
     environment: Mapping[str, str] = {}
@@ -80,10 +80,7 @@ class Backend(ABC):
 
     def client_for_agent(self, chat: ChatLog, *, is_async: bool) -> tuple[str, Any]:
         """The model's name, and an `openai` client that records into `chat`."""
-        raise UserError(
-            f"An agent needs a chat server, and {self.label} is none. Serve the model, for instance with "
-            "llama-server, and name it as --model openai:MODEL@URL."
-        )
+        return "", None
 
     def meaning(self, error: Exception) -> Exception:
         """An agent's failure as a `ContextOverflow`, or as a `UserError` that stops the run, if it is one."""

@@ -98,8 +98,12 @@ class Environment(ABC):
         """The tools that can be called now, with their arguments narrowed. Withheld results must not leak."""
         return self.tools
 
-    def gold(self, problem: Problem) -> Sequence[Action] | None:
-        """A program that solves the task. Played through the loop, it sets the ceiling."""
+    def objection(self, problem: Problem, call: Call, turns: Sequence[Turn]) -> str | None:
+        """Why a well-formed call is illegal now. Its reply is then rejected, and the call never runs."""
+        return None
+
+    def gold(self, problem: Problem) -> Iterable[Action] | None:
+        """A program that solves the task, and sets the ceiling. Make a costly one a generator: plans ask."""
         return None
 
     def chance(self, problem: Problem) -> float | None:

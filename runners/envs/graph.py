@@ -32,20 +32,23 @@ def _path(graph: dict[str, Any], hops: int) -> list[str]:
     return path
 
 
+def _results(turns: Sequence[Turn]) -> list[Result]:
+    return [result for turn in turns for result in turn.results]
+
+
+def _reached(problem: Problem, results: Sequence[Result]) -> set[str]:
+    return {problem.data["start"], *(node for result in results for node in result.text.split())}
+
+
 class Walk(Session):
     def __init__(self, graph: dict[str, Any]) -> None:
-        self._graph, self._reached = graph, {graph["start"]}
+        self._graph = graph
         self._last_list: list[str] = []
 
     async def call(self, call: Call) -> Result:
         if call.name == MAX_VALUE.name:
-            if not self._last_list:
-                return Result("There is no list yet.", is_error=True, ends="invalid_action")
             return Result(_best(self._graph, self._last_list))
-        if (node := call.arguments["node"]) not in self._reached:
-            return Result(f"No tool has returned {node}.", is_error=True, ends="invalid_action")
-        self._last_list = self._graph["edges"][node]
-        self._reached.update(self._last_list)
+        self._last_list = self._graph["edges"][call.arguments["node"]]
         return Result(" ".join(self._last_list))
 
 
@@ -70,18 +73,26 @@ class Graph(Environment):
             }
             kind = list(KINDS)[number % len(KINDS)]
             gold = _path(graph, KINDS[kind])[-1]
-            yield Problem(f"g{number:02}", f"{kind} {graph['start']}", gold, kind, "test", graph)
+            yield Problem(f"g{number:02}", f"{kind} {graph['start']}", gold, kind, data=graph)
 
     async def open(self, problem: Problem) -> Session:
         return Walk(problem.data)
 
     def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
-        read = [result for turn in turns for result in turn.results if not result.withheld]
-        seen = {problem.data["start"], *(node for result in read for node in result.text.split())}
+        seen = _reached(problem, [result for result in _results(turns) if not result.withheld])
         nodes = {"node": [node for node in NODES if node in seen]}
         # The model knows that it has asked for a list, even when the list is withheld.
-        has_list = any(turn.results for turn in turns)
-        return [narrowed(NEIGHBORS, nodes), *([MAX_VALUE] if has_list else []), narrowed(FINISH, nodes)]
+        return [
+            narrowed(NEIGHBORS, nodes),
+            *([MAX_VALUE] if _results(turns) else []),
+            narrowed(FINISH, nodes),
+        ]
+
+    def objection(self, problem: Problem, call: Call, turns: Sequence[Turn]) -> str | None:
+        if call.name == MAX_VALUE.name:
+            return None if _results(turns) else "There is no list yet."
+        node = call.arguments["node"]
+        return None if node in _reached(problem, _results(turns)) else f"No tool has returned {node}."
 
     def gold(self, problem: Problem) -> list[Action]:
         *visited, answer = _path(problem.data, KINDS[problem.kind or ""])

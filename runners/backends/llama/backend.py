@@ -37,7 +37,8 @@ class Llama(Backend):
         self._path, self._settings = path, settings
         self._threads = settings.threads or default_threads()
         self._gpu_layers = settings.gpu_layers if llama_cpp.llama_supports_gpu_offload() else 0
-        with closing(Weights(path, vocabulary_only=True)) as weights:
+        # Mapped and not repacked, the weights are checked for their size without being read.
+        with closing(Weights(path, repack=False)) as weights:
             own, *marks = weights.chat_template
             self._special_tokens = [tag for tag in (OPEN, CLOSE) if weights.is_special(tag)]
         self._chat_template = ChatTemplate(source, *marks) if (source := template or own) else None

@@ -33,9 +33,9 @@ lib.llama_backend_init()
 
 
 class Weights:
-    def __init__(self, path: Path, *, gpu_layers: int = 0, vocabulary_only: bool = False) -> None:
+    def __init__(self, path: Path, *, gpu_layers: int = 0, repack: bool = True) -> None:
         options = lib.llama_model_default_params()
-        options.n_gpu_layers, options.vocab_only = gpu_layers, vocabulary_only
+        options.n_gpu_layers, options.use_extra_bufts = gpu_layers, repack
         _errors.clear()
         if not (pointer := lib.llama_model_load_from_file(os.fsencode(path), options)):
             reason = _errors[0].rpartition("error loading model: ")[2] if _errors else "no reason given"

@@ -58,7 +58,7 @@ class Served(Backend):
         self._secrets = ChatLog()
         self._secrets.secrets.add(key)
         self._refused: set[str] = set()
-        self._reached = False
+        self._reached, self.serves_agents = False, self._chat
 
     def abilities(self) -> Abilities:
         return Abilities(

@@ -1,0 +1,62 @@
+"""An OpenAI-compatible server on loopback, which streams what a test tells it to."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def refusal(status, message, **error):
+    return status, {"error": {"message": message, **error}}
+
+
+def chunks(*deltas, finish="stop", tokens=(10, 5), model="served"):
+    """Usage comes last, in a chunk with no choices."""
+    pieces = [{"content": each} if isinstance(each, str) else each for each in deltas]
+    choices = [{"index": 0, "delta": piece} for piece in pieces] + [
+        {"index": 0, "delta": {}, "finish_reason": finish}
+    ]
+    usage = {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}
+    return [*({"model": model, "choices": [choice]} for choice in choices), {"choices": [], "usage": usage}]
+
+
+def native(name, arguments, index=0, id="c1"):
+    return {"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}
+
+
+@contextmanager
+def serving(answer):
+    """`answer` turns a request's body into a list of chunks, a whole response, or a refusal."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            server.requests.append(body)
+            reply = answer(body)
+            status, reply = reply if isinstance(reply, tuple) else (200, reply)
+            streamed = isinstance(reply, list)
+            self.send_response(status)
+            self.send_header("content-type", "text/event-stream" if streamed else "application/json")
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            events = "".join(f"data: {json.dumps(each)}\n\n" for each in reply)
+            self.wfile.write((events if streamed else json.dumps(reply)).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests = []
+        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        server.chat = f"openai:m@{server.url}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def in_turn(*replies):
+    """These replies one after another, and the last one for ever."""
+    left = list(replies)
+    return lambda body: left.pop(0) if len(left) > 1 else left[0]
