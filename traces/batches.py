@@ -7,6 +7,7 @@ holds the size and checksum of the others, and its own checksum ends the name.
 import json
 import zlib
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -60,18 +61,17 @@ def commit_marks(root: Path) -> set[Path]:
 
 def list_batches(root: Path, *, verify_below: float = QUICK_CHECK_BYTES) -> Listing:
     """List a store as it was at one moment, even while others write to it or compact it."""
-    with open_database() as database:
-        while True:
-            marks = commit_marks(root)
-            found = [_inspect(database, root, mark, verify_below) for mark in sorted(marks)]
-            # A compaction deletes the mark first, so a file that it took is never mistaken for damage.
-            if marks <= commit_marks(root):
-                return _assign_origins(found)
+    while True:
+        marks = commit_marks(root)
+        found = [_inspect(root, mark, verify_below) for mark in sorted(marks)]
+        # A compaction deletes the mark first, so a file that it took is never mistaken for damage.
+        if marks <= commit_marks(root):
+            return _assign_origins(found)
 
 
-def _inspect(database: duckdb.DuckDBPyConnection, root: Path, mark: Path, verify_below: float) -> Batch:
+def _inspect(root: Path, mark: Path, verify_below: float) -> Batch:
     try:
-        manifest = json.loads(_footer(database, mark)[MANIFEST_KEY])
+        manifest = json.loads(_footer(mark)[MANIFEST_KEY])
         expected = {**manifest["files"], COMMIT_TABLE: (mark.stat().st_size, mark.stem[-8:])}
         origins = frozenset(manifest["origins"])
     except (KeyError, ValueError, OSError):
@@ -80,17 +80,23 @@ def _inspect(database: duckdb.DuckDBPyConnection, root: Path, mark: Path, verify
     for table, (size, crc) in expected.items():
         path = batch_file(root, table, mark.stem)
         if fault := _fault(path, size, crc, verify_below):
-            _footer(database, path)  # A newer format is refused as such, not called damaged.
+            _footer(path)  # A newer format is refused as such, not called damaged.
             damage[path] = fault
         else:
             files[table] = path
     return Batch(mark.stem, origins, files, sum(size for size, _ in expected.values()), damage)
 
 
-def _footer(database: duckdb.DuckDBPyConnection, path: Path) -> dict[str, str]:
+@cache
+def _footer_reader() -> duckdb.DuckDBPyConnection:
+    # Opening a database takes longer than reading a footer. With no threads of its own, it survives a fork.
+    return open_database(threads=1, enable_external_file_cache=False)
+
+
+def _footer(path: Path) -> dict[str, str]:
     query = f"select decode(key), decode(value) from parquet_kv_metadata({literal(file_pattern(path))})"
     try:
-        footer = dict(database.execute(query).fetchall())
+        footer = dict(_footer_reader().cursor().execute(query).fetchall())
     except duckdb.Error:
         return {}
     version = footer.get(VERSION_KEY, "")

@@ -24,6 +24,8 @@ def open_snapshot(batches: list[Batch], study: str | None, where: str | None) ->
     damaged = {origin for batch in batches if batch.damage for origin in batch.origins - batch.ceded}
     connection.execute(f"create macro _damaged_origins() as {literal(damaged)}")
     declare(connection, Path(__file__).with_name("views.sql").read_text(encoding="utf-8"))
+    if connection.execute("from _copies limit 1").fetchall():
+        _hide_copies(connection)
     if any(batch.damage for batch in batches):
         connection.execute("insert into _arms by name from _lost_arms")
     if study is not None:
@@ -37,6 +39,15 @@ def open_snapshot(batches: list[Batch], study: str | None, where: str | None) ->
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
             raise bad_sql(f"The filter {where!r}", error) from error
     return connection
+
+
+def _hide_copies(connection: duckdb.DuckDBPyConnection) -> None:
+    for table in (table for table, columns in TABLES.items() if "trajectory_id" in columns):
+        connection.execute(f"""
+            alter view _file_{table} rename to _with_copies_{table};
+            create view _file_{table} as from _with_copies_{table} anti join _copies using (trajectory_id, origin)
+        """)
+    connection.execute("create or replace table _superseded as from _outranked")
 
 
 def declare(connection: duckdb.DuckDBPyConnection, script: str) -> None:

@@ -9,9 +9,11 @@ import duckdb
 from .errors import UserError
 
 
-def open_database() -> duckdb.DuckDBPyConnection:
+def open_database(**settings: int) -> duckdb.DuckDBPyConnection:
     # A query must never download or load an extension behind the user's back.
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+    return duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, **settings}
+    )
 
 
 def literal(value: str | Path | Iterable[str | Path] | None) -> str:

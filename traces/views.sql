@@ -66,7 +66,7 @@ left join _arms as arm using (arm_id)
 left join _rescored as latest using (trajectory_id);
 
 -- One execution of a key counts: the latest that did not end in an error, or else the latest.
-create table _superseded as
+create view _outranked as
 select trajectory_id
 from _file_trajectories
 where hash(episode_key) in (
@@ -75,6 +75,14 @@ where hash(episode_key) in (
 qualify row_number() over (
     partition by episode_key order by end_reason in ('error', 'aborted'), origin desc, trajectory_id
 ) > 1;
+
+create table _superseded as from _outranked;
+
+-- One execution that was written twice: exported, imported into another store, and the two stores merged.
+create table _copies as
+select trajectory_id, origin
+from _file_trajectories semi join _superseded using (trajectory_id)
+qualify rank() over (partition by trajectory_id order by origin) > 1;
 
 -- A command that wrote to the store.
 create view runs as

@@ -86,3 +86,12 @@ def test_copies_that_grew_apart_merge_with_each_episode_once(store, tmp_path):
     assert store.compact() == 2
     assert rows(store, query) == [("both",), ("here",), ("there",)]
     assert len(list(store.path.glob("trajectories/*"))) == 1
+
+
+def test_an_execution_that_two_merged_stores_each_wrote_shows_once(store, tmp_path):
+    both = episode(steps=[Step()])
+    store.write([both])
+    (other := Store(tmp_path / "other")).write([both])
+    shutil.copytree(other.path, store.path, dirs_exist_ok=True)
+    assert store.read() == [both]
+    assert rows(store, "from superseded") == []
