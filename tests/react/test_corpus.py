@@ -111,6 +111,8 @@ def test_titles_that_differ_only_in_case_are_both_found():
 
 
 def test_a_miss_made_only_of_common_words_still_finds_titles():
-    corpus = Corpus.in_memory([Page(f"List of {number}", ["."]) for number in range(6000)])
-    assert corpus.similar("list of") == [f"List of {number}" for number in range(5)]
-    assert corpus.similar("the list of 5999") == ["List of 5999"]
+    titles = ["List of long things", *(f"{start} {n}" for start in ("List of", "River") for n in range(2500))]
+    corpus = Corpus.in_memory([Page(title, ["."]) for title in titles])
+    assert corpus.similar("list of") == [f"List of {n}" for n in range(5)]
+    assert corpus.similar("river list") == [f"River {n}" for n in range(5)]
+    assert corpus.similar("list of things") == ["List of long things"]

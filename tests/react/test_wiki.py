@@ -40,6 +40,12 @@ def test_the_kth_lookup_gives_the_kth_sentence_until_the_word_or_page_changes(st
     assert browse(store, tmp_path, *actions) == list(seen)
 
 
+def test_accents_match_however_they_are_encoded(store, tmp_path):
+    data = questions(tmp_path, {"context": [["Cafe\u0301 &amp; Bar", ["It sells pure\u0301e."]]]})
+    [trajectory] = play(store, "hotpotqa", data, acting("Search[café & bar]", "Lookup[purée]", "Finish[x]"))
+    assert observations(trajectory)[1].startswith("(Result 1 / 1)")
+
+
 def test_a_miss_lists_up_to_five_similar_titles_nearest_first(store, tmp_path):
     one, five, syntax = browse(
         store, tmp_path, "Search[Lodé]", "Search[Wood of Ashby]", 'Search["lode OR * (]'

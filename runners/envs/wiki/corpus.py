@@ -19,9 +19,9 @@ SIMILAR_TITLES = 5
 # Raise it when the same files would give another index.
 _INDEX_VERSION = "1"
 # Ranking costs time for each title that matches, so the commonest words of a query are left out.
-_MOST_RANKED = 5_000
+_MOST_RANKED = 2_000
+_MOST_SAMPLED = 500
 _MOST_WORDS = 32
-_MOST_COMMON_WORDS = 2
 
 
 class Corpus:
@@ -65,21 +65,30 @@ class Corpus:
         return Page(row[0], json.loads(row[1])) if row else None
 
     def similar(self, title: str) -> list[str]:
-        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", title.lower()))
-        words = list(dict.fromkeys(re.findall(r"[^\W_]+", unaccented)))[:_MOST_WORDS]
+        words = _words(title)[:_MOST_WORDS]
         count = "select n_titles, word from words where word = ?"
         known = sorted(row for word in words for row in self._database.execute(count, [word]))
+        rarest_first = [f'"{word}"' for _, word in known]
+        if n_rare := sum(total <= _MOST_RANKED for total in accumulate(n for n, _ in known)):
+            best = "select rowid, rank from titles where titles match ? order by rank, rowid limit ?"
+            return self._titles(best, " OR ".join(rarest_first[:n_rare]), SIMILAR_TITLES)
         if not known:
             return []
-        rarest_first = [f'"{word}"' for _, word in known]
-        n_rare = sum(total <= _MOST_RANKED for total in accumulate(n for n, _ in known))
-        match = " OR ".join(rarest_first[:n_rare]) or " AND ".join(rarest_first[:_MOST_COMMON_WORDS])
-        query = """
-            with matches as (select rowid as id, rank from titles where titles match ? limit ?)
-            select title from (select * from matches order by rank, id limit ?) join pages using (id)
-            order by rank, id
-        """
-        return [title for (title,) in self._database.execute(query, [match, _MOST_RANKED, SIMILAR_TITLES])]
+        # The index's own ranking reads every title that has one of the words, and these are all common.
+        some = "select rowid, 0 as rank from titles where titles match ? limit ?"
+        found = self._titles(some, " ".join(rarest_first[:2]), _MOST_SAMPLED)
+        found = found or self._titles(some, rarest_first[0], _MOST_SAMPLED)
+        return sorted(found, key=lambda each: len(set(words) ^ set(_words(each))))[:SIMILAR_TITLES]
+
+    def _titles(self, matches: str, match: str, limit: int) -> list[str]:
+        query = f"select title from ({matches}) as found join pages on id = found.rowid order by rank, id"
+        return [title for (title,) in self._database.execute(query, [match, limit])]
+
+
+def _words(title: str) -> list[str]:
+    """The distinct words, as the full-text index reads them."""
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", title.lower()))
+    return list(dict.fromkeys(re.findall(r"[^\W_]+", unaccented)))
 
 
 def _read_only(path: Path) -> sqlite3.Connection:

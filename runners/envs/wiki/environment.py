@@ -1,5 +1,6 @@
 """Search, look up and finish."""
 
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,10 @@ LOOKUP = Tool(
 FINISH = Tool("finish", "gives the answer and ends the task", one_argument("answer"), final=True)
 
 
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
+
+
 class Browsing(Session):
     def __init__(self, corpus: Corpus) -> None:
         self._corpus = corpus
@@ -43,9 +48,7 @@ class Browsing(Session):
 
     async def call(self, call: Call) -> Result:
         [argument] = storable(list(call.arguments.values()))
-        return Result(
-            self._search(argument) if call.name == SEARCH.name else self._lookup(argument.casefold())
-        )
+        return Result(self._search(argument) if call.name == SEARCH.name else self._lookup(_folded(argument)))
 
     def _search(self, entity: str) -> str:
         if page := self._corpus.page(entity):
@@ -55,7 +58,7 @@ class Browsing(Session):
 
     def _lookup(self, word: str) -> str:
         if word != self._word:
-            found = [each for each in (self._page.sentences if self._page else ()) if word in each.casefold()]
+            found = [each for each in (self._page.sentences if self._page else ()) if word in _folded(each)]
             self._word = word
             self._matches = iter([f"(Result {k} / {len(found)}) {each}" for k, each in enumerate(found, 1)])
         return next(self._matches, "No more results.")
