@@ -67,13 +67,13 @@ def reflections(
 ) -> list[Reflection]:
     """A record for each episode and prompt in it, by task. Test tasks never have any.
 
-    `where` is a SQL condition on `trajectories`. Without `gold`, the label is left out, and so is any feedback
+    `where` is a SQL condition on `trajectories`. Without `gold`, the label is left out, as is any feedback
     that might give it away. `max_tokens` bounds the texts of each record, at four characters to a token.
     """
     records = ask(
         store, lambda db: list(_records(db, module, gold, max_tokens)), study=study, where=where, topics=()
     )
-    # The store's order depends on which episode ended first, and a resumed search must build the same prompts.
+    # The store's order depends on which episode ended first, and a resumed search must ask the same.
     return sorted(records, key=lambda record: (record.env, record.task_id, record.arm_id, record.sample))
 
 

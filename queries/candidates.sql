@@ -91,8 +91,8 @@ with recursive
         group by all
     )
 select
-    search,
-    version,
+    search,  -- The search's name.
+    version,  -- Its place in the search. The seed is 0.
     candidate_id,  -- A hash of its content.
     parent_id,  -- NULL for the seed.
     ancestors,  -- From the seed to its parent.

@@ -11,7 +11,7 @@ from ...traces.sql import literal
 from .search import Search
 
 if TYPE_CHECKING:
-    from gepa import EvaluationBatch
+    from gepa.core.adapter import EvaluationBatch
 
 Texts = dict[str, str]
 
@@ -19,7 +19,7 @@ Texts = dict[str, str]
 class GEPAAdapter:
     """To GEPA, a task is its id and a component is a module. Those left out of its seed stay as they are.
 
-    `reflect` is `whyloop.analysis.reflections`, or a `functools.partial` of it that sets `gold` or `max_tokens`.
+    `reflect` is `whyloop.analysis.reflections`, or a `partial` of it that sets `gold` or `max_tokens`.
     """
 
     propose_new_texts = None
@@ -34,7 +34,7 @@ class GEPAAdapter:
     def evaluate(
         self, batch: list[str], candidate: Texts, capture_traces: bool = False
     ) -> "EvaluationBatch[list[Trajectory], str | None]":
-        from gepa import EvaluationBatch
+        from gepa.core.adapter import EvaluationBatch
 
         by_task = defaultdict(list)
         for episode in self._search.evaluate(self._stored(candidate, batch), batch):

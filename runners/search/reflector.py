@@ -1,4 +1,4 @@
-"""Put a plain prompt to a model. The reply is kept in the store, so a resumed search is given the same one."""
+"""Put a plain prompt to a model. The reply is stored, so that a resumed search is given the same one."""
 
 import json
 from collections import Counter

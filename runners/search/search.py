@@ -112,7 +112,7 @@ class Search:
         return self._known[child.candidate_id]
 
     def evaluate(self, candidate: Candidate, tasks: Sequence[str]) -> list[Trajectory]:
-        """Its episodes on training or validation tasks, in their order. It plays those that the store lacks."""
+        """Its episodes on training or validation tasks, in their order. Only missing ones are played."""
         tasks = list(dict.fromkeys(task_ids(tasks)))
         for task in tasks:
             if self._splits.get(task, "test") == "test":
@@ -163,7 +163,7 @@ class Search:
         return self._reflector.ask(prompt)
 
     def ask_for(self, form: type[Form], prompt: str) -> Form | None:
-        """The reply as a pydantic model, enforced while decoding where that can be. None if it does not fit."""
+        """The reply as a pydantic model, enforced in decoding where it can be. None if it does not fit."""
         reply = self._reflector.ask(prompt, form.model_json_schema())
         try:
             return form.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
