@@ -12,9 +12,9 @@ demo: .venv/has-torch
 	$(BIN)/traces attribute --study graph --factor scaffold --baseline react
 
 test: .venv/has-torch .venv/has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-lint: .venv/has-torch .venv/has-test .venv/has-llama .venv/has-lint
+lint: .venv/has-torch .venv/has-test .venv/has-llama .venv/has-alfworld .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
@@ -37,6 +37,7 @@ bench: .venv/has-torch
 		{ $(INSTALL) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
 	touch $@
 
+# ALFWorld's planner calls a bare `python` while it builds.
 .venv/has-%: pyproject.toml .venv/ready
-	$(INSTALL) --editable '.[$*]'
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(INSTALL) --editable '.[$*]'
 	touch $@

@@ -22,6 +22,7 @@ TOPICS = (
     "grids",
     "contrasts",
     "attribution",
+    "react",
     "flips",
     "overview",
     "variance",

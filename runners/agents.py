@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def switches(**values: Sequence[Any]) -> Callable[[F], F]:
-    """Declare an agent's switches, each with its values, the default first. `--vary` then takes their names."""
+    """Declare an agent's switches for `--vary`, each with its values, the default first."""
     for name, each in values.items():
         if isinstance(each, str) or not isinstance(each, Sequence) or not each:
             raise UserError(f"The component {name} needs a list of values, as in {name}=[False, True].")

@@ -87,8 +87,8 @@ class Arms:
     ) -> PlannedArm:
         if not backend.serves_agents:
             raise UserError(
-                f"An agent needs a chat server, and {backend.label} is none. Serve the model, for instance with "
-                "llama-server, and name it as --model openai:MODEL@URL."
+                f"An agent needs a chat server, and {backend.label} is none. Serve the model, "
+                "for instance with llama-server, and name it as --model openai:MODEL@URL."
             )
         plain = self.control("gold")
         fingerprints = plain.record.fingerprints | {

@@ -42,7 +42,7 @@ class Grid:
             [self.spelled({name: value}) for value in values or self._every_value(name)]
             for name, values in sorted(self._study.vary.items())
         ]
-        for (scaffold, own), *chosen in product(self._scaffolds().items(), *axes):
+        for (scaffold, own), chosen in product(self._scaffolds().items(), product(*axes)):
             overridden = {name: value for name, value in self._fixed.items() if own.get(name, value) != value}
             varied = overridden | {name: value for choice in chosen for name, value in choice.items()}
             values = self.base | own | varied

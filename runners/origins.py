@@ -40,7 +40,7 @@ class Origin:
 
 def stored_study(store: Store, run_id: str) -> Study:
     query = f"select command, config from runs where run_id = {literal(run_id)}"
-    command, config = store.query(lambda connection: connection.execute(query).fetchone()) or (None, None)
+    command, config = store.query(lambda connection: connection.execute(query).fetchone()) or ("", "")
     if command not in ("run", "replay"):
         raise UserError("This episode was not played by `runners run`, so its environment is unknown here.")
     fields = json.loads(config)

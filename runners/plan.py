@@ -76,7 +76,7 @@ class Plan:
         return [*(arm for arms in self.arms.values() for arm in arms), self._gold, self._chance]
 
     def jobs(self, backend: Backend | None) -> Iterator[Job]:
-        """A model's episodes, or without one the controls. A task's arms come together, to share their work."""
+        """A model's episodes, or with none the controls. A task's arms come together, to share work."""
         if backend is None:
             yield from self._controls()
             return

@@ -146,7 +146,8 @@ def blame(
         each.temperature for each in original.arm.modules
     ):
         log.info(
-            f"This arm decodes greedily and would repeat itself, so replays sample at {RESAMPLING_TEMPERATURE}."
+            "This arm decodes greedily and would repeat itself, so replays sample at temperature "
+            f"{RESAMPLING_TEMPERATURE}."
         )
         warmer = {"temperature": str(RESAMPLING_TEMPERATURE)}
     steps = [number for number, step in enumerate(original.steps) if step.source == "model"]

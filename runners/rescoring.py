@@ -34,7 +34,7 @@ class Rescored(NamedTuple):
 def rescore(
     store: Store, scorer: Scorer | None = None, *, study: str | None = None, where: str | None = None
 ) -> Rescored:
-    """Without a scorer, each episode's own environment judges it as it would today. If one fails, none is stored."""
+    """With no scorer, each episode's environment judges it anew. If one judgement fails, none is stored."""
     with ExitStack() as environments:
 
         @cache

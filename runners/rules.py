@@ -16,7 +16,7 @@ def answer_in(action: Action, tools: Sequence[Tool]) -> str | None:
 
 
 def fault_in(action: Action, scene: Scene, turns: Sequence[Turn]) -> Fault | None:
-    """What is wrong with a well-formed action at this point. A repeat is a fault only if it can be asked again."""
+    """What is wrong with a well-formed action now. A repeat is a fault only where the loop can ask again."""
     if scene.module.one_shot:
         return None
     for call in action.calls:

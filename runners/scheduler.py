@@ -14,7 +14,7 @@ from .study import Price
 
 T = TypeVar("T")
 
-# Episodes that wait for a tool or for a shared reply leave the model idle, so more may be open than it serves.
+# An episode that waits for a tool or a shared reply leaves the model idle, so more are open than it serves.
 _EPISODES_PER_GENERATION = 8
 
 

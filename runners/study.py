@@ -133,7 +133,7 @@ class Study(BaseModel):
         return type(self)(**fields | changes)
 
     def path(self, name: str | Path) -> Path:
-        """A file that the study names: beside the study file or, as flags name them, in the current folder."""
+        """A file that the study names: beside the study file, or else in the current folder."""
         path = Path(name).expanduser()
         return self.folder / path if (self.folder / path).exists() or not path.exists() else path
 

@@ -45,5 +45,5 @@ class ServerWatch:
                 self._shrinking.add(trajectory.arm.model)
                 return log.warning(
                     f"The prompt tokens of {trajectory.arm.model} shrank from {before} to {after} in episode "
-                    f"{trajectory.trajectory_id}: the server seems to drop old messages. Raise its context length."
+                    f"{trajectory.trajectory_id}: the server may drop old messages. Raise its context."
                 )

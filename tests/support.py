@@ -25,7 +25,7 @@ def public_data(name):
 def needs(available, what):
     """Skip on a laptop that lacks something heavy. CI installs everything, so there it is a failure."""
     if not available:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        (pytest.fail if os.environ.get("WHYLOOP_TEST_ALL") else pytest.skip)(f"needs {what}")
     return available
 
 

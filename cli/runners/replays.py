@@ -71,8 +71,8 @@ def blame(
     for row in found.records():
         if row["decisive"]:
             return notice(
-                f"Step {row['step']} decided it: {original.steps[row['step']].action}. Played anew from there, "
-                f"the outcome changed in {row['n_flipped']} of {row['n_replays']} replays."
+                f"Step {row['step']} decided it: {original.steps[row['step']].action}. "
+                f"Played anew from there, the outcome changed in {row['n_flipped']} of {row['n_replays']} replays."
             )
     notice(
         "No step decided it: no resampling changed the outcome often enough. More --replays can show less."

@@ -4,6 +4,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import cast
 
 from ...traces.errors import UserError
 from ...traces.plugins import load_attribute
@@ -47,6 +48,8 @@ def from_name(name: str, study: Study, settings: Settings) -> Backend:
     made = factory()
     if not (isinstance(made, Backend) or callable(made)):
         raise UserError(f"{spec} made a {type(made).__name__}. It has to return a Backend or a function.")
-    backend = made if isinstance(made, Backend) else Scripted(made, label=spec.rpartition("/")[2])
+    backend = (
+        made if isinstance(made, Backend) else Scripted(cast(Script, made), label=spec.rpartition("/")[2])
+    )
     backend.code = [*backend.code, factory]
     return backend

@@ -52,7 +52,9 @@ class Dialect(ABC):
 
     def __init__(self, env: Environment, components: Components, abilities: Abilities) -> None:
         self.env, self.components, self.abilities = env, components, abilities
-        self.constraint = next((kind for kind in self.constraints if kind in abilities.constraints), None)
+        self.constraint: ConstraintKind | None = next(
+            (kind for kind in self.constraints if kind in abilities.constraints), None
+        )
 
     @abstractmethod
     def preamble(self, module: Module) -> str:

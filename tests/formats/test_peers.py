@@ -6,8 +6,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-import pytest
-from support import ROOT, episode, printed_rows, rows
+from support import ROOT, episode, needs, printed_rows, rows
 
 from whyloop.schema import Step, ToolCall
 from whyloop.traces import Store, export_traces, import_traces
@@ -15,8 +14,7 @@ from whyloop.traces import Store, export_traces, import_traces
 
 def peer(script, *args, home):
     python = Path(os.environ.get("WHYLOOP_HARBOR_VENV", ROOT / ".venv-harbor")).absolute() / "bin" / "python"
-    if not python.exists():
-        pytest.skip("needs harbor and inspect-ai in .venv-harbor, or in WHYLOOP_HARBOR_VENV")
+    needs(python.exists(), "harbor and inspect-ai in .venv-harbor, or in WHYLOOP_HARBOR_VENV")
     done = subprocess.run(
         [python, Path(__file__).parent / "peers" / script, *args],
         env={"HOME": str(home), "PATH": os.environ["PATH"], "HARBOR_TELEMETRY": "0"},

@@ -3,12 +3,11 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import openai
 import pytest
 from support import rows
 
 from whyloop.traces import UserError, record
-
-openai = pytest.importorskip("openai")
 
 KEY = "sk-test-0123456789abcdef"
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]

@@ -1,16 +1,16 @@
 """The llama.cpp backend and llama-server, with the real 135M model."""
 
 import asyncio
-import json
 import shutil
 import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
-from desk import Desk
+from desk import Desk, call
 from support import ROOT, command, needs, public_data, real_model, rows
 
 from whyloop.runners import ContextOverflow, Request, Study, run
@@ -20,7 +20,7 @@ from whyloop.traces import UserError
 
 pytestmark = pytest.mark.model
 
-PREFIX = "Here are some facts about the capitals of Europe, which every child learns at school in the first years.\n"
+PREFIX = "Here are some facts about the capitals of Europe, which every child learns in its first years.\n"
 PROMPTS = [f"{PREFIX}The capital of {country} is" for country in ("France", "Italy", "the United Kingdom")]
 
 
@@ -101,27 +101,57 @@ def test_a_seed_decides_a_sample():
 
 
 def test_a_constraint_holds_against_the_models_will():
+    [[reply]] = generated([Request(prompt=PROMPTS[0], constraint=("gbnf", 'root ::= " Kraków" | " Łódź"'))])
+    assert reply.text in (" Kraków", " Łódź")
+
+
+@pytest.mark.parametrize("tags_are_tokens", [False, True])
+def test_the_call_grammar_admits_text_and_legal_calls_only(tags_are_tokens):
+    path = real_model()
+    import llguidance
+
+    from whyloop.runners.backends.llama.native import Weights
     from whyloop.runners.dialects.tool_call.constraints import lark_grammar
     from whyloop.runners.envs.base import narrowed
 
-    grammar = lark_grammar([narrowed(Desk.tools[1], {"text": ["seen-7"]})], ())
-    primed = '<tool_call>\n{"name": "fly", "arguments": {"to": "Rome"}}\n</tool_call>\n\n' * 3
-    [[call, word]] = generated(
-        [
-            Request(prompt=primed, constraint=("lark", grammar), max_tokens=40, stop=("</tool_call>",)),
-            Request(prompt=PROMPTS[0], constraint=("gbnf", 'root ::= " Kraków" | " Łódź"')),
-        ]
-    )
-    assert json.loads(call.text.partition("<tool_call>")[2]) == {
-        "name": "write",
-        "arguments": {"text": "seen-7"},
-    }
-    assert word.text in (" Kraków", " Łódź")
+    def spelt(text):
+        """Two of this model's special tokens stand in for the tags, which Qwen has as such."""
+        return (
+            text.replace("<tool_call>", "<repo_name>").replace("</tool_call>", "<file_sep>")
+            if tags_are_tokens
+            else text
+        )
+
+    def admits(legal, text):
+        grammar = spelt(lark_grammar(legal, ["<tool_call>", "</tool_call>"] * tags_are_tokens))
+        matcher = llguidance.LLMatcher(
+            weights.guidance, llguidance.grammar_from("lark", grammar), log_level=0
+        )
+        assert not matcher.is_error(), matcher.get_error()
+        return matcher.consume_tokens(weights.tokenize(spelt(text))) and matcher.is_accepting()
+
+    legal = [Desk.tools[0], narrowed(Desk.tools[1], {"text": ["seen-7"]})]
+    with closing(Weights(Path(path))) as weights:
+        for text in [
+            "It is <b>done</b>.",
+            call("read"),
+            f"Let me see.\n{call('read')}\n{call('write', text='seen-7')}",
+        ]:
+            assert admits(legal, text), text
+        for text in [
+            call("jam"),
+            call("write", text="made-up"),
+            call("write"),
+            call("read")[:-3],
+            f"So {call('jam')}",
+        ]:
+            assert not admits(legal, text), text
+        assert (admits([], "Done."), admits([], call("read"))) == (True, False)
 
 
 @pytest.mark.parametrize("size", [0, 100, 5_000_000])
 def test_a_damaged_gguf_is_named(store, tmp_path, size):
-    with open(real_model(), "rb") as whole:  # noqa: PTH123
+    with Path(real_model()).open("rb") as whole:
         (tmp_path / "cut.gguf").write_bytes(whole.read(size))
     with pytest.raises(UserError, match=r"cut\.gguf is not a whole GGUF"):
         run(Study(env=Desk(), models=str(tmp_path / "cut.gguf")), store)

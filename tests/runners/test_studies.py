@@ -18,7 +18,8 @@ import asyncio
 def model():
     async def script(request):
         await asyncio.sleep(0.02)
-        return "done" if "notes" in request.prompt.rpartition("Task")[2] else '<tool_call>{"name": "read"}</tool_call>'
+        has_read = "notes" in request.prompt.rpartition("Task")[2]
+        return "done" if has_read else '<tool_call>{"name": "read"}</tool_call>'
     return script
 """
 
@@ -85,7 +86,9 @@ def test_flags_a_file_and_python_build_the_same_study(store, slow_study):
     command("runners", "run", slow_study, *flags, "--store", store.path)
     fields = {"vary": {"window": ["all", 2]}, "only": ["t1", "t2"], "samples": 2, "tags": {"commit": "a"}}
     from_python = run(Study.load(slow_study, set={"rescue": True}, **fields), store)
-    more = '\nset.rescue = "on"\nonly = ["t2", "t1"]\nsamples = 2\ntags.commit = "a"\n[vary]\nwindow = ["all", 2]'
+    more = (
+        '\nset.rescue = "on"\nonly = ["t2", "t1"]\nsamples = 2\ntags.commit = "a"\nvary.window = ["all", 2]'
+    )
     slow_study.write_text(slow_study.read_text() + more, encoding="utf-8-sig")
     from_file = run(Study.load(slow_study), store)
     assert (from_python.played, from_python.stored_before, from_file.played, from_file.stored_before) == (

@@ -91,7 +91,7 @@ def test_a_server_on_stdio_that_is_fresh_for_each_episode(play, data, folder, st
 
 
 def test_a_call_that_blocks_the_whole_server_costs_one_step(play, data, stdio):
-    episode = play("tools", SCRIPTS, data=data, set={"mcp": stdio, "timeout": 2}, only="block")["block"]
+    episode = play("tools", SCRIPTS, data=data, set={"mcp": stdio, "tool_timeout": 2}, only="block")["block"]
     assert [call.result for call in calls(episode)] == ["The tool gave no result in 2 seconds.", "1"]
 
 
@@ -100,7 +100,7 @@ def test_a_server_over_http(play, data, http):
         return play("tools", SCRIPTS, data=data, set={"mcp": http, **settings}, only=name)[name]
 
     assert_faults_cost_a_step_each(episode("faults"))
-    hung, tagged = calls(episode("hang", timeout=2))
+    hung, tagged = calls(episode("hang", tool_timeout=2))
     assert (hung.result, tagged.result) == ("The tool gave no result in 2 seconds.", "2")
     assert_no_verdict(episode("die"))
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ....schema.request_log import common_prefix
 from ...messages import ContextOverflow, Reply
 from .generation import Generation
-from .native import BATCH_TOKENS, Context
+from .native import Context
 
 # Waiting for another generation's prefill costs a turn of the batch, so it has to save this many tokens.
 _WORTH_WAITING_FOR = 16
@@ -57,7 +57,7 @@ class Engine:
         spans: list[tuple[Slot, Generation, list[int], int]] = []
         for slot, generation in sorted(self._busy(), key=lambda pair: (_unread(*pair) > 1, pair[0].started)):
             start, last = len(slot.tokens), len(generation.tokens) - 1
-            if new := generation.tokens[start : start + BATCH_TOKENS - len(rows)]:
+            if new := generation.tokens[start : start + self._context.batch_tokens - len(rows)]:
                 rows += [(token, at, slot.sequence, at == last) for at, token in enumerate(new, start)]
                 spans.append((slot, generation, new, len(rows) - 1))
         if not rows:
@@ -130,7 +130,7 @@ class Engine:
         return True
 
     def _make_room(self) -> None:
-        """The cache is full. Forget the stalest idle slot, or else send the newest generation back to wait."""
+        """The cache is full. Forget the stalest idle slot, or else make the newest generation wait."""
         if stale := [slot for slot in self._slots if slot.tokens and not slot.generation]:
             return self._cut(min(stale, key=lambda slot: slot.started), 0)
         busy = self._busy()

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import llama_cpp as lib
 import llguidance
@@ -73,7 +74,7 @@ class Weights:
     def chat_template(self) -> tuple[str, str, str]:
         """Its source, empty if it has none, and the start and end tokens that it may name."""
         source = lib.llama_model_chat_template(self.pointer, None)
-        marks = (lib.llama_vocab_bos(self.vocabulary), lib.llama_vocab_eos(self.vocabulary))
+        marks = cast(list[int], [lib.llama_vocab_bos(self.vocabulary), lib.llama_vocab_eos(self.vocabulary)])
         start, end = (self.piece(token).decode() if token >= 0 else "" for token in marks)
         return (source or b"").decode(), start, end
 
@@ -103,14 +104,14 @@ class Context:
         self._pointer, self._memory = pointer, memory
         self._batch = lib.llama_batch_init(BATCH_TOKENS, 0, 1)
         self._width = lib.llama_vocab_n_tokens(weights.vocabulary)
-        self.sequences = sequences
+        self.sequences, self.batch_tokens = sequences, lib.llama_n_batch(pointer)
         # A recurrent state cannot be cut back to a prefix.
         self.can_share = not (
             lib.llama_model_is_recurrent(weights.pointer) or lib.llama_model_is_hybrid(weights.pointer)
         )
 
     def decode(self, rows: Sequence[tuple[int, int, int, bool]]) -> bool:
-        """Each row is a token, its position, its sequence, and whether its logits are wanted. False if full."""
+        """Each row is (token, position, sequence, logits wanted). Return False if the cache is full."""
         batch = self._batch
         batch.n_tokens = len(rows)
         for index, (token, position, sequence, wanted) in enumerate(rows):

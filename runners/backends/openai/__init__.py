@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from ....traces.errors import UserError, require
 from ...study import Study
+from ...urls import refuse_credentials
 from ..base import Backend, Settings
 
 
@@ -15,14 +16,9 @@ def from_name(name: str, study: Study, settings: Settings) -> Backend:
     url = (given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1").rstrip(
         "/"
     )
-    parts = urlsplit(url)
-    if parts.username or parts.password or parts.query:
-        raise UserError(
-            f"The URL of {model!r} holds credentials or a query, and would be stored with its traces. "
-            f"Put the key in the variable {settings.api_key_env}."
-        )
+    refuse_credentials(url, repr(model), settings.api_key_env)
     # With no URL the request goes to OpenAI, which is not what a name with a broken one means.
-    if not model or not parts.hostname or (not given and re.search("@|://", model)):
+    if not model or not urlsplit(url).hostname or (not given and re.search("@|://", model)):
         raise UserError(
             f"Unknown model {name!r}. Write {kind}:MODEL@URL, as in {kind}:qwen@http://localhost:8080/v1."
         )

@@ -87,8 +87,8 @@ class Served(Backend):
                 await self.close()
             if _PROOF not in said or said.startswith(self.url):
                 raise UserError(
-                    f"{self.url} did not honour a {kind} constraint (it gave: {said[:200]!r}), so constrain=on "
-                    "would show as having no effect. Use --vary constrain=off, or another server."
+                    f"{self.url} did not honour a {kind} constraint (it gave: {said[:200]!r}), so "
+                    "constrain=on would show as having no effect. Use --vary constrain=off, or another server."
                 )
 
     async def open(self, concurrency: int) -> None:
@@ -184,7 +184,7 @@ class Served(Backend):
         reasoning = message.get("reasoning_content") or message.get("reasoning")
         if request.thinking is False and (reasoning or split_thinking(message["content"]).thought):
             raise UserError(
-                f"{self.url} ignored thinking=off. Use openai-text:MODEL@URL, which renders the template here."
+                f"{self.url} ignored thinking=off. Use openai-text:MODEL@URL, which applies it here."
             )
         usage = exchange.attempt({})
         return Reply(
@@ -215,7 +215,7 @@ class Served(Backend):
     @cached_property
     def _llama_server(self) -> dict[str, Any] | None:
         """What llama-server tells of itself. None for any other server."""
-        with openai.OpenAI(**self._client_options | {"max_retries": 0, "timeout": _ASKING_S}) as client:
+        with openai.OpenAI(**self._client_options).with_options(max_retries=0, timeout=_ASKING_S) as client:
             try:
                 told: Any = client.get(f"{self.url.removesuffix('/v1')}/props", cast_to=object)
             except (openai.APIError, ValueError) as error:

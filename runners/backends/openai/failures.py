@@ -7,8 +7,8 @@ import openai
 from ....traces.errors import UserError
 from ...messages import ContextOverflow
 
-# OpenAI's code, vLLM's words and llama-server's type. The last one's "Context size has been exceeded" is about
-# a cache that its slots share, so it is an error and not the episode's doing.
+# OpenAI's code, vLLM's words and llama-server's type. Its "Context size has been exceeded" is about a
+# cache that its slots share, so it is an error and not the episode's doing.
 _OVERFLOW = re.compile("context_length_exceeded|maximum context length|exceed_context_size_error")
 
 
@@ -29,7 +29,8 @@ def meaning(error: openai.APIError, url: str, key_variable: str, reached: bool) 
         )
     if isinstance(error, openai.NotFoundError):
         return UserError(
-            f"{url} answered 404: {error.message[:200]}. Check the model's name, and the URL, which usually ends in /v1."
+            f"{url} answered 404: {error.message[:200]}. "
+            "Check the model's name, and the URL, which usually ends in /v1."
         )
     if (
         type(error) is openai.APIConnectionError

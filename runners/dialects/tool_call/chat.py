@@ -39,7 +39,7 @@ class ToolCalling(Dialect):
         if components.thinking != "template" and not self._reasons:
             if self._template:
                 raise UserError(
-                    f"thinking={components.thinking} cannot be honoured: this model's chat template has no think "
+                    f"thinking={components.thinking} cannot be honoured: the chat template has no think "
                     "block. Use a reasoning model, or give its template with --set chat_template=FILE."
                 )
             if components.thinking != "off":
@@ -90,7 +90,7 @@ class ToolCalling(Dialect):
             if unclosed and (capped or not reply.truncated):
                 return Draft(thinking.closed(reply.text))
             if not unclosed and (reply.truncated or view.legal is not None):
-                # It did not think first. The cap must not cut its answer, nor the answer escape the constraint.
+                # It did not think. Its answer must not be cut by the cap, nor escape the constraint.
                 return Draft(reply.text if view.legal is None else reply.text.removesuffix(text))
         cut = Fault("truncated", "It was cut at the token limit; be brief.", thought, text.strip() or None)
         try:

@@ -11,7 +11,7 @@ from .parsing import CLOSE, OPEN
 Message = dict[str, Any]
 
 Form = Literal["native", "tags", "json"]
-"""`native` leaves tools and calls to the template or the server. The others spell them out in the messages."""
+"""`native` leaves tools and calls to the template or the server. The others put them in the messages."""
 
 
 def to_json(value: Any) -> str:

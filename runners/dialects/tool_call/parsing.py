@@ -1,4 +1,4 @@
-"""Find the calls in a reply's text. Only real structure counts: a tag inside a string, or in prose, is text."""
+"""Find the calls in a reply. Only real structure counts: a tag inside a string, or in prose, is text."""
 
 import json
 import re

@@ -21,7 +21,7 @@ def environment(
     mcp_env: str = "",
     mcp_fresh: bool = False,
     side_effects: bool | None = None,
-    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = TIMEOUT_S,
+    tool_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = TIMEOUT_S,
     max_calls: PositiveInt = MAX_CALLS,
 ) -> Tools:
     if not mcp and (mcp_dir or mcp_env or mcp_fresh):
@@ -35,7 +35,9 @@ def environment(
         box = McpTools(Address(mcp, mcp_dir, mcp_env.replace(",", " ").split()), chosen, fresh=mcp_fresh)
     else:
         box = _canned(folder_with(folder, "tools.json", "tools"))
-    return Tools(box, folder / "cases.json", side_effects=side_effects, timeout=timeout, max_calls=max_calls)
+    return Tools(
+        box, folder / "cases.json", side_effects=side_effects, timeout=tool_timeout, max_calls=max_calls
+    )
 
 
 def _canned(folder: Path) -> Toolbox:

@@ -34,7 +34,6 @@ class Tools(Environment):
     a tool to its parameters that take an id, where their names do not say so.
     """
 
-    forgiving = True
     max_tool_errors = 4
 
     def __init__(

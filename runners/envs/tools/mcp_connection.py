@@ -20,6 +20,7 @@ from mcp.types import CallToolResult
 
 from ....traces.errors import UserError
 from ...messages import Call
+from ...urls import refuse_credentials
 from .threads import SideLoop
 
 TOKEN_VARIABLE = "WHYLOOP_MCP_TOKEN"
@@ -50,6 +51,7 @@ class Address:
     def command(self) -> list[str]:
         """Empty for a URL."""
         if self.text.lower().startswith(("http://", "https://")):
+            refuse_credentials(self.text, "the MCP server", TOKEN_VARIABLE)
             return []
         try:
             return shlex.split(self.text, posix=os.name == "posix")
