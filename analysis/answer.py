@@ -31,6 +31,8 @@ class Answer:
     """Rows of the macro `_attribution`, each with its `--by` values in words as `split`."""
     asides: dict[str, list[str]]
     """By environment: what else bears on its effects."""
+    totals: Row
+    """The row of `_totals`."""
 
     @classmethod
     def gather(cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> Self:
@@ -48,7 +50,12 @@ class Answer:
             for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
                 asides[env] = [frontier_sentence(list(best))]
         effects = fetch(connection, "select *, split_by::varchar as split_key from _explained")
-        return cls(estimate, [effect | {"split": split_of(effect)} for effect in effects], asides)
+        return cls(
+            estimate,
+            [effect | {"split": split_of(effect)} for effect in effects],
+            asides,
+            fetch(connection, "from _totals")[0],
+        )
 
     @property
     def metric(self) -> str:
@@ -72,8 +79,13 @@ class Answer:
 
     def headline(self) -> list[str]:
         """The answer in a sentence or two."""
+        if not self.totals["n_episodes"]:
+            return [
+                "There are no episodes here yet.",
+                "Play some with “runners run”, or bring yours with “traces import”.",
+            ]
         if not self.effects:
-            return self.unpaired[:1] or ["No two arms here make a pair."]
+            return ["There is nothing to compare yet.", "That takes two arms that met the same tasks."]
         if not (judged := self.judged):
             return ["No effect can be judged: each one is confounded, or has no scored task."]
         lead = judged[0]
@@ -81,23 +93,21 @@ class Answer:
             n_open = sum(row["verdict"] == "undecided" for row in judged)
             return [
                 f"No factor is shown to change {quantity(self.metric)}.",
-                f"Of {counted(len(judged), 'effect')}, the tasks are too few to call {n_open:,}."
+                f"It would take more tasks to call {n_open:,} of the {counted(len(judged), 'effect')}."
                 if n_open
                 else "Every effect's whole interval is within the margin.",
             ]
         beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
         if lead["estimand"] == "gap":
             shares = [row for row in beside if row["estimand"] == "shapley"]
-            subject = f"switching {listed(list(dict.fromkeys(row['factor'] for row in shares)))} together"
-            return [self._change(lead, subject), _others("The largest shares of that", shares)]
+            factors = listed([row["factor"] for row in _first_of_each_factor(shares)])
+            return [
+                self._change(lead, f"switching {factors} together"),
+                _others("The shares of that", shares),
+            ]
         contrasts = [row for row in beside if row["estimand"] == "contrast"]
-        rivals = [
-            next(row for row in contrasts if row["factor"] == name)
-            for name in dict.fromkeys(row["factor"] for row in contrasts)
-            if name != lead["factor"]
-        ]
+        others = _first_of_each_factor([lead, *contrasts])[1:] or contrasts
         subject = effect_label(lead) + f", the largest of {len(judged):,} effects," * (len(judged) > 1)
-        others = rivals or contrasts
         return [self._change(lead, subject)] + [_others("Beside it", others)] * bool(others)
 
     def _change(self, effect: Row, subject: str) -> str:
@@ -128,6 +138,18 @@ def _is_decided(effect: Row) -> bool:
     return effect["verdict"] in ("helps", "hurts")
 
 
+def _first_of_each_factor(effects: list[Row]) -> list[Row]:
+    firsts: dict[str, Row] = {}
+    for effect in effects:
+        firsts.setdefault(effect["factor"], effect)
+    return list(firsts.values())
+
+
 def _others(opening: str, effects: list[Row]) -> str:
-    named = [f"{effect_label(row)} {figure(row['effect'], '+')} ({row['verdict']})" for row in effects]
-    return f"{opening}: {listed(named[:_NAMED_IN_A_HEADLINE])}."
+    named = [
+        f"{figure(row['effect'], '+')} for {effect_label(row)}"
+        + f" ({row['verdict']})" * (not _is_decided(row))
+        for row in effects[:_NAMED_IN_A_HEADLINE]
+    ]
+    rest = len(effects) - len(named)
+    return f"{opening}: {listed(named + [f'{rest:,} more'] * bool(rest))}."

@@ -77,9 +77,9 @@ def differences(connection: duckdb.DuckDBPyConnection, first_id: str, second_id:
 
 
 def request_of(episode: "Trajectory", step: int, attempt: int | None) -> dict[str, Any]:
-    if step >= len(episode.steps):
+    if not 0 <= step < len(episode.steps):
         raise UserError(f"There is no step {step}: the episode has {len(episode.steps)}, numbered from 0.")
-    if attempt is not None and attempt >= (count := len(episode.steps[step].attempts)):
+    if attempt is not None and not 0 <= attempt < (count := len(episode.steps[step].attempts)):
         raise UserError(f"There is no attempt {attempt}: step {step} has {count}, numbered from 0.")
     if (request := episode.request(step, -1 if attempt is None else attempt)) is None:
         raise UserError(

@@ -7,19 +7,12 @@ from .factors import Choice
 
 OBSERVATIONAL = "Observational: arms match by their names only, so more than the factor may differ."
 
-_SHARES = "The gap between all factors on and all at their baselines, and its shares"
-ESTIMANDS = {
-    "gap": _SHARES,
-    "shapley": _SHARES,
-    "contrast": "Each level against its baseline",
-    "interaction": "Interactions",
-}
 DIFFERENCES = {
-    "source": "whose turn it is",
-    "thought": "the thought",
-    "action": "the action",
-    "observation": "the observation",
-    "shown": "what the model was shown",
+    "source": "where one has ended or it is another's turn",
+    "thought": "in the thought",
+    "action": "in the action",
+    "observation": "in the observation",
+    "shown": "in what the model was shown",
 }
 
 _QUANTITIES = {
@@ -57,14 +50,36 @@ def as_sentence(text: str) -> str:
     return text[0].upper() + text[1:] + "."
 
 
+def totals_sentence(totals: Row) -> str:
+    """For the row of `_totals`."""
+    episodes, arms, models, tasks, envs = (
+        counted(totals[key], noun)
+        for key, noun in [
+            ("n_episodes", "episode"),
+            ("n_arms", "arm"),
+            ("n_models", "model"),
+            ("n_tasks", "task"),
+            ("n_envs", "environment"),
+        ]
+    )
+    return (
+        f"From {episodes}: {arms} of {models}, on {tasks} in {envs}."
+        + f" Ended in an error, and in no rate: {totals['n_errors']:,}." * bool(totals["n_errors"])
+        + f" Planned and not yet played: {totals['n_missing']:,}." * bool(totals["n_missing"])
+    )
+
+
+def is_named_by_level(effect: Row) -> bool:
+    return effect["factor"] in ("scaffold", "model", "arm")
+
+
 def effect_label(effect: Row) -> str:
     factor, level, baseline = effect["factor"], effect["level"], effect["baseline"]
     if effect["estimand"] == "gap":
         return "the gap"
     if effect["estimand"] == "interaction":
         return factor if set(level.split(" x ")) == {"on"} else f"{factor} ({level})"
-    named_by_level = factor in ("scaffold", "model", "arm")
-    return f"{level} vs {baseline}" if named_by_level else f"{factor} {level} vs {baseline}"
+    return f"{level} vs {baseline}" if is_named_by_level(effect) else f"{factor} {level} vs {baseline}"
 
 
 def effect_figures(effect: Row) -> str:
@@ -112,12 +127,11 @@ def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
             )
 
 
-def divergence_sentence(differences: Sequence[Row]) -> str:
-    """For the rows of the macro `_step_differences`, in order."""
-    first = differences[0]
-    has_ended = first["field"] == "source" and None in (first["first"], first["second"])
-    where = "where one has ended" if has_ended else f"in {DIFFERENCES[first['field']]}"
-    return f"They diverge at step {first['step']}, {where}."
+def divergence_sentence(step: int | None, field: str) -> str:
+    """For the first row of the macro `_step_differences`."""
+    return (
+        "No recorded step differs." if step is None else f"They diverge at step {step}, {DIFFERENCES[field]}."
+    )
 
 
 def frontier_sentence(arms: Sequence[Row]) -> str:

@@ -17,7 +17,7 @@ from trajectories;
 
 -- For a table of `_attribution`, the way from each grid's baseline to all its factors on, a share at a time.
 -- A factor with several levels counts as their mean, as it does in the gap.
-create macro _waterfall(effects) as table
+create macro _waterfall(effects, metric_name) as table
 with
     shares as (
         select env, model, split_by, factor, avg(effect) as share, count(*) as n_levels, min(level) as level
@@ -28,10 +28,23 @@ with
     gaps as (select env, model, split_by, baseline_mean from query_table(effects) where estimand = 'gap')
 select
     shares.*,
+    (share >= 0) != _is_cost(metric_name) as is_gain,
     baseline_mean + sum(share) over so_far - share as before,
     baseline_mean + sum(share) over so_far as after
-from shares join gaps on (gaps.env, gaps.model, gaps.split_by) is not distinct from (shares.env, shares.model, shares.split_by)
+from shares join gaps
+    on (gaps.env, gaps.model, gaps.split_by) is not distinct from (shares.env, shares.model, shares.split_by)
 window so_far as (
     partition by shares.env, shares.model, shares.split_by order by share desc, factor rows unbounded preceding
 )
 order by shares.env, shares.model, shares.split_by, share desc, factor;
+
+-- The runs behind a report, latest first. Their configuration stays out, as it can hold paths and prompts.
+create view _run_summaries as
+select
+    study,
+    command,
+    strftime(make_timestamp(epoch_us(started_at)), '%Y-%m-%d %H:%M UTC') as began,
+    nullif(array_to_string([entry.key || ' ' || entry.value for entry in map_entries(environment)], ', '), '') as machine
+from runs
+where command != 'replay'
+order by started_at desc;

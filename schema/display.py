@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from html import escape
 from typing import TYPE_CHECKING
 
+from .base import known_sum
+
 if TYPE_CHECKING:
     from .step import Step
     from .trajectory import Trajectory
@@ -46,17 +48,9 @@ def settings(episode: Trajectory) -> dict[str, str]:
 
 
 def ending(episode: Trajectory) -> Fields:
-    costs = [
-        (episode.n_steps, "{} turns"),
-        (episode.prompt_tokens, "{:,} tokens in"),
-        (episode.completion_tokens, "{:,} out"),
-        (episode.duration_s, "{:.2f} s"),
-        (episode.cost_usd, "${:.4f}"),
-    ]
     scores = [
-        " ".join(
-            str(part) for part in (each.scorer, each.module_id, each.score, each.feedback) if part is not None
-        )
+        " ".join(str(part) for part in (each.scorer, each.module_id, each.score) if part is not None)
+        + (f": {each.feedback}" if each.feedback else "")
         for each in episode.scores
     ]
     return {
@@ -64,13 +58,36 @@ def ending(episode: Trajectory) -> Fields:
         "answer": episode.answer,
         "error": episode.error,
         "scores": "\n".join(scores) or None,
-        "cost": ", ".join(form.format(value) for value, form in costs if value is not None) or None,
+        "cost": _known(
+            (episode.n_steps, "{} turn" + "s" * (episode.n_steps != 1)),
+            (episode.prompt_tokens, "{:,} tokens in"),
+            (episode.completion_tokens, "{:,} out"),
+            (episode.duration_s, "{:.2f} s"),
+            (episode.cost_usd, "${:.4f}"),
+        ),
     }
 
 
 def step_title(number: int, step: Step) -> str:
     parts = [step.source, step.module_id, f"segment {step.segment}" if step.segment else None]
     return f"Step {number} ({', '.join(filter(None, parts))})"
+
+
+def step_cost(step: Step) -> str | None:
+    return _known(
+        (known_sum(attempt.prompt_tokens for attempt in step.attempts), "{:,} tokens in"),
+        (known_sum(attempt.completion_tokens for attempt in step.attempts), "{:,} out"),
+        (step.timing.model_s, "{:.3f} s in the model"),
+        (step.timing.tool_s, "{:.3f} s in tools"),
+    )
+
+
+def rejections(step: Step) -> list[str]:
+    return [
+        f"attempt {index}, {attempt.verdict}: {attempt.reply}"
+        for index, attempt in enumerate(step.attempts)
+        if attempt.verdict != "accepted"
+    ]
 
 
 def step_fields(step: Step) -> Fields:
@@ -90,10 +107,8 @@ def as_html(episode: Trajectory) -> str:
     """A table that takes its colours from the notebook."""
     parts = [("Episode", summary(episode) | {"input": episode.task.input, "gold": episode.task.gold})]
     for number, step in enumerate(episode.steps[:_STEPS_IN_A_NOTEBOOK]):
-        rejected = [f"{each.verdict}: {each.reply}" for each in step.attempts if each.verdict != "accepted"]
-        parts.append(
-            (step_title(number, step), {"rejected": "\n".join(rejected) or None} | step_fields(step))
-        )
+        rejected = {"rejected": "\n".join(rejections(step)) or None}
+        parts.append((step_title(number, step), rejected | step_fields(step)))
     if (rest := len(episode.steps) - _STEPS_IN_A_NOTEBOOK) > 0:
         parts.append((f"{rest:,} more steps are in `.steps`", {}))
     style = "text-align:left;vertical-align:top;white-space:pre-wrap;overflow-wrap:break-word;max-width:50em"
@@ -108,3 +123,7 @@ def as_html(episode: Trajectory) -> str:
         ]
     # Those classes keep a notebook from setting text between dollar signs as mathematics.
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+
+def _known(*amounts: tuple[float | None, str]) -> str | None:
+    return ", ".join(form.format(value) for value, form in amounts if value is not None) or None

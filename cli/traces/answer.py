@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ...analysis.answer import Answer
 from ...analysis.connection import Row
 from ...analysis.wording import (
-    ESTIMANDS,
     OBSERVATIONAL,
     as_sentence,
     effect_figures,
@@ -15,6 +14,13 @@ from ...analysis.wording import (
 )
 from .layout import one_line, prose_width, say, sections
 
+_SHARES = "The gap between all factors on and all at their baselines, and its shares"
+_TITLES = {
+    "gap": _SHARES,
+    "shapley": _SHARES,
+    "contrast": "Each level against its baseline",
+    "interaction": "Interactions",
+}
 _LONGEST_LABEL = 26
 _INDENT = 4
 
@@ -38,8 +44,8 @@ def _print_section(effects: list[Row], metric: str) -> None:
     title = None
     for effect in effects:
         print()
-        if has_shares and ESTIMANDS[effect["estimand"]] != title:
-            say(title := ESTIMANDS[effect["estimand"]])
+        if has_shares and _TITLES[effect["estimand"]] != title:
+            say(title := _TITLES[effect["estimand"]])
         print(effect["line"])
         say(verdict_sentence(effect, metric), _INDENT)
         if remarks := effect["remarks"]:

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from ...analysis.wording import divergence_sentence
 from ...schema import Trajectory
-from ...schema.display import ending, settings, step_fields, step_title, summary
+from ...schema.display import ending, rejections, settings, step_fields, step_title, summary
 from .layout import Row, one_line, print_field, say
 
 _INDENT = 16
@@ -15,9 +15,8 @@ def print_transcript(episode: Trajectory) -> None:
     for number, step in enumerate(episode.steps):
         print()
         say(step_title(number, step))
-        for index, attempt in enumerate(step.attempts):
-            if attempt.verdict != "accepted":
-                print_field("  rejected", f"attempt {index}, {attempt.verdict}: {attempt.reply}", _INDENT)
+        for rejection in rejections(step):
+            print_field("  rejected", rejection, _INDENT)
         _print_fields(step_fields(step), margin="  ")
     print()
     _print_fields(ending(episode))
@@ -35,7 +34,7 @@ def print_comparison(first: Trajectory, second: Trajectory, differences: list[Ro
     parting = differences[0]
     for number, step in enumerate(first.steps[: parting["step"]]):
         say(f"Step {number}, the same: {one_line(step.action or step.observation or step.thought or '', 60)}")
-    say(divergence_sentence(differences))
+    say(divergence_sentence(parting["step"], parting["field"]))
     for number, fields in groupby(differences, lambda row: row["step"]):
         print(f"\nStep {number}")
         sides = [

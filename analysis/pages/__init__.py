@@ -1,0 +1,1 @@
+"""What the report, the viewer and notebooks share: figures, charts and templates."""

@@ -1,0 +1,100 @@
+"""The parts of a page, whatever it is written in."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import duckdb
+from markupsafe import Markup
+
+from ...traces.sql import literal
+from ..arms import tell_apart
+from ..connection import Row, fetch
+from .canvas import Chart
+from .markup import MOST_ENVS
+
+# These bound a page's size and time, whatever the store holds. Its environments share the rows.
+_CHART_ROWS = 240
+_ROWS_IN_ONE_CHART = 60
+
+
+@dataclass
+class Figure:
+    title: str
+    sql: str
+    rows: list[Row]
+    chart: Chart
+    notes: list[str] = field(default_factory=list)
+    is_table_open: bool = False
+
+    @cached_property
+    def html(self) -> Markup:
+        return self.chart.as_html()
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    lead: str
+    """How to read its figures."""
+    figures: list[Figure]
+    otherwise: str
+    """Why it has none."""
+
+
+@dataclass
+class Source:
+    """What figures are made from."""
+
+    connection: duckdb.DuckDBPyConnection
+    link: Callable[..., str | None] = lambda page, **query: None
+    """The address of one of the viewer's pages."""
+
+    @cached_property
+    def rates(self) -> list[Row]:
+        return tell_apart(fetch(self.connection, "from solve_rates"))
+
+    @cached_property
+    def envs(self) -> list[str]:
+        return list(dict.fromkeys(row["env"] for row in self.rates))
+
+    @property
+    def most_rows(self) -> int:
+        return min(_CHART_ROWS // len(self.envs[:MOST_ENVS]), _ROWS_IN_ONE_CHART)
+
+    def arm_rows(self, view: str) -> list[Row]:
+        """The rows of a view, with each arm under the name that it has among all arms."""
+        scaffolds = {(row["env"], row["arm_id"]): row["scaffold"] for row in self.rates}
+        rows = fetch(self.connection, f"from {view}")
+        return [row | {"scaffold": scaffolds[row["env"], row["arm_id"]]} for row in rows]
+
+    def by_env(self, rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
+        for env, own in groupby(rows, lambda row: row["env"]):
+            if env in self.envs[:MOST_ENVS]:
+                yield env, list(own)
+
+    def figure(
+        self,
+        title: str,
+        sql: str,
+        rows: list[Row],
+        draw: Callable[..., None],
+        lines: Sequence[Any],
+        *more: Any,
+    ) -> Figure:
+        """A chart of as many `lines` as fit, over a table of as many `rows`."""
+        most, notes = self.most_rows, []
+        if len(lines) > most or len(rows) > 3 * most:
+            notes.append("There are more rows than fit here. The SQL gives them all.")
+        chart = Chart(title, lambda canvas: draw(canvas, lines[:most], *more))
+        return Figure(title, sql, rows[: 3 * most], chart, notes)
+
+    def episodes_of(self, arm: Row, **filters: str) -> str | None:
+        return self.link("episodes", env=arm["env"], arm_id=arm["arm_id"], **filters)
+
+
+def of_env(query: str, env: str) -> str:
+    return f"{query}\nwhere env = {literal(env)}"

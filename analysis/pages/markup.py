@@ -1,0 +1,107 @@
+"""Templates in which users' text stays text."""
+
+import re
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from ...schema import display
+from .. import wording
+
+MOST_ENVS = 12
+"""A page has figures for this many environments."""
+
+# Unicode has a picture for each ASCII control. The rest would be invisible, or reorder the text around them.
+_VISIBLE = {code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in "\t\n\r"} | {
+    code: f"\\u{code:04x}"
+    for code in (*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF)
+}
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=](?![\d.])")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)](?: |$))")
+
+
+class Link(NamedTuple):
+    """A cell that leads somewhere in the viewer. In a report it has no address, and is plain text."""
+
+    text: Any
+    url: str | None
+
+
+def visible(text: str) -> str:
+    return text if text.isprintable() else text.translate(_VISIBLE)
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, Link):
+        return cell(value.text)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return wording.figure(value)
+    return "" if value is None else display.shorten(str(value), 400)
+
+
+def numeric_among(columns: list[str], rows: list[dict[str, Any]]) -> set[str]:
+    values = (
+        (name, row[name].text if isinstance(row[name], Link) else row[name])
+        for row in rows
+        for name in columns
+    )
+    return {name for name, value in values if type(value) in (int, float)}
+
+
+def filled_columns(rows: list[dict[str, Any]]) -> list[str]:
+    return [name for name in rows[0] if any(row[name] is not None for row in rows)]
+
+
+def marked(text: str, wanted: str | None) -> Markup:
+    """Mark each place that holds `wanted`, in any letter case."""
+    parts = re.split(f"({re.escape(wanted)})", text, flags=re.IGNORECASE) if wanted else [text]
+    return Markup().join(
+        Markup("<mark>{}</mark>").format(visible(part)) if index % 2 else visible(part)
+        for index, part in enumerate(parts)
+    )
+
+
+def fenced(text: str, language: str = "") -> Markup:
+    """A markdown code block that nothing inside it can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return Markup(f"{fence}{language}\n{visible(text)}\n{fence}")
+
+
+def html_templates(*packages: str) -> jinja2.Environment:
+    return _templates(packages, autoescape=True, finalize=_as_html)
+
+
+def markdown_templates(*packages: str) -> jinja2.Environment:
+    return _templates(packages, finalize=_as_markdown)
+
+
+def _as_html(value: Any) -> Any:
+    return visible(value) if type(value) is str else "" if value is None else value
+
+
+def _as_markdown(value: Any) -> str:
+    if isinstance(value, Markup):
+        return value
+    line = " ".join(visible("" if value is None else str(value)).split())
+    return _LIST_NUMBER.sub(r"\1\\\2", _MARKDOWN.sub(r"\\\g<0>", line))
+
+
+def _templates(packages: tuple[str, ...], **options: Any) -> jinja2.Environment:
+    loaders = [jinja2.PackageLoader(package) for package in (*packages, __name__.rpartition(".")[0])]
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        **options,
+    )
+    filters = (cell, fenced, filled_columns, marked, numeric_among, display.shorten, wording.counted)
+    environment.filters.update({each.__name__: each for each in filters})
+    environment.globals.update(MOST_ENVS=MOST_ENVS, display=display, wording=wording)
+    return environment

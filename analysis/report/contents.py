@@ -1,0 +1,76 @@
+"""What a report says, whichever way it is written."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import duckdb
+
+from ..answer import Answer, place_of
+from ..attribution import Question, estimate
+from ..connection import Row, fetch
+from ..pages import effects, outcomes
+from ..pages.figure import Section, Source
+from ..pages.pairs import Comparison, StepPair, flips_sql, with_divergences
+from ..wording import effect_label
+
+_EXAMPLES = 3
+_STEPS_AFTER_DIVERGENCE = 2
+_RUNS = 20
+
+
+@dataclass
+class Example:
+    """A task that an effect flipped."""
+
+    effect: Row
+    flip: Row
+    sql: str
+    comparison: Comparison | None
+    """None in a report without transcripts."""
+
+    @property
+    def title(self) -> str:
+        change = f"{'won' if self.flip['is_win'] else 'lost'} by {effect_label(self.effect)}"
+        return f"Task {self.flip['task_id']} of {place_of(self.effect)}, {change}"
+
+    @property
+    def steps(self) -> list[StepPair]:
+        """Those around the divergence."""
+        if not self.comparison or (at := self.comparison.diverges_at) is None:
+            return []
+        return self.comparison.steps[max(at - 1, 0) : at + 1 + _STEPS_AFTER_DIVERGENCE]
+
+
+@dataclass
+class Contents:
+    answer: Answer
+    sections: list[Section]
+    examples: list[Example]
+    runs: list[Row]
+
+    @classmethod
+    def gather(cls, connection: duckdb.DuckDBPyConnection, question: Question, transcripts: bool) -> Self:
+        answer, source = Answer.gather(connection, estimate(connection, question)), Source(connection)
+        sections = [
+            effects.shares(source, answer),
+            effects.waterfalls(source, answer),
+            outcomes.solve_rates(source),
+            outcomes.grids(source),
+            outcomes.costs(source, answer.metric),
+            outcomes.failures(source),
+            outcomes.regenerations(source),
+        ]
+        runs = fetch(connection, f"from _run_summaries limit {_RUNS}")
+        return cls(answer, sections, _examples(connection, answer, transcripts), runs)
+
+
+def _examples(connection: duckdb.DuckDBPyConnection, answer: Answer, transcripts: bool) -> list[Example]:
+    """The first tasks that the largest contrasts flipped: a pair of those differs in one factor alone."""
+    flipping = [row for row in answer.judged if row["estimand"] == "contrast" and row["wins"] + row["losses"]]
+    chosen, examples = flipping[:_EXAMPLES], []
+    for effect in chosen:
+        sql = f"{flips_sql(answer.estimate, effect)}\nlimit {_EXAMPLES // len(chosen)}"
+        for flip in with_divergences(connection, fetch(connection, sql)):
+            pair = Comparison.read(connection, flip["baseline_id"], flip["level_id"]) if transcripts else None
+            examples.append(Example(effect, flip, sql, pair))
+    return examples

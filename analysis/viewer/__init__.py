@@ -1,0 +1,1 @@
+"""A local web viewer of a store. The server writes every page, so each state is an address."""

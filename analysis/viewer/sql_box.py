@@ -1,0 +1,80 @@
+"""Run a query from the browser, in a process that can read the store's files and no others.
+
+It is a process because only that can always be stopped: DuckDB does not interrupt one long function call.
+"""
+
+import json
+import subprocess
+import sys
+from decimal import Decimal
+from typing import Any
+
+import duckdb
+
+from ...traces import Store, UserError
+from ...traces.sql import file_pattern, literal
+from ..connection import Table
+from ..reading import select_only
+
+MOST_ROWS = 1000
+MOST_SECONDS = 10
+_MOST_MEMORY = "2GB"
+_LONGEST_CELL = 2000
+
+
+def run_limited(store: Store, query: str, study: str | None, where: str | None) -> Table:
+    """It returns one row more than `MOST_ROWS` where some were left out."""
+    job = json.dumps([str(store.path), query, study, where])
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            input=job,
+            capture_output=True,
+            text=True,
+            timeout=MOST_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise UserError(
+            f"The query was stopped after {MOST_SECONDS} seconds. Narrow it, or run it with: traces sql"
+        ) from None
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or "It may have run out of memory."
+        raise UserError(f"The query failed. {cause}")
+    reply = json.loads(done.stdout)
+    if "error" in reply:
+        raise UserError(reply["error"])
+    return Table(**reply)
+
+
+def _answer(folder: str, query: str, study: str | None, where: str | None) -> dict[str, Any]:
+    store = Store(folder)
+
+    def restrict(connection: duckdb.DuckDBPyConnection) -> None:
+        # The files and not the folder, in which users keep other things too.
+        paths = [spelt for path in store.path.glob("*/*.parquet") for spelt in (path, file_pattern(path))]
+        connection.execute(f"""
+            set memory_limit = '{_MOST_MEMORY}';
+            set temp_directory = '';
+            set python_enable_replacements = false;
+            set allowed_paths = {literal(paths)};
+            set enable_external_access = false;
+        """)
+
+    try:
+        found = select_only(store, query, study=study, where=where, limit=MOST_ROWS + 1, restrict=restrict)
+    except UserError as error:
+        return {"error": str(error)}
+    return {"columns": found.columns, "rows": [list(map(_cell, row)) for row in found.rows]}
+
+
+def _cell(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Decimal):
+        return float(value)
+    text = str(value)
+    return text[:_LONGEST_CELL] + "…" * (len(text) > _LONGEST_CELL)
+
+
+if __name__ == "__main__":
+    json.dump(_answer(*json.load(sys.stdin)), sys.stdout)
