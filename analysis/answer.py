@@ -11,6 +11,7 @@ from .attribution import Estimate
 from .connection import Row, fetch
 from .wording import (
     counted,
+    effect_figures,
     effect_label,
     figure,
     frontier_sentence,
@@ -91,11 +92,12 @@ class Answer:
         lead = judged[0]
         if not _is_decided(lead):
             n_open = sum(row["verdict"] == "undecided" for row in judged)
+            closest = max(judged, key=lambda row: abs(row["effect"]))
             return [
                 f"No factor is shown to change {quantity(self.metric)}.",
-                f"It would take more tasks to call {n_open:,} of the {counted(len(judged), 'effect')}."
-                if n_open
-                else "Every effect's whole interval is within the margin.",
+                f"The largest effect is {effect_figures(closest)}, for {effect_label(closest)}"
+                + f", and {n_open:,} of {len(judged):,} would take more tasks to call" * bool(n_open)
+                + ".",
             ]
         beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
         if lead["estimand"] == "gap":
@@ -107,7 +109,9 @@ class Answer:
             ]
         contrasts = [row for row in beside if row["estimand"] == "contrast"]
         others = _first_of_each_factor([lead, *contrasts])[1:] or contrasts
-        subject = effect_label(lead) + f", the largest of {len(judged):,} effects," * (len(judged) > 1)
+        subject = "the share of " * (lead["estimand"] == "shapley") + effect_label(lead)
+        if (n_clear := sum(map(_is_decided, judged))) > 1:
+            subject += f", the largest of {n_clear:,} clear effects,"
         return [self._change(lead, subject)] + [_others("Beside it", others)] * bool(others)
 
     def _change(self, effect: Row, subject: str) -> str:

@@ -84,6 +84,9 @@ def attribute(
         class Attribution(duckdb.DuckDBPyRelation):
             __slots__ = ()  # With a relation's own layout, the one that DuckDB makes can take this class.
 
+            def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+                return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
             def _repr_html_(self) -> str:
                 from .pages.notebook import attribution_html
 

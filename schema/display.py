@@ -54,7 +54,7 @@ def ending(episode: Trajectory) -> Fields:
         for each in episode.scores
     ]
     return {
-        "outcome": f"{OUTCOMES[episode.solved]}, {episode.end_reason}",
+        "outcome": OUTCOMES[episode.solved] + f", {episode.end_reason}" * (episode.end_reason != "unknown"),
         "answer": episode.answer,
         "error": episode.error,
         "scores": "\n".join(scores) or None,

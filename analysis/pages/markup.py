@@ -57,9 +57,11 @@ def filled_columns(rows: list[dict[str, Any]]) -> list[str]:
     return [name for name in rows[0] if any(row[name] is not None for row in rows)]
 
 
-def marked(text: str, wanted: str | None) -> Markup:
+def marked(text: str, wanted: str | None) -> str:
     """Mark each place that holds `wanted`, in any letter case."""
-    parts = re.split(f"({re.escape(wanted)})", text, flags=re.IGNORECASE) if wanted else [text]
+    if not wanted:
+        return text
+    parts = re.split(f"({re.escape(wanted)})", text, flags=re.IGNORECASE)
     return Markup().join(
         Markup("<mark>{}</mark>").format(visible(part)) if index % 2 else visible(part)
         for index, part in enumerate(parts)

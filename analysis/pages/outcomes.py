@@ -8,14 +8,12 @@ from ..arms import arm_namer
 from ..connection import Row
 from ..wording import quantity
 from . import charts
-from .canvas import Chart
 from .charts import Line, Point
 from .figure import Figure, Section, Source, of_env
 from .markup import Link
 
 _COSTS = ("dollars", "tokens", "seconds", "steps")
 _MOST_HARNESSES = 12
-_MOST_POINTS = 1000
 
 
 def solve_rates(source: Source) -> Section:
@@ -118,7 +116,7 @@ def _grid(source: Source, env: str, arms: list[Row]) -> Figure:
 
 def _cost(source: Source, env: str, arms: list[Row], wanted: str) -> Figure:
     metric = next(each for each in (wanted, *_COSTS) if any(arm["metric"] == each for arm in arms))
-    arms = [arm for arm in arms if arm["metric"] == metric][:_MOST_POINTS]
+    arms = [arm for arm in arms if arm["metric"] == metric]
     name = arm_namer(arms)
     points = [Point(name(arm), arm["cost"], arm["solve_rate"], arm["on_frontier"]) for arm in arms]
     rows = [
@@ -128,10 +126,13 @@ def _cost(source: Source, env: str, arms: list[Row], wanted: str) -> Figure:
             "solved": arm["solve_rate"],
             "on the frontier": arm["on_frontier"],
         }
-        for arm in arms[: 3 * source.most_rows]
+        for arm in arms
     ]
-    chart = Chart(env, lambda canvas: charts.frontier(canvas, points, f"{quantity(metric)}, on average"))
-    return Figure(env, of_env("from cost_frontier", env) + f" and metric = '{metric}'", rows, chart)
+    sql, axis = of_env("from cost_frontier", env) + f" and metric = '{metric}'", quantity(metric)
+    # Points take no rows of the chart, so it has them all.
+    return source.figure(
+        env, sql, rows, lambda canvas, _: charts.frontier(canvas, points, f"{axis}, on average"), []
+    )
 
 
 def _failures(source: Source, env: str, kinds: list[Row]) -> Figure:

@@ -32,7 +32,8 @@ def flips_sql(estimate: Estimate, effect: Row) -> str:
 
 def read_episodes(connection: duckdb.DuckDBPyConnection, ids: list[str]) -> list[Trajectory]:
     """Executions of any role, in the order of their whole ids."""
-    selection = f"select trajectory_id from _file_trajectories where trajectory_id in ({', '.join(map(literal, ids))})"
+    listed = ", ".join(map(literal, ids))
+    selection = f"select trajectory_id from _file_trajectories where trajectory_id in ({listed})"
     found = {episode.trajectory_id: episode for episode in read_trajectories(connection, selection)}
     return [found[each] for each in ids]
 
@@ -97,7 +98,7 @@ class Comparison:
         changed: dict[int, set[str]] = {}
         for row in self.differences:
             changed.setdefault(row["step"], set()).add(row["field"])
-        aligned = enumerate(zip_longest(*(each.steps for each in self.episodes)))
+        aligned = enumerate(zip_longest(self.episodes[0].steps, self.episodes[1].steps))
         return [StepPair(number, steps, changed.get(number, set())) for number, steps in aligned]
 
     def replay_command(self, side: int, store: str | None = None) -> str | None:

@@ -1,4 +1,4 @@
-"""Find episodes by their labels, their outcome and their text. The browser's words only ever become literals."""
+"""Find episodes by their labels, outcome and text. The browser's words only ever become literals."""
 
 from collections.abc import Mapping
 
@@ -12,17 +12,15 @@ from ..reading import EPISODE_ORDER
 
 MENUS = ("env", "model", "strategy", "scaffold", "end_reason")
 
-_OUTCOME = (
-    "case solved "
-    + " ".join(f"when {solved} then '{OUTCOMES[solved]}'" for solved in (True, False))
-    + f" else '{OUTCOMES[None]}' end"
-)
+_OUTCOME = f"if(solved is null, '{OUTCOMES[None]}', if(solved, '{OUTCOMES[True]}', '{OUTCOMES[False]}'))"
 
 # Each filter's condition on `trajectories`, with {0} for its value.
 FILTERS = {
     **{name: f"{name} = {{0}}" for name in (*MENUS, "arm_id", "task_id")},
     "outcome": f"{_OUTCOME} = {{0}}",
-    "symptom": "trajectory_id in (select trajectory_id from _failures where aspect = 'symptom' and kind = {0})",
+    "symptom": """trajectory_id in (
+        select trajectory_id from _failures where aspect = 'symptom' and kind = {0}
+    )""",
     "rejected": """trajectory_id in (
         select trajectory_id from _rejections where was_retried and {0} in (verdict, 'any')
     )""",
@@ -80,9 +78,8 @@ def whole_id(connection: duckdb.DuckDBPyConnection, start: str) -> str:
     """
     found = [row["trajectory_id"] for row in fetch(connection, query)]
     if start not in found and len(found) != 1:
-        raise UserError(
-            f"{'Several episodes have' if found else 'No episode has'} an id that starts with {start!r}. Find it under Episodes."
-        )
+        how_many = "Several episodes have" if found else "No episode has"
+        raise UserError(f"{how_many} an id that starts with {start!r}. Find it under Episodes.")
     return found[0]
 
 

@@ -1,0 +1,89 @@
+"""The viewer and the report on a million steps. Scrolling is measured where there is a browser."""
+
+import importlib.util
+import shutil
+import statistics
+import tempfile
+import threading
+import time
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from _stores import grid_store, report_cold
+
+from whyloop.analysis import connect
+from whyloop.analysis.viewer.server import open_server
+from whyloop.schema import Attempt, Step
+from whyloop.traces import Store
+
+QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+SCROLL = """async () => {
+    const frame = () => new Promise(requestAnimationFrame), gaps = [];
+    for (let before = await frame(); gaps.length < 600; ) {
+        scrollBy(0, 150);
+        const now = await frame();
+        gaps.push(now - before);
+        before = now;
+    }
+    return gaps;
+}"""
+
+
+def report_pages(label: str, aim_s: float | None, addresses: list[str]) -> None:
+    """The median time to serve them, each for the first time."""
+    times = []
+    for address in addresses:
+        wall, cpu = time.perf_counter(), time.process_time()
+        build_opener(ProxyHandler({})).open(address).read()
+        times.append((time.perf_counter() - wall, time.process_time() - cpu))
+    wall, cpu = map(statistics.median, zip(*times, strict=True))
+    print(f"{label:44} {wall:5.2f} s, {cpu:5.2f} s CPU" + f" (aim: {aim_s} s)" * bool(aim_s))
+
+
+def report_scrolling(address: str) -> None:
+    if not (importlib.util.find_spec("playwright") and (chromium := shutil.which("chromium"))):
+        return print("scrolling: skipped")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+        page.goto(address)
+        gaps = statistics.quantiles(page.evaluate(SCROLL), n=20)
+        print(f"{'a frame, scrolling 1,000 steps':44} {gaps[9]:.1f} ms, 95% within {gaps[18]:.1f} ms")
+
+
+def add_long_episode(store: Store, like: str) -> None:
+    steps = [
+        Step(
+            thought="Look further. " * 10,
+            action=f"search[{n}]",
+            observation="A sentence. " * 80,
+            attempts=[Attempt(reply="x")],
+        )
+        for n in range(1000)
+    ]
+    store.write([store.get(like).model_copy(update={"trajectory_id": "long", "steps": steps})])
+
+
+with tempfile.TemporaryDirectory() as folder:
+    store = grid_store(Path(folder, "store"), n_factors=3, n_episodes=100_000, n_steps=10)
+    sample = connect(store).sql("select trajectory_id from trajectories order by 1 limit 8").fetchall()
+    spare, *ids = [each for (each,) in sample]
+    add_long_episode(store, spare)
+    server = open_server(store, port=0)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    site = f"http://127.0.0.1:{server.port}"
+    report_pages("the overview, first visit", 2, [site])
+    report_pages("the overview, again", 2, [site])
+    report_pages("a share's tasks", None, [f"{site}/flips?estimand=shapley&of=f0&level=on&env=e&model=m"])
+    report_pages(
+        "two episodes side by side", None, [f"{site}/compare?a={ids[0]}&b={each}" for each in ids[1:4]]
+    )
+    report_pages("an episode", 0.3, [f"{site}/episode?id={each}" for each in ids])
+    report_pages("an episode of 1,000 steps", 0.3, [f"{site}/episode?id=long"] * 3)
+    report_pages("a search of all text", None, [f"{site}/episodes?q=further"])
+    report_scrolling(f"{site}/episode?id=long")
+    server.shutdown()
+    report = Path(folder, "report.html")
+    report_cold("traces report", 30, "traces", "report", "--store", store.path, "--out", report, repeats=1)
+    print(f"{'the report':44} {report.stat().st_size / 1e6:5.2f} MB (aim: 5 MB)")

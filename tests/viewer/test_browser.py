@@ -1,0 +1,153 @@
+import importlib.util
+import shlex
+import shutil
+
+import pytest
+from support import episode, needs, printed_rows
+
+from whyloop.analysis.attribution import Question
+from whyloop.analysis.report.writing import write_report
+from whyloop.schema import Step
+
+QUIET = (
+    "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    needs(importlib.util.find_spec("playwright"), "Playwright: pip install playwright")
+    chromium = needs(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
+
+
+@pytest.fixture
+def visit(browser):
+    """Open an address. The test fails on any console error, dialog, or request that leaves it."""
+    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+    page, faults, requests, origins = context.new_page(), [], [], []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def visit(origin, path=""):
+        origins.append(origin)
+        page.goto(origin + path)
+        return page
+
+    yield visit
+    context.close()
+    assert faults == []
+    assert [url for url in requests if not url.startswith(tuple(origins))] == []
+
+
+def follow(page, selector):
+    """Tab to an element, and press Enter."""
+    page.wait_for_selector(selector)
+    for _ in range(40):
+        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return page.keyboard.press("Enter")
+        page.keyboard.press("Tab")
+    pytest.fail(f"the keyboard does not reach {selector}")
+
+
+def click(page, selector):
+    page.locator(selector).first.click()
+
+
+@pytest.mark.parametrize("go", [click, follow])
+def test_from_a_share_to_the_command_that_replays_its_step(visit, serve, helpdesk, go, tmp_path):
+    page = visit(serve(helpdesk))
+    go(page, ".chart.wide a[href*='estimand=shapley&of=scratchpad']")
+    page.wait_for_url("**/flips?*")
+    assert page.locator(".rows a").all_inner_texts() == ["close", "thanks"]
+    go(page, ".rows a")
+    page.wait_for_url("**/compare?*#divergence")
+    assert "step 0, in what the model was shown" in page.inner_text("#divergence h4")
+    assert page.locator("#divergence .differs .text").all_inner_texts() == [
+        "(withheld)",
+        "(the whole observation)",
+    ]
+    go(page, "#divergence .command button")
+    page.wait_for_selector("button:text('Copied')")
+    program, *args, folder = shlex.split(page.evaluate("navigator.clipboard.readText()"))
+    assert folder == str(helpdesk.path)
+    if go is click:
+        copy = shutil.copytree(folder, tmp_path / "copy")
+        assert [row["solved"] for row in printed_rows(program, *args, copy)] == [False, True]
+
+
+def test_search_opens_an_episode_at_its_match_and_then_its_prompt(visit, serve, helpdesk):
+    page = visit(serve(helpdesk), "/sql")
+    page.keyboard.type("/unknown TICKET_id\n")
+    page.wait_for_url("**/episodes?*")
+    page.select_option("[name=outcome]", "solved")
+    click(page, "button:text('Filter')")
+    page.wait_for_url("**outcome=solved*")
+    assert page.inner_text("h1") == "1 episode"
+    click(page, ".rows a")
+    page.wait_for_url("**#step-1")
+    assert page.inner_text(":target mark") == "Unknown ticket_id"
+    page.keyboard.press("k")
+    assert "unknown_tool" in page.inner_text("#step-0:focus .rejected")
+    assert "s in the model" in page.inner_text("#step-0 h4")
+    click(page, "a:text('prompt 1')")
+    assert "There is no tool 'list_tickets'" in page.inner_text("pre:has-text('Thanks')")
+
+
+def test_the_form_and_the_sql_box_keep_their_state_in_the_address(visit, serve, helpdesk):
+    page = visit(serve(helpdesk))
+    click(page, "summary:text('Ask another question')")
+    page.check("[name=factor][value=regenerate]")
+    page.select_option("[name=metric]", "steps")
+    click(page, "button:text('Ask')")
+    page.wait_for_url("**metric=steps*")
+    page.reload()
+    assert "regenerate on vs off raises an episode's steps by 2.000" in page.inner_text("h1")
+    click(page, "a:text('SQL')")
+    page.fill("textarea", "select count(*) from trajectories")
+    page.keyboard.press("Control+Enter")
+    assert page.inner_text(".result td") == "48"
+    assert "metric=steps" in page.url
+
+
+def test_a_page_says_when_a_run_has_written_more(visit, serve, store):
+    with store.writer() as writer:
+        store.path.mkdir(exist_ok=True)
+        page = visit(serve(store))
+        assert page.inner_text("h1") == "There are no episodes here yet."
+        writer.write(episode())
+        writer.flush()
+        click(page, "#news")
+        page.wait_for_selector("p:text('From 1 episode')")
+
+
+def test_a_long_episode_opens_at_the_step_in_its_address(visit, serve, store):
+    steps = [Step(observation="word " * (n % 7 * 40)) for n in range(300)]
+    store.write([episode(trajectory_id="long", steps=steps)])
+    page = visit(serve(store), "/episode?id=long#step-250")
+    page.wait_for_function(
+        "() => Math.abs(document.querySelector(':target').getBoundingClientRect().y) < 100"
+    )
+
+
+def test_markup_is_text_and_fits_a_phone(visit, serve, hostile, tmp_path):
+    [report] = write_report(hostile, tmp_path / "report.html", Question())
+    paths = [
+        "/",
+        "/costs",
+        "/episodes?q=onerror",
+        "/compare?a=aa1&b=ab1",
+        "/episode?id=aa1&q=<img",
+        "/prompt?id=aa1",
+    ]
+    for origin, path in [(report.as_uri(), ""), *((serve(hostile), path) for path in paths)]:
+        page = visit(origin, path)
+        page.set_viewport_size({"width": 375, "height": 700})
+        assert "<img src=/x onerror=alert(1)></text></svg>␛[2J$\\x$" in page.text_content("main"), path
+        assert page.locator("img, main script").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") == 375, path

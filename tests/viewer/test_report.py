@@ -1,0 +1,112 @@
+import html
+import re
+import shlex
+from xml.etree import ElementTree
+
+import duckdb
+import pytest
+from IPython.core.formatters import DisplayFormatter
+from markdown_it import MarkdownIt
+from support import command, episode
+
+from whyloop.analysis import attribute, connect
+from whyloop.analysis.attribution import Question
+from whyloop.analysis.report.writing import write_report
+from whyloop.schema import Arm
+from whyloop.traces import Store, UserError
+
+
+def report(store, out, *question, **options):
+    return write_report(store, out, Question(*question), **options)[0].read_text(encoding="utf-8")
+
+
+def in_a_notebook(value):
+    return DisplayFormatter().format(value)[0]["text/html"]
+
+
+def test_a_report_has_its_figures_and_each_query_runs(helpdesk, tmp_path):
+    page = report(helpdesk, tmp_path / "report.html")
+    names = ["shares", "waterfall", "rates", "cost", "failures", "regenerations", "flips", "method"]
+    assert re.findall(r'<section id="(\w+)"', page) == names
+    assert "A grid needs two or more models" in page
+    assert str(helpdesk.path.parent) not in page
+    queries = re.findall(r"<summary>SQL</summary>\n<pre>(.*?)</pre>", page, re.DOTALL)
+    connection = connect(helpdesk)
+    assert len(queries) == 8
+    assert all(connection.execute(html.unescape(query)).fetchall() for query in queries)
+
+
+def test_the_headline_and_the_waterfall_agree_with_the_rates(noisy, tmp_path):
+    rates = dict(connect(noisy).sql("select scaffold, solve_rate from solve_rates").fetchall())
+    start, end = rates["off,off"], rates["on,on"]
+    text = report(noisy, tmp_path / "report.md")
+    assert f"together raises the solve rate by {end - start:.3f}" in text.split("\n")[2]
+    first, second = re.findall(r"^\| [xy] on \| (\S+) \| \S+ \| (\S+) \|$", text, re.MULTILINE)
+    assert (first[0], first[1], second[1]) == (f"{start:.3f}", second[0], f"{end:.3f}")
+
+
+def test_the_command_takes_the_flags_of_attribute(noisy, tmp_path):
+    flags = shlex.split("--factor x --baseline on --by kind --metric score --margin 0.2 --no-transcripts")
+    out = tmp_path / "new folder" / "my report.md"
+    command("traces", "report", "--store", noisy.path, "--out", out, *flags, "--where", "sample = 0")
+    text = out.read_text(encoding="utf-8")
+    assert "['x']::varchar[], ['on']::varchar[], 'score', 0.2)" in text
+    assert "kind=b" in text and "From 240 episodes" in text
+    assert (
+        "(my%20report_files/shares-1.svg)" in text and (out.parent / "my report_files/shares-1.svg").exists()
+    )
+
+
+def test_markup_is_text_in_markdown_and_in_its_charts(hostile, markup, tmp_path):
+    page, *charts = write_report(hostile, tmp_path / "report.md", Question(by=["kind"]), study=markup)
+    shown = MarkdownIt().enable("table").render(text := page.read_text(encoding="utf-8"))
+    assert "secret" in text and "\x1b" not in text
+    assert not re.search(r"<(?!/|h[123]>|p>|strong>|img src=\"report_files|t[a-z]+\b|pre>|code\b)", shown)
+    assert (shown.count("<h1"), shown.count("<img")) == (1, len(charts))
+    assert {row.count("<td") for row in shown.split("<table>")[1].split("<tr>")[2:]} == {3}
+    labels = "".join(ElementTree.parse(tmp_path / "report_files/grid-1.svg").getroot().itertext())
+    assert "<img src=/x onerror=alert(1)></text></svg>␛[2J$\\x$" in labels
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_no_transcripts_leaves_out_every_episode_text(hostile, tmp_path, name):
+    text = report(hostile, tmp_path / name, ["scaffold"], transcripts=False, where="model like 'a%'")
+    assert "They diverge at step 0, in the thought." in text
+    assert not any("secret" in path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.*"))
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_an_empty_store_has_a_report(tmp_path, name):
+    assert "There are no episodes here yet." in report(Store(tmp_path), tmp_path / name)
+
+
+def test_unscored_and_unlabelled_episodes_have_a_report(store, tmp_path):
+    store.write(
+        episode(solved=None, scaffold=name, arm=Arm(arm_id=name), end_reason="error") for name in "ab"
+    )
+    page = report(store, tmp_path / "report.html")
+    assert "No effect can be judged" in page and "in no rate: 2." in page
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("report.pdf", "ends in .html or .md"), ("folder.html", "Cannot write")]
+)
+def test_a_wrong_place_to_write_is_named(tmp_path, name, message):
+    (tmp_path / "folder.html").mkdir()
+    with pytest.raises(UserError, match=message):
+        report(Store(tmp_path), tmp_path / name)
+
+
+def test_a_notebook_shows_an_attribution_that_is_still_a_relation(hostile):
+    effects = attribute(hostile, "scaffold")
+    shown = in_a_notebook(effects)
+    assert "wins 9 and loses 0 of 10 tasks" in shown and "<img src=/x" not in shown
+    assert isinstance(effects, duckdb.DuckDBPyRelation)
+    assert effects.filter("wins = 9").count("*").fetchall() == [(2,)]
+
+
+def test_a_notebook_and_a_terminal_show_an_episode_as_text(hostile):
+    shown = in_a_notebook(hostile.get("aa1"))
+    assert "attempt 0, malformed: secret&quot;&gt;&lt;img" in shown and "<img" not in shown
+    printed = command("traces", "show", "aa1", "--store", hostile.path).stdout
+    assert "\\x1b[2J" in printed and "\x1b" not in printed
