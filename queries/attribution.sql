@@ -62,7 +62,9 @@ with
         select *, _without_nulls([
             case when not is_sound then 'the arms also differ in ' || array_to_string(causes, ', ') end,
             case when n_tasks = 0 then 'no task has a scored pair' end,
-            case when hangs_on_dropped and is_sound then 'the dropped tasks could reverse this' end
+            case when hangs_on_dropped and is_sound then 'the dropped tasks could reverse this' end,
+            case when factor != 'arm' and env in (select env from all_settings where is_outdated)
+                then 'arms from before an edit of code or prompts are left out' end
         ] || caveats || [
             case when len(replicate_effects) > 1 then format(
                 'by replicate {} (sd {:.3f})',

@@ -17,7 +17,8 @@ with
             count(*) filter (outcome != original.solved::double) as flips,
             _interval(n, flips, flips, -1) as low,
             _interval(n, flips, flips, 1) as high
-        from resampled left join _executions as original using (trajectory_id)
+        -- A replay is judged by its environment, so it is compared with the score before any rescoring.
+        from resampled left join _file_trajectories as original using (trajectory_id)
         group by blame_id, trajectory_id, step
     )
 select

@@ -7,11 +7,11 @@ create macro _unset() as '(unset)';
 create view _settings as
 with
     played as materialized (
-        select env, _arms.*, began, models, scaffolds
+        select env, _arms.*, began, last_planned, models, scaffolds
         from (select distinct env, arm_id from trajectories)
         join _arms using (arm_id)
         left join (
-            select arm_id, min(started_at) as began,
+            select arm_id, min(started_at) as began, max(started_at) as last_planned,
                 list(distinct model) as models, list(distinct scaffold) as scaffolds
             from _file_arms left join _file_runs using (run_id)
             group by arm_id
@@ -24,7 +24,11 @@ with
     ),
     named as (
         select *, count(*) over (partition by env, label) = 1 and label != '' as is_unique,
-            if(is_unique, label, concat(label, '@', left(arm_id, 8))) as arm
+            if(is_unique, label, concat(label, '@', left(arm_id, 8))) as arm,
+            -- The same arm was planned later with edited code or prompts.
+            map_contains(fingerprints, 'versions') and last_planned < max(last_planned) over (
+                partition by env, strategy, components, tags, fingerprints['model'], fingerprints['environment']
+            ) as is_outdated
         from labelled
     ),
     keys as (
@@ -47,6 +51,7 @@ select
     model,
     arm_id,
     began,
+    coalesce(is_outdated, false) as is_outdated,
     kind,
     key,
     name,
@@ -126,6 +131,7 @@ with
         select *, list_position(factor_names, name) as position, given_baselines[position]::varchar as given
         from query_table(settings)
         where list_contains(factor_names, name) and kind != 'fingerprint' and value is not null
+            and (not is_outdated or list_contains(factor_names, 'arm'))
     ),
     -- Arms without the setting take part only where there is nothing else to compare, or by request.
     offered as materialized (

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from ..traces.errors import UserError
-from ..traces.plugins import load_attribute
 from .components import spell
+from .registry import load
 from .study import Study
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -50,9 +50,7 @@ class Agent:
     def of(cls, study: Study) -> "Agent | None":
         if study.agent is None:
             return None
-        function = (
-            load_attribute(study.agent, beside=study.folder) if isinstance(study.agent, str) else study.agent
-        )
+        function = load(study.agent, study.folder) if isinstance(study.agent, str) else study.agent
         try:
             inspect.signature(function).bind(None, None, None)
         except TypeError:
@@ -69,7 +67,12 @@ class Agent:
 
     @property
     def is_async(self) -> bool:
-        return any(map(inspect.iscoroutinefunction, [self.function, type(self.function).__call__]))
+        return any(
+            map(
+                inspect.iscoroutinefunction,
+                [self.function, inspect.unwrap(self.function), type(self.function).__call__],
+            )
+        )
 
     @property
     def components(self) -> Mapping[str, Sequence[Any]]:

@@ -15,10 +15,12 @@ from .backends.base import Abilities, Backend
 from .cache import content_hash
 from .components import PROMPT_PREFIX, Components
 from .envs.base import Environment, Exemplar
+from .envs.loading import options_given
 from .grid import Grid
 from .harness import Harness
 from .messages import ConstraintKind
-from .registry import find, outside_files
+from .registry import file_of, find
+from .sources import source_hashes
 from .strategies.base import Strategy
 from .strategies.react import strategy as react
 from .study import Study
@@ -48,8 +50,11 @@ class Arms:
         self._agent = Agent.of(study)
         self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
-        self._code = [env, env_code, *env.code]
-        self._sources = self._declared_sources()
+        named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
+        files = [*(file_of(each, study.folder) for each in named), *self._declared_sources()]
+        self._code = [env, env_code, *env.code, *files]
+        # Our own environments declare their settings. An outside one may forget to.
+        self._options = options_given(study, env_code) if source_hashes([env_code]) else {}
         self._fingerprints = {
             "prompts": digest(
                 env.instructions, prompts.notes, [asdict(each) for each in self._exemplars[None]]
@@ -109,7 +114,7 @@ class Arms:
         return replace(plain, record=record, values=values, inert=(), agent=agent)
 
     def _source_hash(self, code: Iterable[object]) -> str:
-        return digest(sorted(map(content_hash, outside_files([*self._code, *code]) | self._sources)))
+        return digest(source_hashes([*self._code, *code]))
 
     def _arm(
         self, model: Backend | str, strategy: Strategy, scaffold: str, values: Mapping[str, str]
@@ -123,8 +128,8 @@ class Arms:
         dialect, components = harness.dialect, harness.components
         code = [dialect, strategy, *([] if isinstance(model, str) else [model, *model.code])]
         fingerprints = self._fingerprints | {
-            "model": digest(backend, identity),
-            "environment": digest(env.name, env.settings, type(dialect).__name__),
+            "model": digest(backend, identity, *dialect.learned),
+            "environment": digest(env.name, env.settings, type(dialect).__name__, *self._options.items()),
             "source": self._source_hash(code),
             "versions": digest(loop.VERSION, env.version, dialect.version, dialect.wording),
         }
@@ -154,9 +159,9 @@ class Arms:
             fingerprints=fingerprints,
             modules=modules,
         )
-        return PlannedArm(
-            record, harness, strategy, values, components.inert(dialect.unused, strategy.modules)
-        )
+        inert = components.inert(dialect.unused, strategy.modules)
+        inert |= {name for name in values if name.startswith(PROMPT_PREFIX) and PROMPT_PREFIX in inert}
+        return PlannedArm(record, harness, strategy, values, inert)
 
     def _harness(
         self, values: Mapping[str, str], abilities: Abilities, label: str

@@ -72,12 +72,15 @@ class Scene:
     def legal(self, turns: Sequence[Turn]) -> Sequence[Tool]:
         if self.module.one_shot:  # With nothing to look up, any answer is allowed.
             return self.module.tools
-        return self.harness.env.legal(self.problem, self.opening, turns)
+        return self.harness.env.legal(self.problem, self.opening, self._recalled(turns))
 
     def remembered(self, results: Sequence[Result]) -> list[Result]:
         return [
             each if self.harness.components.scratchpad else replace(each, withheld=True) for each in results
         ]
+
+    def _recalled(self, turns: Sequence[Turn]) -> list[Turn]:
+        return [Turn(turn.action, self.remembered(turn.results)) for turn in turns]
 
     def view(self, turns: Sequence[Turn], legal: Sequence[Tool]) -> View:
         components = self.harness.components
@@ -85,7 +88,9 @@ class Scene:
         return View(
             *self.harness.module(self.segment, self.problem.kind),
             input="\n".join(filter(None, [task, self.segment.context])),
-            turns=_visible(turns, components.window if isinstance(components.window, int) else None),
+            turns=_visible(
+                self._recalled(turns), components.window if isinstance(components.window, int) else None
+            ),
             legal=legal if components.constrain else None,
         )
 

@@ -62,7 +62,7 @@ def play(scene: Scene, steps: list[Step]) -> Loop:
             else:
                 results = (yield CallTools(action.calls)) if action.calls else []
             step.results = scene.remembered(results)
-        turns.append(Turn(action, step.results))
+        turns.append(Turn(action, results))
         for result in results:
             if result.ends:
                 return end(result.ends, result.answer)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ..schema import Planned, Role, Task
 from ..schema.base import digest, storable
-from ..traces.errors import UserError, unknown
+from ..traces.errors import UserError, log, unknown
 from .arms import Arms, PlannedArm
 from .backends import open_model
 from .backends.base import Backend, Settings
@@ -59,6 +59,9 @@ class Plan:
         )
         self.backends = like.backends if like else self._open_models()
         self.arms = {backend: self.builder.of(backend) for backend in self.backends}
+        for name in sorted(study.vary.keys() | study.set.keys()):
+            if not like and all(name in arm.inert for arms in self.arms.values() for arm in arms):
+                log.warning(f"The component {name} cannot act in any arm of this study.")
         self._gold, self._chance = map(self.builder.control, ["gold", "chance"])
         replicates = sorted({backend.replicate for backend in self.backends})
         self.tasks = {replicate: self._tasks(self.env, replicate) for replicate in replicates}
@@ -117,9 +120,12 @@ class Plan:
                 "--model-label names one model, and this study has several. Run them one at a time."
             )
         _label_apart(backends, study.model_label)
-        for label in study.prices.keys() - {backend.label for backend in backends}:
-            raise unknown("model in prices", label, dict.fromkeys(backend.label for backend in backends))
-        if study.max_cost is not None and not study.prices:
+        priced = study.prices.keys() & {backend.label for backend in backends}
+        if study.prices and not priced:
+            log.warning(
+                f"prices names {', '.join(study.prices)}, and this run's model is {backends[0].label}."
+            )
+        if study.max_cost is not None and not priced:
             raise UserError(
                 f'--max-cost needs prices. Add to the study file: prices."{backends[0].label}" = '
                 "{ input = 0.15, output = 0.6 }, in dollars for a million tokens."

@@ -1,8 +1,6 @@
 """One lookup for built-in names and `module:attribute` paths."""
 
-import inspect
 import pkgutil
-from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -31,21 +29,23 @@ def built_in(kind: Kind) -> dict[str, ModuleType]:
     return {name: module for name, module in modules.items() if hasattr(module, kind)}
 
 
+def load(spec: str, beside: Path | None) -> Any:
+    """The user's `module:attribute`: beside the study file, or else in the current folder."""
+    return load_attribute(spec, beside=_home(spec, beside))
+
+
+def file_of(spec: str, beside: Path | None) -> Path:
+    return Path(load(f"{spec.rpartition(':')[0]}:__file__", beside))
+
+
+def _home(spec: str, beside: Path | None) -> Path | None:
+    file = spec.rpartition(":")[0].removesuffix(".py") + ".py"
+    return None if beside and not (beside / file).exists() and Path(file).exists() else beside
+
+
 def find(kind: Kind, name: str, beside: Path | None = None) -> Any:
     if ":" in name:
-        return load_attribute(name, beside=beside)
+        return load(name, beside)
     if (module := _module_names(kind).get(name)) and hasattr(found := _module(kind, module), kind):
         return getattr(found, kind)
     raise unknown(kind, name, [*built_in(kind), "MODULE:ATTRIBUTE"])
-
-
-def outside_files(things: Iterable[Any]) -> set[Path]:
-    """The source files that define these functions, classes or instances, unless they are ours."""
-    files = set()
-    for thing in things:
-        defined = thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing)
-        code = getattr(inspect.unwrap(defined), "__code__", None)
-        name = code.co_filename if code else getattr(inspect.getmodule(defined), "__file__", None)
-        if name and (path := Path(name).resolve()).is_file() and not path.is_relative_to(_HERE.resolve()):
-            files.add(path)
-    return files

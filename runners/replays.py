@@ -64,7 +64,7 @@ class Replaying(Episode):
         if isinstance(need, Generate):
             if place < start:
                 return self._recorded_reply(recorded, need.attempt)
-            if place == start and need.attempt == 0 and recorded and change.action is not None:
+            if place == start and need.view.note is None and recorded and change.action is not None:
                 action = Action(answer=change.action, thought=recorded.thought, text=change.action)
                 return harness.dialect.say(action, need.view)
             if place == start and change.observation is not None and change.action is None:

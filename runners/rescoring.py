@@ -3,26 +3,29 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cache
-from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 from duckdb import DuckDBPyConnection
 
 from ..schema import Run, Score, Trajectory
-from ..schema.base import digest
+from ..schema.base import digest, storable
 from ..traces import Store
 from ..traces.errors import UserError
 from ..traces.plugins import describe
 from ..traces.reader import read_trajectories
-from .cache import content_hash
 from .envs.base import Environment, Outcome, Problem
 from .envs.loading import load_environment
 from .origins import stored_study
-from .registry import outside_files
+from .sources import source_hashes
 
 Scorer = Callable[[Trajectory], Score | bool | float | None]
 
-_UNSCORABLE = "end_reason in ('error', 'aborted', 'skipped')"
+# An A/A repeat is compared with its twin, so the two keep one scorer.
+_SCORABLE = """
+    select trajectory_id, run_id
+    from (from trajectories union all from repeats semi join trajectories using (arm_id, task_hash, sample))
+    where end_reason not in ('error', 'aborted', 'skipped')
+"""
 
 
 class Rescored(NamedTuple):
@@ -44,15 +47,15 @@ def rescore(
 
         def by_environment(episode: Trajectory, run_id: str) -> list[Score]:
             env, problems = tasks_of(run_id, episode.task.replicate)
-            if (problem := problems.get(episode.task.task_id)) is None:
-                raise UserError(f"The task {episode.task.task_id} is no longer in its data. Narrow --where.")
+            problem = problems.get(episode.task.task_id)
+            if problem is None or storable(problem.input) != episode.task.input:
+                raise UserError(f"The task {episode.task.task_id} has changed or is gone. Narrow --where.")
             return env.score(problem, Outcome(episode.end_reason, episode.answer, episode.steps))
 
         def judge_all(connection: DuckDBPyConnection) -> list[tuple[str, list[Score]]]:
-            scorable = f"from trajectories where not {_UNSCORABLE}"
-            run_ids = dict(connection.execute(f"select trajectory_id, run_id {scorable}").fetchall())
+            run_ids = dict(connection.execute(_SCORABLE).fetchall())
             judgements = []
-            for episode in read_trajectories(connection, scorable):
+            for episode in read_trajectories(connection, _SCORABLE):
                 scores = (
                     by_scorer(episode)
                     if by_scorer
@@ -75,7 +78,7 @@ def rescore(
 def _named(scorer: Scorer) -> Callable[[Trajectory], list[Score]]:
     """A plain result becomes a score named after the function, with its source file's hash as the version."""
     name = getattr(scorer, "__name__", type(scorer).__name__)
-    version = digest(sorted(map(content_hash, outside_files([scorer]))))[:8]
+    version = digest(source_hashes([scorer]))[:8]
 
     def judge(episode: Trajectory) -> list[Score]:
         try:
@@ -86,7 +89,7 @@ def _named(scorer: Scorer) -> Callable[[Trajectory], list[Score]]:
             ) from error
         if given is None or isinstance(given, Score):
             return [given] if given else []
-        if not isinstance(given, Real):
+        if not isinstance(given, SupportsFloat):
             raise UserError(
                 f"{name} returned a {type(given).__name__}. Return a bool, a number, a Score or None."
             )
@@ -94,7 +97,7 @@ def _named(scorer: Scorer) -> Callable[[Trajectory], list[Score]]:
             Score(
                 scorer=name,
                 version=version,
-                solved=given if isinstance(given, bool) else None,
+                solved=float(given) >= 1,
                 score=float(given),
             )
         ]

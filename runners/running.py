@@ -10,6 +10,7 @@ from itertools import chain, takewhile
 
 from ..schema import Run, Trajectory
 from ..traces import Store
+from ..traces.errors import UserError
 from ..traces.sql import literal
 from ..traces.writer import Writer
 from .agent_episode import AgentEpisode
@@ -123,13 +124,18 @@ class Running:
         return self.progress
 
     async def _play_model(self, backend: Backend, writer: Writer) -> None:
-        spent_before = self.progress.spent_usd
+        study, spent_before = self._plan.study, self.progress.spent_usd
+        must_cost = study.max_cost is not None and backend.label in study.prices
 
         def keep(trajectory: Trajectory) -> None:
             writer.write(trajectory)
             self.progress.spent_usd = spent_before + model.spent_usd
             self._count(trajectory)
             self._watch.see(trajectory)
+            if must_cost and trajectory.cost_usd is None and any(step.attempts for step in trajectory.steps):
+                raise UserError(
+                    f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
+                )
 
         async def play(job: Job) -> None:
             if job.arm.agent:
@@ -142,7 +148,7 @@ class Running:
             self.progress.spent_usd = spent_before + model.spent_usd
             return self._within_budget(job)
 
-        async with opened(backend, self._plan.study) as model:
+        async with opened(backend, study) as model:
             await model.scheduler.play_all(takewhile(affordable, self.missing(backend)), play)
 
     def in_shard(self, backend: Backend | None) -> Iterator[Job]:

@@ -1,5 +1,6 @@
 """Merge small batches into large ones. It takes no lock: any number of processes may do it at once."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ FULL_BYTES = 16 << 20
 
 # Until then, a file that belongs to no batch may be another writer's work in progress.
 _ABANDONED_AFTER_S = 3600
+_OUR_NAME = re.compile(r"[0-9a-f]{22}-[0-9a-f]{8}\.parquet|\.[0-9a-f]{22}\.tmp")
 
 
 def compact(root: Path) -> int:
@@ -65,7 +67,7 @@ def _sweep(root: Path) -> None:
     committed = {mark.name for mark in commit_marks(root)}
     for table in TABLES:
         for path in (root / table).glob("*"):
-            if path.name not in committed and path.suffix in (".parquet", ".tmp"):
+            if path.name not in committed and _OUR_NAME.fullmatch(path.name):
                 with suppress(FileNotFoundError):
                     if time.time() - path.stat().st_ctime > _ABANDONED_AFTER_S:
                         path.unlink()

@@ -10,6 +10,8 @@ from typing import Any
 
 from .errors import UserError, unknown
 
+_imported: dict[Path, bytes] = {}
+
 
 def load_attribute(spec: str, *, beside: Path | None = None) -> Any:
     """Look in the folder `beside`, or else the current one, before the installed packages."""
@@ -59,17 +61,20 @@ def _import(where: str, folder: Path) -> ModuleType:
 
 
 def _import_file(file: Path) -> ModuleType:
-    name = file.stem
+    name, source = file.stem, file.read_bytes()
     while name in sys.modules:  # Two folders may each hold an agent.py.
         if getattr(sys.modules[name], "__file__", None) == str(file):
-            return sys.modules[name]
+            if _imported.setdefault(file, source) == source:
+                return sys.modules[name]
+            break  # It was edited, and its old code must not run under the new file's hash.
         name += "_"
     spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
+    assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        exec(compile(source, file, "exec"), vars(module))  # Cached bytecode can miss a quick edit.
     except BaseException:
         del sys.modules[name]
         raise
+    _imported[file] = source
     return module

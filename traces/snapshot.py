@@ -45,7 +45,8 @@ def _hide_copies(connection: duckdb.DuckDBPyConnection) -> None:
     for table in (table for table, columns in TABLES.items() if "trajectory_id" in columns):
         connection.execute(f"""
             alter view _file_{table} rename to _with_copies_{table};
-            create view _file_{table} as from _with_copies_{table} anti join _copies using (trajectory_id, origin)
+            create view _file_{table} as
+            from _with_copies_{table} anti join _copies using (trajectory_id, origin)
         """)
     connection.execute("create or replace table _superseded as from _outranked")
 

@@ -54,7 +54,15 @@ class Store:
         where: str | None = None,
     ) -> T:
         """Call `ask` with a connection to the store as it is now; again if a compaction takes its files."""
-        verify_below: float = QUICK_CHECK_BYTES
+        return self._query(ask, study, where, QUICK_CHECK_BYTES)
+
+    def _query(
+        self,
+        ask: Callable[[duckdb.DuckDBPyConnection], T],
+        study: str | None,
+        where: str | None,
+        verify_below: float,
+    ) -> T:
         while True:
             listing = self._list(verify_below)
             try:
@@ -106,7 +114,8 @@ class Store:
             """)
             return {key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows}
 
-        return self.query(keys)
+        # Every checksum is verified, or damage inside a large file would never be played again.
+        return self._query(keys, None, None, math.inf)
 
     def compact(self) -> int:
         """Merge small batches, and return how many there were. Safe beside readers and writers."""

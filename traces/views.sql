@@ -59,7 +59,7 @@ select
     cost_usd,  -- NULL without prices.
     duration_s,  -- Seconds in the model and in tools. NULL if unknown.
     started_at,  -- NULL if unknown.
-    role,  -- `study`, `gold`, `chance`, `repeat` or `replay`.
+    role,  -- `study`, `gold`, `chance`, `repeat`, `replay` or `ask`.
     metadata  -- Whatever else its source recorded.
 from _file_trajectories as stored
 left join _arms as arm using (arm_id)

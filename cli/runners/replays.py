@@ -72,7 +72,7 @@ def blame(
         if row["decisive"]:
             return notice(
                 f"Step {row['step']} decided it: {original.steps[row['step']].action}. "
-                f"Played anew from there, the outcome changed in {row['n_flipped']} of {row['n_replays']} replays."
+                f"Played anew from there, {row['n_flipped']} of {row['n_replays']} replays end otherwise."
             )
     notice(
         "No step decided it: no resampling changed the outcome often enough. More --replays can show less."

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import cast
 
 from ...traces.errors import UserError
-from ...traces.plugins import load_attribute
 from ..messages import Reply, Request
+from ..registry import load
 from ..study import Study
 from .base import Abilities, Backend, OnText, Settings
 
@@ -38,7 +38,7 @@ class Scripted(Backend):
 
 def from_name(name: str, study: Study, settings: Settings) -> Backend:
     spec = name.removeprefix("py:")
-    factory = load_attribute(spec, beside=study.folder)
+    factory = load(spec, study.folder)
     try:
         inspect.signature(factory).bind()
     except TypeError:

@@ -45,6 +45,8 @@ class Dialect(ABC):
     version: str = "1"
     wording: Sequence[str] = ()
     """The texts that it puts in prompts. They are part of the arm."""
+    learned: Sequence[object] = ()
+    """What it found out about the model that shapes its prompts. It is part of the model's identity."""
     unused: frozenset[str] = frozenset()
     """The components that have no effect in it."""
     constraints: tuple[ConstraintKind, ...] = ()

@@ -1,5 +1,6 @@
 """One word a token, for a policy with a vocabulary of its own: `<act> neighbors n3 <obs> n1 n5`."""
 
+from ..components import PROMPT_PREFIX
 from ..messages import Action, Call, Fault, Reply, Request, Tool
 from .base import Dialect, Module, View
 
@@ -7,7 +8,7 @@ START, ACT, OBSERVE = "<bos>", "<act>", "<obs>"
 
 
 class Compact(Dialect):
-    unused = frozenset({"rescue", "thoughts", "thinking", "exemplars"})
+    unused = frozenset({"rescue", "thoughts", "thinking", "exemplars", PROMPT_PREFIX})
     constraints = ("choices",)
 
     def preamble(self, module: Module) -> str:

@@ -13,7 +13,7 @@ from ..components import Components
 from ..envs.base import Environment, Exemplar
 from ..messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
 from .base import Dialect, Module, View
-from .thinking import OPEN, split_thinking
+from .thinking import OPEN, split_thinking, thinking_for_chat
 
 _WORDS = tomllib.loads(prompts.text("react_text.toml"))
 _LABEL = r"[ \t*]*+{}[ \t]*+\d*+[ \t*]*+:\**+"
@@ -33,6 +33,9 @@ class ReactText(Dialect):
 
     def __init__(self, env: Environment, components: Components, abilities: Abilities) -> None:
         super().__init__(env, components, abilities)
+        if not abilities.text:  # A raw prompt has no chat template, and so no think block to switch.
+            self.unused = self.unused - {"thinking"}
+            thinking_for_chat(components)
         for tool in env.tools:
             if len(tool.properties) > 1:
                 raise UserError(
@@ -79,7 +82,7 @@ class ReactText(Dialect):
         # These two have no stop strings, which would fire inside thinking.
         if not self.abilities.text:
             messages = [{"role": "system", "content": _WORDS["chat"]}, {"role": "user", "content": prompt}]
-            return replace(request, messages=messages)
+            return replace(request, messages=messages, thinking=thinking_for_chat(self.components))
         if thinking:
             return replace(request, prompt=f"{prompt} {view.draft}")
         stop = ("\n\n", "\nObservation", "\nThought", f"\n{self.env.input_label}") if thought_due else ("\n",)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from ...traces.errors import UserError
+from ..components import Components
+
 OPEN, CLOSE = "<think>", "</think>"
 
 
@@ -23,3 +26,10 @@ def split_thinking(text: str, opened: bool = False) -> Thinking:
 def closed(text: str) -> str:
     """Text that ends inside a block, with the block closed as templates close it."""
     return f"{text.rstrip()}\n{CLOSE}\n\n"
+
+
+def thinking_for_chat(components: Components) -> bool | None:
+    """`Request.thinking`, for a server that renders the template itself."""
+    if isinstance(components.thinking, int):
+        raise UserError("A chat endpoint cannot cap thinking. Use openai-text:MODEL@URL, or a .gguf file.")
+    return False if components.thinking == "off" else None

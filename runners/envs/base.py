@@ -25,6 +25,11 @@ class Problem:
     skip: str | None = None
     """Why it cannot be played."""
 
+    def __post_init__(self) -> None:
+        for name in ("id", "input", "gold"):  # Numbers are common here, and mean their text.
+            if not isinstance(value := getattr(self, name), str | None):
+                object.__setattr__(self, name, str(value))
+
 
 @dataclass(frozen=True)
 class Exemplar:

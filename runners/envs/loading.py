@@ -1,11 +1,13 @@
 """Make the environment that a study names."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from ...traces.errors import UserError
+from ..cache import content_hash
 from ..registry import find
 from ..study import Study
 from .base import Environment
@@ -24,18 +26,38 @@ def load_environment(study: Study) -> tuple[Environment, Any]:
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
     if not (isinstance(code, Environment) or callable(code)):
         raise UserError(f"{study.env} is a {type(code).__name__}. Name an Environment, or a factory of one.")
-    given = {name: study.set[name] for name in environment_options(code).keys() & study.set.keys()}
-    options = {name: _option(study, environment_options(code)[name], text) for name, text in given.items()}
+    options = _options(study, code)
     if study.data:
         if isinstance(code, Environment) or "data" not in inspect.signature(code).parameters:
             raise UserError(f"The environment {study.env} has tasks of its own. Leave --data out.")
         options["data"] = study.path(study.data)
         if not options["data"].exists():
             raise UserError(f"There is no {options['data']}. Check the path given as --data.")
+    if not isinstance(code, Environment):
+        try:
+            inspect.signature(code).bind(**options)
+        except TypeError as error:
+            raise UserError(
+                f"The environment {study.env} is {error}. Give it with --data or --set."
+            ) from None
     env = code if isinstance(code, Environment) else code(**options)
     if not isinstance(env, Environment):
         raise UserError(f"{study.env} made a {type(env).__name__}. It has to return an Environment.")
     return env, code
+
+
+def options_given(study: Study, code: Any) -> dict[str, str]:
+    """Those that differ from their defaults, with a file's content in place of its path."""
+    return {
+        name: content_hash(value) if isinstance(value, Path) and value.is_file() else repr(value)
+        for name, value in _options(study, code).items()
+        if value != environment_options(code)[name].default
+    }
+
+
+def _options(study: Study, code: Any) -> dict[str, Any]:
+    known = environment_options(code)
+    return {name: _option(study, each, study.set[name]) for name, each in known.items() if name in study.set}
 
 
 def _option(study: Study, parameter: inspect.Parameter, text: str) -> Any:

@@ -13,13 +13,12 @@ from ...traces.plugins import describe
 from ...traces.writer import Writer
 from .. import prompts
 from ..backends.base import Backend
-from ..cache import content_hash
 from ..concurrency import complete
 from ..dialects.thinking import split_thinking
 from ..harness import derived_seed
 from ..messages import ContextOverflow, Reply, Request
-from ..registry import outside_files
 from ..running import opened
+from ..sources import source_hashes
 from ..study import Study
 
 # Greedy decoding would propose a rejected change again and again.
@@ -29,7 +28,7 @@ TEMPERATURE = 0.7
 class Reflector:
     def __init__(self, backend: Backend, study: Study, store: Store, writer: Writer, max_tokens: int) -> None:
         self._backend, self._study, self._writer, self._max_tokens = backend, study, writer, max_tokens
-        source = sorted(map(content_hash, outside_files([backend, *backend.code])))
+        source = source_hashes([backend, *backend.code])
         arm_id = digest("reflector", backend.name, backend.identity, source)
         self._arm = Arm(arm_id=arm_id, model=backend.label, backend=backend.name, strategy="reflector")
         query = f"select episode_key, answer from _file_trajectories where arm_id = '{arm_id}'"

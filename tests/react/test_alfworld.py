@@ -183,6 +183,7 @@ def test_a_game_that_cannot_be_played_leaves_the_others_alone(store, tmp_path, g
     }
     assert "TextWorld failed" in ended["broken"].error
     assert ended["trial_1"].outcome.feedback.endswith("It refused 1 of 2 commands, first 'dance'.")
+    assert "No `take` command succeeded" in ended["trial_1"].outcome.feedback
 
 
 def test_bad_folders_say_what_to_do(tmp_path, game):

@@ -7,6 +7,7 @@ from desk import Desk
 from mock_server import in_turn, refusal, serving
 from support import ROOT, command, printed_rows
 
+from whyloop.analysis import attribute
 from whyloop.runners import Study, run, switches
 from whyloop.traces import UserError
 
@@ -133,6 +134,28 @@ def test_an_edit_or_a_new_tag_runs_again_and_two_commits_get_a_gate(store, tmp_p
     for name in ("agent.py", "word.py"):
         (tmp_path / name).write_text((tmp_path / name).read_text() + "\n# edited")
         assert "12 played" in to_run("b")
+
+
+def test_attribution_speaks_of_the_code_as_it_now_is(store, tmp_path):
+    source = """
+from functools import partial
+from whyloop.runners import switches
+
+def loop(task, components, client, wins):
+    return "done" if components["care"] == wins else "no"
+
+agent = switches(care=[False, True])(partial(loop, wins={}))
+"""
+    for wins, effect in [(True, 1), (False, -1), (True, 1)]:
+        (tmp_path / "edited.py").write_text(source.format(wins))
+        run(Study(env=Desk(tasks=8), agent="edited:agent", folder=tmp_path, vary={"care": []}), store)
+        assert attribute(store, factors=["care"]).select("effect").fetchall() == [(effect,)]
+
+
+def test_an_agent_with_no_file_is_hashed_too(store):
+    for word, played in [("a", 1), ("a", 0), ("b", 1)]:
+        exec(f"def agent(task, components, client): return {word!r}", cell := {})
+        assert run(Study(env=Desk(), agent=cell["agent"]), store).played == played
 
 
 def test_the_example_gives_an_attribution(store):

@@ -52,6 +52,11 @@ def test_a_component_changes_from_its_step_on(played):
     assert changed.arm.components["scratchpad"] == "off"
 
 
+def test_turning_the_scratchpad_on_shows_the_earlier_results(played):
+    original, again = played(set={"scratchpad": False})
+    assert (original.solved, again(Change(2, {"scratchpad": "on"})).solved) == (False, True)
+
+
 def test_an_action_an_observation_or_the_model_can_change(played, tmp_path):
     _, again = played()
     assert again(Change(0, action='write({"text": "b"})')).steps[1].observation == "notes: ['b']"

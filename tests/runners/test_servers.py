@@ -5,7 +5,7 @@ from desk import Desk, call, play, verdicts
 from mock_server import chunks, in_turn, native, refusal, serving
 from support import ROOT, command, rows
 
-from whyloop.runners import Study, run
+from whyloop.runners import Study, Tool, run
 from whyloop.traces import UserError
 
 DONE = chunks("do", "ne")
@@ -133,6 +133,25 @@ def test_a_constraint_is_proved_first(store):
         play(store, server.chat, constrain=True)
     with serving(honouring) as server:
         assert play(store, server.chat, constrain=True).solved
+
+
+def test_under_a_constraint_a_null_is_kept_only_where_it_is_required(store):
+    class Assigning(Desk):
+        nullable = {"type": ["string", "null"]}
+        properties = {"team": nullable, "note": {"type": "string"}}
+        tools = (
+            Tool("assign", parameters={"type": "object", "properties": properties, "required": ["team"]}),
+        )
+
+    action = {"action": {"name": "assign", "arguments": {"team": None, "note": None}}}
+    with serving(in_turn(chunks("zq7-constraint-holds"), chunks(json.dumps(action)))) as server:
+        run(Study(env=Assigning(), models=server.chat, set={"constrain": True, "max_steps": 1}), store)
+    assert store.read()[0].steps[0].tool_calls[0].arguments == {"team": None}
+
+
+def test_max_cost_stops_at_a_server_that_reports_no_usage(store):
+    with serving(in_turn(DONE[:-1])) as server, pytest.raises(UserError, match="no token usage"):
+        run(Study(env=Desk(), models=server.chat, prices={"m": {"input": 1, "output": 1}}, max_cost=1), store)
 
 
 def test_a_server_that_thinks_at_thinking_off_stops_the_run(store):

@@ -120,6 +120,12 @@ def test_whatever_decides_an_episode_runs_it_again(store, change):
     assert [run(study(**each), store).played for each in ({}, change, change)] == [1, 1, 0]
 
 
+def test_an_outside_environments_options_are_part_of_the_arm(store):
+    fields = {"env": f"{ROOT}/tests/desk.py:Desk", "limit": 1}
+    played = [run(study(set=given, **fields), store).played for given in ({}, {"tasks": 1}, {"tasks": 2})]
+    assert played == [1, 0, 1]
+
+
 def test_arms_share_generations_and_each_carries_the_cost(store):
     model = saying("done")
     run(study(models=[model], vary={"rescue": []}, aa=True), store)

@@ -57,3 +57,13 @@ def test_a_newer_format_is_refused_by_name(store):
     pq.write_table(pq.read_table(path).replace_schema_metadata({"whyloop.format_version": "99"}), path)
     with pytest.raises(UserError, match=f"{path.name} has store format 99"):
         store.read()
+
+
+def test_compaction_clears_what_a_crash_left_and_nothing_of_the_users(store, monkeypatch):
+    monkeypatch.setattr("whyloop.traces.compaction._ABANDONED_AFTER_S", -1)
+    store.write([episode()])
+    left, theirs = store.path / "runs" / f".{'a' * 22}.tmp", store.path / "runs" / "results.parquet"
+    left.touch()
+    theirs.touch()
+    store.compact()
+    assert (left.exists(), theirs.exists()) == (False, True)

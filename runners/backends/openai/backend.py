@@ -18,7 +18,7 @@ from ....traces.errors import UserError, log
 from ....traces.openai_tap import tap
 from ...chat_template import CHATML, ChatTemplate
 from ...dialects.thinking import split_thinking
-from ...messages import ConstraintKind, Reply, Request
+from ...messages import ConstraintKind, ContextOverflow, Reply, Request
 from ..base import Abilities, Backend, OnText, Settings
 from ..stopping import StopStrings
 from .failures import ServerError, meaning
@@ -80,15 +80,18 @@ class Served(Backend):
             forced = _PROOF_SCHEMA if kind == "json_schema" else f'root ::= "{_PROOF}"'
             await self.open(1)
             try:
-                said = (await self.generate(replace(asked, constraint=(kind, forced), max_tokens=1024))).text
-            except ServerError as error:
-                said = str(error)
+                said = (await self.generate(replace(asked, constraint=(kind, forced)))).text
+            except (ServerError, ContextOverflow) as error:
+                raise UserError(
+                    f"The request that tests constrain=on failed: {str(error) or 'its context is too small'} "
+                    "Try again or, if the server takes no constraints, use --vary constrain=off."
+                ) from None
             finally:
                 await self.close()
-            if _PROOF not in said or said.startswith(self.url):
+            if _PROOF not in said:
                 raise UserError(
                     f"{self.url} did not honour a {kind} constraint (it gave: {said[:200]!r}), so "
-                    "constrain=on would show as having no effect. Use --vary constrain=off, or another server."
+                    "constrain=on would show as having no effect. Use --vary constrain=off."
                 )
 
     async def open(self, concurrency: int) -> None:

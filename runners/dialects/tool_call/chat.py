@@ -31,21 +31,18 @@ class ToolCalling(Dialect):
         super().__init__(env, components, abilities)
         self._template = abilities.template() if abilities.text else None
         native = self._template.has_tool_calls if self._template else abilities.native_tools()
+        self.learned = [native, self._template and self._template.source]
         self._form: Form = "native" if native else "tags"
         if components.constrain:
             self.unused = self.unused | {"rescue"}
             self._form = "json" if self.constraint == "json_schema" else self._form
         self._reasons = bool(self._template and self._template.has_thinking)
-        if components.thinking != "template" and not self._reasons:
-            if self._template:
-                raise UserError(
-                    f"thinking={components.thinking} cannot be honoured: the chat template has no think "
-                    "block. Use a reasoning model, or give its template with --set chat_template=FILE."
-                )
-            if components.thinking != "off":
-                raise UserError(
-                    "A chat endpoint cannot cap thinking. Use openai-text:MODEL@URL, or a .gguf file."
-                )
+        self._chat_thinking = None if self._template else thinking.thinking_for_chat(components)
+        if self._template and components.thinking != "template" and not self._reasons:
+            raise UserError(
+                f"thinking={components.thinking} cannot be honoured: the chat template has no think block. "
+                "Use a reasoning model, or give its template with --set chat_template=FILE."
+            )
 
     def preamble(self, module: Module) -> str:
         listed = (
@@ -68,9 +65,7 @@ class ToolCalling(Dialect):
         request = Request(constraint=self._constraint(view.legal), max_tokens=self.components.max_new_tokens)
         think = self.components.thinking
         if not self._template:
-            return replace(
-                request, tools=tools, messages=messages, thinking=False if think == "off" else None
-            )
+            return replace(request, tools=tools, messages=messages, thinking=self._chat_thinking)
         prompt = self._template.render(
             messages, tools=tools, **({"enable_thinking": False} if think == "off" else {})
         )
@@ -141,7 +136,7 @@ class ToolCalling(Dialect):
                 case {"action": {"answer": str(answer)}}:
                     return Found(answer, [])
                 case {"action": call}:
-                    return Found("", [as_call(without_nulls(call))])
+                    return Found("", [without_nulls(as_call(call), view.module.tools)])
             raise Malformed('A reply is a JSON object with the key "action".')
         loose = loose_calls(text) if self.components.rescue and "rescue" not in self.unused else None
         # JSON that names no tool may well be the answer.

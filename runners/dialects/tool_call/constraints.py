@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ...messages import Tool
+from ...messages import Call, Tool
 from .parsing import CLOSE, OPEN
+from .validation import fault_in
 
 # Spaced as chat templates write calls.
 _JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "lenient": True}
@@ -50,11 +52,19 @@ def reply_schema(legal: Sequence[Tool]) -> dict[str, Any]:
     return schema | ({"$defs": definitions} if definitions else {})
 
 
-def without_nulls(value: Any) -> Any:
-    """Undo `_strict`, under which a null stands for a parameter that is left out."""
-    if isinstance(value, dict):
-        return {name: without_nulls(item) for name, item in value.items() if item is not None}
-    return [*map(without_nulls, value)] if isinstance(value, list) else value
+def without_nulls(call: Call, tools: Sequence[Tool]) -> Call:
+    """Undo `_strict`, under which a null stands for an optional parameter that is left out."""
+
+    def pruned(value: Any, required: Collection[str] = ()) -> Any:
+        if isinstance(value, dict):
+            return {
+                name: pruned(item) for name, item in value.items() if item is not None or name in required
+            }
+        return [*map(pruned, value)] if isinstance(value, list) else value
+
+    schema = next((tool.parameters for tool in tools if tool.name == call.name), {})
+    shorter = replace(call, arguments=pruned(call.arguments, schema.get("required", ())))
+    return call if fault_in(shorter, tools) else shorter
 
 
 def _closed(properties: Mapping[str, Any]) -> dict[str, Any]:

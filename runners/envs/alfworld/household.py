@@ -31,6 +31,15 @@ def _result(state: State, is_error: bool = False) -> Result:
     return Result(text, is_error, data=state.commands)
 
 
+def _first_lacking(kind: str, outcome: Outcome) -> str | None:
+    """The first verb of the task's recipe that the agent never carried out."""
+    worked = (step for step in outcome.steps if any(not call.is_error for call in step.tool_calls))
+    done = {(step.action or "").partition(" ")[0].replace("move", "put") for step in worked}
+    treatment = [kind] if kind in ("clean", "heat", "cool") else []
+    recipe = ["take", *treatment, "use" if kind == "examine" else "put"]
+    return next((verb for verb in recipe if verb not in done), None)
+
+
 class Playing(Session):
     def __init__(self, process: Process, state: State, on_close: Callable[[], None]) -> None:
         self._process, self._state, self._on_close = process, state, on_close
@@ -93,6 +102,8 @@ class Household(Environment):
         calls = [call for step in outcome.steps for call in step.tool_calls]
         refused = [step.action for step in outcome.steps if any(call.is_error for call in step.tool_calls)]
         feedback = f"The game was not won ({outcome.end_reason})."
+        if lacking := _first_lacking(problem.kind or "", outcome):
+            feedback += f" No `{lacking}` command succeeded, and the task needs one."
         if refused:
             feedback += f" It refused {len(refused)} of {len(calls)} commands, first {refused[0]!r}."
         return [

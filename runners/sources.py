@@ -1,0 +1,40 @@
+"""Hash the user's code, so that editing it runs its episodes again."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from ..schema.base import digest
+from .cache import content_hash
+
+_OURS = Path(__file__).parent.resolve()
+
+
+def source_hashes(things: Iterable[Any]) -> list[str]:
+    """Of files, and of whatever defines these functions, classes or instances, unless that is ours."""
+    return sorted({each for thing in things for each in _hashes(thing)})
+
+
+def _hashes(thing: Any) -> Iterator[str]:
+    if isinstance(thing, Path):
+        yield content_hash(thing)
+        return
+    while isinstance(thing, partial):
+        thing = thing.func
+    defined = inspect.unwrap(thing if inspect.isroutine(thing) or inspect.isclass(thing) else type(thing))
+    code = getattr(defined, "__code__", None)
+    name = code.co_filename if code else getattr(inspect.getmodule(defined), "__file__", None)
+    if name and (path := Path(name).resolve()).is_file():
+        if not path.is_relative_to(_OURS):
+            yield content_hash(path)
+    else:  # A notebook's cell has no file, so its compiled code stands in.
+        functions = [defined] if code else vars(defined).values() if inspect.isclass(defined) else []
+        yield from (_compiled(each.__code__) for each in functions if hasattr(each, "__code__"))
+
+
+def _compiled(code: CodeType) -> str:
+    constants = [_compiled(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts]
+    return digest(code.co_code.hex(), code.co_names, constants)
