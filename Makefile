@@ -2,9 +2,10 @@ PYTHON ?= python3
 SIZES ?= 135M 360M
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint models bench docs
+.PHONY: demo test test-models lint models bench docs
 
 demo: .venv/has-torch
 	$(BIN)/runners run graph
@@ -12,7 +13,10 @@ demo: .venv/has-torch
 	$(BIN)/traces attribute --study graph --factor scaffold --baseline react
 
 test: .venv/has-torch .venv/has-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not model"
+
+test-models: models .venv/has-test
+	$(PYTEST) -m model
 
 lint: .venv/has-torch .venv/has-test .venv/has-llama .venv/has-alfworld .venv/has-lint
 	$(BIN)/ruff check .
