@@ -15,7 +15,7 @@ from ..traces.plugins import describe
 from ..traces.reader import read_trajectories
 from .envs.base import Environment, Outcome, Problem
 from .envs.loading import load_environment
-from .origins import stored_study
+from .replays.origins import stored_study
 from .sources import source_hashes
 
 Scorer = Callable[[Trajectory], Score | bool | float | None]

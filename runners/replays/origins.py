@@ -3,18 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from ..schema import Trajectory
-from ..traces import Store
-from ..traces.errors import UserError
-from ..traces.sql import literal
-from .backends.base import Backend
-from .plan import Job, Plan
-from .study import Study
-
-if TYPE_CHECKING:
-    from .replays import Change
+from ...schema import Trajectory
+from ...traces import Store
+from ...traces.errors import UserError
+from ...traces.sql import literal
+from ..backends.base import Backend
+from ..plan import Job, Plan
+from ..study import Study
+from .change import Change
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Origin:
     """The one that plays from here on."""
     study_name: str | None
 
-    def jobs_after(self, changes: Sequence["Change"]) -> list[Job]:
+    def jobs_after(self, changes: Sequence[Change]) -> list[Job]:
         """The episode as it stands after each change."""
         jobs, backend = [replace(self.job, role="replay")], self.own_backend
         for change in changes:
