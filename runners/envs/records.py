@@ -61,7 +61,7 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
                     yield f"line {line}", storable(value) if _SURROGATE.search(text) else value
     except json.JSONDecodeError as error:
         raise UserError(
-            f"{path}, line {line + error.lineno - 1}: {error.msg.removesuffix(' at')} at column {error.colno}. "
+            f"{path}, line {line + error.lineno - 1}: {error.msg} (column {error.colno}). "
             "The file has to be a JSON array, or one JSON object a line. If it is cut short, get it again."
         ) from None
     except (OSError, ValueError, RecursionError) as error:
