@@ -96,6 +96,7 @@ class Running:
 
     async def play(self) -> Progress:
         plan, study = self._plan, self._plan.study
+        self._store.create()  # Before models train or load, which takes long and may be interrupted.
         await all_of(
             backend.prepare({arm.constraint for arm in plan.arms[backend] if arm.constraint})
             for backend in self._unfinished

@@ -33,6 +33,15 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
 
+    def create(self) -> None:
+        """Make its folder now. A writer would do so only when it has something to write."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"Cannot make the store {self.path}: {error.strerror}. Choose another with --store."
+            ) from None
+
     def writer(self, run: Run | None = None) -> Writer:
         from ..schema import Run
         from .writer import Writer
