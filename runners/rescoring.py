@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cache
-from typing import NamedTuple, SupportsFloat
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -16,6 +16,7 @@ from ..traces.reader import read_trajectories
 from .envs.base import Environment, Outcome, Problem
 from .envs.loading import load_environment
 from .replays.origins import stored_study
+from .scorers import as_score, scorer_name
 from .sources import source_hashes
 
 Scorer = Callable[[Trajectory], Score | bool | float | None]
@@ -77,8 +78,7 @@ def rescore(
 
 def _named(scorer: Scorer) -> Callable[[Trajectory], list[Score]]:
     """A plain result becomes a score named after the function, with its source file's hash as the version."""
-    name = getattr(scorer, "__name__", type(scorer).__name__)
-    version = digest(source_hashes([scorer]))[:8]
+    name, version = scorer_name(scorer), digest(source_hashes([scorer]))[:8]
 
     def judge(episode: Trajectory) -> list[Score]:
         try:
@@ -87,19 +87,6 @@ def _named(scorer: Scorer) -> Callable[[Trajectory], list[Score]]:
             raise UserError(
                 f"{name} failed on {episode.trajectory_id}: {describe(error)}. Nothing was stored."
             ) from error
-        if given is None or isinstance(given, Score):
-            return [given] if given else []
-        if not isinstance(given, SupportsFloat):
-            raise UserError(
-                f"{name} returned a {type(given).__name__}. Return a bool, a number, a Score or None."
-            )
-        return [
-            Score(
-                scorer=name,
-                version=version,
-                solved=float(given) >= 1,
-                score=float(given),
-            )
-        ]
+        return [] if given is None else [as_score(given, scorer, version)]
 
     return judge

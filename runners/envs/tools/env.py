@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any
 
 from ....schema import Score, ToolCall
 from ....schema.base import digest
 from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
+from ...scorers import as_score
 from ..base import Environment, Outcome, Problem, Session
 from .cases import Case, check, read_cases
 from .functions import Functions
@@ -56,6 +57,7 @@ class Tools(Environment):
         self._box = box = tools if isinstance(tools, Toolbox) else Functions(tools)
         self._by_name = _amended(box.tools, reads, ids or {})
         self._scorer, self._timeout = scorer, timeout
+        self._scorer_version = _version_of(scorer) if scorer else None
         self.name, self.tools = name, list(self._by_name.values())
         self.instructions = prompts.text("tools.txt") if instructions is None else instructions
         self.side_effects = box.side_effects if side_effects is None else side_effects
@@ -99,9 +101,8 @@ class Tools(Environment):
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         if self._scorer:
-            return [
-                _as_score(self._scorer, self._scorer(problem.data, calls_in(outcome), outcome.answer or ""))
-            ]
+            verdict = self._scorer(problem.data, calls_in(outcome), outcome.answer or "")
+            return [as_score(verdict, self._scorer, self._scorer_version)]
         return self._judge.scores(Case.model_validate(problem.data), outcome)
 
     def close(self) -> None:
@@ -128,14 +129,8 @@ def _amended(
     return by_name
 
 
-def _as_score(scorer: Scorer, verdict: object) -> Score:
-    if isinstance(verdict, Score):
-        return verdict
-    name = getattr(scorer, "__name__", type(scorer).__name__)
-    if not isinstance(verdict, SupportsFloat):
-        raise UserError(f"The scorer {name} returned {verdict!r:.60}. Return a bool, a number or a Score.")
+def _version_of(scorer: Scorer) -> str | None:
     try:
-        version = digest(inspect.getsource(scorer))[:8]
+        return digest(inspect.getsource(scorer))[:8]
     except (OSError, TypeError):
-        version = None
-    return Score(scorer=name, version=version, solved=float(verdict) >= 1, score=float(verdict))
+        return None
