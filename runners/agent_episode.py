@@ -74,19 +74,23 @@ class AgentEpisode:
 
     async def play(self) -> Outcome:
         session = await self.job.arm.harness.env.open(self.job.problem)
+        outcome = Outcome("finished")
         try:
             answer = await self.model.scheduler.in_turn(lambda: self._run(session))
-            return Outcome("finished", None if answer is None else self._chat.redact(str(answer)), self.steps)
+            outcome.answer = None if answer is None else self._chat.redact(str(answer))
         except Exception as error:
             match self.model.backend.meaning(error):
                 case ContextOverflow():
-                    return Outcome("context_overflow", None, self.steps)
+                    outcome.end_reason = "context_overflow"
                 case UserError() as fatal:
                     raise fatal from None
-            raise AgentError(self._chat.redact(describe(error))) from None
+                case _:
+                    raise AgentError(self._chat.redact(describe(error))) from None
         finally:
-            self.model.spent_usd += sum(each.cost_usd or 0 for step in self.steps for each in step.attempts)
+            outcome.steps = steps = self.steps
+            self.model.spent_usd += sum(each.cost_usd or 0 for step in steps for each in step.attempts)
             await session.close()
+        return outcome
 
     async def _run(self, session: Session) -> Any:
         job, loop, is_async = self.job, asyncio.get_running_loop(), self.agent.is_async
