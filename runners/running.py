@@ -11,7 +11,7 @@ from itertools import chain, takewhile
 from ..schema import Run, Trajectory
 from ..traces import Store
 from ..traces.errors import UserError
-from ..traces.sql import literal
+from ..traces.sql import literal, rows_of
 from ..traces.writer import Writer
 from .agent_episode import AgentEpisode
 from .backends.base import Backend
@@ -171,4 +171,4 @@ class Running:
 
     def _is_stored(self, plan_id: str) -> bool:
         query = f"select 1 from _file_plans where plan_id = {literal(plan_id)} limit 1"
-        return bool(self._store.query(lambda connection: connection.execute(query).fetchall()))
+        return bool(self._store.query(rows_of(query)))

@@ -5,6 +5,7 @@ from itertools import pairwise
 from ..schema import Trajectory
 from ..traces import Store
 from ..traces.errors import log
+from ..traces.sql import rows_of
 
 _KNOWN_SERVERS = """
     select arm_id, list(distinct served_by) from _file_attempts join _file_trajectories using (trajectory_id)
@@ -25,7 +26,7 @@ class ServerWatch:
 
     def _same_model(self, trajectory: Trajectory, names: set[str]) -> None:
         if self._reported is None:
-            found = self._store.query(lambda connection: connection.execute(_KNOWN_SERVERS).fetchall())
+            found = self._store.query(rows_of(_KNOWN_SERVERS))
             self._reported = {arm_id: set(known) for arm_id, known in found}
         known = self._reported.setdefault(trajectory.arm.arm_id, set())
         if not names <= known and len(known | names) > 1:

@@ -1,8 +1,9 @@
 """DuckDB, set up the one way that whyloop uses it."""
 
 import glob
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -28,6 +29,11 @@ def literal(value: str | Path | Iterable[str | Path] | None) -> str:
 def file_pattern(path: Path) -> str:
     """DuckDB takes every path for a glob."""
     return glob.escape(str(path))
+
+
+def rows_of(query: str) -> Callable[[duckdb.DuckDBPyConnection], list[Any]]:
+    """A question for `Store.query`."""
+    return lambda connection: connection.execute(query).fetchall()
 
 
 def bad_sql(what: str, error: duckdb.Error) -> UserError:

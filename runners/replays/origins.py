@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ...schema import Trajectory
 from ...traces import Store
 from ...traces.errors import UserError
-from ...traces.sql import literal
+from ...traces.sql import literal, rows_of
 from ..backends.base import Backend
 from ..plan import Job, Plan
 from ..study import Study
@@ -37,7 +37,7 @@ class Origin:
 
 def stored_study(store: Store, run_id: str) -> Study:
     query = f"select command, config from runs where run_id = {literal(run_id)}"
-    command, config = store.query(lambda connection: connection.execute(query).fetchone()) or ("", "")
+    command, config = next(iter(store.query(rows_of(query))), ("", ""))
     if command not in ("run", "replay"):
         raise UserError("This episode was not played by `runners run`, so its environment is unknown here.")
     fields = json.loads(config)
@@ -58,7 +58,7 @@ def find_origin(store: Store, episode: Trajectory, study: Study | None, model: s
         query = (
             f"select run_id from _file_trajectories where trajectory_id = {literal(episode.trajectory_id)}"
         )
-        [(run_id,)] = store.query(lambda connection: connection.execute(query).fetchall())
+        [(run_id,)] = store.query(rows_of(query))
         study = stored_study(store, run_id)
     if study.agent:
         raise UserError("An agent's own loop cannot be restored to a step. Run it again with more --samples.")

@@ -10,6 +10,7 @@ from ...schema.base import digest, now, storable
 from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
+from ...traces.sql import rows_of
 from ...traces.writer import Writer
 from .. import prompts
 from ..backends.base import Backend
@@ -32,7 +33,7 @@ class Reflector:
         arm_id = digest("reflector", backend.name, backend.identity, source)
         self._arm = Arm(arm_id=arm_id, model=backend.label, backend=backend.name, strategy="reflector")
         query = f"select episode_key, answer from _file_trajectories where arm_id = '{arm_id}'"
-        self._answers = dict(store.query(lambda connection: connection.execute(query).fetchall()))
+        self._answers = dict(store.query(rows_of(query)))
         self._times_asked: Counter[str] = Counter()
 
     def ask(self, prompt: str, schema: dict[str, Any] | None = None) -> str:

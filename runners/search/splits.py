@@ -6,7 +6,7 @@ from ...schema.base import digest
 from ...schema.candidate import Split
 from ...traces import Store
 from ...traces.errors import UserError, unknown
-from ...traces.sql import literal
+from ...traces.sql import literal, rows_of
 from ..envs.base import Problem
 
 Tasks = int | Sequence[str]
@@ -48,7 +48,7 @@ def check_agreement(store: Store, env: str, splits: Mapping[str, Split]) -> None
     query = (
         f"select distinct task_id, split, search from _file_splits where env = {literal(env)} order by all"
     )
-    for task, split, search in store.query(lambda connection: connection.execute(query).fetchall()):
+    for task, split, search in store.query(rows_of(query)):
         if task in splits and (split == "test") != (splits[task] == "test"):
             raise UserError(
                 f"The task {task!r} would be in {splits[task]}, and the search {search} has it in {split}. "
