@@ -8,6 +8,7 @@ from typing import Any
 from ..schema import Step, Timing, ToolCall
 from ..traces.chat_log import ChatLog
 from ..traces.errors import UserError
+from ..traces.outages import is_outage
 from ..traces.plugins import describe
 from .agents import Agent, AgentTask
 from .backends.hosting import AgentHost
@@ -18,6 +19,7 @@ from .dialects.tool_call.validation import fault_in
 from .envs.base import Outcome, Session
 from .episode import timed_call
 from .harness import derived_seed
+from .jobs import Crash
 from .messages import Action, ContextOverflow, Result, Turn
 from .plan import Job
 from .rules import invents_id
@@ -25,7 +27,7 @@ from .scheduler import Model
 
 
 class AgentError(Exception):
-    pass
+    """The agent was stopped by a fault of the server or of a tool."""
 
 
 @dataclass
@@ -36,6 +38,7 @@ class AgentEpisode:
     _chat: ChatLog = field(default_factory=ChatLog)
     _turns: list[Turn] = field(default_factory=list)
     _calls: list[tuple[ToolCall, float | None]] = field(default_factory=list)
+    _tool_failed: bool = False
 
     @property
     def steps(self) -> list[Step]:
@@ -90,8 +93,10 @@ class AgentEpisode:
                     outcome.end_reason = "context_overflow"
                 case UserError() as fatal:
                     raise fatal from None
-                case _:
+                case _ if self._tool_failed or is_outage(error):
                     raise AgentError(self._chat.redact(describe(error))) from None
+                case _:
+                    raise Crash(self._chat.redact(describe(error))) from None
         finally:
             outcome.steps = steps = self.steps
             self.model.spent_usd += sum(each.cost_usd or 0 for step in steps for each in step.attempts)
@@ -126,7 +131,11 @@ class AgentEpisode:
         invented = invents_id(call, env.tools, env.legal(self.job.problem, session.opening, self._turns))
         fault = fault_in(call, [tool for tool in env.tools if not tool.final])
         refusal = fault.detail if fault else env.objection(self.job.problem, call, self._turns)
-        result = Result(refusal, is_error=True) if refusal else await timed_call(session, call)
+        try:
+            result = Result(refusal, is_error=True) if refusal else await timed_call(session, call)
+        except Exception:
+            self._tool_failed = True
+            raise
         self._turns += [] if refusal else [Turn(Action([call]), [result])]
         done = {"result": result.text, "is_error": result.is_error, "invented_id": invented}
         self._calls.append((ToolCall(name=name, arguments=call.arguments, **done), result.seconds))

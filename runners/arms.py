@@ -65,6 +65,11 @@ class Arms:
             "tools": digest(repr([asdict(tool) for tool in env.tools])),
         }
 
+    @property
+    def switches(self) -> dict[str, list[str]]:
+        """The values of each switch that the agent declares."""
+        return self._grid.switches
+
     def of(self, backend: Backend) -> list[PlannedArm]:
         """A model's arms. Of two that differ only in their labels, the first is kept."""
         arms: dict[str, PlannedArm] = {}

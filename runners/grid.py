@@ -20,13 +20,13 @@ class Grid:
     ) -> None:
         """`settings` are the other keys of `set`. An agent has only the components that it declares."""
         self._study = study
-        self._declared = (
+        self.switches = (
             {name: [*map(spell, values)] for name, values in agent.components.items()} if agent else {}
         )
         if agent:
             self._names, defaults = (
-                [*self._declared],
-                {name: values[0] for name, values in self._declared.items()},
+                [*self.switches],
+                {name: values[0] for name, values in self.switches.items()},
             )
         else:
             self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
@@ -69,7 +69,7 @@ class Grid:
 
     def _every_value(self, name: str) -> Sequence[str]:
         self._check_name(name)
-        values = self._declared.get(name) or (name in Components.model_fields and named_values(name))
+        values = self.switches.get(name) or (name in Components.model_fields and named_values(name))
         if not values:
             raise UserError(f"{name} has no fixed set of values. List them, as in --vary {name}=A,B.")
         return values
@@ -78,15 +78,15 @@ class Grid:
         """Check values, and give each its one spelling, so that `true` and `on` make the same arm."""
         for name in values:
             self._check_name(name)
-        if self._declared:
+        if self.switches:
             return {name: self._declared_value(name, value) for name, value in values.items()}
         built_in = Components.parse(values).spelled()
         return {name: built_in.get(name, value) for name, value in values.items()}
 
     def _declared_value(self, name: str, value: str) -> str:
         spellings = (value, value.lower(), {"true": "on", "false": "off"}.get(value.lower()))
-        if not (found := next((each for each in spellings if each in self._declared[name]), None)):
-            raise unknown(f"value of {name}", value, self._declared[name])
+        if not (found := next((each for each in spellings if each in self.switches[name]), None)):
+            raise unknown(f"value of {name}", value, self.switches[name])
         return found
 
     def _check_name(self, name: str) -> None:

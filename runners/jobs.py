@@ -15,6 +15,10 @@ from .messages import Action, Reply
 from .plan import Job
 
 
+class Crash(Exception):
+    """The agent's own code raised an exception, which is its failure."""
+
+
 class Playable(Protocol):
     @property
     def steps(self) -> list[Step]: ...
@@ -58,7 +62,9 @@ async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], Non
             "seed": job.seed,
             "role": job.role,
         }
-        keep(Trajectory(**known | {"episode_key": job.key, "started_at": started_at} | extra | fields))
+        given = known | {"episode_key": job.key, "started_at": started_at} | extra | fields
+        given["metadata"] = {**env.metadata(job.problem), **given.get("metadata", {})}
+        keep(Trajectory(**given))
 
     if job.problem.skip is not None:
         return record(end_reason="skipped", error=job.problem.skip)
@@ -71,6 +77,8 @@ async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], Non
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)
         raise
+    except Crash as crash:
+        record(end_reason="crashed", error=str(crash), steps=episode.steps)
     except Exception as error:
         record(end_reason="error", error=describe(error), steps=episode.steps)
     else:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,6 +81,17 @@ class Plan:
     @property
     def every_arm(self) -> list[PlannedArm]:
         return [*(arm for arms in self.arms.values() for arm in arms), self._gold, self._chance]
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        """The levels of each factor in their declared order, which decides its baseline."""
+        arms = [arm.record for each in self.arms.values() for arm in each]
+        played: dict[str, dict[str, None]] = defaultdict(dict)
+        for arm in arms:
+            labels = {name: getattr(arm, name) for name in ("model", "strategy", "scaffold", "backend")}
+            for name, level in (arm.components | labels).items():
+                played[name][level] = None
+        return self.builder.switches | {name: [*each] for name, each in played.items() if len(each) > 1}
 
     def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         """A model's episodes, or with none the controls. A task's arms come together, to share work.

@@ -34,7 +34,7 @@ _SCORABLE = """
         union all select controls.* replace (latest.run_id as run_id)
             from controls join latest using (task_hash)
     )
-    where end_reason not in ('error', 'aborted', 'skipped')
+    where end_reason not in ('crashed', 'error', 'aborted', 'skipped')
 """
 
 

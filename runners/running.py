@@ -32,6 +32,8 @@ class Progress:
     played: int = 0
     skipped: int = 0
     errors: int = 0
+    """Those that the next run tries again, `crashes` included."""
+    crashes: int = 0
     saved: int = 0
     """Left unplayed, as the study was decided."""
     spent_usd: float = 0.0
@@ -97,6 +99,7 @@ class Running:
                 plan_id=plan.plan_id,
                 config=config_of(study.updated(until_decided=bool(self._until))),
                 environment=player.environment,
+                levels=plan.levels,
             )
             with Writer(self._store, record) as writer:
                 backlog.record_plan(writer)
@@ -149,8 +152,9 @@ class Running:
         return limit is None or player.spent_usd < limit
 
     def _count(self, trajectory: Trajectory) -> None:
-        if trajectory.end_reason == "error":
+        if trajectory.end_reason in ("crashed", "error"):
             self.progress.errors += 1
+            self.progress.crashes += trajectory.end_reason == "crashed"
             self.progress.last_error = trajectory.error
         elif trajectory.end_reason == "skipped":
             self.progress.skipped += 1

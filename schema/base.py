@@ -48,6 +48,17 @@ to_json = json.JSONEncoder(ensure_ascii=False).encode
 """Given any option, `json.dumps` makes a new encoder for each call."""
 
 
+def cell(value: Any) -> str:
+    """A JSON or Parquet value as the text that a CSV file would hold."""
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, bool | dict | list):
+        return storable(json.dumps(value, ensure_ascii=False, default=str))
+    return "" if value is None else str(value)
+
+
 def digest(*parts: Any) -> str:
     """Hash JSON values. The order of a mapping's keys does not count."""
     return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:24]

@@ -18,6 +18,8 @@ class Run(Record):
     config: Json = None
     environment: dict[Text, Text] = Field(default_factory=dict)
     """Versions, threads and device."""
+    levels: dict[Text, list[Text]] = Field(default_factory=dict)
+    """The levels of each factor, in the order in which the study declared them."""
 
 
 class Planned(NamedTuple):

@@ -21,6 +21,8 @@ EndReason = Literal[
     "context_overflow",
     "budget",
     "unknown",
+    # The agent raised an exception: a failure that needs no score, and is tried again by the next run.
+    "crashed",
     # Not the agent's doing: unscored, and tried again by the next run.
     "error",
     "aborted",
@@ -56,6 +58,11 @@ class Score(Record):
     uses_gold: bool | None = None
     """The feedback gives away the gold label."""
 
+    @property
+    def is_label(self) -> bool:
+        """It only says something in words, so it leaves the outcome as it is."""
+        return self.solved is None and self.score is None
+
 
 class Trajectory(Record):
     trajectory_id: Text = Field(default_factory=new_id)
@@ -72,9 +79,9 @@ class Trajectory(Record):
     end_reason: EndReason = "unknown"
     answer: Text | None = None
     error: Text | None = None
-    """Why it ended in `error` or was `skipped`."""
+    """Why it `crashed`, ended in `error` or was `skipped`."""
     scores: list[Score] = Field(default_factory=list)
-    """The last one without a `module_id` is the episode's outcome."""
+    """The last one that has no `module_id` and is no label is the episode's outcome."""
     started_at: Time | None = None
     metadata: dict[Text, Text] = Field(default_factory=dict)
 
@@ -104,11 +111,15 @@ class Trajectory(Record):
 
     @property
     def outcome(self) -> Score | None:
-        return next((score for score in reversed(self.scores) if score.module_id is None), None)
+        whole = (score for score in reversed(self.scores) if score.module_id is None)
+        return next((score for score in whole if not score.is_label), None)
 
     @property
     def solved(self) -> bool | None:
-        return self.outcome.solved if self.outcome else None
+        if self.end_reason == "crashed":
+            return False
+        whole = (score for score in reversed(self.scores) if score.module_id is None)
+        return next((score.solved for score in whole if score.solved is not None), None)
 
     def _repr_html_(self) -> str:
         return as_html(self)

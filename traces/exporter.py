@@ -25,8 +25,10 @@ _EVERY_ROLE = """
 select trajectory_id from _current
 union all
 select trajectory_id from superseded
-where end_reason in ('error', 'aborted')
-    and episode_key in (select episode_key from _current where end_reason not in ('error', 'aborted'))
+where end_reason in ('crashed', 'error', 'aborted')
+    and episode_key in (
+        select episode_key from _current where end_reason not in ('crashed', 'error', 'aborted')
+    )
 """
 
 

@@ -14,6 +14,7 @@ from .chat_log import ChatLog
 from .errors import unknown
 from .labels import as_settings, labelled_arm
 from .openai_tap import Client, tap
+from .outages import is_outage
 from .store import StoreLike, as_store
 from .transcript import UNSCORED, first_input, last_answer
 from .writer import Writer
@@ -104,8 +105,9 @@ def record(
     study: str | None = None,
     store: StoreLike | None = None,
 ) -> Iterator[Recording]:
-    """Write one episode when the block ends. An exception makes it an `error`, and is raised again.
+    """Write one episode when the block ends. An exception is raised again.
 
+    It ends the episode as `crashed`, which is a failure, or as an `error` if a server was at fault.
     Recording the same arm, task and `sample` again supersedes the earlier episode. With no `sample`,
     every episode counts.
     """
@@ -118,7 +120,7 @@ def record(
     try:
         yield recording
     except BaseException as error:
-        reason = "error" if isinstance(error, Exception) else "aborted"
+        reason = "aborted" if not isinstance(error, Exception) else "error" if is_outage(error) else "crashed"
         recording._ending = {"end_reason": reason, "error": chat.redact(f"{type(error).__name__}: {error}")}
         raise
     finally:

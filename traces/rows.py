@@ -14,7 +14,8 @@ R = TypeVar("R", bound=Record)
 
 
 def run_row(run: Run) -> Row:
-    return {**vars(run), "config": to_json(run.config), "environment": _map(run.environment)}
+    as_json = {"config": to_json(run.config), "levels": to_json(run.levels)}
+    return {**vars(run), **as_json, "environment": _map(run.environment)}
 
 
 def arm_rows(arm: Arm, run_id: str) -> Iterator[tuple[str, Row]]:
@@ -46,6 +47,7 @@ def trajectory_rows(trajectory: Trajectory, run_id: str) -> Iterator[tuple[str, 
     yield from score_rows(trajectory.trajectory_id, trajectory.scores, run_id)
     # The labels and the outcome are repeated here, so that this table alone gives a solve rate.
     outcome = vars(trajectory.outcome) if trajectory.outcome else {}
+    outcome = {**outcome, "solved": trajectory.solved}
     row = {**outcome, **vars(trajectory.arm), **vars(trajectory.task), **vars(trajectory)}
     yield "trajectories", {**row, "run_id": run_id, "metadata": _map(trajectory.metadata)}
 

@@ -7,14 +7,16 @@ from pathlib import Path
 import duckdb
 
 from .batches import Batch
-from .errors import unknown
+from .errors import UserError, unknown
 from .sql import bad_sql, file_pattern, literal, open_database
 from .tables import TABLES
 
 _EPISODE_TABLES = [table for table, columns in TABLES.items() if "trajectory_id" in columns]
 
 
-def open_snapshot(batches: list[Batch], study: str | None, where: str | None) -> duckdb.DuckDBPyConnection:
+def open_snapshot(
+    batches: list[Batch], study: str | None, where: str | None, scorer: str | None = None
+) -> duckdb.DuckDBPyConnection:
     connection = open_database()
     _declare_files(connection, {table: _scan(batches, table) for table in TABLES})
     if study is not None:
@@ -22,6 +24,9 @@ def open_snapshot(batches: list[Batch], study: str | None, where: str | None) ->
         if study not in (names := [name for (name,) in known.fetchall()]):
             raise unknown("study", study, names)
     connection.execute(f"create macro _study() as {literal(study)}::varchar")
+    if scorer is not None:
+        _check_scorer(connection, scorer)
+    connection.execute(f"create macro _scorer() as {literal(scorer)}::varchar")
     connection.execute(f"create macro _is_filtered() as {bool(where)}")
     damaged = {origin for batch in batches if batch.damage for origin in batch.origins - batch.ceded}
     connection.execute(f"create macro _damaged_origins() as {literal(damaged)}")
@@ -66,6 +71,21 @@ def open_executions(batches: list[Batch], start: str) -> duckdb.DuckDBPyConnecti
     connection.execute("create macro _study() as null")
     declare(connection, _views(), only=["_arms", "_steps", "_attempts"])
     return connection
+
+
+def _check_scorer(connection: duckdb.DuckDBPyConnection, scorer: str) -> None:
+    gives_outcomes = dict(
+        connection.execute("""
+            select scorer, count(solved) + count(score) > 0 from _file_scores
+            where module_id is null and scorer != 'chance' group by scorer order by scorer
+        """).fetchall()
+    )
+    if scorer not in gives_outcomes:
+        raise unknown("scorer", scorer, gives_outcomes)
+    if not gives_outcomes[scorer]:
+        raise UserError(
+            f"The scorer {scorer} only labels episodes. Choose one that gives `solved` or a score."
+        )
 
 
 def _among(column: str, values: Iterable[str]) -> str:

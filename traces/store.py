@@ -48,9 +48,10 @@ class Store:
         *,
         study: str | None = None,
         where: str | None = None,
+        scorer: str | None = None,
     ) -> T:
         """Call `ask` with a connection to the store as it is now; again if a compaction takes its files."""
-        return self._query(lambda batches: ask(open_snapshot(batches, study, where)))
+        return self._query(lambda batches: ask(open_snapshot(batches, study, where, scorer)))
 
     def _query(self, ask: Callable[[list[Batch]], T], verify_below: float = QUICK_CHECK_BYTES) -> T:
         while True:
@@ -125,12 +126,13 @@ def make_folder(store: Store) -> None:
 
 
 def finished_keys(store: Store) -> KeySet:
-    """The episodes that need no new execution: those stored whole, and not ended by an error."""
+    """The episodes that need no new execution: those stored whole, and not ended by a crash or an error."""
 
     def keys(batches: list[Batch]) -> KeySet:
         result = open_snapshot(batches, None, None).execute("""
             select episode_key from _file_trajectories
-            where end_reason not in ('error', 'aborted') and not list_contains(_damaged_origins(), origin)
+            where end_reason not in ('crashed', 'error', 'aborted')
+                and not list_contains(_damaged_origins(), origin)
         """)
         return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
 

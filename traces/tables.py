@@ -29,6 +29,7 @@ TABLES: dict[str, dict[str, str]] = {
         plan_id="VARCHAR",
         config="VARCHAR",
         environment=MAP,
+        levels="VARCHAR",
     ),
     "plans": _columns(
         plan_id="VARCHAR",

@@ -12,7 +12,7 @@ from ..schema import Attempt, Source, Step, Timing, ToolCall
 
 Message = Mapping[str, Any]
 
-UNSCORED = ("error", "aborted", "skipped")
+UNSCORED = ("crashed", "error", "aborted", "skipped")
 """The endings that are not the agent's doing, whatever score came with them."""
 
 _SOURCES: dict[str, Source] = {"user": "user", "system": "harness", "developer": "harness"}

@@ -16,11 +16,21 @@ create view _lost_arms as
 select distinct on (arm_id) arm_id, model, scaffold, backend, strategy
 from _file_trajectories anti join _arms using (arm_id);
 
+-- The outcomes that replace those stored with the episodes: the chosen scorer's, or else those of a rescoring.
+-- A label gives no outcome, and a number alone leaves `solved` as it was.
 create table _rescored as
-select distinct on (trajectory_id) trajectory_id, scorer, version, solved, score
+select
+    trajectory_id,
+    unnest(arg_max(struct_pack(scorer, version, score), (origin, score_index))),
+    arg_max(solved, (origin, score_index)) as solved,
+    arg_max(concat_ws(' ', scorer, version), (origin, score_index)) filter (solved is not null) as solved_by
 from _file_scores
-where module_id is null and run_id in (select run_id from _file_runs where command = 'rescore')
-order by trajectory_id, origin desc, score_index desc;
+where module_id is null and (solved is not null or score is not null) and (_scorer() is null or scorer = _scorer())
+    and (_scorer() is not null or run_id in (select run_id from _file_runs where command = 'rescore'))
+group by trajectory_id;
+
+-- What was stored with the episode `t`, unless that is of another scorer than the chosen one.
+create macro _as_played(t, value) as if(_scorer() is null or t.role = 'chance', value, null);
 
 -- Every execution, whatever its role.
 create view _executions as
@@ -48,11 +58,16 @@ select
     gold,  -- The right answer. NULL if there is none, or it is unknown.
     end_reason,  -- Why the episode ended.
     answer,  -- NULL if the agent gave none.
-    error,  -- Why it ended in `error` or was `skipped`. NULL otherwise.
-    if(latest.scorer is null, stored.solved, latest.solved) as solved,  -- By the latest score. NULL if unscored.
-    if(latest.scorer is null, stored.score, latest.score) as score,  -- That score as a number. NULL if it has none.
-    coalesce(latest.scorer, stored.scorer) as scorer,  -- Who gave that score. NULL if unscored.
-    if(latest.scorer is null, stored.version, latest.version) as scorer_version,  -- NULL if it has none.
+    error,  -- Why it `crashed`, ended in `error` or was `skipped`. NULL otherwise.
+    if(
+        end_reason = 'crashed', false, coalesce(latest.solved, _as_played(stored, stored.solved))
+    ) as solved,  -- By the latest score that says. False after a crash, and NULL if unscored.
+    case
+        when end_reason = 'crashed' then 0 when latest.scorer is null then _as_played(stored, stored.score)
+        else latest.score
+    end as score,  -- The latest score as a number. 0 after a crash, and NULL if it has none.
+    coalesce(latest.scorer, _as_played(stored, stored.scorer)) as scorer,  -- Who gave that score. NULL if no one did.
+    if(latest.scorer is null, _as_played(stored, stored.version), latest.version) as scorer_version,  -- NULL if it has none.
     n_steps,  -- The model's turns. NULL if unknown.
     prompt_tokens,  -- Over all attempts, reused tokens included. NULL if unknown.
     completion_tokens,  -- Over all attempts. NULL if unknown.
@@ -60,7 +75,10 @@ select
     duration_s,  -- Seconds in the model and in tools. NULL if unknown.
     started_at,  -- NULL if unknown.
     role,  -- `study`, `gold`, `chance`, `repeat`, `replay` or `ask`.
-    metadata  -- Whatever else its source recorded.
+    metadata,  -- Whatever else its source recorded, such as a case's other keys.
+    coalesce(latest.solved_by, case
+        when stored.solved is not null then _as_played(stored, stored.scorer || coalesce(' ' || stored.version, ''))
+    end) as solved_by  -- The scorer that gave `solved`, and its version. NULL if none did.
 from _file_trajectories as stored
 left join _arms as arm using (arm_id)
 left join _rescored as latest using (trajectory_id);
@@ -77,12 +95,14 @@ where hash(episode_key) in (
 create table _copies as
 select trajectory_id, origin from _rivals qualify rank() over (partition by trajectory_id order by origin) > 1;
 
--- One execution of a key counts: the latest that did not end in an error, or else the latest.
+-- One execution of a key counts: the latest that neither crashed nor ended in an error. A crash comes next,
+-- so that a later outage cannot erase it.
 create table _superseded as
 select trajectory_id
 from _rivals anti join _copies using (trajectory_id, origin)
 qualify row_number() over (
-    partition by episode_key order by end_reason in ('error', 'aborted'), origin desc, trajectory_id
+    partition by episode_key
+    order by end_reason in ('error', 'aborted'), end_reason = 'crashed', origin desc, trajectory_id
 ) > 1;
 
 -- A command that wrote to the store.
@@ -150,7 +170,7 @@ create view repeats as from _current where role = 'repeat';
 -- An episode played again from one of its steps.
 create view replays as from _current where role = 'replay';
 
--- An execution that another of the same episode replaced, usually because it ended in an error.
+-- An execution that another of the same episode replaced, usually because it crashed or ended in an error.
 create view superseded as
 from _executions semi join _superseded using (trajectory_id) anti join _other_studies using (trajectory_id);
 

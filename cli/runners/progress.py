@@ -48,8 +48,12 @@ def summary(progress: Progress) -> Iterator[str]:
     others = "".join(f", {count} {what}" for what, count in counts.items() if count)
     cost = f", for ${progress.spent_usd:.4f}" if progress.spent_usd else ""
     yield f"{progress.planned} episodes: {progress.played} played{others}{cost}."
+    again = "The same command tries them again."
+    if progress.crashes:
+        yield f"In {progress.crashes} the agent crashed, and they count as failures. {again}"
+    if unscored := progress.errors - progress.crashes:
+        yield f"{unscored} ended in an error and have no score. {again}"
     if progress.errors:
-        yield f"{progress.errors} ended in an error and have no score. The same command tries them again."
         yield f"The last error: {progress.last_error}"
     if progress.remaining:
         yield f"Stopped at --max-cost with {progress.remaining} to go. The same command goes on from here."

@@ -99,6 +99,10 @@ class Environment(ABC):
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         """Judge an episode from its record alone. The last score without a `module_id` is its outcome."""
 
+    def metadata(self, problem: Problem) -> Mapping[str, str]:
+        """What is stored with each episode of a task, for `--by` and `--cluster`."""
+        return {}
+
     def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
         """The tools that can be called now, with their arguments narrowed. Withheld results must not leak."""
         return self.tools

@@ -79,13 +79,13 @@ def test_an_async_agent_gets_an_async_client(store):
     assert (episode.solved, episode.n_steps, episode.steps[-1].tool_calls[0].name) == (True, 1, "read")
 
 
-def test_an_agent_that_is_a_service_needs_no_model_and_its_failure_is_an_error(store):
+def test_an_agent_that_is_a_service_needs_no_model_and_its_crash_is_its_failure(store):
     def agent(task, components, client):
         return {"t0": "done"}[task.id]
 
     run(Study(env=Desk(tasks=2), agent=agent), store)
     good, bad = sorted(store.read(), key=lambda each: each.task.task_id)
-    assert (good.solved, bad.end_reason, bad.solved) == (True, "error", None)
+    assert (good.solved, bad.end_reason, bad.solved) == (True, "crashed", False)
     assert "KeyError: 't1'" in bad.error
     assert "test_agents.py" in bad.error
 

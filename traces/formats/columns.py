@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from ...schema import EndReason, Trajectory
-from ...schema.base import storable
+from ...schema.base import cell
 from ..labels import as_settings
 
 _LONGEST_NORMALISED = 1000
@@ -152,22 +152,12 @@ def column_name(header: str) -> str:
     return re.sub(r"[^\w.]+", "_", _normal("NFC", header).lower()).strip("_")
 
 
-def cell(value: Any) -> str:
-    """A JSON or Parquet value as the text that a CSV file would hold."""
-    if isinstance(value, str):
-        return storable(value)
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    if isinstance(value, bool | dict | list):
-        return storable(json.dumps(value, ensure_ascii=False, default=str))
-    return "" if value is None else str(value)
-
-
 def labels_of(trajectory: Trajectory) -> dict[str, Any]:
     """An episode's columns as JSON values, for the formats that have no place of their own for them."""
     outcome = vars(trajectory.outcome) if trajectory.outcome else {}
     fields = {
         **outcome,
+        "solved": trajectory.solved,
         "scorer_version": outcome.get("version"),
         **vars(trajectory.arm),
         **vars(trajectory.task),

@@ -68,7 +68,8 @@ def _spans(trajectory: Trajectory) -> list[Json]:
             seconds = (step.timing.tool_s or 0) / len(step.tool_calls)
             add(f"execute_tool {call.name}", _INTERNAL, seconds, tool, failed=call.is_error)
     agent = {"gen_ai.agent.name": arm.scaffold, "whyloop.episode": json.dumps(labels_of(trajectory))}
-    add(f"invoke_agent {arm.scaffold or ''}", _INTERNAL, 0, agent, failed=trajectory.end_reason == "error")
+    failed = trajectory.end_reason in ("crashed", "error")
+    add(f"invoke_agent {arm.scaffold or ''}", _INTERNAL, 0, agent, failed=failed)
     *children, root = spans
     return [
         {**root, "startTimeUnixNano": str(began)},

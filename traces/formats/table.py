@@ -15,9 +15,10 @@ import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from ...schema.base import cell
 from ..errors import UserError
 from ..spreadsheet import csv_cell
-from .columns import PARSERS, cell, column_name, parser
+from .columns import PARSERS, column_name, parser
 from .limits import MAX_JSON_COLUMNS, MAX_RECORD_BYTES
 from .source import Rows, Source, bounded_lines
 

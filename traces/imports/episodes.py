@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...schema import Arm, Score, Step, Task, Trajectory
-from ...schema.base import digest, new_id
-from ..formats.columns import ARM_LABELS, MAPPINGS, cell, column_name, labels_of, parser
+from ...schema.base import cell, digest, new_id
+from ..formats.columns import ARM_LABELS, MAPPINGS, column_name, labels_of, parser
 from ..formats.source import Episode
 from ..labels import as_settings, labelled_arm
 from ..transcript import UNSCORED, Transcript, first_input, last_answer

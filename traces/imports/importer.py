@@ -122,7 +122,10 @@ def import_traces(
 def _stage_file(
     source: Source, read: formats.Reader, relabel: Relabel, stage: Stage, samples: Counter[Any]
 ) -> None:
-    episodes, outcomes = Episodes(source.path, relabel, samples), Outcomes(source.path, relabel, stage)
+    episodes, outcomes = (
+        Episodes(source.path, relabel, samples),
+        Outcomes(source.path, relabel, stage, samples),
+    )
     for item in read(source):
         if isinstance(item, Rows):
             outcomes.add(item)

@@ -4,6 +4,7 @@ A million records would take minutes to build. Here each distinct cell is read o
 """
 
 import os
+from collections import Counter
 from contextlib import suppress
 from functools import reduce
 from hashlib import sha256
@@ -13,8 +14,9 @@ from typing import Any
 import pyarrow as pa
 
 from ...schema import Arm
+from ...schema.base import cell
 from ..errors import UserError
-from ..formats.columns import cell, column_name, decimal_mark, parse_number, parser
+from ..formats.columns import column_name, decimal_mark, parse_number, parser
 from ..formats.source import NotTraces, Rows
 from ..formats.table import compute
 from ..publish import arrow_schema
@@ -30,10 +32,11 @@ _OTHER_TASK_IDS = ("instance_id", "task", "task_name", "id", "trajectory_id")
 class Outcomes:
     """Stages the rows of one file."""
 
-    def __init__(self, path: Path, relabel: Relabel, stage: Stage) -> None:
+    def __init__(self, path: Path, relabel: Relabel, stage: Stage, samples: Counter[Any]) -> None:
+        """`samples` counts the rows of each arm and task, over all the files of one import."""
         self._path, self._relabel, self._stage = path, relabel, stage
         self._seen: dict[str, int] = {}
-        self._samples: dict[str, int] = {}
+        self._samples = samples
         self._arms: dict[str, Arm] = {}
         self._marks: dict[str, str | None] = {}
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...schema.base import cell
 from ..errors import UserError, log, unknown
-from ..formats.columns import PARSERS, cell, column_name, parse_label, parser
+from ..formats.columns import PARSERS, column_name, parse_label, parser
 
 
 class Relabel:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ....schema import Score, ToolCall
-from ....schema.base import digest
+from ....schema.base import cell, digest
 from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
@@ -80,6 +80,10 @@ class Tools(Environment):
                 data=case.model_dump(mode="json", exclude_unset=True, exclude={"notes", "split"}),
                 skip=f"It needs a tool outside the set: {', '.join(lacking)}." if lacking else None,
             )
+
+    def metadata(self, problem: Problem) -> Mapping[str, str]:
+        others = {key: value for key, value in problem.data.items() if key not in Case.model_fields}
+        return {key: cell(value) for key, value in others.items() if value is not None}
 
     async def open(self, problem: Problem) -> Session:
         return await self._box.open(self._timeout)
