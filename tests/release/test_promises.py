@@ -37,7 +37,7 @@ def test_a_page_that_is_made_from_the_source_is_current(script, name):
 def test_no_committed_store_names_a_path_of_the_machine_that_wrote_it():
     import pyarrow.parquet
 
-    files = [*STORES.rglob("*.parquet"), *(ROOT / "examples").rglob("*.parquet")]
+    files = [*STORES.parent.rglob("*.parquet"), *(ROOT / "examples").rglob("*.parquet")]
     assert len(files) > 20
     for path in files:
         text = str(pyarrow.parquet.read_table(path).to_pylist())
