@@ -8,8 +8,8 @@ from typing import NamedTuple
 import duckdb
 
 from ..traces.errors import UserError, unknown
-from ..traces.sql import literal, open_database
 from ..traces.store import StoreLike
+from ..traces.store.sql import literal, open_database
 from .connection import ask, load
 from .factors import Baseline, Choice, Factor, choose, stored_factors
 

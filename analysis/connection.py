@@ -8,8 +8,8 @@ import duckdb
 
 from .. import queries
 from ..traces import Store, UserError
-from ..traces.snapshot import declare
 from ..traces.store import StoreLike, as_store
+from ..traces.store.snapshot import declare
 
 T = TypeVar("T")
 Row = dict[str, Any]

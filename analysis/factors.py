@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import duckdb
 
 from ..traces.errors import UserError, unknown
-from ..traces.sql import literal
+from ..traces.store.sql import literal
 from .connection import fetch
 
 Baseline = str | Sequence[str] | Mapping[str, str] | None

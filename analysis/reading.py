@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from ..traces import Store, UserError
-from ..traces.sql import bad_sql, literal
+from ..traces.store.sql import bad_sql, literal
 from .connection import Table, ask, table
 from .factors import Baseline, choose, stored_factors
 

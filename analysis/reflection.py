@@ -109,7 +109,7 @@ def export_reflections(
 def _records(
     connection: duckdb.DuckDBPyConnection, module: str | None, gold: bool, max_tokens: int | None
 ) -> Iterator[Reflection]:
-    from ..traces.reader import read_trajectories
+    from ..traces.store.reader import read_trajectories
 
     if max_tokens is not None and max_tokens < MIN_TOKENS:
         raise UserError(f"A record cannot be cut to {max_tokens} tokens. Allow at least {MIN_TOKENS}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from whyloop.runners import Scripted, Study
-from whyloop.runners.plan import Job, Plan
+from whyloop.runners.study.plan import Job, Plan
 
 MODELS = Path(__file__).parent.parent.absolute() / "models"
 FOUR_ARMS = "cot_sc,react,cot_sc_then_react,react_then_cot_sc"

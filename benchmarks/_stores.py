@@ -19,8 +19,8 @@ from whyloop.schema import Arm
 from whyloop.schema.base import digest
 from whyloop.schema.run import Run
 from whyloop.traces import Store
-from whyloop.traces.publish import arrow_schema, publish
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.publish import arrow_schema, publish
+from whyloop.traces.store.writer import Writer
 
 # About the episodes in a compacted batch, and in one write of a fast run.
 _IN_A_BATCH, _IN_A_WRITE = 32_000, 1000

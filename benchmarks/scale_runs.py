@@ -19,9 +19,9 @@ from _library import run_command, write_pages
 from _processes import Cost, measure
 
 from whyloop.traces import Store
-from whyloop.traces.batches import list_batches
-from whyloop.traces.publish import publish
-from whyloop.traces.sql import rows_of
+from whyloop.traces.store.batches import list_batches
+from whyloop.traces.store.publish import publish
+from whyloop.traces.store.sql import rows_of
 
 # Arms, and samples of each task.
 SHAPES = {"tasks": (4, 1), "arms": (20, 10)}

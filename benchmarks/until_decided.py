@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from whyloop.analysis import attribute, connect, decided
 from whyloop.runners import Study, run
-from whyloop.runners.rounds import round_ends
+from whyloop.runners.execution.early_stopping import round_ends
 from whyloop.traces import Store
 
 RUNS = 4000

@@ -1,20 +1,26 @@
 """Play studies and write their traces."""
 
-from .agents import AgentTask, switches
-from .backends.base import Abilities, Backend
-from .backends.scripted import Scripted
-from .conversation import Conversation
-from .envs.base import Environment, Exemplar, Outcome, Problem, Session
-from .envs.tools.env import Tools
-from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Tool, Turn
-from .replays.replaying import blame, replay
-from .rescoring import rescore
-from .running import Progress, run
-from .search.gepa_adapter import GEPAAdapter
-from .search.search import Search
-from .strategies.base import Segment, Strategy
-from .strategies.workflow import Workflow
-from .study import Study
+from typing import TYPE_CHECKING
+
+from ..traces.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from .agents.function import AgentTask, switches
+    from .backends.base import Backend
+    from .backends.scripted import Scripted
+    from .envs.base import Environment, Exemplar, Outcome, Problem, Session
+    from .envs.tools.env import Tools
+    from .execution.conversation import Conversation
+    from .execution.replays.replaying import blame, replay
+    from .execution.run import Progress, run
+    from .loop.abilities import Abilities
+    from .loop.strategies.base import Segment, Strategy
+    from .loop.strategies.workflow import Workflow
+    from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Tool, Turn
+    from .scoring.rescoring import rescore
+    from .search.gepa_adapter import GEPAAdapter
+    from .search.search import Search
+    from .study.study import Study
 
 __all__ = [
     "Abilities",
@@ -49,3 +55,26 @@ __all__ = [
     "run",
     "switches",
 ]
+
+# Importing the loop, or a type for an environment, must not bring the store and its libraries.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        ".agents.function": ["AgentTask", "switches"],
+        ".backends.base": ["Backend"],
+        ".backends.scripted": ["Scripted"],
+        ".envs.base": ["Environment", "Exemplar", "Outcome", "Problem", "Session"],
+        ".envs.tools.env": ["Tools"],
+        ".execution.conversation": ["Conversation"],
+        ".execution.replays.replaying": ["blame", "replay"],
+        ".execution.run": ["Progress", "run"],
+        ".loop.abilities": ["Abilities"],
+        ".loop.strategies.base": ["Segment", "Strategy"],
+        ".loop.strategies.workflow": ["Workflow"],
+        ".messages": ["Action", "Call", "ContextOverflow", "Reply", "Request", "Result", "Tool", "Turn"],
+        ".scoring.rescoring": ["rescore"],
+        ".search.gepa_adapter": ["GEPAAdapter"],
+        ".search.search": ["Search"],
+        ".study.study": ["Study"],
+    },
+)

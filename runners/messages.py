@@ -68,7 +68,7 @@ class Action:
 class Fault:
     """A reply that was rejected."""
 
-    verdict: Verdict
+    kind: Verdict
     detail: str
     thought: str | None = None
     text: str | None = None

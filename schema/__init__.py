@@ -2,6 +2,7 @@
 
 from .arm import Arm, Module, ModuleId
 from .candidate import Candidate
+from .display import as_html
 from .step import Attempt, Source, Step, Timing, ToolCall, Verdict
 from .trajectory import EndReason, Role, Score, Task, Trajectory
 
@@ -22,3 +23,6 @@ __all__ = [
     "Trajectory",
     "Verdict",
 ]
+
+# Notebooks call it. It is set here, so that the records do not depend on how they are shown.
+Trajectory._repr_html_ = as_html  # pyright: ignore[reportAttributeAccessIssue]

@@ -1,17 +1,12 @@
 """A trajectory in words, for a terminal, a page or a notebook."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from html import escape
-from typing import TYPE_CHECKING
 
 from .base import known_sum
-
-if TYPE_CHECKING:
-    from .step import Step
-    from .trajectory import Trajectory
+from .step import Step
+from .trajectory import Trajectory
 
 Fields = dict[str, str | None]
 

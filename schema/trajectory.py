@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 
 from .arm import Arm, ModuleName
 from .base import Record, Text, Time, known_sum, new_id
-from .display import as_html
 from .request_log import RequestLog
 from .step import Step
 
@@ -120,9 +119,6 @@ class Trajectory(Record):
             return False
         whole = (score for score in reversed(self.scores) if score.module_id is None)
         return next((score.solved for score in whole if score.solved is not None), None)
-
-    def _repr_html_(self) -> str:
-        return as_html(self)
 
     def request(self, step: int, attempt: int = -1) -> dict[str, Any] | None:
         """Exactly what the backend was asked for an attempt, or None if that was not recorded."""

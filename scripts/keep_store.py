@@ -19,7 +19,7 @@ from whyloop.runners import Reply, Request, Scripted, Search, Study, Tools, repl
 from whyloop.schema import Trajectory
 from whyloop.traces import Store, import_traces
 from whyloop.traces import record as recording
-from whyloop.traces.tables import FORMAT_VERSION
+from whyloop.traces.store.tables import FORMAT_VERSION
 
 KEPT = Path(__file__).parent.parent.absolute() / "tests" / "release" / "stores" / f"v{FORMAT_VERSION}"
 VIEWS = (

@@ -20,21 +20,21 @@ from pydantic import BaseModel
 from sql_reference import declarations
 
 from whyloop.analysis import connect
-from whyloop.runners.catalogue import catalogue
-from whyloop.runners.envs.loading import environment_options
-from whyloop.runners.registry import built_in
+from whyloop.runners.study.catalogue import catalogue
+from whyloop.runners.study.environment import environment_options
+from whyloop.runners.study.registry import built_in
 from whyloop.traces import Store
 from whyloop.traces.exporter import EXPORTS
 from whyloop.traces.formats import FORMATS
-from whyloop.traces.tables import TABLES
+from whyloop.traces.store.tables import TABLES
 
 LIST = Path(__file__).parent.parent / "tests" / "release" / "api.txt"
 PACKAGES = ("whyloop.analysis", "whyloop.runners", "whyloop.schema", "whyloop.traces")
 # Users are handed these, and never import them.
 RETURNED = {
-    "whyloop.runners.rescoring": "Rescored",
+    "whyloop.runners.scoring.rescoring": "Rescored",
     "whyloop.traces.imports.importer": "Imported",
-    "whyloop.traces.recorder": "Recording",
+    "whyloop.traces.capture.recorder": "Recording",
 }
 
 _PLAIN = (type(None), bool, int, float, str, tuple)

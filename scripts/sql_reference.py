@@ -1,4 +1,4 @@
-"""Write docs/sql.md from the comments in traces/views.sql and queries/*.sql.
+"""Write docs/sql.md from the comments in traces/store/views.sql and queries/*.sql.
 
 The comment directly above a view or macro documents it, and a comment after a column documents that column.
 A column that is only passed on keeps the comment that it has in the nearest view or macro that it comes from.
@@ -20,7 +20,7 @@ from whyloop.analysis.connection import TOPICS
 from whyloop.traces import Store
 
 ROOT = Path(__file__).parent.parent
-SOURCES = [ROOT / "traces" / "views.sql", *(ROOT / "queries" / f"{topic}.sql" for topic in TOPICS)]
+SOURCES = [ROOT / "traces" / "store" / "views.sql", *(ROOT / "queries" / f"{topic}.sql" for topic in TOPICS)]
 PAGE = ROOT / "docs" / "sql.md"
 
 _DECLARATION = re.compile(

@@ -6,14 +6,14 @@ from contextlib import suppress
 from desk import Desk, call
 
 from whyloop.runners import Abilities, Problem, Reply, Segment
-from whyloop.runners.components import Components
-from whyloop.runners.dialects.compact import Compact
-from whyloop.runners.dialects.react_text import ReactText
-from whyloop.runners.dialects.tool_call import ToolCalling
-from whyloop.runners.harness import Harness, Scene
+from whyloop.runners.loop.components import Components
+from whyloop.runners.loop.dialects.compact import Compact
+from whyloop.runners.loop.dialects.react_text import ReactText
+from whyloop.runners.loop.dialects.tool_call import ToolCalling
+from whyloop.runners.loop.harness import Harness, SegmentSetup
 from whyloop.traces import UserError, formats
 from whyloop.traces.formats.columns import PARSERS
-from whyloop.traces.formats.source import Source
+from whyloop.traces.formats.source import TraceFile
 
 
 def reading(kind, abilities=None, **components):
@@ -22,8 +22,8 @@ def reading(kind, abilities=None, **components):
     if kind is Compact:
         env.tools = env.tools[:1]
     dialect = kind(env, components, abilities or Abilities())
-    scene = Scene(Harness(env, dialect, components), Problem("t", "Task"), Segment("m"))
-    return dialect, scene.view([], env.tools)
+    setup = SegmentSetup(Harness(env, dialect, components), Problem("t", "Task"), Segment("m"))
+    return dialect, setup.view([], env.tools)
 
 
 DIALECTS = {
@@ -49,7 +49,7 @@ def parse_cell(text):
 
 def read_file(path):
     """How many episodes or stretches of rows it holds, or why it is refused."""
-    source = Source(path)
+    source = TraceFile(path)
     try:
         return sum(1 for _ in formats.reader(formats.recognise(source))(source))
     except UserError as error:

@@ -16,7 +16,7 @@ from desk import call
 from formats.test_dialects import CALL, FILES, MESSAGES, SIMULATION
 
 from whyloop.runners import Action, Reply
-from whyloop.runners.dialects.thinking import split_thinking
+from whyloop.runners.loop.dialects.thinking import split_thinking
 from whyloop.runners.messages import Draft, Fault
 from whyloop.schema import Verdict
 from whyloop.traces import export_traces, import_traces
@@ -93,7 +93,7 @@ def test_any_reply_gives_an_action_or_a_typed_fault(name):
         )
         if isinstance(parsed := dialect.parse(reply, view), Draft):
             parsed = dialect.parse(reply, replace(view, draft=parsed.text))
-        assert isinstance(parsed, Action) or parsed.verdict in set(get_args(Verdict)) - {"accepted"}
+        assert isinstance(parsed, Action) or parsed.kind in set(get_args(Verdict)) - {"accepted"}
         kinds.add(type(parsed))
     assert kinds == {Action, Fault}
 

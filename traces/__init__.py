@@ -1,23 +1,25 @@
 """The store of trajectories, and the ways into and out of it."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .errors import UserError
-from .store import Store
+from .lazy import on_first_use
 
 if TYPE_CHECKING:
+    from .capture.recorder import record
     from .exporter import export_traces
     from .imports.importer import import_traces
-    from .recorder import record
+    from .store import Store
 
 __all__ = ["Store", "UserError", "export_traces", "import_traces", "record"]
 
-# These bring pydantic and pyarrow, which take longer to import than most queries take to run.
-_LAZY = {"export_traces": ".exporter", "import_traces": ".imports.importer", "record": ".recorder"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name], __name__), name)
+# The loop needs no DuckDB, and pydantic and pyarrow take longer to import than most queries take to run.
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        ".capture.recorder": ["record"],
+        ".exporter": ["export_traces"],
+        ".imports.importer": ["import_traces"],
+        ".store": ["Store"],
+    },
+)

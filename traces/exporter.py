@@ -12,9 +12,9 @@ import duckdb
 from ..schema.base import new_id
 from .errors import UserError, unknown
 from .formats import WRITERS, table
-from .reader import read_trajectories
-from .sql import literal
 from .store import StoreLike, as_store
+from .store.reader import read_trajectories
+from .store.sql import literal
 
 EXPORTS = (*WRITERS, "csv")
 

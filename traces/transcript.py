@@ -52,7 +52,7 @@ def reply_of(message: Message) -> str:
 
 
 @dataclass
-class Turn:
+class DraftStep:
     """A step whose calls may still be waiting for their results."""
 
     source: Source
@@ -87,10 +87,10 @@ class Waiting:
 
     def __init__(self, keys: Callable[[dict[str, Any]], Iterable[Hashable]]) -> None:
         self._keys, self._ranks = keys, count()
-        self._stacks: dict[Hashable, list[tuple[int, Turn, dict[str, Any]]]] = defaultdict(list)
+        self._stacks: dict[Hashable, list[tuple[int, DraftStep, dict[str, Any]]]] = defaultdict(list)
         self._dropped: dict[int, object] = {}  # It holds each call, so that no other takes its `id`.
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: DraftStep) -> None:
         for call in reversed(turn.calls):
             entry = (next(self._ranks), turn, call)
             for key in self._keys(call):
@@ -99,7 +99,7 @@ class Waiting:
     def drop(self, call: dict[str, Any]) -> None:
         self._dropped[id(call)] = call
 
-    def find(self, *keys: Hashable) -> tuple[Turn, dict[str, Any]] | None:
+    def find(self, *keys: Hashable) -> tuple[DraftStep, dict[str, Any]] | None:
         """Ids get reused, so the latest turn wins, and within it the first call."""
         tops = []
         for stack in (self._stacks.get(key, []) for key in keys):
@@ -113,12 +113,12 @@ class Transcript:
     """One conversation. What the user or the system says is the `observation` of a step of theirs."""
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[DraftStep] = []
         self._waiting = Waiting(_keys)
         for message in messages:
             self.add(message)
 
-    def add(self, message: Message, **attempt: Any) -> Turn:
+    def add(self, message: Message, **attempt: Any) -> DraftStep:
         """Return the turn that the message made or answered. `attempt` holds fields of its `Attempt`."""
         role = message["role"]
         if role in ("tool", "function"):
@@ -127,13 +127,13 @@ class Transcript:
             turn = _model_turn(message, attempt)
             self._waiting.add(turn)
         elif role in _SOURCES:
-            turn = Turn(_SOURCES[role], observed=[_content(message) or ""])
+            turn = DraftStep(_SOURCES[role], observed=[_content(message) or ""])
         else:
             raise ValueError(f"a message has the role {role!r}, not system, user, assistant or tool")
         self.turns.append(turn)
         return turn
 
-    def retract(self) -> Turn:
+    def retract(self) -> DraftStep:
         """Take back the last turn."""
         turn = self.turns.pop()
         for call in turn.calls:
@@ -143,7 +143,7 @@ class Transcript:
     def steps(self, **fields: Any) -> list[Step]:
         return [turn.step(**fields) for turn in self.turns]
 
-    def awaits(self, message: Message) -> tuple[Turn, dict[str, Any]] | None:
+    def awaits(self, message: Message) -> tuple[DraftStep, dict[str, Any]] | None:
         """The unanswered call that a tool's message is for: by its id, or failing that by its name."""
         call_id, name = message.get("tool_call_id"), message.get("name")
         name = None if name is None else str(name)
@@ -151,14 +151,14 @@ class Transcript:
             return self._waiting.find(("id", str(call_id)), ("no id", name))
         return self._waiting.find(("name", name))
 
-    def _answer(self, message: Message) -> Turn:
+    def _answer(self, message: Message) -> DraftStep:
         result = _content(message) or ""
         if found := self.awaits(message):
             found[1].setdefault("is_error", message.get("is_error"))
             found[0].resolve(found[1], result)
             return found[0]
         if not self.turns or self.turns[-1].source != "model":
-            self.turns.append(Turn("harness"))
+            self.turns.append(DraftStep("harness"))
         self.turns[-1].observed.append(result)
         return self.turns[-1]
 
@@ -180,9 +180,9 @@ def _keys(call: dict[str, Any]) -> list[Hashable]:
     return [("name", name), ("name", None), *by_id]
 
 
-def _model_turn(message: Message, attempt: dict[str, Any]) -> Turn:
+def _model_turn(message: Message, attempt: dict[str, Any]) -> DraftStep:
     calls, content = calls_of(message), _content(message)
-    return Turn(
+    return DraftStep(
         "model",
         thought=_lines([_reasoning(message), content if calls else None]),
         action=_lines(map(_spelled, calls)) if calls else content,

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 from markupsafe import Markup
 
-from ...traces.sql import literal
+from ...traces.store.sql import literal
 from ..arms import tell_apart
 from ..connection import Row, fetch
 from .canvas import Chart

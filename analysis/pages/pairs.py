@@ -10,8 +10,8 @@ import duckdb
 
 from ...schema import Step, Trajectory
 from ...schema.display import settings
-from ...traces.reader import read_trajectories
-from ...traces.sql import literal
+from ...traces.store.reader import read_trajectories
+from ...traces.store.sql import literal
 from ..attribution import Estimate
 from ..connection import Row, fetch
 from ..reading import differences

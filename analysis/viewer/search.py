@@ -6,7 +6,7 @@ import duckdb
 
 from ...schema.display import OUTCOMES
 from ...traces import UserError
-from ...traces.sql import literal
+from ...traces.store.sql import literal
 from ..connection import Row, fetch
 from ..reading import EPISODE_ORDER
 

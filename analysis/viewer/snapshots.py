@@ -9,7 +9,7 @@ import duckdb
 
 from ...schema.base import digest
 from ...traces import Store
-from ...traces.batches import commit_marks
+from ...traces.store.batches import commit_marks
 from ..connection import ask, connect
 
 T = TypeVar("T")

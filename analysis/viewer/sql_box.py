@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 
 from ...traces import Store, UserError
-from ...traces.sql import file_pattern, literal
+from ...traces.store.sql import file_pattern, literal
 from ..connection import Table
 from ..reading import select_only
 

@@ -14,7 +14,7 @@ from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.solver import solver
 
 from whyloop.runners import Reply
-from whyloop.runners.jobs import episode_of, play_job
+from whyloop.runners.execution.episode import episode_of, play_job
 from whyloop.traces import Store
 
 url, store, _, _, connections = sys.argv[1:]

@@ -10,7 +10,7 @@ from _hotpot import THREADS, jobs_by_arm
 from llama_cpp import Llama
 
 from whyloop.runners import Reply
-from whyloop.runners.jobs import episode_of, play_job
+from whyloop.runners.execution.episode import episode_of, play_job
 from whyloop.traces import Store
 
 llama = Llama(

@@ -70,7 +70,7 @@ def blame(
     from ... import runners
     from ...analysis.connection import ask, table
     from ...traces import Store
-    from ...traces.sql import literal
+    from ...traces.store.sql import literal
 
     original = Store(store).get(trajectory_id)
     blame_id = runners.blame(

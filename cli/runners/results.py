@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from duckdb import DuckDBPyConnection
 
 from ...runners import Progress, Study
-from ...runners.catalogue import ArmPreview
-from ...runners.rounds import Until, in_plan
+from ...runners.execution.early_stopping import Until, in_plan
+from ...runners.study.catalogue import ArmPreview
 from ...traces import Store
 
 
@@ -59,6 +59,6 @@ def decision(store: Store, progress: Progress) -> Iterator[str]:
 
 def by_task(store: Store, plan_id: str) -> tuple[list[str], list[tuple[object, ...]]]:
     from ...analysis.connection import ask, table
-    from ...traces.sql import literal
+    from ...traces.store.sql import literal
 
     return ask(store, lambda connection: table(connection, f"from cases({literal(plan_id)})"), only=["cases"])

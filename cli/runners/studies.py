@@ -59,7 +59,7 @@ def run(
 ) -> None:
     """Play the episodes of a study that the store lacks."""
     from ... import runners
-    from ...runners.catalogue import ArmPreview, preview
+    from ...runners.study.catalogue import ArmPreview, preview
     from ...traces import Store
     from .progress import showing_progress, summary
     from .results import by_task, decision, power_sentence, question
@@ -110,6 +110,6 @@ def run(
 @app.command("list")
 def list_(form: FormatOption = Format.table, store: StoreOption = DEFAULT_STORE) -> None:
     """Show the studies, components, scaffolds, strategies, backends and settings."""
-    from ...runners.catalogue import Entry, catalogue
+    from ...runners.study.catalogue import Entry, catalogue
 
     print_rows(Entry._fields, catalogue(), form)

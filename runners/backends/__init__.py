@@ -8,14 +8,11 @@ import pkgutil
 import re
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from ...traces.errors import UserError
 from .base import Backend, Settings
-
-if TYPE_CHECKING:
-    from ..study import Study
 
 
 @cache
@@ -24,7 +21,7 @@ def model_forms() -> dict[str, ModuleType]:
     return {form: module for module in modules for form in getattr(module, "MODELS", ())}
 
 
-def open_model(model: str | Backend, study: "Study", settings: Settings) -> Backend:
+def open_model(model: str | Backend, folder: Path, settings: Settings) -> Backend:
     if isinstance(model, Backend):
         return model
     forms = model_forms()
@@ -35,7 +32,7 @@ def open_model(model: str | Backend, study: "Study", settings: Settings) -> Back
     ]
     if not fitting:
         raise UserError(f"Unknown model {model!r}. Write one of: {', '.join(forms)}.")
-    return forms[fitting[0]].from_name(model, study, settings)
+    return forms[fitting[0]].from_name(model, folder, settings)
 
 
 def _prefix(name: str) -> str:

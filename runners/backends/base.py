@@ -2,30 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ..chat_template import CHATML, ChatTemplate
+from ..loop.abilities import Abilities
 from ..messages import ConstraintKind, Reply, Request
 
 OnText = Callable[[str], None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Abilities:
-    text: bool = True
-    """It continues a prompt. If not, it takes messages."""
-    template: Callable[[], ChatTemplate] = field(default=lambda: CHATML)
-    """How messages become a prompt. It is asked for only by a dialect that has messages."""
-    special_tokens: Collection[str] = ()
-    """Tags that a grammar has to name as one token."""
-    native_tools: bool = False
-    """Whether it takes tools beside the messages."""
-    constraints: tuple[ConstraintKind, ...] = ()
-    only: tuple[str, str] | None = None
-    """The one environment and dialect that the model was trained for."""
 
 
 class Settings(BaseModel):

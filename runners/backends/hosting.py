@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...traces.chat_log import ChatLog
+from ...traces.capture.chat_log import ChatLog
 from .base import Backend
 
 

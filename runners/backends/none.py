@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ..loop.abilities import Abilities
 from ..messages import Reply, Request
-from .base import Abilities, OnText
+from .base import OnText
 from .hosting import AgentHost
 
 

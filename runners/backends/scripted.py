@@ -4,13 +4,14 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 from ...traces.errors import UserError
+from ..common.files import load
+from ..loop.abilities import Abilities
 from ..messages import Reply, Request
-from ..registry import load
-from ..study import Study
-from .base import Abilities, Backend, OnText, Settings
+from .base import Backend, OnText, Settings
 
 MODELS = {"py:MODULE:FACTORY": "your own Backend, or a function from request to reply"}
 
@@ -38,9 +39,9 @@ class Scripted(Backend):
         return replace(reply, seconds=time.perf_counter() - started)
 
 
-def from_name(name: str, study: Study, settings: Settings) -> Backend:
+def from_name(name: str, folder: Path, settings: Settings) -> Backend:
     spec = name.removeprefix("py:")
-    factory = load(spec, study.folder)
+    factory = load(spec, folder)
     try:
         inspect.signature(factory).bind()
     except TypeError:

@@ -8,9 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from ...schema import Score
 from ...traces.errors import UserError, log
-from ..scorers import pass_or_fail
 from .base import Outcome, Problem, narrowed
 from .records import Filled, read_records, read_values
+from .scorers import pass_or_fail
 from .wiki.answers import normalize
 from .wiki.browsing import FINISH, LOOKUP, SEARCH, Wiki
 from .wiki.corpus import Corpus

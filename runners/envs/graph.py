@@ -7,8 +7,8 @@ from typing import Any
 from ...schema import Score
 from .. import prompts
 from ..messages import Action, Call, Result, Tool, Turn
-from ..scorers import calls_in, pass_or_fail
 from .base import Environment, Outcome, Problem, Session, narrowed, one_argument
+from .scorers import calls_in, pass_or_fail
 
 NODES = [f"n{number}" for number in range(16)]
 VALUES = range(10)

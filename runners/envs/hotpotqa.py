@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from ...schema import Score
-from ..hub import hub_file
-from ..scorers import pass_or_fail
+from ..common.hub import hub_file
 from .base import Outcome, Problem
 from .records import Filled, read_records
+from .scorers import pass_or_fail
 from .wiki.answers import normalize, token_f1
 from .wiki.browsing import Wiki
 from .wiki.corpus import Corpus
@@ -25,7 +25,7 @@ def _pairs(value: Any) -> Any:
     return value
 
 
-class Question(BaseModel):
+class HotpotQuestion(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: Filled = Field(validation_alias=AliasChoices("_id", "id"))
@@ -59,7 +59,7 @@ def environment(data: Path | None = None, *, corpus: Path | None = None) -> Hotp
         otherwise="Or get hotpot_dev_distractor_v1.json from https://hotpotqa.github.io, and give it as "
         "--data.",
     )
-    questions = list(read_records(data, Question, unique="id"))
+    questions = list(read_records(data, HotpotQuestion, unique="id"))
     problems = [
         Problem(
             question.id,

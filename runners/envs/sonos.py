@@ -22,7 +22,7 @@ class Group:
     muted: bool = False
 
 
-class Household(Canned):
+class Speakers(Canned):
     def __init__(self, results: Mapping[str, Any]) -> None:
         super().__init__(results)
         self._households = {each["householdId"]: each for each in results[LISTING]["households"]}
@@ -84,7 +84,7 @@ def environment(data: Path | None = None) -> Tools:
     folder = folder_with(data, "utterances.json", "sonos")
     tools = described(folder / "tools-subset.signatures.json", "sonos.toml")
     return Tools(
-        Mock(tools, folder, Household),
+        Mock(tools, folder, Speakers),
         folder / "utterances.json",
         name="sonos",
         instructions=prompts.text("sonos.txt"),

@@ -9,10 +9,10 @@ from typing import Any
 from ...schema import Candidate
 from ...traces.errors import unknown
 from .. import prompts as texts
-from ..arms import PlannedArm
-from ..components import PROMPT_PREFIX
-from ..strategies.base import Strategy
-from ..strategies.workflow import Workflow
+from ..loop.components import PROMPT_PREFIX
+from ..loop.strategies.base import Strategy
+from ..loop.strategies.workflow import Workflow
+from ..study.arms import PlannedArm
 
 
 class Candidates:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...schema import Candidate, Trajectory
 from ...traces.errors import require
-from ...traces.sql import literal
+from ...traces.store.sql import literal
 from .search import Search
 
 if TYPE_CHECKING:

@@ -10,18 +10,18 @@ from ...schema.base import digest, now, storable
 from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
-from ...traces.sql import rows_of
-from ...traces.writer import Writer
+from ...traces.store.sql import rows_of
+from ...traces.store.writer import Writer
 from .. import prompts
 from ..backends.base import Backend
-from ..concurrency import complete
-from ..dialects.thinking import split_thinking
-from ..harness import derived_seed
+from ..boundary.budget import Budget
+from ..common.concurrency import complete
+from ..execution.executor import opened
+from ..loop.dialects.thinking import split_thinking
+from ..loop.harness import derived_seed
 from ..messages import ContextOverflow, Reply, Request
-from ..players import opened
-from ..sources import source_hashes
-from ..study import Study
-from .budget import Budget
+from ..study.sources import source_hashes
+from ..study.study import Study
 
 # Greedy decoding would propose a rejected change again and again.
 TEMPERATURE = 0.7

@@ -13,17 +13,17 @@ from ...schema.base import digest
 from ...schema.candidate import BulletTag, Split
 from ...schema.run import Run
 from ...traces.errors import UserError, log, unknown
-from ...traces.sql import literal
 from ...traces.store import StoreLike, as_store
-from ...traces.writer import Writer
+from ...traces.store.sql import literal
+from ...traces.store.writer import Writer
 from ..backends.base import Backend
-from ..components import PROMPT_PREFIX
-from ..concurrency import complete
-from ..plan import Plan
-from ..running import Running
-from ..strategies.base import Strategy
-from ..study import Study, config_of
-from .budget import Budget
+from ..boundary.budget import Budget
+from ..common.concurrency import complete
+from ..execution.run import StudyRun
+from ..loop.components import PROMPT_PREFIX
+from ..loop.strategies.base import Strategy
+from ..study.plan import Plan
+from ..study.study import Study, config_of
 from .candidates import Candidates
 from .reflector import Reflector
 from .splits import Tasks, check_agreement, deal, task_ids
@@ -237,7 +237,7 @@ class Search:
 
     def _play(self, plan: Plan) -> None:
         try:
-            progress = complete(Running(plan, self.store).play())
+            progress = complete(StudyRun(plan, self.store).play())
         finally:
             plan.env.close()
         self._budget.spent_usd += progress.spent_usd

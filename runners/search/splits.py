@@ -6,7 +6,7 @@ from ...schema.base import digest
 from ...schema.candidate import Split
 from ...traces import Store
 from ...traces.errors import UserError, unknown
-from ...traces.sql import literal, rows_of
+from ...traces.store.sql import literal, rows_of
 from ..envs.base import Problem
 
 Tasks = int | Sequence[str]

@@ -8,7 +8,7 @@ import pytest
 from whyloop.schema import Attempt, Step
 from whyloop.schema.request_log import RequestLog
 from whyloop.traces import Store
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 ESCAPE = "\x1b[2J"
 REQUEST = {"prompt": f"Find é {ESCAPE}"}

@@ -10,7 +10,7 @@ from whyloop.analysis import attribute, connect
 from whyloop.schema import Arm, Score, Task, Trajectory
 from whyloop.schema.run import Run
 from whyloop.traces import Store
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 NONE, ALL = [0] * 8, [1] * 8
 HOSTILE = 'it\'s "x"; -- {}'

@@ -9,7 +9,7 @@ from whyloop.analysis import connect
 from whyloop.schema import Arm, Attempt, Score, Step, ToolCall
 from whyloop.schema.run import Planned, Run
 from whyloop.traces import Store
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 
 def turn(*verdicts, **fields):

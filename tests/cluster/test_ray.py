@@ -75,7 +75,7 @@ def _own_ray():
 def cluster(_own_ray, tmp_path_factory):
     from ray.cluster_utils import Cluster
 
-    from whyloop.runners.cluster.connection import on_loopback
+    from whyloop.runners.execution.cluster.connection import on_loopback
 
     cluster = Cluster()
     cluster.folder = tmp_path_factory.mktemp("nodes")

@@ -10,7 +10,7 @@ from support import command, episode, rows
 from whyloop.schema import Score, Step, Timing
 from whyloop.schema.run import Run
 from whyloop.traces import Store, UserError, export_traces, import_traces
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 
 def round_trip(store, form, **options):

@@ -5,7 +5,7 @@ from support import episode
 from whyloop.analysis import connect
 from whyloop.schema import Arm, Task
 from whyloop.schema.run import Run
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 SOLVED = {
     "standard": range(1, 21),

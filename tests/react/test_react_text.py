@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from react.stage import acting, cue, observations, play, questions, verdicts
 
 from whyloop.runners import Abilities, Action, Reply, Scripted, Segment, Tool
-from whyloop.runners.components import Components
-from whyloop.runners.dialects.react_text import ReactText
 from whyloop.runners.envs.base import Problem, one_argument
 from whyloop.runners.envs.hotpotqa import HotpotQA
 from whyloop.runners.envs.wiki.corpus import Corpus
-from whyloop.runners.harness import Harness, Scene
+from whyloop.runners.loop.components import Components
+from whyloop.runners.loop.dialects.react_text import ReactText
+from whyloop.runners.loop.harness import Harness, SegmentSetup
 from whyloop.runners.messages import Draft, Fault
 from whyloop.traces import UserError
 
@@ -26,10 +26,10 @@ def reader(thoughts="dense", bare=False, tools=True, thinks=True, text=True):
     if bare:
         env.tools = [Tool("command", parameters=one_argument("command"))]
     dialect = ReactText(env, components, Abilities(text=text))
-    scene = Scene(
+    setup = SegmentSetup(
         Harness(env, dialect, components), Problem("q", "Q?"), Segment("m", tools=tools, thinks=thinks)
     )
-    return dialect, scene.view([], env.tools)
+    return dialect, setup.view([], env.tools)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_chat_model_may_label_its_reply_and_think_first(store, tmp_path):
 )
 def test_a_reply_cut_inside_its_action_is_truncated(text, tools):
     dialect, view = reader(tools=tools)
-    assert dialect.parse(Reply(text, truncated=True), view).verdict == "truncated"
+    assert dialect.parse(Reply(text, truncated=True), view).kind == "truncated"
 
 
 def test_a_tool_with_two_parameters_is_refused():
@@ -158,7 +158,7 @@ REPLIES = st.builds(Reply, TEXTS, truncated=st.booleans())
 def test_any_text_gives_an_action_or_a_typed_fault(reading, first, second):
     parsed = read_to_the_end(*reading, first, second)
     if isinstance(parsed, Fault):
-        assert parsed.verdict in ("malformed", "unknown_tool", "bad_arguments", "empty", "truncated")
+        assert parsed.kind in ("malformed", "unknown_tool", "bad_arguments", "empty", "truncated")
     else:
         assert isinstance(parsed, Action)
         assert parsed.calls or parsed.answer or parsed.thought is not None

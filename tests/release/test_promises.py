@@ -10,7 +10,7 @@ from support import ROOT, command, episode, printed_rows
 
 from whyloop.analysis import connect
 from whyloop.traces import Store
-from whyloop.traces.tables import FORMAT_VERSION
+from whyloop.traces.store.tables import FORMAT_VERSION
 
 STORES = Path(__file__).parent / "stores"
 

@@ -11,7 +11,7 @@ from .scripted import Scripted
 
 MODELS = {"echo:TEXT": "says its text"}
 
-def from_name(name, study, settings):
+def from_name(name, folder, settings):
     return Scripted(lambda request: name.removeprefix("echo:"))
 """
 

@@ -26,7 +26,7 @@ PROMPTS = [f"{PREFIX}The capital of {country} is" for country in ("France", "Ita
 
 
 def on_open_model(use, **settings):
-    backend = open_model(real_model(), Study(env="graph"), Settings(threads=1, **{"context": 256} | settings))
+    backend = open_model(real_model(), Path(), Settings(threads=1, **{"context": 256} | settings))
 
     async def main():
         await backend.open(8)
@@ -187,8 +187,8 @@ def test_the_call_grammar_admits_text_and_legal_calls_only(tags_are_tokens):
     import llguidance
 
     from whyloop.runners.backends.llama.native import Weights
-    from whyloop.runners.dialects.tool_call.constraints import lark_grammar
     from whyloop.runners.envs.base import narrowed
+    from whyloop.runners.loop.dialects.tool_call.constraints import lark_grammar
 
     def spelt(text):
         """Two of this model's special tokens stand in for the tags, which Qwen has as such."""

@@ -63,7 +63,7 @@ def test_a_newer_format_is_refused_by_name(store):
 
 
 def test_compaction_clears_what_a_crash_left_and_nothing_of_the_users(store, monkeypatch):
-    monkeypatch.setattr("whyloop.traces.compaction._ABANDONED_AFTER_S", -1)
+    monkeypatch.setattr("whyloop.traces.store.compaction._ABANDONED_AFTER_S", -1)
     store.write([episode()])
     left, theirs = store.path / "runs" / f".{'a' * 22}.tmp", store.path / "runs" / "results.parquet"
     left.touch()

@@ -5,7 +5,7 @@ from support import episode
 from whyloop.schema import Attempt, Score, Step, ToolCall
 from whyloop.schema.run import Run
 from whyloop.traces import Store
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 
 def test_one_episode_is_read_whole_from_a_merged_and_rescored_store(store, tmp_path):

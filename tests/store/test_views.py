@@ -8,7 +8,7 @@ from whyloop.schema import Arm, Score, Step
 from whyloop.schema.run import Planned, Run
 from whyloop.traces import Store, UserError
 from whyloop.traces.store import finished_keys
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 
 def test_a_retry_supersedes_an_error_and_its_steps(store):

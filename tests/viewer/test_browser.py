@@ -8,7 +8,7 @@ from support import episode, needs, printed_rows
 from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
 from whyloop.schema import Step
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 QUIET = (
     "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"

@@ -11,7 +11,7 @@ from support import BIN, command, episode, public_data
 from whyloop.analysis.viewer import sql_box
 from whyloop.analysis.viewer.server import create_app
 from whyloop.traces import Store, import_traces
-from whyloop.traces.writer import Writer
+from whyloop.traces.store.writer import Writer
 
 
 def reader(store, **scope):

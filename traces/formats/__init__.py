@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from ...schema import Trajectory
 from ..errors import UserError, unknown
 from ..plugins import describe, load_attribute
-from .source import Episode, NotTraces, Rows, Source
+from .source import Episode, NotTraces, Rows, TraceFile
 
-Reader = Callable[[Source], Iterable[Episode | Trajectory | Rows]]
+Reader = Callable[[TraceFile], Iterable[Episode | Trajectory | Rows]]
 
 _MODULES = {
     module.name.replace("_", "-"): importlib.import_module(f".{module.name}", __name__)
@@ -30,7 +30,7 @@ SUFFIXES = {".json", ".jsonl", ".ndjson"}.union(*(getattr(each, "SUFFIXES", ()) 
 """In a folder, only these could be traces. A file with another suffix is read when it is named."""
 
 
-def recognise(source: Source) -> str:
+def recognise(source: TraceFile) -> str:
     if not source.start.strip():
         raise UserError("it is empty.")
     for name, module in FORMATS.items():
@@ -49,7 +49,7 @@ def reader(name: str) -> Reader:
         return FORMATS[known].read
     theirs = load_attribute(name)
 
-    def read(source: Source) -> Iterable[Episode | Trajectory]:
+    def read(source: TraceFile) -> Iterable[Episode | Trajectory]:
         try:
             yield from theirs(source.path)
         except UserError:

@@ -8,23 +8,23 @@ from typing import Any
 from ...schema import Step, Trajectory
 from ...schema.base import known_sum
 from ..errors import UserError
-from ..transcript import Transcript, Turn, last_answer, text_of
+from ..transcript import DraftStep, Transcript, last_answer, text_of
 from .columns import labels_of, time_of
-from .source import Episode, Source, dig
+from .source import Episode, TraceFile, dig
 
 _NEWEST = "ATIF-v1.8"
 _SOURCES = {"model": "agent", "user": "user", "harness": "system"}
 Document = dict[str, Any]
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     head = source.head
     return str(head.get("schema_version")).startswith("ATIF") or isinstance(
         dig(head, "steps", 0, "step_id") and head.get("agent"), dict
     )
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     for document in source.records():
         agent, steps = document["agent"], steps_of([document])
         ids = {name: document.get(name) for name in ("session_id", "trajectory_id")}
@@ -67,7 +67,7 @@ def _with_subagents(documents: Iterable[Document]) -> Iterator[Document]:
         yield from _with_subagents(document.get("subagent_trajectories") or [])
 
 
-def _turn(step: Document) -> Turn:
+def _turn(step: Document) -> DraftStep:
     metrics, transcript = step.get("metrics") or {}, Transcript()
     calls = [
         {"id": call["tool_call_id"], "name": call["function_name"], "arguments": call.get("arguments")}

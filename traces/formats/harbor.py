@@ -9,7 +9,7 @@ from ...schema.base import known_sum
 from ..errors import UserError
 from . import atif
 from .columns import time_of
-from .source import Episode, Source, dig
+from .source import Episode, TraceFile, dig
 
 OUR_AGENT = "whyloop"
 
@@ -30,7 +30,7 @@ _END_REASONS = {
 _TOTALS = {"prompt_tokens": "n_input_tokens", "completion_tokens": "n_output_tokens", "cost_usd": "cost_usd"}
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     return {"trial_name", "task_name", "agent_info"} <= source.head.keys()
 
 
@@ -38,18 +38,18 @@ def trial_result(folder: Path) -> Path | None:
     """The one file to import from a trial's folder. None if the folder is not a trial."""
     for path in (folder / name for name in _RESULT_NAMES):
         with suppress(OSError, ValueError, RecursionError, UserError):
-            if path.is_file() and ((folder / "trial.log").exists() or recognise(Source(path))):
+            if path.is_file() and ((folder / "trial.log").exists() or recognise(TraceFile(path))):
                 return path
     return None
 
 
 def is_job(folder: Path) -> bool:
     with suppress(OSError):
-        return b'"n_total_trials"' in Source(folder / _RESULT_NAMES[0]).start
+        return b'"n_total_trials"' in TraceFile(folder / _RESULT_NAMES[0]).start
     return False
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     for trial in source.records():
         parts = [trial, *(trial.get("step_results") or [])]
         homes = [Path(), *(Path("steps", part["step_name"]) for part in parts[1:])]
@@ -86,7 +86,7 @@ def _documents(file: Path, root: Path, seen: set[Path]) -> Iterator[atif.Documen
         return
     seen.add(file)
     try:
-        documents = list(Source(file).records())
+        documents = list(TraceFile(file).records())
     except UserError as error:
         raise UserError(f"{file.relative_to(root)}: {error}") from error
     for document in documents:

@@ -16,7 +16,7 @@ from ..errors import UserError
 from ..transcript import Message, Transcript, last_answer, text_of
 from .columns import time_of
 from .limits import MAX_RECORD_BYTES, MAX_UNZIPPED_BYTES, too_large
-from .source import Episode, NotTraces, Source, dig
+from .source import Episode, NotTraces, TraceFile, dig
 
 Json = dict[str, Any]
 
@@ -34,11 +34,11 @@ _LIMITS = {
 _OPERATIONAL = ("max_connections", "adaptive_connections", "max_retries", "timeout", "attempt_timeout")
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     return _is_zip(source) or dig(source.head, "eval", "task") is not None
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     if not _is_zip(source):
         yield from (_episode(source.head, sample) for sample in source.items("samples"))
         return
@@ -58,7 +58,7 @@ def read(source: Source) -> Iterator[Episode]:
                 yield _episode(log, _unzip(archive, member))
 
 
-def _is_zip(source: Source) -> bool:
+def _is_zip(source: TraceFile) -> bool:
     return source.start.startswith(b"PK\x03\x04") or source.path.suffix.lower() in SUFFIXES
 
 

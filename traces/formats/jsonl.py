@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from ...schema import Trajectory
-from .source import Source
+from .source import TraceFile
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     return "episode_key" in source.head and isinstance(source.head.get("arm"), dict)
 
 
-def read(source: Source) -> Iterator[Trajectory]:
+def read(source: TraceFile) -> Iterator[Trajectory]:
     return map(Trajectory.model_validate, source.records())
 
 

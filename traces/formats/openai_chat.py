@@ -6,17 +6,17 @@ from itertools import groupby
 from typing import Any
 
 from ...schema import Step, Trajectory
-from .source import Episode, Source, dig
+from .source import Episode, TraceFile, dig
 
 _NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores")
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     bare_arrays = source.opening.startswith(b"[[{") and b'"role":' in source.opening
     return bare_arrays or _is_message(source.head) or isinstance(source.head.get("messages"), list)
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     for record in _conversations(source):
         record = record if isinstance(record, dict) else {"messages": record}
         if not isinstance(record["messages"], list):
@@ -32,7 +32,7 @@ def read(source: Source) -> Iterator[Episode]:
         }
 
 
-def _conversations(source: Source) -> Iterable[Any]:
+def _conversations(source: TraceFile) -> Iterable[Any]:
     if not _is_message(source.head):
         return source.records()
     return source.documents() if source.opening.startswith(b"[") else [list(source.records())]

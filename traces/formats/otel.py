@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
 
-from ..transcript import Message, Transcript, Turn, Waiting, parse_arguments, text_of
-from .source import Episode, Source
+from ..transcript import DraftStep, Message, Transcript, Waiting, parse_arguments, text_of
+from .source import Episode, TraceFile
 from .span_messages import first_of, inputs, output
 from .spans import Span, has_spans, traces
 
@@ -43,11 +43,11 @@ _RESULT = (
 )
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     return has_spans(source.head)
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     for spans in traces(source):
         by_id = {span.span_id: span for span in spans}
         root = next((span for span in spans if span.parent_id not in by_id), spans[0])
@@ -171,7 +171,7 @@ def _add_tool(transcript: Transcript, span: Span, not_run: Waiting) -> None:
         not_run.drop(call)
     else:
         if not transcript.turns or transcript.turns[-1].source == "user":
-            transcript.turns.append(Turn("harness"))
+            transcript.turns.append(DraftStep("harness"))
         turn = transcript.turns[-1]
         turn.calls.append(call)
     call["is_error"] = span.failed

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schema import Step
-from ..transcript import Turn
+from ..transcript import DraftStep
 from .limits import MAX_RECORD_BYTES, too_deep, too_large
-from .source import Episode, Source, dig
+from .source import Episode, TraceFile, dig
 
 SUFFIXES = (".txt", ".log")
 
@@ -23,14 +23,14 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _DEBUG = "ohh..."  # The notebooks print a reply that they cannot parse, and then print its step again.
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     lines = _COLOUR.sub("", source.start.decode("utf-8-sig", "replace")).splitlines()
     labels = {match[1] for line in lines if (match := _LABEL.match(line))}
     is_prose = source.path.suffix.lower() in (".py", ".md", ".yaml", ".yml")
     return "Action" in labels and any(map(_TASK.match, lines)) and not source.is_json and not is_prose
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     task: re.Match[str] | None = None
     body: list[str] = []
     size = 0
@@ -100,7 +100,7 @@ def _step(texts: dict[str, str]) -> Step:
     if (observation or "").startswith("Invalid action"):
         call = None
     reply = "\n".join(f"{label}: {text}" for label, text in texts.items() if label != "Observation")
-    return Turn(
+    return DraftStep(
         "model",
         thought=texts.get("Thought"),
         action=action,

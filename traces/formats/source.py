@@ -33,7 +33,7 @@ class NotTraces(UserError):
     """A sound file of some other kind. In a folder it is passed over."""
 
 
-class Source:
+class TraceFile:
     def __init__(self, path: Path, mapped: Sequence[str] = ()) -> None:
         self.path = path
         self.mapped = mapped

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .columns import time_of
 from .limits import MAX_RECORD_BYTES, too_large
-from .source import Source, dig
+from .source import TraceFile, dig
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ def has_spans(head: Json) -> bool:
     return "resourceSpans" in head or any(each is not None for each in found) or _is_bare(head)
 
 
-def traces(source: Source) -> Iterator[list[Span]]:
+def traces(source: TraceFile) -> Iterator[list[Span]]:
     """The spans of each trace, by their start. They may lie anywhere in the file, so they wait on disk."""
     with closing(sqlite3.connect("")) as spool:
         spool.execute("create table spans (trace text, start real, span text)")

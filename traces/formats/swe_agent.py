@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from ..transcript import Transcript
-from .source import Episode, Source, dig
+from .source import Episode, TraceFile, dig
 
 SUFFIXES = (".traj",)
 
@@ -29,7 +29,7 @@ _END_REASONS = {
 }
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     head = source.head
     return bool(
         dig(head, "history", 0, "role")
@@ -39,7 +39,7 @@ def recognise(source: Source) -> bool:
     )
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     for run in source.records():
         info = run.get("info") or {}
         config = run.get("replay_config") or info.get("config") or {}

@@ -17,10 +17,10 @@ import pyarrow.parquet as pq
 
 from ...schema.base import cell
 from ..errors import UserError
-from ..spreadsheet import csv_cell
 from .columns import PARSERS, column_name, parser
 from .limits import MAX_JSON_COLUMNS, MAX_RECORD_BYTES
-from .source import Rows, Source, bounded_lines
+from .source import Rows, TraceFile, bounded_lines
+from .spreadsheet import csv_cell
 
 compute: Any = pyarrow.compute  # Its functions are made as it loads, so a type checker sees none.
 arrow_csv: Any = pyarrow.csv
@@ -38,14 +38,14 @@ _HEADER_WITHIN_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     if _is_parquet(source) or source.path.suffix.lower() in SUFFIXES:
         return True
     known = _known(source.head, source) if source.is_json else _header(source)[0]
     return known >= 2 or "solved" in source.head
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: TraceFile) -> Iterator[Rows]:
     if _is_parquet(source):
         return _parquet(source)
     return _json(source) if source.is_json else _csv(source)
@@ -68,15 +68,15 @@ def as_csv(connection: duckdb.DuckDBPyConnection) -> Iterator[str]:
         buffer.truncate()
 
 
-def _is_parquet(source: Source) -> bool:
+def _is_parquet(source: TraceFile) -> bool:
     return source.start.startswith(b"PAR1") or source.path.suffix.lower() == ".parquet"
 
 
-def _known(names: Iterable[str], source: Source) -> int:
+def _known(names: Iterable[str], source: TraceFile) -> int:
     return sum(bool(parser(name)) or name in source.mapped for name in set(map(column_name, names)))
 
 
-def _header(source: Source) -> tuple[int, int, str]:
+def _header(source: TraceFile) -> tuple[int, int, str]:
     """The line and separator that give the most of our column names: (how many, its index, separator)."""
     lines = re.split("\r\n?|\n", source.start.decode("utf-8-sig", "replace"))[:_HEADER_WITHIN_LINES]
     options = [
@@ -88,7 +88,7 @@ def _header(source: Source) -> tuple[int, int, str]:
     return known, -index, mark
 
 
-def _csv(source: Source) -> Iterator[Rows]:
+def _csv(source: TraceFile) -> Iterator[Rows]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     _, skipped, mark = _header(source)
     with source.text(newline="") as file:
@@ -170,7 +170,7 @@ def _rows_at_once(row_bytes: float) -> int:
     return max(1, min(_ROWS_AT_ONCE, int(_BYTES_AT_ONCE / (row_bytes + 1))))
 
 
-def _json(source: Source) -> Iterator[Rows]:
+def _json(source: TraceFile) -> Iterator[Rows]:
     at_once = _rows_at_once(len(str(source.head)))
     columns: dict[str, list[str]] = {}
     lines: list[Any] = []
@@ -193,7 +193,7 @@ def _json(source: Source) -> Iterator[Rows]:
     yield _filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
 
 
-def _parquet(source: Source) -> Iterator[Rows]:
+def _parquet(source: TraceFile) -> Iterator[Rows]:
     with pq.ParquetFile(source.path) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         row_bytes = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=0)

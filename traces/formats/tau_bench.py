@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..transcript import Transcript
-from .source import Episode, Source, dig
+from .source import Episode, TraceFile, dig
 
 # The first tau-bench names its model only in the file's name: as its runner writes it, or as published.
 _RUN_NAME = re.compile(r"(?P<scaffold>tool-calling|act|react|few-shot)-(?P<model>.+?)-\d+(\.\d+)?_range_")
@@ -23,12 +23,12 @@ _END_REASONS = {
 }
 
 
-def recognise(source: Source) -> bool:
+def recognise(source: TraceFile) -> bool:
     keys = source.head.keys()
     return {"task_id", "reward", "traj"} <= keys or {"simulations", "info"} <= keys
 
 
-def read(source: Source) -> Iterator[Episode]:
+def read(source: TraceFile) -> Iterator[Episode]:
     if "simulations" in source.head:
         return (_simulation(each, source.head["info"]) for each in source.items("simulations"))
     return (_episode(each, source.path.stem) for each in source.records())

@@ -19,9 +19,9 @@ from ...schema.run import Run
 from .. import formats
 from ..errors import UserError, log
 from ..formats.limits import too_deep
-from ..formats.source import NotTraces, Rows, Source
+from ..formats.source import NotTraces, Rows, TraceFile
 from ..store import StoreLike, as_store
-from ..writer import Writer
+from ..store.writer import Writer
 from .episodes import Episodes
 from .files import find_files
 from .outcomes import Outcomes
@@ -77,7 +77,7 @@ def import_traces(
     with tempfile.TemporaryDirectory(prefix="whyloop-") as folder, Writer(store, run) as writer:
         stage = Stage(store, run.run_id, Path(folder), dry_run=dry_run)
         for path, named in find_files(names, store.path, any_suffix=":" in (format or "")).items():
-            source = Source(path, list(relabel.columns.values()))
+            source = TraceFile(path, list(relabel.columns.values()))
             try:
                 if path.exists() and not path.is_file():
                     raise UserError(
@@ -120,7 +120,7 @@ def import_traces(
 
 
 def _stage_file(
-    source: Source, read: formats.Reader, relabel: Relabel, stage: Stage, samples: Counter[Any]
+    source: TraceFile, read: formats.Reader, relabel: Relabel, stage: Stage, samples: Counter[Any]
 ) -> None:
     episodes, outcomes = (
         Episodes(source.path, relabel, samples),
@@ -135,7 +135,7 @@ def _stage_file(
             stage.add(episodes.build(item), known_by="episode_key")
 
 
-def _cause(error: Exception, source: Source) -> str:
+def _cause(error: Exception, source: TraceFile) -> str:
     if isinstance(error, RecursionError) or (
         isinstance(error, ValidationError) and "recursion" in error.errors()[0]["type"]
     ):

@@ -19,7 +19,7 @@ from ..errors import UserError
 from ..formats.columns import column_name, decimal_mark, parse_number, parser
 from ..formats.source import NotTraces, Rows
 from ..formats.table import compute
-from ..publish import arrow_schema
+from ..store.publish import arrow_schema
 from ..transcript import UNSCORED
 from .episodes import DEFAULT_SCORER, arm_of, is_of_arm, ranked
 from .relabel import Relabel

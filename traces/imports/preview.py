@@ -8,8 +8,8 @@ import duckdb
 import pyarrow as pa
 
 from ..errors import log
-from ..publish import arrow_schema
 from ..store import Store
+from ..store.publish import arrow_schema
 
 _EXAMPLES = 5
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ...schema import Arm, Trajectory
 from ...schema.base import new_id
-from ..publish import in_pieces
-from ..rows import Row, arm_rows, trajectory_rows
 from ..store import Store
+from ..store.publish import in_pieces
+from ..store.rows import Row, arm_rows, trajectory_rows
 
 _HELD_BYTES = 32 << 20
 _ROW_BYTES = 1000  # What a row costs as a dict, beside its texts.

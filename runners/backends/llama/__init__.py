@@ -1,9 +1,10 @@
 """GGUF weights, through llama.cpp's batch API."""
 
+from pathlib import Path
+
 from ....traces.errors import UserError, require
-from ...hub import hub_file
-from ...study import Study
-from ...study_files import locate, read_text
+from ...common.files import locate, read_text
+from ...common.hub import hub_file
 from ..base import Backend, Settings
 
 MODELS = {
@@ -12,7 +13,7 @@ MODELS = {
 }
 
 
-def from_name(name: str, study: Study, settings: Settings) -> Backend:
+def from_name(name: str, folder: Path, settings: Settings) -> Backend:
     if name.startswith("hf:"):
         parts = name.removeprefix("hf:").split("/", 2)
         if len(parts) < 3:
@@ -20,7 +21,7 @@ def from_name(name: str, study: Study, settings: Settings) -> Backend:
         path = hub_file(
             "/".join(parts[:2]), parts[2], otherwise="Check its name, or give the path of a .gguf file."
         )
-    elif not (path := locate(study, name)).is_file():
+    elif not (path := locate(folder, name)).is_file():
         raise UserError(
             f"There is no model file {path}. Check its path, or get a small one with: make models"
         )
@@ -29,5 +30,5 @@ def from_name(name: str, study: Study, settings: Settings) -> Backend:
     from .backend import Llama
 
     return Llama(
-        path, settings, settings.chat_template and read_text(study, settings.chat_template, "chat_template")
+        path, settings, settings.chat_template and read_text(folder, settings.chat_template, "chat_template")
     )

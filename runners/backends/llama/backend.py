@@ -11,11 +11,12 @@ from pathlib import Path
 import llama_cpp
 
 from ....traces.errors import UserError
-from ...cache import content_hash
-from ...chat_template import ChatTemplate
-from ...dialects.tool_call.parsing import CLOSE, OPEN
+from ...common.cache import content_hash
+from ...loop.abilities import Abilities
+from ...loop.chat_template import ChatTemplate
+from ...loop.dialects.tool_call.parsing import CLOSE, OPEN
 from ...messages import Reply, Request
-from ..base import Abilities, Backend, OnText, Settings
+from ..base import Backend, OnText, Settings
 from .engine import Engine
 from .generation import Generation
 from .native import MAX_SEQUENCES, Context, Weights

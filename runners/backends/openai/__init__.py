@@ -2,12 +2,12 @@
 
 import os
 import re
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from ....traces.errors import UserError, log, require
-from ...study import Study
-from ...study_files import read_text
-from ...urls import refuse_credentials
+from ...common.files import read_text
+from ...common.urls import refuse_credentials
 from ..base import Backend, Settings
 
 MODELS = {
@@ -16,7 +16,7 @@ MODELS = {
 }
 
 
-def from_name(name: str, study: Study, settings: Settings) -> Backend:
+def from_name(name: str, folder: Path, settings: Settings) -> Backend:
     kind, _, rest = name.partition(":")
     model, *given = re.split(r"@(?=https?://)", rest, maxsplit=1)
     url = given[0] if given else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
@@ -32,5 +32,5 @@ def from_name(name: str, study: Study, settings: Settings) -> Backend:
     require("openai", extra="openai", purpose="A served model")
     from .backend import Served, ServedChat
 
-    template = settings.chat_template and read_text(study, settings.chat_template, "chat_template")
+    template = settings.chat_template and read_text(folder, settings.chat_template, "chat_template")
     return (ServedChat if kind == "openai" else Served)(kind, model, url, settings, template)

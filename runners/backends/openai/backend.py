@@ -13,13 +13,14 @@ from typing import Any
 import openai
 
 from ....schema.base import storable
-from ....traces.chat_log import ChatLog, Exchange, redact
+from ....traces.capture.chat_log import ChatLog, Exchange, redact
+from ....traces.capture.openai_tap import tap
 from ....traces.errors import UserError, log
-from ....traces.openai_tap import tap
-from ...chat_template import CHATML, ChatTemplate
-from ...dialects.thinking import split_thinking
+from ...loop.abilities import Abilities
+from ...loop.chat_template import CHATML, ChatTemplate
+from ...loop.dialects.thinking import split_thinking
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request
-from ..base import Abilities, Backend, OnText, Settings
+from ..base import Backend, OnText, Settings
 from ..hosting import AgentHost
 from ..stopping import StopStrings
 from .failures import ServerError, meaning

@@ -9,8 +9,9 @@ from collections.abc import Collection, Sequence
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from ...loop.abilities import Abilities
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request
-from ..base import Abilities, Backend, OnText
+from ..base import Backend, OnText
 from .vocabulary import CONTEXT, TOKEN, WORDS
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ....traces.errors import log
-from ...cache import cache_file, replacing
-from ...dialects.compact import ACT, OBSERVE, START
+from ...common.cache import cache_file, replacing
 from ...envs.graph import DEGREES, FINISH, KINDS, MAX_VALUE, NEIGHBORS, NODES, VALUES
+from ...loop.dialects.compact import ACT, OBSERVE, START
 from .policy import Policy
 from .vocabulary import PAD, TOKEN
 

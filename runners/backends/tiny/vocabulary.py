@@ -1,7 +1,7 @@
 """The 28 tokens that the policy knows."""
 
-from ...dialects.compact import ACT, OBSERVE, START
 from ...envs.graph import KINDS, NODES, Graph
+from ...loop.dialects.compact import ACT, OBSERVE, START
 
 CONTEXT = 48
 

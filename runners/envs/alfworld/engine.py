@@ -56,7 +56,7 @@ class _Loaded:
         self.start: tuple[Process, State] | None = None
 
 
-class Engine:
+class GameProcess:
     def __init__(self) -> None:
         ours, theirs = Pipe()
         with theirs:

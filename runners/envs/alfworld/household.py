@@ -10,11 +10,11 @@ from pydantic import PositiveInt
 from ....schema import Score
 from ....traces.errors import require
 from ... import prompts
-from ...concurrency import in_thread
+from ...common.concurrency import in_thread
 from ...messages import Action, Call, Result, Tool, Turn
-from ...scorers import calls_in, pass_or_fail
 from ..base import Environment, Exemplar, Outcome, Problem, Session, narrowed, one_argument
-from .engine import Engine, Process, State
+from ..scorers import calls_in, pass_or_fail
+from .engine import GameProcess, Process, State
 from .exemplars import in_grammar, read_exemplars
 from .games import Game, downloaded_games, read_games
 
@@ -69,7 +69,7 @@ class Household(Environment):
         self.instructions = prompts.text("alfworld.txt")
         commands = in_grammar(prompts.text("alfworld_commands.txt"), self._says_move)
         self.tools = [Tool(_TOOL, commands, one_argument(_TOOL), repeatable=True)]
-        self._running: tuple[Engine, asyncio.Semaphore] | None = None
+        self._running: tuple[GameProcess, asyncio.Semaphore] | None = None
 
     def problems(self, replicate: int) -> list[Problem]:
         return [game.problem for game in self._games]
@@ -116,8 +116,8 @@ class Household(Environment):
             self._running[0].close()
         self._running = None
 
-    def _started(self) -> tuple[Engine, asyncio.Semaphore]:
-        self._running = self._running or (Engine(), asyncio.Semaphore(self._open_games))
+    def _started(self) -> tuple[GameProcess, asyncio.Semaphore]:
+        self._running = self._running or (GameProcess(), asyncio.Semaphore(self._open_games))
         return self._running
 
 

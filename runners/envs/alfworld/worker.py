@@ -13,7 +13,7 @@ from multiprocessing.reduction import recv_handle
 from typing import Any
 
 
-class Player:
+class GameHost:
     def __init__(self) -> None:
         from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
         from textworld.envs import PddlEnv
@@ -44,7 +44,7 @@ def serve(connection: Connection) -> None:
     while True:
         name, *arguments = connection.recv()
         try:
-            player = player or Player()
+            player = player or GameHost()
             if name != "fork":
                 connection.send(getattr(player, name)(*arguments))
                 continue

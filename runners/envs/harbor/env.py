@@ -15,11 +15,11 @@ from ..base import Outcome, Problem, Session
 from .sandboxes import Sandbox, check
 from .tasks import problem_of, solution
 from .terminal import Shell, Terminal
-from .trials import HeldTrial, TrialError, Verdict, held_trial
+from .trials import HeldTrial, TrialError, Verification, held_trial
 
 # A verifier judges a sandbox, which no record holds. An episode is played and scored in one asyncio task,
-# so its session leaves the verdict here for `score`.
-_verdict: ContextVar[Verdict] = ContextVar("verdict")
+# so its session leaves the result here for `score`.
+_verification: ContextVar[Verification] = ContextVar("verification")
 
 
 class Verified(Session):
@@ -32,7 +32,7 @@ class Verified(Session):
     async def close(self) -> None:
         async with self._held:
             if (episode := asyncio.current_task()) and not episode.cancelling():
-                _verdict.set(await self._trial.verify())
+                _verification.set(await self._trial.verify())
 
 
 class Harbor(Terminal):
@@ -64,19 +64,19 @@ class Harbor(Terminal):
         return solution(self._tasks[problem.id])
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
-        if (verdict := _verdict.get(None)) is None:
+        if (verified := _verification.get(None)) is None:
             raise UserError(
                 "A Harbor task is judged once, in the sandbox that it was played in. Use a strategy of "
                 "one segment, such as react, and leave these episodes out of a rescore with --where."
             )
-        if verdict.failure or not verdict.rewards:
-            printed = verdict.output and f" It printed: {verdict.output}"
+        if verified.failure or not verified.rewards:
+            printed = verified.output and f" It printed: {verified.output}"
             raise TrialError(
-                f"The verifier gave no verdict. {verdict.failure or 'It has no reward.'}{printed}"
+                f"The verifier gave no verdict. {verified.failure or 'It has no reward.'}{printed}"
             )
         return [
-            Score(**fields, version=self.version, feedback=verdict.output or None, uses_gold=True)
-            for fields in scores_of(verdict.rewards)
+            Score(**fields, version=self.version, feedback=verified.output or None, uses_gold=True)
+            for fields in scores_of(verified.rewards)
         ]
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from harbor.environments.factory import EnvironmentFactory
 from harbor.models.environment_type import EnvironmentType
 
 from ....traces.errors import UserError, unknown
-from ...registry import load
+from ...common.files import load
 from .bubblewrap import Bubblewrap
 
 Sandbox = type[BaseEnvironment]

@@ -26,7 +26,7 @@ class TrialError(Exception):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     rewards: Mapping[str, float]
     output: str
     """The end of what the verifier printed."""
@@ -67,11 +67,11 @@ class HeldTrial:
             raise TrialError(f"The sandbox did not start. {(await self.verify()).failure}")
         return self._lender.lent.result()
 
-    async def verify(self) -> Verdict:
+    async def verify(self) -> Verification:
         self._lender.returned.set()
         result = await self._running
         error = result.exception_info
-        return Verdict(
+        return Verification(
             (result.verifier_result and result.verifier_result.rewards) or {},
             _end_of(self._trial.paths.test_stdout_path),
             error and f"{error.exception_type}: {error.exception_message}",

@@ -11,8 +11,8 @@ from ....schema.base import cell, digest
 from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
-from ...scorers import as_score, calls_in
 from ..base import Environment, Outcome, Problem, Session
+from ..scorers import as_score, calls_in
 from .cases import Case, check, read_cases
 from .functions import Functions
 from .gold import Gold
@@ -105,8 +105,8 @@ class Tools(Environment):
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         if self._scorer:
-            verdict = self._scorer(problem.data, calls_in(outcome), outcome.answer or "")
-            return [as_score(verdict, self._scorer, self._scorer_version)]
+            judgement = self._scorer(problem.data, calls_in(outcome), outcome.answer or "")
+            return [as_score(judgement, self._scorer, self._scorer_version)]
         return self._judge.scores(Case.model_validate(problem.data), outcome)
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from ....traces.errors import UserError
 from ....traces.plugins import describe
 from ...messages import Call, Result, Tool
 from ..base import Session
-from .threads import SideLoop, Worker
+from .threads import SideLoop, ToolThread
 from .toolbox import Declared, Toolbox, failed, returned, timed_out
 
 _SIDE_LOOP = SideLoop()
@@ -37,7 +37,7 @@ class Functions(Toolbox):
             closing.close()
 
     async def open(self, timeout: float) -> Session:
-        worker = Worker()
+        worker = ToolThread()
         try:
             state = await asyncio.wait_for(worker.run(self._make), timeout)
         except BaseException:
@@ -47,7 +47,7 @@ class Functions(Toolbox):
 
 
 class Calls(Session):
-    def __init__(self, state: Any, worker: Worker, timeout: float, *, owned: bool) -> None:
+    def __init__(self, state: Any, worker: ToolThread, timeout: float, *, owned: bool) -> None:
         self._functions = {_name(function): function for function in _functions(state)}
         self._state, self._worker, self._timeout, self._owned = state, worker, timeout, owned
 
@@ -68,7 +68,7 @@ class Calls(Session):
                 return result if isinstance(result, Result) else await _SIDE_LOOP.run(_awaited(result))
         except TimeoutError:
             self._worker.stop()
-            self._worker = Worker()
+            self._worker = ToolThread()
             await _SIDE_LOOP.leave_if_blocked()
             return timed_out(self._timeout)
 

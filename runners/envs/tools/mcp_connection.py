@@ -19,8 +19,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult
 
 from ....traces.errors import UserError
+from ...common.urls import refuse_credentials
 from ...messages import Call
-from ...urls import refuse_credentials
 from .threads import SideLoop
 
 TOKEN_VARIABLE = "WHYLOOP_MCP_TOKEN"

@@ -10,7 +10,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types import CallToolResult, EmbeddedResource
 
 from ....traces.errors import UserError, unknown
-from ...cache import content_hash
+from ...common.cache import content_hash
 from ...messages import Call, Result
 from ..base import Session
 from .mcp_connection import TOKEN_VARIABLE, Address, Connection, ServerGone

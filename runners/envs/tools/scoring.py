@@ -6,8 +6,8 @@ from typing import Any
 
 from ....schema import Score, ToolCall
 from ...messages import Tool
-from ...scorers import calls_in, pass_or_fail
 from ..base import Outcome
+from ..scorers import calls_in, pass_or_fail
 from .cases import PLAY_PREFIX, Acceptance, Case, Expected, group_parameters, spelled
 from .ids import Ids
 from .toolbox import TOO_LARGE
@@ -27,12 +27,12 @@ class Judge:
         way, faults = next(((way, faults) for way, faults in judged if not faults), judged[0])
         invented = [f"{_show(call)} used an id that was never listed." for call in calls if call.invented_id]
         feedback = " ".join([*faults, *dict.fromkeys(invented)]) if faults else "Right."
-        verdict = pass_or_fail("acceptance", VERSION, not faults, feedback)
+        judgement = pass_or_fail("acceptance", VERSION, not faults, feedback)
         if way.accept != "subset":
-            return [verdict]
+            return [judgement]
         extra = ", ".join(map(_show, self._extra_mutations(way, calls)))
         harm = f"Not asked for: {extra}." if extra else "Nothing else was changed."
-        return [pass_or_fail("no_extra_mutation", VERSION, not extra, harm), verdict]
+        return [pass_or_fail("no_extra_mutation", VERSION, not extra, harm), judgement]
 
     def _faults(self, way: Acceptance, calls: Sequence[ToolCall], outcome: Outcome) -> Iterator[str]:
         if outcome.answer is None:

@@ -6,14 +6,14 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from ...concurrency import Background, settle, start_thread
+from ...common.concurrency import Background, settle, start_thread
 
 T = TypeVar("T")
 
 _GRACE_S = 0.2
 
 
-class Worker:
+class ToolThread:
     """One thread for call after call, since some state, such as an SQLite connection, is tied to one."""
 
     def __init__(self) -> None:

@@ -9,8 +9,8 @@ from ....schema.base import storable
 from ....traces.errors import UserError, log
 from ... import prompts
 from ...messages import Action, Call, Result, Tool
-from ...scorers import calls_in
 from ..base import Environment, Exemplar, Outcome, Problem, Session, one_argument
+from ..scorers import calls_in
 from .answers import normalize
 from .corpus import Corpus
 from .exemplars import read_exemplars

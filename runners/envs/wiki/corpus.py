@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ....schema.base import digest
 from ....traces.errors import UserError, log
-from ...cache import cache_file, content_hash, replacing
+from ...common.cache import cache_file, content_hash, replacing
 from .pages import Page, clean_title, read_pages
 
 SIMILAR_TITLES = 5

@@ -1,0 +1,1 @@
+"""What plays an episode: our own loop, or the user's function."""

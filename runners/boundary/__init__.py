@@ -1,0 +1,1 @@
+"""What every generation and every tool call crosses, whoever asks for it."""

@@ -1,0 +1,1 @@
+"""What every layer of the runners uses: files, the cache and asyncio."""

@@ -1,0 +1,196 @@
+"""Hand chunks of tasks to whichever worker has room, and keep the episodes that stream back."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import groupby
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from ....traces.errors import UserError, log
+from ...backends.base import Backend
+from ...common.concurrency import task_group
+from ...study.plan import Job, Plan
+from ..executor import Executor, Keep
+from .bundle import StudyBundle, is_trained
+from .connection import RayAddress, connect, worker_sizes
+from .worker import JobIndex, Worker
+
+Actor = Any
+
+# Small chunks balance the load, and a worker plays several at once.
+_CHUNKS_AT_ONCE = 4
+_PATIENCE_S = 60
+_CLEAN_UP_S = 10
+
+
+class RayExecutor(Executor):
+    """Controls need no model, so they are played here."""
+
+    def __init__(self, plan: Plan, address: str) -> None:
+        super().__init__(plan)
+        self._address = RayAddress.parse(address)
+        self._connection = ExitStack()
+        self._of_worker: dict[str, str] = {}
+        self._of_cluster: dict[str, str] = {}
+        self._spent_usd = 0.0
+        self._workers: dict[Actor, asyncio.Task[None]] = {}
+        self._with_room: asyncio.Queue[Actor | BaseException] = asyncio.Queue()
+        self._losses_in_a_row = 0
+
+    @property
+    def spent_usd(self) -> float:
+        return self._spent_usd
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return (self._of_worker or super().environment) | self._of_cluster
+
+    async def prepare(self, backends: Collection[Backend]) -> None:
+        """It returns with the first worker. The others join as Ray places them."""
+        if not backends:
+            return
+        plan, address = self._plan, self._address
+        bundle = StudyBundle(plan, same_disk=address.is_local)
+        await connect(address, self._connection)
+        await super().prepare(trained := [*filter(is_trained, backends)])
+        bundle.add_trained(plan, trained)
+        count, resources = worker_sizes(backends, address.workers)
+        self._count = min(count, plan.study.samples * max(map(len, plan.tasks.values())))
+        self._start_with = (ray.put(bundle), [plan.backends.index(backend) for backend in backends])
+        self._actors = ray.remote(Worker).options(scheduling_strategy="SPREAD", **resources)
+        self._ahead = min(map(self._chunks_ahead, backends))
+        for _ in range(self._count):
+            self._hire()
+        notice = f"No worker has started yet. Each needs {resources}; `ray status` shows what is free."
+        patience = asyncio.get_running_loop().call_later(_PATIENCE_S, log.warning, notice)
+        try:
+            self._with_room.put_nowait(await self._next_worker())
+        finally:
+            patience.cancel()
+        self._of_cluster = {
+            "ray": ray.__version__,
+            "ray_address": address.cluster,
+            "ray_nodes": str(sum(node["Alive"] for node in ray.nodes())),
+            "ray_workers": str(self._count),
+        }
+
+    async def play(self, backend: Backend, jobs: Iterable[Job], keep: Keep) -> None:
+        chunks = _chunks(jobs, self._concurrency(backend) // _CHUNKS_AT_ONCE)
+        async with task_group() as group:
+            while True:
+                worker = await self._next_worker()  # First, since reading `jobs` checks the budget.
+                if not (chunk := next(chunks, None)):
+                    return self._with_room.put_nowait(worker)
+                group.create_task(self._finish(worker, backend, {job.key: job for job in chunk}, keep))
+
+    async def aclose(self) -> None:
+        with self._connection:
+            try:
+                # One that Ray has not placed yet would never answer.
+                stopping = [
+                    worker.stop.remote() for worker, start in self._workers.items() if not start.cancel()
+                ]
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(asyncio.gather(*stopping, return_exceptions=True), _CLEAN_UP_S)
+            finally:
+                for worker in self._workers:
+                    ray.kill(worker)
+
+    def _concurrency(self, backend: Backend) -> int:
+        return self._plan.study.concurrency or backend.concurrency
+
+    def _chunks_ahead(self, backend: Backend) -> int:
+        """Enough to fill a worker's model while this process is busy. Under a budget, as few as can be."""
+        fitting = self._concurrency(backend) // len(self._plan.arms[backend])
+        return max(1, min(fitting, _CHUNKS_AT_ONCE)) if self._plan.study.max_cost is None else 1
+
+    async def _finish(self, worker: Actor, backend: Backend, left: dict[str, Job], keep: Keep) -> None:
+        """Ray's own retry would count streamed results by position, and episodes end in any order."""
+        while True:
+            try:
+                return await self._stream(worker, backend, left, keep)
+            except RayTaskError as error:
+                raise _cause(error) from None
+            except RayError as error:
+                self._replace(worker, error)
+            if not left:
+                return
+            worker = await self._next_worker()
+
+    async def _stream(self, worker: Actor, backend: Backend, left: dict[str, Job], keep: Keep) -> None:
+        arms = [arm.record.arm_id for arm in self._plan.arms[backend]]
+        indexes = [
+            JobIndex(arms.index(job.arm.record.arm_id), job.position, job.sample, job.seed, job.role)
+            for job in left.values()
+        ]
+        async for reference in worker.play.remote(self._plan.backends.index(backend), indexes):
+            report = await reference
+            self._spent_usd += report.spent_usd
+            for trajectory in report.trajectories:
+                backend.weights = backend.weights or trajectory.weights
+                if trajectory.weights != backend.weights:
+                    raise UserError(
+                        f"Ray's workers differ in the weights of {backend.label}. Give every node the same."
+                    )
+                del left[trajectory.episode_key]
+                self._losses_in_a_row = 0
+                keep(trajectory)
+            if report.has_room:
+                self._with_room.put_nowait(worker)
+
+    async def _next_worker(self) -> Actor:
+        while True:
+            worker = await self._with_room.get()
+            if isinstance(worker, BaseException):
+                raise worker
+            if worker in self._workers:
+                return worker
+
+    def _hire(self) -> None:
+        async def start() -> None:
+            try:
+                self._of_worker = await worker.start.remote(*self._start_with)
+                for _ in range(self._ahead):
+                    self._with_room.put_nowait(worker)
+            except RayTaskError as error:
+                self._with_room.put_nowait(_cause(error))
+            except RayError as error:
+                self._replace(worker, error)
+
+        worker: Actor = self._actors.remote()
+        self._workers[worker] = asyncio.create_task(start())
+
+    def _replace(self, worker: Actor, error: RayError) -> None:
+        if not self._workers.pop(worker, None):
+            return
+        ray.kill(worker)
+        self._losses_in_a_row += 1
+        if self._losses_in_a_row <= self._count + 2:
+            log.warning("A Ray worker died. Another takes its place, and its episodes are played again.")
+            return self._hire()
+        self._with_room.put_nowait(
+            UserError(
+                "Ray's workers keep dying. Check that every node has whyloop and enough memory, and that "
+                f"no tool ends its process. Then run this again to resume. Ray says:\n{error}"
+            )
+        )
+
+
+def _cause(error: RayTaskError) -> BaseException:
+    """A user's mistake needs no traceback from the worker."""
+    return error.cause if isinstance(error.cause, UserError) else error
+
+
+def _chunks(jobs: Iterable[Job], size: int) -> Iterator[list[Job]]:
+    """The arms of a task's sample stay together, to share their generations."""
+    chunk: list[Job] = []
+    for _, arms in groupby(jobs, lambda job: (job.position, job.sample)):
+        chunk += arms
+        if len(chunk) >= size:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk

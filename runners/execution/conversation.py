@@ -1,0 +1,126 @@
+"""One request through the loop, stepped by the caller."""
+
+import asyncio
+import queue
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ...schema import Task, Trajectory
+from ...schema.base import digest, new_id
+from ...traces.errors import UserError
+from ..agents.own_loop import Episode, Place, timed_call
+from ..backends.base import OnText
+from ..common.concurrency import Background
+from ..envs.base import Session
+from ..loop.loop import CallTools, Generate
+from ..messages import Call, Reply, Result
+from ..study.plan import Plan
+from ..study.study import Study
+from .executor import opened
+
+
+@dataclass(frozen=True)
+class _Pending:
+    calls: Sequence[Call]
+    session: Session
+    results: Future[list[Result]]
+
+
+@dataclass
+class _Handing(Episode):
+    handed: "queue.SimpleQueue[_Pending | None]"
+
+    async def provide(
+        self, need: Generate | CallTools, session: Session, place: Place
+    ) -> Reply | list[Result]:
+        if isinstance(need, Generate):
+            return await self.answer(need)
+        self.handed.put(pending := _Pending(need.calls, session, Future()))
+        return await asyncio.wrap_future(pending.results)
+
+
+class Conversation:
+    """It uses the tools, the first model and the first arm of a study.
+
+    with Conversation(study, "Reopen my ticket") as conversation:
+        while calls := conversation.pending_calls():
+            conversation.give([my_result(call) for call in calls])
+    print(conversation.trajectory.answer)
+    """
+
+    trajectory: Trajectory
+    """Set once no call is pending. It has no score."""
+
+    def __init__(self, study: Study, text: str, *, on_text: OnText | None = None) -> None:
+        if study.agent:
+            raise UserError("A conversation steps whyloop's own loop. Use a study without an agent.")
+        self._handed: queue.SimpleQueue[_Pending | None] = queue.SimpleQueue()
+        self._pending: _Pending | None = None
+        self._playing = Background(self._play(Plan(study.updated(limit=1)), text, on_text))
+        self._playing.result.add_done_callback(lambda _: self._handed.put(None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._playing.cancel()
+
+    def pending_calls(self) -> Sequence[Call]:
+        """Let the model go on until it calls tools. With none, the conversation is over."""
+        if self._pending is None and not self._playing.result.done():
+            self._pending = self._handed.get()
+        if self._pending is None:
+            self.trajectory = self._playing.result.result()
+        return self._pending.calls if self._pending else ()
+
+    def give(self, results: Sequence[str | Result]) -> None:
+        """A result for each pending call, in order."""
+        if self._pending is None or len(results) != len(self._pending.calls):
+            raise UserError(
+                f"{len(self.pending_calls())} calls are pending, and {len(results)} results were given."
+            )
+        pending, self._pending = self._pending, None
+        pending.results.set_result(
+            [each if isinstance(each, Result) else Result(str(each)) for each in results]
+        )
+
+    def call(self, call: Call) -> Result:
+        """Run a pending call with the study's own tool."""
+        if self._pending is None:
+            raise UserError("No call is pending. Take them from pending_calls() first.")
+        return self._playing.start(timed_call(self._pending.session, call)).result()
+
+    async def _play(self, plan: Plan, text: str, on_text: OnText | None) -> Trajectory:
+        backend = plan.backends[0]
+        job = next(plan.jobs(backend))
+        arm, problem = job.arm, replace(job.problem, id="ask", input=text, gold=None, skip=None)
+        with closing(plan.env):
+            await backend.prepare([arm.constraint] if arm.constraint else [])
+            async with opened(backend, plan.study.updated(concurrency=1)) as model:
+
+                async def answer(need: Generate) -> Reply:
+                    reply = await model.ask(need.request, share=False, on_text=on_text)
+                    if on_text and (reply.text or reply.reasoning):
+                        on_text("\n")
+                    return reply
+
+                episode = _Handing(
+                    arm.harness,
+                    arm.strategy,
+                    problem,
+                    job.seed_name,
+                    answer,
+                    self._handed,
+                )
+                outcome = await episode.play()
+        return Trajectory(
+            episode_key=digest(new_id()),
+            arm=arm.record,
+            task=Task(env=plan.env.name, task_id=problem.id, input=text),
+            role="ask",
+            weights=backend.weights,
+            **vars(outcome),
+        )

@@ -1,0 +1,173 @@
+"""Run a study: play the episodes that its store lacks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
+
+from ...schema import Trajectory
+from ...schema.run import Run
+from ...traces import Store
+from ...traces.errors import UserError, require
+from ...traces.store import StoreLike, as_store, make_folder
+from ...traces.store.writer import Writer
+from ..backends.base import Backend
+from ..common.concurrency import complete, in_thread
+from ..study.missing import MissingEpisodes
+from ..study.plan import Job, Plan
+from ..study.study import Study, config_of
+from .early_stopping import Round, Until, is_settled, random_rounds, single_round
+from .executor import Executor
+from .server_checks import ServerChecks
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """A run's episodes so far, without its controls."""
+
+    plan_id: str
+    """Its rows in the SQL view `plans`."""
+    planned: int = 0
+    stored_before: int = 0
+    played: int = 0
+    skipped: int = 0
+    errors: int = 0
+    """Those that the next run tries again, `crashes` included."""
+    crashes: int = 0
+    saved: int = 0
+    """Left unplayed, as the study was decided."""
+    spent_usd: float = 0.0
+    last_error: str | None = field(default=None, repr=False)
+
+    @property
+    def remaining(self) -> int:
+        return self.planned - self.stored_before - self.played - self.skipped - self.errors - self.saved
+
+
+def run(
+    study: Study,
+    store: StoreLike,
+    *,
+    until: Until | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    ray: str | None = None,
+) -> Progress:
+    """Play what is missing. Interrupt it at any moment: the same call goes on from there.
+
+    With `until=whyloop.analysis.decided` it plays in rounds, and stops once every contrast has a verdict.
+    `ray` is the address of a Ray cluster to play on, or "local" to start one.
+    """
+    store = as_store(store)
+    if study.until_decided and until is None:
+        raise UserError(
+            "This study has until_decided, and a run computes no statistic. "
+            "Call run(study, store, until=decided), with decided from whyloop.analysis."
+        )
+    plan = Plan(study)
+    try:
+        return complete(StudyRun(plan, store, on_progress, until).play(ray))
+    finally:
+        plan.env.close()
+
+
+def executor_for(plan: Plan, ray: str | None) -> AbstractAsyncContextManager[Executor]:
+    if ray is None:
+        return aclosing(Executor(plan))
+    require("ray", extra="ray", purpose="--ray")
+    from .cluster.executor import RayExecutor
+
+    return aclosing(RayExecutor(plan, ray))
+
+
+class StudyRun:
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store,
+        on_progress: Callable[[Progress], None] | None = None,
+        until: Until | None = None,
+    ) -> None:
+        self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
+        self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
+        self._missing_episodes = missing = MissingEpisodes(plan, store)
+        self._checks = ServerChecks(store)
+        self.progress = Progress(
+            plan_id=plan.plan_id,
+            planned=missing.planned,
+            stored_before=missing.planned - missing.to_play.total(),
+        )
+
+    async def play(self, ray: str | None = None) -> Progress:
+        plan, study, missing = self._plan, self._plan.study, self._missing_episodes
+        make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
+        async with executor_for(plan, ray) as executor:
+            await executor.prepare(missing.to_play)
+            record = Run(
+                study=study.name or plan.env.name,
+                command="run",
+                plan_id=plan.plan_id,
+                config=config_of(study.updated(until_decided=bool(self._until))),
+                environment=executor.environment,
+                levels=plan.levels,
+            )
+            with Writer(self._store, record) as writer:
+                missing.record_plan(writer)
+                self._on_progress(self.progress)
+                await executor.play_controls(missing.missing(None), writer.write)
+                await self._play_rounds(executor, writer)
+        return self.progress
+
+    async def _play_rounds(self, executor: Executor, writer: Writer) -> None:
+        for round_ in self._rounds:
+            backends = [each for each in self._missing_episodes.to_play if any(self._missing(each, round_))]
+            if backends and await self._is_decided_before(round_, writer):
+                self.progress.saved = self.progress.remaining
+                return self._on_progress(self.progress)
+            for backend in takewhile(lambda _: self._within_budget(executor), backends):
+                await self._play_model(executor, backend, round_, writer)
+            if not self._within_budget(executor):
+                return
+
+    async def _is_decided_before(self, round_: Round, writer: Writer) -> bool:
+        if not (self._until and round_.earlier):
+            return False
+        writer.flush()
+        return await in_thread(
+            partial(is_settled, self._until, self._store, self._plan.plan_id, round_.earlier)
+        )
+
+    def _missing(self, backend: Backend, round_: Round) -> Iterator[Job]:
+        return self._missing_episodes.missing(backend, round_.positions[backend.replicate])
+
+    async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
+        study = self._plan.study
+        must_cost = study.max_cost is not None and backend.label in study.prices
+
+        def keep(trajectory: Trajectory) -> None:
+            writer.write(trajectory)
+            self.progress.spent_usd = executor.spent_usd
+            self._count(trajectory)
+            self._checks.see(trajectory)
+            if must_cost and trajectory.cost_usd is None and any(step.attempts for step in trajectory.steps):
+                raise UserError(
+                    f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
+                )
+
+        affordable = takewhile(lambda _: self._within_budget(executor), self._missing(backend, round_))
+        await executor.play(backend, affordable, keep)
+
+    def _within_budget(self, executor: Executor) -> bool:
+        limit = self._plan.study.max_cost
+        return limit is None or executor.spent_usd < limit
+
+    def _count(self, trajectory: Trajectory) -> None:
+        if trajectory.end_reason in ("crashed", "error"):
+            self.progress.errors += 1
+            self.progress.crashes += trajectory.end_reason == "crashed"
+            self.progress.last_error = trajectory.error
+        elif trajectory.end_reason == "skipped":
+            self.progress.skipped += 1
+        elif trajectory.end_reason != "aborted":
+            self.progress.played += 1
+        self._on_progress(self.progress)

@@ -1,0 +1,22 @@
+"""What a model can do, which decides how a dialect speaks to it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from ..messages import ConstraintKind
+from .chat_template import CHATML, ChatTemplate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    text: bool = True
+    """It continues a prompt. If not, it takes messages."""
+    template: Callable[[], ChatTemplate] = field(default=lambda: CHATML)
+    """How messages become a prompt. It is asked for only by a dialect that has messages."""
+    special_tokens: Collection[str] = ()
+    """Tags that a grammar has to name as one token."""
+    native_tools: bool = False
+    """Whether it takes tools beside the messages."""
+    constraints: tuple[ConstraintKind, ...] = ()
+    only: tuple[str, str] | None = None
+    """The one environment and dialect that the model was trained for."""

@@ -1,0 +1,91 @@
+"""Legal calls as a grammar, for llguidance, or as a JSON schema, which is what servers take."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ....messages import Call, Tool
+from .parsing import CLOSE, OPEN
+from .validation import fault_in
+
+# Spaced as chat templates write calls.
+_JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "lenient": True}
+
+
+def lark_grammar(legal: Sequence[Tool], special_tokens: Collection[str]) -> str:
+    """Any text, and then any number of legal calls."""
+    opening, closing = (tag if tag in special_tokens else json.dumps(tag) for tag in (OPEN, CLOSE))
+    if not legal:
+        return f"start: TEXT\nTEXT: /(?s:.*)/ & ~/(?s:.*){OPEN}(?s:.*)/"
+    rules = [
+        f'start: TEXT | lead call ("\\n" {opening} call)*',
+        # Text cannot hold a special token. An ordinary tag ends the text only if the rule is lazy.
+        f"{'lead' if OPEN in special_tokens else 'lead[lazy]'}: TEXT {opening}",
+        "TEXT: /(?s:.*)/",
+        f'call: "\\n{{\\"name\\": " ({" | ".join(f"tool_{n}" for n in range(len(legal)))}) "}}\\n" {closing}',
+    ]
+    for number, tool in enumerate(legal):
+        head = json.dumps(f'{json.dumps(tool.name, ensure_ascii=False)}, "arguments": ')
+        schema = {
+            "type": "object",
+            "additionalProperties": False,
+            **tool.parameters,
+            "x-guidance": _JSON_STYLE,
+        }
+        rules.append(f"tool_{number}: {head} %json {json.dumps(schema)}")
+    return "\n".join(rules)
+
+
+def reply_schema(legal: Sequence[Tool]) -> dict[str, Any]:
+    """One legal call or an answer, in the subset that OpenAI's strict mode takes."""
+    calls = [
+        _closed({"name": {"type": "string", "enum": [tool.name]}, "arguments": _strict(tool.parameters)})
+        for tool in legal
+    ]
+    definitions = {
+        name: each
+        for call in calls
+        for name, each in call["properties"]["arguments"].pop("$defs", {}).items()
+    }
+    schema = _closed({"action": {"anyOf": [*calls, _closed({"answer": {"type": "string"}})]}})
+    return schema | ({"$defs": definitions} if definitions else {})
+
+
+def without_nulls(call: Call, tools: Sequence[Tool]) -> Call:
+    """Undo `_strict`, under which a null stands for an optional parameter that is left out."""
+
+    def pruned(value: Any, required: Collection[str] = ()) -> Any:
+        if isinstance(value, dict):
+            return {
+                name: pruned(item) for name, item in value.items() if item is not None or name in required
+            }
+        return [*map(pruned, value)] if isinstance(value, list) else value
+
+    schema = next((tool.parameters for tool in tools if tool.name == call.name), {})
+    shorter = replace(call, arguments=pruned(call.arguments, schema.get("required", ())))
+    return call if fault_in(shorter, tools) else shorter
+
+
+def _closed(properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
+def _strict(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [*map(_strict, schema)]
+    if not isinstance(schema, Mapping):
+        return schema
+    strict = {key: _strict(value) for key, value in schema.items()}
+    if schema.get("type") == "object" and "properties" in schema:
+        needed = schema.get("required", [])
+        optional = {name: {"anyOf": [each, {"type": "null"}]} for name, each in strict["properties"].items()}
+        return strict | _closed(
+            {name: each if name in needed else optional[name] for name, each in strict["properties"].items()}
+        )
+    return strict

@@ -1,0 +1,64 @@
+"""A segment's turns as chat messages, in each of the three forms that calls travel in."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from .....schema.base import to_json
+from ....messages import Action, Call, Tool, Turn
+from ....prompts import notes
+from .parsing import CLOSE, OPEN
+
+Message = dict[str, Any]
+
+Form = Literal["native", "tags", "json"]
+"""`native` leaves tools and calls to the template or the server. The others put them in the messages."""
+
+
+def tool_spec(tool: Tool) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def spelled(calls: Sequence[Call], form: Form) -> str:
+    objects = [{"name": call.name, "arguments": call.arguments} for call in calls]
+    if form == "json":
+        return "\n".join(to_json({"action": each}) for each in objects)
+    return "\n".join(f"{OPEN}\n{to_json(each)}\n{CLOSE}" for each in objects)
+
+
+def history(turns: Sequence[Turn], form: Form, *, arguments_as_text: bool) -> Iterator[Message]:
+    """Thinking, and text beside a call, are left out."""
+    for number, turn in enumerate(turns):
+        results = [notes["withheld"] if result.withheld else result.text for result in turn.results]
+        if not isinstance(turn.action, Action):
+            yield {"role": "assistant", "content": turn.action.text or ""}
+            yield {"role": "user", "content": "\n".join(results)}
+        elif form == "native":
+            ids = _distinct_ids(turn.action.calls, number)
+            calls = [
+                {
+                    "id": call_id,
+                    "type": "function",
+                    "function": {
+                        "name": call.name,
+                        "arguments": to_json(call.arguments) if arguments_as_text else call.arguments,
+                    },
+                }
+                for call_id, call in zip(ids, turn.action.calls, strict=True)
+            ]
+            yield {"role": "assistant", "content": "", "tool_calls": calls}
+            for call_id, result in zip(ids, results, strict=True):
+                yield {"role": "tool", "tool_call_id": call_id, "content": result}
+        else:
+            yield {"role": "assistant", "content": spelled(turn.action.calls, form)}
+            yield {
+                "role": "user",
+                "content": "\n".join(f"<tool_response>\n{each}\n</tool_response>" for each in results),
+            }
+
+
+def _distinct_ids(calls: Sequence[Call], turn: int) -> list[str]:
+    given = [call.call_id for call in calls if call.call_id]
+    if len(set(given)) == len(calls):
+        return given
+    return [f"call{turn:03}{index:02}" for index in range(len(calls))]  # Some templates want nine characters.

@@ -1,0 +1,110 @@
+"""Find the calls in a reply. Only real structure counts: a tag inside a string, or in prose, is text."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple, NoReturn
+
+from ....messages import Call
+
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+MAX_DEPTH = 64
+
+_FIRST_CALL = re.compile(rf"^[ \t]*+{OPEN}|{OPEN}(?=\s*+\{{)", re.M)
+_SPACE = re.compile(r"\s*+")
+_LOOSE_CALL = re.compile(r'(?:\[\s*+)?\{\s*+"(?:name|tool|function|type|arguments|parameters)"')
+_LOOSE_TRIES = 8
+
+
+class Malformed(Exception):
+    """Its message is for the model to read."""
+
+
+class Found(NamedTuple):
+    before: str
+    calls: list[Call]
+    went_on: bool = False
+    """Other text follows the calls, so no more of them were coming."""
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+@cache
+def _decoder(strict: bool) -> json.JSONDecoder:
+    return json.JSONDecoder(parse_constant=_no_constant, strict=strict)
+
+
+def json_at(text: str, start: int = 0, *, strict: bool = True) -> tuple[Any, int]:
+    """The value that begins there, and the place after it and any spaces."""
+    try:
+        value, end = _decoder(strict).raw_decode(text, _skip(text, start))
+    except (ValueError, RecursionError) as error:
+        raise Malformed(
+            f"The call is not valid JSON ({getattr(error, 'msg', 'a value is out of bounds')})."
+        ) from None
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        if not (level := [item for items in nested for item in items]):
+            return value, _skip(text, end)
+    raise Malformed("The call is nested too deeply.")
+
+
+def as_call(value: Any) -> Call:
+    if not isinstance(value, Mapping) or not isinstance(value.get("name"), str):
+        raise Malformed('A call is a JSON object with a "name" and "arguments".')
+    arguments = value.get("arguments")
+    if isinstance(arguments, str):
+        text = arguments.strip() or "null"
+        arguments, end = json_at(text)
+        if end < len(text):
+            raise Malformed("There is text after the arguments.")
+    if not isinstance(arguments, dict | None):
+        raise Malformed('"arguments" has to be a JSON object.')
+    return Call(value["name"], arguments or {}, str(value["id"]) if value.get("id") else None)
+
+
+def tagged_calls(text: str) -> Found:
+    """The first run of calls. What follows may be the model playing the tools' part, and is dropped."""
+    if not (first := _FIRST_CALL.search(text)):
+        return Found(text, [])
+    calls, at = [], first.end() - len(OPEN)
+    while text.startswith(OPEN, at):
+        value, at = json_at(text, at + len(OPEN))
+        if not text.startswith(CLOSE, at):
+            raise Malformed(f"The call does not end with {CLOSE}.")
+        calls.append(as_call(value))
+        at = _skip(text, at + len(CLOSE))
+    return Found(text[: first.start()], calls, not OPEN.startswith(text[at:]))
+
+
+def loose_calls(text: str) -> Found | None:
+    """A near miss: a call as bare or fenced JSON, in a broken tag, or with the keys of another format."""
+    for _, match in zip(range(_LOOSE_TRIES), _LOOSE_CALL.finditer(text), strict=False):
+        try:
+            value, _ = json_at(text, match.start(), strict=False)
+            return Found(
+                text[: match.start()], [*map(_loose_call, value if isinstance(value, list) else [value])]
+            )
+        except Malformed:
+            continue
+    return None
+
+
+def _loose_call(value: Any) -> Call:
+    fields = value if isinstance(value, dict) else {}
+    fields = fields["function"] if isinstance(fields.get("function"), dict) else fields
+    names = (fields[key] for key in ("name", "tool", "function") if key in fields)
+    arguments = (fields[key] for key in ("arguments", "parameters", "args") if key in fields)
+    return as_call({"name": next(names, None), "arguments": next(arguments, None)})
+
+
+def _skip(text: str, at: int) -> int:
+    return match.end() if (match := _SPACE.match(text, at)) else at

@@ -1,0 +1,123 @@
+"""An arm at work: what each of its segments is shown, is allowed, and asks the model."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ..envs.base import Environment, Exemplar, Problem
+from ..messages import Request, Result, Tool, Turn
+from .components import Components
+from .dialects.base import Dialect, ModelView, ModulePrompt
+from .strategies.base import Segment
+
+
+@dataclass(frozen=True)
+class Harness:
+    """An arm without its model."""
+
+    env: Environment
+    dialect: Dialect
+    components: Components
+    exemplars: Sequence[Exemplar] = ()
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    _prepared: dict[tuple[object, ...], tuple[ModulePrompt, str]] = field(default_factory=dict)
+
+    def module(self, segment: Segment, kind: str | None = None) -> tuple[ModulePrompt, str]:
+        """A segment's module, and its preamble for one kind of task."""
+        key = (segment.module_id, segment.tools, segment.thinks, segment.prompt, kind)
+        if key not in self._prepared:
+            one_shot = not (segment.tools and self.components.tools)
+            count = self.components.exemplars
+            fitting = [each for each in self.exemplars if each.kind is None or kind in (None, each.kind)]
+            module = ModulePrompt(
+                instructions=self.prompts.get(segment.module_id, segment.prompt or self.env.instructions),
+                exemplars=fitting[:count] if isinstance(count, int) else fitting,
+                tools=[tool for tool in self.env.tools if tool.final or not one_shot],
+                thinks=segment.thinks,
+                one_shot=one_shot,
+            )
+            self._prepared[key] = module, self.dialect.preamble(module)
+        return self._prepared[key]
+
+    def temperature(self, segment: Segment) -> float:
+        return self.components.temperature if segment.temperature is None else segment.temperature
+
+
+@dataclass(frozen=True)
+class SegmentSetup:
+    """One segment of one episode."""
+
+    harness: Harness
+    problem: Problem
+    segment: Segment
+    seed: str = ""
+    """Names the study's seed, the task and the sample, and never the arm: arms share their random numbers."""
+    opening: Result | None = None
+    changes: Mapping[int, Harness] = field(default_factory=dict)
+    """The harness that takes over at a step, in a replay."""
+
+    def at(self, step: int) -> "SegmentSetup":
+        return replace(self, harness=self.changes[step]) if step in self.changes else self
+
+    @cached_property
+    def module(self) -> ModulePrompt:
+        return self.harness.module(self.segment, self.problem.kind)[0]
+
+    @property
+    def max_steps(self) -> int:
+        allowed = self.harness.components.max_steps
+        return 1 if self.module.one_shot else min(allowed, self.segment.max_steps or allowed)
+
+    def legal(self, turns: Sequence[Turn]) -> Sequence[Tool]:
+        """Only a constraint, or the check for invented ids, needs them narrowed."""
+        env = self.harness.env
+        needed = self.harness.components.constrain or any(tool.ids for tool in env.tools)
+        if self.module.one_shot or not needed:  # With nothing to look up, any answer is allowed.
+            return self.module.tools
+        return env.legal(self.problem, self.opening, self._recalled(turns))
+
+    def remembered(self, results: Sequence[Result]) -> list[Result]:
+        return [
+            each if self.harness.components.scratchpad else replace(each, withheld=True) for each in results
+        ]
+
+    def _recalled(self, turns: Sequence[Turn]) -> list[Turn]:
+        if self.harness.components.scratchpad:
+            return list(turns)
+        return [Turn(turn.action, self.remembered(turn.results)) for turn in turns]
+
+    def view(self, turns: Sequence[Turn], legal: Sequence[Tool]) -> ModelView:
+        components = self.harness.components
+        task = self.opening.text if self.opening else self.problem.input
+        return ModelView(
+            *self.harness.module(self.segment, self.problem.kind),
+            input="\n".join(filter(None, [task, self.segment.context])),
+            turns=_visible(
+                self._recalled(turns), components.window if isinstance(components.window, int) else None
+            ),
+            legal=legal if components.constrain else None,
+        )
+
+    def request(self, view: ModelView, attempt: int) -> Request:
+        place = f"{self.seed}/{self.segment.module_id}/{self.segment.draw}/{len(view.turns)}/{attempt}"
+        request = self.harness.dialect.request(view)
+        return replace(request, temperature=self.harness.temperature(self.segment), seed=derived_seed(place))
+
+
+def derived_seed(name: str) -> int:
+    """31 bits, which every server takes."""
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) >> 1
+
+
+def _visible(turns: Sequence[Turn], window: int | None) -> list[Turn]:
+    later = sum(len(turn.results) for turn in turns)
+    visible = []
+    for turn in turns:
+        results = []
+        for result in turn.results:
+            later -= 1
+            hidden = result.withheld or (window is not None and later >= window)
+            results.append(Result("", withheld=True) if hidden else result)
+        visible.append(Turn(turn.action, results))
+    return visible

@@ -1,0 +1,96 @@
+"""The one loop. It does no I/O: it yields what it needs, and is sent the result."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...schema import EndReason, Step
+from ..envs.base import Outcome
+from ..messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Request, Result, Turn
+from ..prompts import notes
+from .dialects.base import ModelView
+from .harness import SegmentSetup
+from .rules import answer_in, failing_streak, fault_in
+from .step_log import StepLog
+
+VERSION = "1"
+RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Generate:
+    """Send back a `Reply`, or throw `ContextOverflow` in."""
+
+    request: Request
+    view: ModelView
+    attempt: int
+
+
+@dataclass(frozen=True)
+class CallTools:
+    """Send back a `Result` for each call, in order."""
+
+    calls: Sequence[Call]
+
+
+Loop = Generator[Generate | CallTools, Any, Outcome]
+
+
+def play(setup: SegmentSetup, steps: list[Step]) -> Loop:
+    """Play one segment. Its steps go into `steps` as they end, so that an interruption loses none."""
+    env, log = setup.harness.env, StepLog(setup, steps)
+    turns: list[Turn] = []
+
+    def end(reason: EndReason, answer: str | None = None) -> Outcome:
+        return Outcome(reason, answer, steps)
+
+    while len(turns) < (setup := setup.at(len(turns))).max_steps:
+        legal = setup.legal(turns)
+        with log.step(legal) as step:
+            try:
+                step.action = action = yield from _decide(setup, setup.view(turns, legal), turns, log)
+            except ContextOverflow:
+                return end("context_overflow")
+            if isinstance(action, Fault):
+                if setup.harness.components.regenerate:
+                    return end("retries_exhausted")
+                if setup.module.one_shot or not env.forgiving:
+                    return end("invalid_action")
+                results = [Result(notes["invalid"].format(detail=action.detail), is_error=True)]
+            elif (answer := answer_in(action, env.tools)) is not None:
+                return end("finished", answer)
+            else:
+                results = (yield CallTools(action.calls)) if action.calls else []
+            step.results = setup.remembered(results)
+        turns.append(Turn(action, results))
+        for result in results:
+            if result.ends:
+                return end(result.ends, result.answer)
+        if env.max_tool_errors and failing_streak(turns) >= env.max_tool_errors:
+            return end("tool_errors")
+    return end("step_limit")
+
+
+def _decide(
+    setup: SegmentSetup, view: ModelView, turns: Sequence[Turn], log: StepLog
+) -> Generator[Generate, Reply, Action | Fault]:
+    """Ask until a reply is accepted or the retries run out."""
+    rejected = 0
+    while True:
+        request = setup.request(view, log.attempts_made)
+        reply = yield Generate(request, view, log.attempts_made)
+        parsed = setup.harness.dialect.parse(reply, view)
+        if isinstance(parsed, Action):
+            parsed = fault_in(parsed, setup, turns) or parsed
+        log.attempt(request, reply, parsed)
+        if isinstance(parsed, Draft):
+            view = replace(view, draft=parsed.text)
+        elif isinstance(parsed, Action) or not setup.harness.components.regenerate:
+            return parsed
+        elif (rejected := rejected + 1) <= RETRIES:
+            view = replace(view, draft=None, note=notes["retry"].format(detail=parsed.detail))
+        elif rejected == RETRIES + 1 and parsed.kind == "repeated_call":
+            answering = view.legal and [tool for tool in view.legal if tool.final]
+            view = replace(view, draft=None, note=notes["answer_now"], legal=answering)
+        else:
+            return parsed

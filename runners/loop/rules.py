@@ -1,0 +1,69 @@
+"""What the loop reads from actions and results."""
+
+from collections.abc import Sequence
+
+from ..messages import Action, Call, Fault, Tool, Turn
+from ..prompts import notes
+from .harness import SegmentSetup
+
+
+def answer_in(action: Action, tools: Sequence[Tool]) -> str | None:
+    """A reply's answer. A final tool called beside others is premature, and does not count as one."""
+    match action.calls:
+        case [call] if any(tool.final and tool.name == call.name for tool in tools):
+            return str(next(iter(call.arguments.values()), ""))
+    return action.answer
+
+
+def fault_in(action: Action, setup: SegmentSetup, turns: Sequence[Turn]) -> Fault | None:
+    """What is wrong with a well-formed action now. A repeat is a fault only where the loop can ask again."""
+    if setup.module.one_shot:
+        return None
+    for call in action.calls:
+        if objection := setup.harness.env.objection(setup.problem, call, turns):
+            return Fault("bad_arguments", objection, action.thought, action.text)
+    return _repeat_in(action, turns, setup.module.tools) if setup.harness.components.regenerate else None
+
+
+def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> Fault | None:
+    """Find a call that already succeeded. After a write, a read may well give something new."""
+    writes = {tool.name for tool in tools if tool.mutates}
+    repeatable = {tool.name for tool in tools if tool.repeatable}
+    done: list[Call] = []
+
+    def note(call: Call) -> None:
+        if call.name in writes:
+            done[:] = [earlier for earlier in done if earlier.name in writes]
+        done.append(call)
+
+    for turn in turns:
+        if isinstance(turn.action, Action):
+            for call, result in zip(turn.action.calls, turn.results, strict=True):
+                if not result.is_error:
+                    note(call)
+    for call in action.calls:
+        if call in done and call.name not in repeatable:
+            return Fault("repeated_call", notes["repeat"].format(name=call.name), action.thought, action.text)
+        note(call)
+    return None
+
+
+def failing_streak(turns: Sequence[Turn]) -> int:
+    streak = 0
+    for result in (result for turn in turns for result in turn.results if not result.excused):
+        streak = streak + 1 if result.is_error else 0
+    return streak
+
+
+def invents_id(call: Call, tools: Sequence[Tool], legal: Sequence[Tool]) -> bool | None:
+    """Whether an argument is an id that the model cannot have read. None if no tool takes ids."""
+    if not any(tool.ids for tool in tools):
+        return None
+    ids = next((tool.ids for tool in tools if tool.name == call.name), ())
+    allowed = next((tool.properties for tool in legal if tool.name == call.name), {})
+    for name in set(ids) & call.arguments.keys():
+        schema, given = allowed.get(name, {}), call.arguments[name]
+        known = schema.get("items", schema).get("enum", [])
+        if any(value not in known for value in (given if isinstance(given, list) else [given])):
+            return True
+    return False

@@ -1,0 +1,96 @@
+"""Write down a segment's steps as records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import zip_longest
+
+from ...schema import Attempt, ModuleId, Step, Timing, ToolCall
+from ...schema.base import known_sum, now, to_json
+from ...schema.request_log import RequestLog
+from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool
+from .harness import SegmentSetup
+from .rules import invents_id
+
+
+@dataclass
+class OpenStep:
+    action: Action | Fault | None = None
+    results: Sequence[Result] = ()
+    attempts: list[Attempt] = field(default_factory=list)
+    seconds: list[float | None] = field(default_factory=list)
+    started_at: datetime = field(default_factory=now)
+
+
+class StepLog:
+    def __init__(self, setup: SegmentSetup, steps: list[Step]) -> None:
+        self._setup, self._steps = setup, steps
+        self._requests = RequestLog()
+        self._open = OpenStep()
+
+    @property
+    def attempts_made(self) -> int:
+        return len(self._open.attempts)
+
+    @contextmanager
+    def step(self, legal: Sequence[Tool]) -> Iterator[OpenStep]:
+        """However the step ends, every reply that was paid for is kept."""
+        self._open = OpenStep()
+        try:
+            yield self._open
+        finally:
+            if self._open.attempts:
+                self._steps.append(self._record(self._open, legal))
+                self._requests.advance(self._steps[-1])
+
+    def attempt(self, request: Request, reply: Reply, parsed: Action | Fault | Draft) -> None:
+        self._open.seconds.append(reply.seconds)
+        self._open.attempts.append(
+            Attempt(
+                reply=_as_text(reply),
+                verdict=parsed.kind if isinstance(parsed, Fault) else "accepted",
+                prompt_tokens=reply.prompt_tokens,
+                completion_tokens=reply.completion_tokens,
+                reused_tokens=reply.reused_tokens,
+                shared=reply.shared,
+                cost_usd=reply.cost_usd,
+                served_by=reply.served_by,
+                request_edit=self._requests.edit(request.as_json()),
+            )
+        )
+
+    def _record(self, step: OpenStep, legal: Sequence[Tool]) -> Step:
+        action, results = step.action or Action(), step.results
+        calls = [
+            ToolCall(
+                name=call.name,
+                arguments=call.arguments,
+                call_id=call.call_id,
+                result=result.text if result else None,
+                is_error=result.is_error if result else None,
+                invented_id=invents_id(call, self._setup.harness.env.tools, legal),
+            )
+            for call, result in (zip_longest(action.calls, results) if isinstance(action, Action) else ())
+        ]
+        return Step(
+            module_id=ModuleId(self._setup.segment.module_id),
+            thought=action.thought,
+            action=action.text,
+            observation="\n".join(result.text for result in results) if results else None,
+            shown="\n".join(result.text for result in results if not result.withheld) if results else None,
+            tool_calls=calls,
+            attempts=step.attempts,
+            timing=Timing(
+                started_at=step.started_at,
+                model_s=known_sum(step.seconds),
+                tool_s=known_sum([result.seconds for result in results]),
+            ),
+        )
+
+
+def _as_text(reply: Reply) -> str:
+    """A server's reasoning and native calls go back into the text, in the form that a model writes them."""
+    thinking = f"<think>{reply.reasoning}</think>" if reply.reasoning else ""
+    calls = (f"<tool_call>{to_json(call)}</tool_call>" for call in reply.calls)
+    return "".join([thinking, reply.text, *calls])

@@ -1,0 +1,1 @@
+"""Judge episodes, as they end or later."""

@@ -1,0 +1,1 @@
+"""What to play: a study, its arms and their identity, its tasks, and its plan."""

@@ -1,0 +1,206 @@
+"""Build the arms of a study, each with the hash of all that decides its episodes."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...schema import Arm, Module, ModuleId
+from ...schema.base import digest
+from ...traces.errors import UserError
+from .. import prompts
+from ..agents.function import PythonAgent
+from ..backends.base import Backend
+from ..backends.hosting import AgentHost
+from ..backends.none import Control
+from ..common.cache import content_hash
+from ..common.files import existing, file_of, read_text
+from ..envs.base import Environment, Exemplar
+from ..loop import loop
+from ..loop.abilities import Abilities
+from ..loop.components import PROMPT_PREFIX, Components
+from ..loop.harness import Harness
+from ..loop.strategies.base import Strategy
+from ..loop.strategies.react import strategy as react
+from ..messages import ConstraintKind
+from .environment import options_given
+from .grid import Grid
+from .registry import find
+from .sources import declared_sources, source_hashes
+from .study import Study
+
+
+@dataclass(frozen=True)
+class PlannedArm:
+    record: Arm
+    harness: Harness
+    strategy: Strategy
+    values: Mapping[str, str]
+    """The component values as the study gave them, paths included."""
+    inert: Collection[str] = ()
+    agent: PythonAgent | None = None
+    """It plays in place of the strategy and the loop."""
+
+    @property
+    def constraint(self) -> ConstraintKind | None:
+        return self.harness.dialect.constraint if self.harness.components.constrain else None
+
+
+class Arms:
+    def __init__(self, study: Study, env: Environment, env_code: Any, settings: Collection[str]) -> None:
+        self._study, self._env = study, env
+        self._strategies = [self._strategy(each) for each in study.strategies]
+        modules = {segment.module_id for each in self._strategies for segment in each.modules}
+        self._agent = None if study.agent is None else PythonAgent.load(study.agent, study.folder)
+        if self._agent and study.strategies != ["react"]:
+            raise UserError("An agent is its own strategy. Leave out --strategy or --agent.")
+        self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
+        self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
+        named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
+        files = [*(file_of(each, study.folder) for each in named), *declared_sources(study)]
+        self._code = [env, env_code, *env.code, *files]
+        # Our own environments declare their settings. An outside one may forget to.
+        self._options = options_given(study, env_code) if source_hashes([env_code]) else {}
+        self._fingerprints = {
+            "prompts": digest(
+                env.instructions, prompts.notes, [asdict(each) for each in self._exemplars[None]]
+            ),
+            # As text, since the order of tools and of their parameters changes greedy replies.
+            "tools": digest(repr([asdict(tool) for tool in env.tools])),
+        }
+
+    @property
+    def switches(self) -> dict[str, list[str]]:
+        """The values of each switch that the agent declares."""
+        return self._grid.switches
+
+    def of(self, backend: Backend) -> list[PlannedArm]:
+        """A model's arms. Of two that differ only in their labels, the first is kept."""
+        arms: dict[str, PlannedArm] = {}
+        for strategy in self._strategies:
+            for scaffold, values in self._grid:
+                if self._agent:
+                    arm = self._agent_arm(self._agent, backend, scaffold, values)
+                else:
+                    arm = self._arm(backend, strategy, scaffold, values)
+                arms.setdefault(arm.record.arm_id, arm)
+        return list(arms.values())
+
+    def changed(self, arm: PlannedArm, backend: Backend, values: Mapping[str, str]) -> PlannedArm:
+        values = self._grid.spelled(values)
+        label = ",".join([arm.record.scaffold or "", *(f"{name}={value}" for name, value in values.items())])
+        return self._arm(backend, arm.strategy, label, {**arm.values, **values})
+
+    def control(self, name: str) -> PlannedArm:
+        """The arm of the gold program or of the blind guess: the study's steps, and no second try."""
+        values = Components.parse(self._env.defaults).spelled() | {"regenerate": "off", "constrain": "off"}
+        if not self._agent:
+            values["max_steps"] = self._grid.base["max_steps"]
+        return self._arm(Control(name), react, name, values)
+
+    def _agent_arm(
+        self, agent: PythonAgent, backend: Backend, scaffold: str, values: Mapping[str, str]
+    ) -> PlannedArm:
+        if not isinstance(backend, AgentHost):
+            raise UserError(
+                f"An agent needs a chat server, and {backend.label} is none. Serve the model, "
+                "for instance with llama-server, and name it as --model openai:MODEL@URL."
+            )
+        plain = self.control("gold")
+        fingerprints = plain.record.fingerprints | {
+            "model": digest(backend.name, backend.identity),
+            "source": self._source_hash([agent.function]),
+        }
+        record = Arm(
+            arm_id=digest(values, agent.name, self._study.tags, fingerprints),
+            model=backend.label,
+            scaffold=scaffold,
+            backend=backend.name,
+            strategy=agent.name,
+            components=dict(values),
+            tags=self._study.tags,
+            fingerprints=fingerprints,
+            modules=[Module(module_id=ModuleId("agent"), model=backend.label)],
+        )
+        return replace(plain, record=record, values=values, inert=(), agent=agent)
+
+    def _source_hash(self, code: Iterable[object]) -> str:
+        return digest(source_hashes([*self._code, *code]))
+
+    def _arm(
+        self, model: Backend, strategy: Strategy, scaffold: str, values: Mapping[str, str]
+    ) -> PlannedArm:
+        env, study, label = self._env, self._study, model.label
+        stored, harness = self._harness(values, model.abilities(), label)
+        dialect, components = harness.dialect, harness.components
+        fingerprints = self._fingerprints | {
+            "model": digest(model.name, model.identity, *dialect.learned),
+            "environment": digest(env.name, env.settings, type(dialect).__name__, *self._options.items()),
+            "source": self._source_hash([dialect, strategy, model, *model.code]),
+            "versions": digest(loop.VERSION, env.version, dialect.version, dialect.wording),
+        }
+        modules = [
+            Module(
+                module_id=ModuleId(segment.module_id),
+                prompt=harness.module(segment)[1],
+                model=label,
+                temperature=harness.temperature(segment),
+            )
+            for segment in strategy.modules
+        ]
+        plan = [
+            strategy.name,
+            strategy.version,
+            strategy.settings,
+            [asdict(each) for each in strategy.modules],
+        ]
+        record = Arm(
+            arm_id=digest(stored, plan, study.tags, fingerprints),
+            model=label,
+            scaffold=scaffold,
+            backend=model.name,
+            strategy=strategy.name,
+            components=stored,
+            tags=study.tags,
+            fingerprints=fingerprints,
+            modules=modules,
+        )
+        inert = components.inert(dialect.unused, strategy.modules)
+        inert |= {name for name in values if name.startswith(PROMPT_PREFIX) and PROMPT_PREFIX in inert}
+        return PlannedArm(record, harness, strategy, values, inert)
+
+    def _harness(
+        self, values: Mapping[str, str], abilities: Abilities, label: str
+    ) -> tuple[dict[str, str], Harness]:
+        """Also return the values with each file's content in place of its path."""
+        values, components = dict(values), Components.parse(values)
+        path = None
+        if isinstance(components.exemplars, str) and components.exemplars != "all":
+            path = existing(self._study.folder, components.exemplars, "exemplars")
+            values["exemplars"] = f"file:{content_hash(path)[:12]}"
+        if path not in self._exemplars:
+            self._exemplars[path] = list(self._env.exemplars(path))
+        texts = {}
+        for name, value in values.items():
+            if name.startswith(PROMPT_PREFIX):
+                if value.startswith("@"):
+                    values[name] = read_text(self._study.folder, value[1:], name).strip()
+                texts[name.removeprefix(PROMPT_PREFIX)] = values[name]
+        name = self._study.dialect or (abilities.only[1] if abilities.only else self._env.dialect)
+        if abilities.only and abilities.only != (self._env.name, name):
+            raise UserError(
+                f"The model {label} knows only the {abilities.only[0]} study. Choose another --model."
+            )
+        dialect = find("dialect", name, self._study.folder)(self._env, components, abilities)
+        if components.constrain and not dialect.constraint:
+            raise UserError(
+                f"The model {label} cannot honour constrain=on in the {name} dialect. "
+                "Use --vary constrain=off, or a backend that can limit decoding, such as a .gguf file."
+            )
+        return values, Harness(self._env, dialect, components, self._exemplars[path], texts)
+
+    def _strategy(self, given: str | Strategy) -> Strategy:
+        found = find("strategy", given, self._study.folder) if isinstance(given, str) else given
+        if not isinstance(found, Strategy):
+            raise UserError(f"{given} is a {type(found).__name__}. Name an instance of a Strategy.")
+        return found

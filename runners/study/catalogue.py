@@ -1,0 +1,82 @@
+"""What a study can be made of, and what one would do."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...traces import Store
+from ..backends import model_forms
+from ..backends.base import Settings
+from ..loop.components import SCAFFOLDS, Components
+from .missing import MissingEpisodes
+from .plan import Plan
+from .registry import built_in
+from .study import BUILT_IN_STUDIES, Study
+
+
+class Entry(NamedTuple):
+    kind: str
+    name: str
+    values: str | None
+    about: str | None
+
+
+class ArmPreview(NamedTuple):
+    model: str | None
+    strategy: str | None
+    scaffold: str | None
+    tasks: int
+    episodes: int
+    to_run: int
+    inert: str
+    """Of the components that the study sets or varies, those that cannot act in this arm."""
+
+
+def catalogue() -> Iterator[Entry]:
+    for name in BUILT_IN_STUDIES:
+        yield Entry("study", name, None, Study.load(name).description)
+    for name, field in Components.model_fields.items():
+        yield Entry("component", name, field.title, field.description)
+    yield Entry("component", "prompt.MODULE", "TEXT, @FILE", "a module's instructions")
+    for name, values in SCAFFOLDS.items():
+        yield Entry("scaffold", name, None, ", ".join(f"{key}={value}" for key, value in values.items()))
+    for name, module in built_in("strategy").items():
+        yield Entry("strategy", name, None, module.__doc__)
+    for form, module in model_forms().items():
+        yield Entry("backend", form, None, module.MODELS[form])
+    for name, field in Settings.model_fields.items():
+        yield Entry("setting", name, None if field.default is None else str(field.default), field.description)
+
+
+def preview(study: Study, store: Store) -> list[ArmPreview]:
+    """The arms of a study, and how much of each is still to run. It writes nothing and trains nothing."""
+    plan = Plan(study)
+    plan.env.close()
+    backlog = MissingEpisodes(plan, store)
+    episodes = Counter(job.arm.record.arm_id for backend in plan.backends for job in backlog.jobs(backend))
+    tasks = Counter(
+        job.arm.record.arm_id
+        for backend in plan.backends
+        for job in backlog.jobs(backend)
+        if (job.sample, job.role, job.problem.skip) == (0, "study", None)
+    )
+    missing = Counter(job.arm.record.arm_id for backend in plan.backends for job in backlog.missing(backend))
+    arms = {arm.record.arm_id: arm for each in plan.arms.values() for arm in each}
+    values = {(name, value) for arm in arms.values() for name, value in arm.record.components.items()}
+    chosen = {
+        *study.set,
+        *study.vary,
+        *(name for name, count in Counter(n for n, _ in values).items() if count > 1),
+    }
+    return [
+        ArmPreview(
+            arm.record.model,
+            arm.record.strategy,
+            arm.record.scaffold,
+            tasks[arm_id],
+            episodes[arm_id],
+            missing[arm_id],
+            ", ".join(sorted(chosen.intersection(arm.inert))),
+        )
+        for arm_id, arm in arms.items()
+    ]

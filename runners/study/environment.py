@@ -1,0 +1,70 @@
+"""Make the environment that a study names."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ...traces.errors import UserError
+from ..common.cache import content_hash
+from ..common.files import locate
+from ..envs.base import Environment
+from .registry import find
+from .study import Study
+
+
+def environment_options(code: Any) -> dict[str, inspect.Parameter]:
+    """A factory's keyword-only parameters, which a study gives in `set`."""
+    if isinstance(code, Environment):
+        return {}
+    parameters = inspect.signature(code, eval_str=True).parameters
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+
+
+def load_environment(study: Study) -> tuple[Environment, Any]:
+    """Return it, and the code that it came from: itself, or a factory that may take `data` and options."""
+    code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
+    if not (isinstance(code, Environment) or callable(code)):
+        raise UserError(f"{study.env} is a {type(code).__name__}. Name an Environment, or a factory of one.")
+    options = _options(study, code)
+    if study.data:
+        if isinstance(code, Environment) or "data" not in inspect.signature(code).parameters:
+            raise UserError(f"The environment {study.env} has tasks of its own. Leave --data out.")
+        options["data"] = locate(study.folder, study.data)
+        if not options["data"].exists():
+            raise UserError(f"There is no {options['data']}. Check the path given as --data.")
+    if not isinstance(code, Environment):
+        try:
+            inspect.signature(code).bind(**options)
+        except TypeError as error:
+            raise UserError(
+                f"The environment {study.env} is {error}. Give it with --data or --set."
+            ) from None
+    env = code if isinstance(code, Environment) else code(**options)
+    if not isinstance(env, Environment):
+        raise UserError(f"{study.env} made a {type(env).__name__}. It has to return an Environment.")
+    return env, code
+
+
+def options_given(study: Study, code: Any) -> dict[str, str]:
+    """Those that differ from their defaults, with a file's content in place of its path."""
+    return {
+        name: content_hash(value) if isinstance(value, Path) and value.is_file() else repr(value)
+        for name, value in _options(study, code).items()
+        if value != environment_options(code)[name].default
+    }
+
+
+def _options(study: Study, code: Any) -> dict[str, Any]:
+    known = environment_options(code)
+    return {name: _option(study, each, study.set[name]) for name, each in known.items() if name in study.set}
+
+
+def _option(study: Study, parameter: inspect.Parameter, text: str) -> Any:
+    kind = str if parameter.annotation is parameter.empty else parameter.annotation
+    try:
+        value = TypeAdapter(kind).validate_python(text)
+    except ValidationError as error:
+        raise UserError(f"{parameter.name} cannot be {text!r}. {error.errors()[0]['msg']}.") from None
+    return locate(study.folder, value) if hasattr(value, "__fspath__") else value

@@ -1,0 +1,141 @@
+"""A study: arms x tasks x samples. Flags, a TOML file and Python all build this one description."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from ...traces.errors import UserError, unknown
+from ..backends.base import Backend
+from ..boundary.budget import Price
+from ..envs.base import Environment
+from ..loop.components import spell
+from ..loop.strategies.base import Strategy
+
+BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | dict) else [value]
+
+
+def _dotted(table: Any) -> Any:
+    """TOML reads `prompt.react = ...` as a table inside a table."""
+    if not isinstance(table, dict):
+        return table
+    flat = {}
+    for key, value in table.items():
+        flat |= (
+            {f"{key}.{inner}": item for inner, item in value.items()}
+            if isinstance(value, dict)
+            else {key: value}
+        )
+    return flat
+
+
+OneOrMore = BeforeValidator(_listed)
+Value = Annotated[
+    str, BeforeValidator(lambda value: value if isinstance(value, list | dict) else spell(value))
+]
+Values = Annotated[dict[str, Value], BeforeValidator(_dotted)]
+
+
+class Study(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+    env: str | Environment
+    name: str | None = None
+    description: str | None = None
+    data: Path | None = None
+    models: Annotated[list[str | Backend], OneOrMore] = []
+    model_label: str | None = None
+    strategies: Annotated[list[str | Strategy], OneOrMore] = ["react"]
+    dialect: str | None = None
+    agent: str | Callable[..., Any] | None = None
+    scaffolds: Annotated[list[str] | dict[str, Values], OneOrMore] = []
+    vary: Annotated[dict[str, Annotated[list[Value], OneOrMore]], BeforeValidator(_dotted)] = {}
+    set: Values = {}
+    tags: Values = {}
+    sources: Annotated[list[str], OneOrMore] = []
+    only: Annotated[list[Value], OneOrMore] = []
+    limit: PositiveInt | None = None
+    samples: PositiveInt = 1
+    seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
+    aa: bool = False
+    until_decided: bool = False
+    share: bool = True
+    concurrency: PositiveInt | None = None
+    shard: str | None = None
+    prices: dict[str, Price] = {}
+    max_cost: NonNegativeFloat | None = None
+    folder: Path = Path()
+    """Where its relative paths and `module:attribute` names start: the study file's folder."""
+
+    def __init__(self, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise explained(error, Study) from None
+
+    @classmethod
+    def load(cls, study: str | os.PathLike[str], **changes: Any) -> Self:
+        """A built-in study by name, or a TOML file, with `changes` as in `updated`."""
+        path = BUILT_IN_STUDIES.get(str(study), Path(study))
+        if path.suffix.lower() != ".toml" and not path.is_file():
+            raise unknown("study", str(study), [*BUILT_IN_STUDIES, "FILE.toml"])
+        folder = Path() if str(study) in BUILT_IN_STUDIES else path.parent
+        try:
+            fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            loaded = cls(**{"name": path.stem, **fields, "folder": folder})
+        except OSError as error:
+            raise UserError(
+                f"Cannot read the study file {path}: {error.strerror}. Check its path."
+            ) from error
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise UserError(f"{path} is not valid TOML in UTF-8: {error}. Mend it there.") from error
+        except UserError as error:
+            raise UserError(f"In {path}: {error}") from error
+        return loaded.updated(**changes)
+
+    def updated(self, **changes: Any) -> Self:
+        """`set` and `tags` add to the study's own. `scaffolds` and `vary` each replace both."""
+        fields = dict(self)
+        if changes.keys() & {"scaffolds", "vary"}:
+            fields |= {"scaffolds": [], "vary": {}}
+        if isinstance(self.scaffolds, dict) and isinstance(names := changes.get("scaffolds"), list):
+            changes["scaffolds"] = {name: self.scaffolds.get(name, {}) for name in names}
+        for table in changes.keys() & {"set", "tags"}:
+            changes[table] = fields[table] | changes[table]
+        return type(self)(**fields | changes)
+
+
+def config_of(study: Study) -> dict[str, Any]:
+    """As JSON. An object given in Python is only named, so a replay needs it given again."""
+    return study.model_dump(
+        mode="json", exclude_defaults=True, fallback=lambda thing: f"<{type(thing).__name__}>"
+    )
+
+
+def explained(error: ValidationError, model: type[BaseModel]) -> UserError:
+    errors = error.errors()
+    first = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+    key = ".".join(
+        part for part in map(str, first["loc"]) if re.fullmatch(r"[^\[\]]+", part) and part != "str"
+    )
+    if first["type"] == "extra_forbidden":
+        return unknown("key", key, model.model_fields if len(first["loc"]) == 1 else Price.model_fields)
+    if first["type"] == "missing":
+        return UserError(f"The key {key} is missing. Add it.")
+    return UserError(f"{key} cannot be {first['input']!r}. {first['msg']}.")

@@ -1,0 +1,59 @@
+"""The tasks that a study takes from its environment."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from ...schema import Task
+from ...schema.base import digest
+from ...traces.errors import UserError, unknown
+from ..envs.base import Environment, Problem
+from .study import Study
+
+
+class Tasks:
+    """A replicate's problems, each with its record. That is made on demand, as it takes over a kilobyte."""
+
+    def __init__(self, env: Environment, replicate: int, study: Study) -> None:
+        self._env, self._replicate = env.name, replicate
+        self.problems = _chosen(env, replicate, study)
+        self.hashes = [
+            digest(env.name, replicate, {**vars(each), "split": None}, env.corpus_hash)
+            for each in self.problems
+        ]
+
+    def __len__(self) -> int:
+        return len(self.problems)
+
+    def __iter__(self) -> Iterator[tuple[Problem, Task]]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, position: int) -> tuple[Problem, Task]:
+        problem = self.problems[position]
+        return problem, Task(
+            env=self._env,
+            task_id=problem.id,
+            replicate=self._replicate,
+            split=problem.split,
+            kind=problem.kind,
+            input=problem.input,
+            gold=problem.gold,
+            task_hash=self.hashes[position],
+        )
+
+
+def _chosen(env: Environment, replicate: int, study: Study) -> list[Problem]:
+    problems = env.problems(replicate)
+    if only := set(study.only):
+        problems = list(problems)
+        for missing in only - {problem.id for problem in problems}:
+            raise unknown("task", missing, [*(problem.id for problem in problems[:12]), "..."])
+        problems = [problem for problem in problems if problem.id in only]
+    problems = list(islice(problems, study.limit))
+    if not problems:
+        raise UserError(f"The {env.name} environment has no tasks. Check --data.")
+    seen: set[str] = set()
+    for problem in problems:
+        if problem.id in seen:
+            raise UserError(f"Two tasks have the id {problem.id!r}. Give each its own.")
+        seen.add(problem.id)
+    return problems

@@ -1,0 +1,1 @@
+"""Watch a loop that whyloop does not drive, and turn its calls into steps."""

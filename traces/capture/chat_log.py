@@ -1,0 +1,219 @@
+"""Work out an episode's steps from the chat requests and responses that passed by. It needs no store."""
+
+import json
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...schema import ModuleId, Step, Verdict
+from ...schema.base import now
+from ...schema.request_log import RequestLog
+from ..transcript import Message, Transcript, calls_of, parse_arguments, reply_of, text_of
+
+# Local servers take keys such as "none" and "EMPTY", which are also words.
+_SHORTEST_SECRET = 8
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text
+
+
+class Exchange:
+    """One request, and as much of its response as has come."""
+
+    def __init__(self, edit: str) -> None:
+        self.edit = edit
+        self.started_at = now()
+        self.began = self.ended = time.monotonic()
+        self.answered = False
+        self._latest: dict[str, Any] = {}
+        self._texts: dict[str, list[str]] = {}
+        self._calls: dict[Any, dict[str, Any]] = {}
+
+    def receive(self, body: dict[str, Any]) -> None:
+        """Take a whole response, or one chunk of a stream. Of several choices, the first counts."""
+        self.ended = time.monotonic()
+        # Usage is replaced and not added, as some servers repeat it in every chunk.
+        self._latest |= {key: body[key] for key in ("usage", "model", "system_fingerprint") if body.get(key)}
+        for choice in body.get("choices") or []:
+            if not choice.get("index"):
+                self.answered = True
+                self._latest["finish"] = choice.get("finish_reason") or self._latest.get("finish")
+                self._extend(choice.get("message") or choice.get("delta") or {}, whole="message" in choice)
+
+    def _extend(self, piece: Message, *, whole: bool) -> None:
+        for key in ("content", "refusal", "reasoning", "reasoning_content"):
+            if text := text_of(piece.get(key)):
+                self._texts.setdefault(key, []).append(text)
+        indexes = [each.get("index") for each in piece.get("tool_calls") or [{}]]
+        for index, part in zip(indexes, calls_of(piece), strict=False):
+            if whole or (index is None and part["id"]):
+                index = len(self._calls)
+            elif index is None:
+                index = next(reversed(self._calls), 0)
+            call = self._calls.setdefault(index, {"id": None, "name": None, "arguments": []})
+            call.update({key: part[key] for key in ("id", "name") if part.get(key)})
+            raw = part.get("arguments", part.get("input")) or ""
+            call["arguments"].append(raw if isinstance(raw, str) else json.dumps(raw))
+
+    def message(self) -> Message:
+        calls = [{**call, "arguments": "".join(call["arguments"])} for call in self._calls.values()]
+        texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
+        return {"role": "assistant", **texts, "tool_calls": calls}
+
+    def attempt(self, request: Message) -> dict[str, Any]:
+        usage = self._latest.get("usage", {})
+        served_by = filter(None, map(self._latest.get, ("model", "system_fingerprint")))
+        return {
+            "verdict": self._verdict(request),
+            "prompt_tokens": usage.get("prompt_tokens"),
+            "completion_tokens": usage.get("completion_tokens"),
+            "reused_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+            "served_by": " ".join(served_by) or None,
+        }
+
+    def _verdict(self, request: Message) -> Verdict:
+        message, tools = self.message(), request.get("tools") or []
+        functions = {tool["function"].get("name") for tool in tools if "function" in tool}
+        if self._latest.get("finish") == "length":
+            return "truncated"
+        for call in message["tool_calls"]:
+            if call["name"] in functions and not isinstance(parse_arguments(call["arguments"]), dict):
+                return "malformed"
+            if call["name"] not in functions and len(functions) == len(tools) > 0:
+                return "unknown_tool"
+        return "accepted" if message["tool_calls"] or {"content", "refusal"} & message.keys() else "empty"
+
+
+class ChatLog:
+    """Call `begin` for each request, from any thread or task, and `steps` when the episode is over."""
+
+    def __init__(self, module_id: str = "agent") -> None:
+        self.module_id = ModuleId(module_id)
+        self.secrets: set[str] = set()
+        self.model: str | None = None
+        """The model that the first request named."""
+        self._exchanges: list[Exchange] = []
+        self._requests = RequestLog()
+        self._lock = threading.Lock()
+
+    def begin(self, request: dict[str, Any]) -> Exchange:
+        ordered = dict(sorted(request.items(), key=lambda item: (item[0] == "messages", item[0] != "tools")))
+        with self._lock:
+            self.model = self.model or request.get("model")
+            self._exchanges.append(exchange := Exchange(self._requests.edit(ordered)))
+        return exchange
+
+    def redact(self, text: str) -> str:
+        """Remove the API keys that were seen. Use it on answers and error messages too."""
+        return redact(text, self.secrets)
+
+    def steps(self) -> list[Step]:
+        """Each conversation is a segment: a request that continues none starts another."""
+        segments: list[_Segment] = []
+        requests = RequestLog()
+        for exchange in list(self._exchanges):
+            request = json.loads(self.redact(requests.apply(exchange.edit)))
+            segment = _place(request.get("messages") or [], segments, exchange)
+            if exchange.answered:
+                segment.take(request, exchange, json.loads(self.redact(json.dumps(exchange.message()))))
+        return [step for number, each in enumerate(segments) for step in each.steps(number, self.module_id)]
+
+
+@dataclass
+class _Segment:
+    transcript: Transcript = field(default_factory=Transcript)
+    requests: RequestLog = field(default_factory=RequestLog)
+    sent: list[Message] = field(default_factory=list)
+    reply: Message | None = None
+    """The answer to `sent`. None if that request failed."""
+    replied_at: float = 0
+    rejected: list[dict[str, Any]] = field(default_factory=list)
+    spent: dict[str, Any] = field(default_factory=dict)
+
+    def take(self, request: dict[str, Any], exchange: Exchange, reply: Message) -> None:
+        edit = self.requests.edit(request)
+        turn = self.transcript.add(reply, **exchange.attempt(request), request_edit=edit)
+        turn.attempts[:0] = self.rejected
+        model_s = self.spent.get("model_s", 0) + exchange.ended - exchange.began
+        turn.timing = {"started_at": exchange.started_at, **self.spent, "model_s": model_s}
+        self.reply, self.replied_at, self.rejected, self.spent = reply, exchange.ended, [], {}
+
+    def reject(self) -> None:
+        """The last reply becomes an earlier attempt of the next step."""
+        turn = self.transcript.retract()
+        self.rejected, self.spent = turn.attempts, turn.timing
+
+    def steps(self, number: int, module_id: ModuleId) -> Iterator[Step]:
+        """Edits can refer to results only now, when no step will change again."""
+        if self.rejected:  # The request that should have replaced them failed.
+            turn = self.transcript.add({"role": "assistant"})
+            turn.attempts, turn.timing, self.rejected = self.rejected, self.spent, []
+        drafts, final = RequestLog(), RequestLog()
+        for turn in self.transcript.turns:
+            for attempt in turn.attempts:
+                if edit := attempt.get("request_edit"):
+                    attempt["request_edit"] = final.edit(json.loads(drafts.apply(edit)))
+            yield (step := turn.step(segment=number, module_id=module_id))
+            final.advance(step)
+
+
+def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange) -> _Segment:
+    """Find the conversation that a request continues, and add what is new in it."""
+    segment, news = next(_continued(messages, segments), (None, messages))
+    if segment is None:
+        segments.append(segment := _Segment())
+    for message in news:
+        if message.get("role") == "assistant":  # An exemplar or a prefill: no model wrote it here.
+            message = {"role": "system", "content": reply_of(message)}
+        elif message.get("role") not in ("system", "developer", "tool", "function"):
+            message = {**message, "role": "user"}  # Some servers take roles of their own.
+        turn = segment.transcript.add(message)
+        if turn.source == "model":
+            turn.timing["tool_s"] = max(0, exchange.began - segment.replied_at)
+    segment.sent, segment.reply = messages, None
+    return segment
+
+
+def _continued(messages: list[Message], segments: list[_Segment]) -> Iterator[tuple[_Segment, list[Message]]]:
+    """Yield (segment, new messages), the surest first."""
+    spoken = [index for index, message in enumerate(messages) if message.get("role") == "assistant"]
+    for segment in reversed(segments):
+        # The reply comes back as history, whatever the loop has dropped or rewritten before it.
+        if (
+            spoken
+            and segment.reply
+            and messages != segment.sent
+            and _same(messages[spoken[-1]], segment.reply)
+        ):
+            yield segment, messages[spoken[-1] + 1 :]
+    for segment in reversed(segments):
+        sent, reply = segment.sent, segment.reply
+        if messages[: len(sent)] == sent:
+            rest = messages[len(sent) :]
+            if reply and rest and rest[0].get("role") == "assistant":
+                yield segment, rest[1:]
+            elif reply and segment.transcript.turns[-1].attempts[-1]["verdict"] != "accepted":
+                segment.reject()
+                yield segment, []
+            elif rest or not reply:
+                yield segment, rest
+        elif reply and len(messages) == len(sent) and messages[:-1] == sent[:-1]:
+            # A text loop keeps its whole history in one message, which grows.
+            before, after = (text_of(each[-1].get("content")) or "" for each in (sent, messages))
+            said, added = (reply.get("content") or "").strip(), after.removeprefix(before)
+            if said and after.startswith(before) and said in added:
+                yield segment, [{"role": "tool", "content": added.partition(said)[2].strip()}]
+
+
+def _same(echo: Message, reply: Message) -> bool:
+    def mark(message: Message) -> object:
+        calls = [(call["id"], call.get("name")) for call in calls_of(message)]
+        return calls or (text_of(message.get("content")) or "").strip()
+
+    return mark(echo) == mark(reply)

@@ -1,0 +1,98 @@
+"""Let a `ChatLog` watch an `openai` client.
+
+It listens at the HTTP layer, so `create`, `parse`, `stream`, `with_raw_response` and `with_options` all
+record, and each returns just what it always does.
+"""
+
+import copy
+import inspect
+import json
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..errors import UserError, log
+from .chat_log import ChatLog, Exchange
+
+Client = TypeVar("Client")
+
+
+def tap(client: Client, chat_log: ChatLog) -> Client:
+    """A copy of the client, of the same class and on the same connections. Closing it leaves those open."""
+    theirs: Any = client
+    if not hasattr(theirs, "with_options") or not hasattr(theirs, "chat"):
+        raise UserError(f"Cannot record a {type(client).__name__}. Pass an openai.OpenAI or AsyncOpenAI.")
+    if isinstance(theirs.api_key, str):
+        chat_log.secrets.add(theirs.api_key)
+    # Start from the untapped connection, so that `client = episode.wrap(client)` in a loop does not pile up.
+    inner = getattr(theirs._client, "untapped", theirs._client)
+
+    def send(request: Any, **options: Any) -> Any:
+        listener = _listen(request, chat_log)
+        response = inner.send(request, **options)
+        return listener.follow(response) if listener else response
+
+    async def send_async(request: Any, **options: Any) -> Any:
+        listener = _listen(request, chat_log)
+        response = await inner.send(request, **options)
+        return listener.follow(response) if listener else response
+
+    async def stay_open() -> None: ...
+
+    http = copy.copy(inner)
+    http.untapped, http.close, http.aclose = inner, lambda: None, stay_open
+    http.send = send_async if inspect.iscoroutinefunction(inner.send) else send
+    return theirs.with_options(http_client=http)
+
+
+class _Listener:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._unread = bytearray()
+        self._is_stream = False
+
+    def follow(self, response: Any) -> Any:
+        if not response.is_success:
+            return response
+        self._is_stream = "event-stream" in response.headers.get("content-type", "")
+        if response.is_closed:
+            self._hear(response.content, last=True)
+            return response
+        read, read_async = response.iter_bytes, response.aiter_bytes
+
+        def iter_bytes(*args: Any, **options: Any) -> Iterator[bytes]:
+            del response.iter_bytes  # A body is heard once, however often it is read.
+            for block in read(*args, **options):
+                self._hear(block)
+                yield block
+            self._hear(b"", last=True)
+
+        async def aiter_bytes(*args: Any, **options: Any) -> AsyncIterator[bytes]:
+            del response.aiter_bytes
+            async for block in read_async(*args, **options):
+                self._hear(block)
+                yield block
+            self._hear(b"", last=True)
+
+        response.iter_bytes, response.aiter_bytes = iter_bytes, aiter_bytes
+        return response
+
+    def _hear(self, block: bytes, *, last: bool = False) -> None:
+        self._unread += block
+        if last or (self._is_stream and b"\n" in block):
+            end = len(self._unread) if last else self._unread.rindex(b"\n")
+            heard, self._unread = self._unread[:end], self._unread[end:]
+            events = [line[5:] for line in heard.splitlines() if line.startswith(b"data:")]
+            for body in events or [heard]:
+                with suppress(ValueError, AttributeError, TypeError):  # `[DONE]`, or the client's to report.
+                    self._exchange.receive(json.loads(body))
+
+
+def _listen(request: Any, chat_log: ChatLog) -> _Listener | None:
+    for header in ("authorization", "api-key"):
+        chat_log.secrets.add(request.headers.get(header, "").rpartition(" ")[2])
+    if request.method == "POST" and request.url.path.endswith("/chat/completions"):
+        return _Listener(chat_log.begin(json.loads(request.content)))
+    if request.method == "POST" and request.url.path.endswith(("/responses", "/completions")):
+        log.warning(f"Only chat completions are recorded, and not this call of {request.url.path}.")
+    return None

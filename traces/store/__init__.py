@@ -1,0 +1,140 @@
+"""A store: a folder of immutable Parquet files, which any number of processes write and read at once."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import duckdb
+
+from ..errors import UserError, log
+from .batches import QUICK_CHECK_BYTES, Batch, Listing, commit_marks, list_batches
+from .keys import KeySet
+from .snapshot import open_executions, open_snapshot
+
+# pydantic and pyarrow take longer to import than most queries take to run.
+if TYPE_CHECKING:
+    from ...schema import Trajectory
+
+T = TypeVar("T")
+
+
+class Store:
+    path: Path
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._reported: set[Path] = set()
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"The store {path} is a file. A store is a folder: name one with --store.")
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def write(self, trajectories: Iterable[Trajectory], *, study: str | None = None) -> None:
+        from ...schema.run import Run
+        from .writer import Writer
+
+        with Writer(self, Run(study=study)) as writer:
+            for trajectory in trajectories:
+                writer.write(trajectory)
+
+    def query(
+        self,
+        ask: Callable[[duckdb.DuckDBPyConnection], T],
+        *,
+        study: str | None = None,
+        where: str | None = None,
+        scorer: str | None = None,
+    ) -> T:
+        """Call `ask` with a connection to the store as it is now; again if a compaction takes its files."""
+        return self._query(lambda batches: ask(open_snapshot(batches, study, where, scorer)))
+
+    def _query(self, ask: Callable[[list[Batch]], T], verify_below: float = QUICK_CHECK_BYTES) -> T:
+        while True:
+            listing = self._list(verify_below)
+            try:
+                return ask(listing.live)
+            except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException):
+                raise
+            except duckdb.Error:
+                if {batch.name for batch in listing.live} - {mark.stem for mark in commit_marks(self.path)}:
+                    continue
+                if self.check().keys() <= listing.damage.keys():
+                    raise
+                verify_below = math.inf
+
+    def read(self, where: str | None = None, *, study: str | None = None) -> list[Trajectory]:
+        """The episodes of the `trajectories` view that meet the SQL condition `where`, oldest first."""
+        from .reader import read_trajectories
+
+        return self.query(
+            lambda db: list(read_trajectories(db, "from trajectories")), study=study, where=where
+        )
+
+    def get(self, trajectory_id: str) -> Trajectory:
+        """One execution of any role, by its id or the start of it."""
+        from .reader import read_few
+
+        found = self._query(lambda batches: read_few(open_executions(batches, trajectory_id)))
+        found = [each for each in found if each.trajectory_id == trajectory_id] or found
+        if len(found) > 1:
+            raise UserError(f"Several trajectories start with {trajectory_id!r}. Give more of the id.")
+        if not found:
+            raise UserError(f"No trajectory starts with {trajectory_id!r}. List them with: traces ls")
+        return found[0]
+
+    def compact(self) -> int:
+        """Merge small batches, and return how many there were. Safe beside readers and writers."""
+        from .compaction import compact
+
+        return compact(self.path)
+
+    def check(self) -> dict[Path, str]:
+        """Verify every file's checksum, and return what is wrong with each damaged one."""
+        return list_batches(self.path, verify_below=math.inf).damage
+
+    def _list(self, verify_below: float) -> Listing:
+        listing = list_batches(self.path, verify_below=verify_below)
+        for path in sorted(listing.damage.keys() - self._reported):
+            log.warning(
+                f"{path} is damaged: {listing.damage[path]}. Its rows are left out. "
+                "Restore it from a copy, or run the study again to replace its episodes."
+            )
+        self._reported.update(listing.damage)
+        return listing
+
+
+StoreLike = Store | str | os.PathLike[str]
+
+
+def as_store(store: StoreLike) -> Store:
+    return store if isinstance(store, Store) else Store(store)
+
+
+def make_folder(store: Store) -> None:
+    """A writer would do so only when it has something to write."""
+    try:
+        store.path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot make the store {store.path}: {error.strerror}. Choose another with --store."
+        ) from None
+
+
+def finished_keys(store: Store) -> KeySet:
+    """The episodes that need no new execution: those stored whole, and not ended by a crash or an error."""
+
+    def keys(batches: list[Batch]) -> KeySet:
+        result = open_snapshot(batches, None, None).execute("""
+            select episode_key from _file_trajectories
+            where end_reason not in ('crashed', 'error', 'aborted')
+                and not list_contains(_damaged_origins(), origin)
+        """)
+        return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
+
+    # Every checksum is verified, or damage inside a large file would never be played again.
+    return store._query(keys, math.inf)

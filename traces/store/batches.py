@@ -1,0 +1,142 @@
+"""Find the batches of a store, and tell the whole ones from the damaged and the replaced.
+
+A batch is a file of one name in each table's folder. Its trajectories file commits it: that file's footer
+holds the size and checksum of the others, and its own checksum ends the name.
+"""
+
+import json
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import duckdb
+
+from ..errors import UserError
+from .sql import file_pattern, literal, open_database
+from .tables import COMMIT_TABLE, FORMAT_VERSION
+
+VERSION_KEY = "whyloop.format_version"
+MANIFEST_KEY = "whyloop.batch"
+
+# Opening a store verifies checksums up to this size, and only the sizes of larger files.
+QUICK_CHECK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    origins: frozenset[str]
+    """The writes whose rows it holds: one, or after a compaction many."""
+    files: dict[str, Path]
+    """Its undamaged files, by table."""
+    size: int
+    damage: dict[Path, str]
+    duplicate_origins: frozenset[str] = frozenset()
+    """Origins to read from another batch, as when two copies of a store were compacted apart."""
+
+
+@dataclass
+class Listing:
+    live: list[Batch] = field(default_factory=list)
+    replaced: list[Batch] = field(default_factory=list)
+    damage: dict[Path, str] = field(default_factory=dict)
+
+
+def checksum(path: Path) -> str:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+    return f"{crc:08x}"
+
+
+def batch_file(root: Path, table: str, name: str) -> Path:
+    return root / table / f"{name}.parquet"
+
+
+def commit_marks(root: Path) -> set[Path]:
+    return set((root / COMMIT_TABLE).glob("[!.]*.parquet"))
+
+
+def list_batches(
+    root: Path, *, verify_below: float = QUICK_CHECK_BYTES, among: Collection[str] | None = None
+) -> Listing:
+    """List a store, or the batches named, as it was at one moment, even while others write or compact."""
+    while True:
+        marks = {mark for mark in commit_marks(root) if among is None or mark.stem in among}
+        footers = _footers(sorted(marks))
+        found = [_inspect(root, *each, verify_below) for each in footers.items()]
+        # A compaction deletes the mark first, so a file that it took is never mistaken for damage.
+        if marks <= commit_marks(root):
+            return _assign_origins(found)
+
+
+def _inspect(root: Path, mark: Path, footer: dict[str, str], verify_below: float) -> Batch:
+    try:
+        manifest = json.loads(footer[MANIFEST_KEY])
+        expected = {**manifest["files"], COMMIT_TABLE: (mark.stat().st_size, mark.stem[-8:])}
+        origins = frozenset(manifest["origins"])
+    except (KeyError, ValueError, OSError):
+        return Batch(mark.stem, frozenset(), {}, 0, {mark: "it is cut short, or is not a whyloop file"})
+    files, damage = {}, {}
+    for table, (size, crc) in expected.items():
+        path = batch_file(root, table, mark.stem)
+        if fault := _fault(path, size, crc, verify_below):
+            _footers([path])  # A newer format is refused as such, not called damaged.
+            damage[path] = fault
+        else:
+            files[table] = path
+    return Batch(mark.stem, origins, files, sum(size for size, _ in expected.values()), damage)
+
+
+@cache
+def _footer_reader() -> duckdb.DuckDBPyConnection:
+    # Opening a database takes longer than reading a footer. With no threads of its own, it survives a fork.
+    return open_database(threads=1, enable_external_file_cache=False)
+
+
+def _footers(paths: Sequence[Path]) -> dict[Path, dict[str, str]]:
+    """That of a file which cannot be read is empty."""
+    footers: dict[Path, dict[str, str]] = {path: {} for path in paths}
+    files = ", ".join(literal(file_pattern(path)) for path in paths)
+    query = f"select file_name, decode(key), decode(value) from parquet_kv_metadata([{files}])"
+    try:
+        rows = _footer_reader().cursor().execute(query).fetchall() if paths else []
+    except duckdb.Error:  # One such file fails the query for all.
+        return footers if len(paths) == 1 else {path: _footers([path])[path] for path in paths}
+    by_name = {path.name: path for path in paths}
+    for file, key, value in rows:
+        if key == VERSION_KEY and value.isdigit() and int(value) > FORMAT_VERSION:
+            raise UserError(
+                f"{file} has store format {value}, and this whyloop reads up to {FORMAT_VERSION}. "
+                "Upgrade whyloop to open this store."
+            )
+        footers[by_name[Path(file).name]][key] = value
+    return footers
+
+
+def _fault(path: Path, size: int, crc: str, verify_below: float) -> str | None:
+    try:
+        if (found := path.stat().st_size) != size:
+            return f"it has {found} bytes, not {size}"
+        if size < verify_below and checksum(path) != crc:
+            return "its checksum does not match"
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    return None
+
+
+def _assign_origins(batches: list[Batch]) -> Listing:
+    """Give each write to one batch. Every process uses this order, so no two delete each other's work."""
+    listing = Listing()
+    taken: set[str] = set()
+    for batch in sorted(batches, key=lambda batch: (bool(batch.damage), -len(batch.origins), batch.name)):
+        listing.damage.update(batch.damage)
+        if batch.origins and batch.origins <= taken:
+            listing.replaced.append(batch)
+        elif COMMIT_TABLE in batch.files:
+            listing.live.append(replace(batch, duplicate_origins=batch.origins & taken))
+            taken |= batch.origins
+    return listing

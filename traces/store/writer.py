@@ -1,0 +1,134 @@
+"""Write the records of one run. Each is visible to readers about a second after it is handed over."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Protocol, Self
+
+import pyarrow as pa
+
+from ...schema import Arm, Score, Trajectory
+from ...schema.run import Planned, Run
+from ..errors import UserError
+from .batches import commit_marks
+from .compaction import compact
+from .publish import in_pieces, new_origin, publish
+from .rows import Row, arm_rows, run_row, score_rows, trajectory_rows
+
+FLUSH_EVERY_S = 1.0
+COMPACT_EVERY_BATCHES = 100
+_MAX_BUFFERED_ROWS = 50_000
+
+
+class HasPath(Protocol):
+    """A `Store`, which itself writes through this module."""
+
+    path: Path
+
+
+class Writer:
+    """Use it as a context manager, from any thread. A run that hands over nothing leaves no trace."""
+
+    def __init__(self, store: HasPath, run: Run | None = None) -> None:
+        self.run = run or Run()
+        self._root = store.path
+        self._buffer: dict[str, list[Row]] = defaultdict(list)
+        self._buffer_lock = threading.Lock()
+        self._publish_lock = threading.Lock()
+        self._run_rows = [run_row(self.run)]
+        self._arm_ids: set[str] = set()
+        self._batches_at_rest = len(commit_marks(self._root))
+        self._closing = threading.Event()
+        self._failure: Exception | None = None
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[job], daemon=True)
+            for job in (self.flush, self._compact_if_crowded)
+        ]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self.flush()
+        for thread in self._threads:
+            thread.join()
+        if not self._run_rows:
+            compact(self._root)
+
+    def plan(self, arms: Iterable[Arm], episodes: Iterable[Planned]) -> None:
+        """Record the run with its arms' labels, and the episodes that it means to have."""
+        for arm in arms:
+            self._add(self._rows_of_new(arm))
+        rows = ({**episode._asdict(), "plan_id": self.run.plan_id} for episode in episodes)
+        self.flush({"plans": in_pieces("plans", rows)})
+
+    def write(self, trajectory: Trajectory) -> None:
+        self._add(self._rows_of_new(trajectory.arm), trajectory_rows(trajectory, self.run.run_id))
+
+    def add_scores(self, trajectory_id: str, scores: list[Score]) -> None:
+        """Judge a stored episode again, in a run whose command is `rescore`."""
+        self._add(score_rows(trajectory_id, scores, self.run.run_id))
+
+    def add_rows(self, table: str, rows: Iterable[Row]) -> None:
+        """For the tables of a search, whose rows belong to no trajectory."""
+        self._add((table, row) for row in rows)
+
+    def flush(self, bulk: Mapping[str, Iterable[pa.Table]] | None = None) -> None:
+        """Publish what is buffered, in one batch with `bulk`: whole tables, too large to pass as records."""
+        with self._publish_lock:
+            with self._buffer_lock:
+                buffered, self._buffer = self._buffer, defaultdict(list)
+            if not buffered and not bulk:
+                return
+            origin = new_origin()
+            rows = {**buffered, "runs": self._run_rows}
+            tables = {table: in_pieces(table, each) for table, each in rows.items()} | dict(bulk or {})
+            try:
+                publish(
+                    self._root, [origin], {table: _stamped(each, origin) for table, each in tables.items()}
+                )
+            except BaseException as error:
+                with self._buffer_lock:  # Keep them for the next try.
+                    for table, kept in buffered.items():
+                        self._buffer[table][:0] = kept
+                if isinstance(error, OSError):
+                    cure = "Free some space, or choose another folder with --store."
+                    raise UserError(f"Cannot write to the store {self._root}: {error}. {cure}") from error
+                raise
+            self._run_rows = []
+
+    def _rows_of_new(self, arm: Arm) -> Iterator[tuple[str, Row]]:
+        if arm.arm_id not in self._arm_ids:
+            self._arm_ids.add(arm.arm_id)
+            yield from arm_rows(arm, self.run.run_id)
+
+    def _add(self, *sources: Iterable[tuple[str, Row]]) -> None:
+        with self._buffer_lock:
+            for table, row in [pair for source in sources for pair in source]:
+                self._buffer[table].append(row)
+            full = sum(map(len, self._buffer.values())) >= _MAX_BUFFERED_ROWS
+        if self._failure:
+            raise self._failure
+        if full:
+            self.flush()
+
+    def _compact_if_crowded(self) -> None:
+        if len(commit_marks(self._root)) > self._batches_at_rest + COMPACT_EVERY_BATCHES:
+            compact(self._root)
+            self._batches_at_rest = len(commit_marks(self._root))
+
+    def _repeat(self, job: Callable[[], None]) -> None:
+        try:
+            while not self._closing.wait(FLUSH_EVERY_S):
+                job()
+        except Exception as error:
+            self._failure = error
+
+
+def _stamped(pieces: Iterable[pa.Table], origin: str) -> Iterator[pa.Table]:
+    for piece in pieces:
+        yield piece.drop_columns("origin").append_column("origin", pa.repeat(origin, piece.num_rows))
