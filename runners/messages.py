@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from ..schema import EndReason, Verdict
+from ..schema import Attempt, EndReason, Verdict
+from ..schema.base import to_json
+from ..schema.messages import CallPart, Message, OpaquePart, dump_parts, load_parts
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,10 @@ ConstraintKind = Literal["choices", "gbnf", "lark", "json_schema"]
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Either `prompt`, or `messages` with `tools`. What changes least comes first, to be stored once."""
+    """Either `prompt`, or `messages` with `tools`. What changes least comes first, to be stored once.
+
+    Messages and tools are spelled as in chat completions, whose codec reads them back with nothing lost.
+    """
 
     tools: list[dict[str, Any]] | None = None
     messages: list[dict[str, Any]] | None = None
@@ -117,6 +122,8 @@ class Reply:
     """A server's native tool calls, each with `id`, `name` and `arguments` as they were sent."""
     reasoning: str | None = None
     """Thinking that a server has taken out of the text."""
+    opaque: Sequence[OpaquePart] = ()
+    """What the provider wants back unread."""
     truncated: bool = False
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -125,6 +132,39 @@ class Reply:
     cost_usd: float | None = None
     served_by: str | None = None
     shared: bool = False
+
+
+_USAGE = ("prompt_tokens", "completion_tokens", "reused_tokens", "cost_usd", "served_by")
+
+
+def reply_from(message: Message, **fields: Any) -> Reply:
+    calls = [{"id": call.call_id, "name": call.name, "arguments": call.arguments} for call in message.calls]
+    return Reply(
+        message.text or "", calls=calls, reasoning=message.reasoning, opaque=message.opaque, **fields
+    )
+
+
+def attempt_of(reply: Reply, verdict: Verdict, request_edit: str | None = None) -> Attempt:
+    """The record of a reply. Its text holds a server's reasoning and calls too, as a model writes them."""
+    text, parts = reply.text, None
+    if reply.calls or reply.reasoning or reply.opaque:
+        calls = [CallPart(call.get("name"), call.get("arguments"), call.get("id")) for call in reply.calls]
+        message = Message.of("assistant", text or None, [*calls, *reply.opaque], reasoning=reply.reasoning)
+        thinking = f"<think>{reply.reasoning}</think>" if reply.reasoning else ""
+        text = "".join([thinking, text, *(f"<tool_call>{to_json(call)}</tool_call>" for call in reply.calls)])
+        parts = dump_parts(message.parts)
+    usage = {name: getattr(reply, name) for name in _USAGE}
+    return Attempt(
+        reply=text, parts=parts, verdict=verdict, shared=reply.shared, request_edit=request_edit, **usage
+    )
+
+
+def recorded_reply(attempt: Attempt, **fields: Any) -> Reply:
+    """The reverse of `attempt_of`."""
+    fields |= {name: getattr(attempt, name) for name in _USAGE}
+    if attempt.parts is None:
+        return Reply(attempt.reply, **fields)
+    return reply_from(Message("assistant", load_parts(attempt.parts)), **fields)
 
 
 class ContextOverflow(Exception):

@@ -29,6 +29,8 @@ class Attempt(Record):
     """The model and fingerprint that a server reported."""
     request_edit: Text | None = None
     """The request, as a change to the one before it. `Trajectory.request` rebuilds it."""
+    parts: Text | None = None
+    """The reply's text, reasoning, calls and opaque parts, as JSON. None where it was text alone."""
 
 
 class ToolCall(Record):

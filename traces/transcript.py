@@ -1,39 +1,20 @@
-"""Turn OpenAI chat messages into steps. The recorder and every importer of conversations use this."""
+"""Turn messages into steps. The recorder and every importer of conversations use this."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from ..schema import Attempt, Source, Step, Timing, ToolCall
-
-Message = Mapping[str, Any]
+from ..schema.messages import CallPart, Message, ResultPart
 
 UNSCORED = ("crashed", "error", "aborted", "skipped")
 """The endings that are not the agent's doing, whatever score came with them."""
 
-_SOURCES: dict[str, Source] = {"user": "user", "system": "harness", "developer": "harness"}
-
-
-def text_of(content: Any) -> str | None:
-    """Content as text. A part that is not text, such as an image, is named in brackets."""
-    if content is None or isinstance(content, str):
-        return content
-    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
-        return "\n".join(str(part.get("text", part.get("refusal", f"[{part['type']}]"))) for part in content)
-    return json.dumps(content, ensure_ascii=False)
-
-
-def calls_of(message: Message) -> list[dict[str, Any]]:
-    """Each call as its id, name and arguments, whether nested under `function` or flat."""
-    legacy = [message["function_call"]] if message.get("function_call") else []
-    return [
-        {"id": call.get("id"), **(call.get("function") or call.get("custom") or call)}
-        for call in message.get("tool_calls") or legacy
-    ]
+_SOURCES: dict[str, Source] = {"user": "user", "system": "harness"}
 
 
 def parse_arguments(arguments: Any) -> Any:
@@ -46,9 +27,9 @@ def parse_arguments(arguments: Any) -> Any:
         return arguments
 
 
-def reply_of(message: Message) -> str:
+def written(message: Message) -> str:
     """All that the model wrote, as one text."""
-    return _lines([_reasoning(message), _content(message), *map(_spelled, calls_of(message))]) or ""
+    return _lines([message.reasoning, message.text, *map(_spelled, message.calls)]) or ""
 
 
 @dataclass
@@ -120,14 +101,14 @@ class Transcript:
 
     def add(self, message: Message, **attempt: Any) -> DraftStep:
         """Return the turn that the message made or answered. `attempt` holds fields of its `Attempt`."""
-        role = message["role"]
-        if role in ("tool", "function"):
-            return self._answer(message)
+        role = message.role
+        if role == "tool":
+            return [*map(self._answer, message.results)][-1]
         if role == "assistant":
             turn = _model_turn(message, attempt)
             self._waiting.add(turn)
         elif role in _SOURCES:
-            turn = DraftStep(_SOURCES[role], observed=[_content(message) or ""])
+            turn = DraftStep(_SOURCES[role], observed=[message.text or ""])
         else:
             raise ValueError(f"a message has the role {role!r}, not system, user, assistant or tool")
         self.turns.append(turn)
@@ -143,23 +124,22 @@ class Transcript:
     def steps(self, **fields: Any) -> list[Step]:
         return [turn.step(**fields) for turn in self.turns]
 
-    def awaits(self, message: Message) -> tuple[DraftStep, dict[str, Any]] | None:
-        """The unanswered call that a tool's message is for: by its id, or failing that by its name."""
-        call_id, name = message.get("tool_call_id"), message.get("name")
+    def awaits(self, result: ResultPart) -> tuple[DraftStep, dict[str, Any]] | None:
+        """The unanswered call that a result is for: by its id, or failing that by its name."""
+        call_id, name = result.call_id, result.name
         name = None if name is None else str(name)
         if call_id:
             return self._waiting.find(("id", str(call_id)), ("no id", name))
         return self._waiting.find(("name", name))
 
-    def _answer(self, message: Message) -> DraftStep:
-        result = _content(message) or ""
-        if found := self.awaits(message):
-            found[1].setdefault("is_error", message.get("is_error"))
-            found[0].resolve(found[1], result)
+    def _answer(self, result: ResultPart) -> DraftStep:
+        if found := self.awaits(result):
+            found[1].setdefault("is_error", result.is_error)
+            found[0].resolve(found[1], result.text)
             return found[0]
         if not self.turns or self.turns[-1].source != "model":
             self.turns.append(DraftStep("harness"))
-        self.turns[-1].observed.append(result)
+        self.turns[-1].observed.append(result.text)
         return self.turns[-1]
 
 
@@ -181,16 +161,16 @@ def _keys(call: dict[str, Any]) -> list[Hashable]:
 
 
 def _model_turn(message: Message, attempt: dict[str, Any]) -> DraftStep:
-    calls, content = calls_of(message), _content(message)
+    calls, content = message.calls, message.text or None
     return DraftStep(
         "model",
-        thought=_lines([_reasoning(message), content if calls else None]),
+        thought=_lines([message.reasoning, content if calls else None]),
         action=_lines(map(_spelled, calls)) if calls else content,
         calls=[
-            {"name": call.get("name") or "", "arguments": parse_arguments(_raw(call)), "call_id": call["id"]}
+            {"name": call.name or "", "arguments": parse_arguments(call.arguments), "call_id": call.call_id}
             for call in calls
         ],
-        attempts=[{"reply": reply_of(message), **{name: v for name, v in attempt.items() if _is_known(v)}}],
+        attempts=[{"reply": written(message), **{name: v for name, v in attempt.items() if _is_known(v)}}],
     )
 
 
@@ -199,21 +179,9 @@ def _is_known(value: Any) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def _content(message: Message) -> str | None:
-    return text_of(message.get("content")) or message.get("refusal")
-
-
-def _reasoning(message: Message) -> str | None:
-    return text_of(message.get("reasoning_content") or message.get("reasoning"))
-
-
-def _raw(call: Message) -> Any:
-    return call.get("arguments", call.get("input"))
-
-
-def _spelled(call: Message) -> str:
-    raw = _raw(call) or ""
-    return f"{call.get('name') or ''}({raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)})"
+def _spelled(call: CallPart) -> str:
+    raw = call.arguments or ""
+    return f"{call.name or ''}({raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)})"
 
 
 def _lines(texts: Iterable[str | None]) -> str | None:

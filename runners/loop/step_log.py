@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import zip_longest
 
 from ...schema import Attempt, ModuleId, Step, Timing, ToolCall
-from ...schema.base import known_sum, now, to_json
+from ...schema.base import known_sum, now
 from ...schema.request_log import RequestLog
-from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool
+from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, attempt_of
 from .harness import SegmentSetup
 from .rules import invents_id
 
@@ -46,19 +46,8 @@ class StepLog:
 
     def attempt(self, request: Request, reply: Reply, parsed: Action | Fault | Draft) -> None:
         self._open.seconds.append(reply.seconds)
-        self._open.attempts.append(
-            Attempt(
-                reply=_as_text(reply),
-                verdict=parsed.kind if isinstance(parsed, Fault) else "accepted",
-                prompt_tokens=reply.prompt_tokens,
-                completion_tokens=reply.completion_tokens,
-                reused_tokens=reply.reused_tokens,
-                shared=reply.shared,
-                cost_usd=reply.cost_usd,
-                served_by=reply.served_by,
-                request_edit=self._requests.edit(request.as_json()),
-            )
-        )
+        verdict = parsed.kind if isinstance(parsed, Fault) else "accepted"
+        self._open.attempts.append(attempt_of(reply, verdict, self._requests.edit(request.as_json())))
 
     def _record(self, step: OpenStep, legal: Sequence[Tool]) -> Step:
         action, results = step.action or Action(), step.results
@@ -87,10 +76,3 @@ class StepLog:
                 tool_s=known_sum([result.seconds for result in results]),
             ),
         )
-
-
-def _as_text(reply: Reply) -> str:
-    """A server's reasoning and native calls go back into the text, in the form that a model writes them."""
-    thinking = f"<think>{reply.reasoning}</think>" if reply.reasoning else ""
-    calls = (f"<tool_call>{to_json(call)}</tool_call>" for call in reply.calls)
-    return "".join([thinking, reply.text, *calls])

@@ -7,11 +7,13 @@ from typing import Any
 
 from ...schema import Arm, Attempt, ModuleId, Step, Task, Timing, Trajectory
 from ...schema.base import digest, now, storable
+from ...schema.messages import Message
 from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.sql import rows_of
 from ...traces.store.writer import Writer
+from ...traces.wire.chat_completions import write_message
 from .. import prompts
 from ..backends.base import Backend
 from ..boundary.budget import Budget
@@ -63,7 +65,7 @@ class Reflector:
             request = replace(request, constraint=("json_schema", schema))
         elif schema:
             prompt = prompts.template("reply_form.jinja").render(prompt=prompt, schema=json.dumps(schema))
-        messages = [{"role": "user", "content": prompt}]
+        messages = [write_message(Message.of("user", prompt))]
         if abilities.text:
             return replace(request, prompt=abilities.template().render(messages))
         return replace(request, messages=messages)

@@ -5,7 +5,7 @@ import pytest
 from desk import Desk, Drawer, call, verdicts
 from support import ROOT, command, episode, rows
 
-from whyloop.runners import Action, Result, Scripted, Study, blame, replay, rescore, run
+from whyloop.runners import Abilities, Action, Reply, Result, Scripted, Study, blame, replay, rescore, run
 from whyloop.traces import UserError
 
 
@@ -43,6 +43,21 @@ def test_a_replay_with_nothing_changed_is_the_same(played, store, step):
     assert (told(same), same.solved, same.arm) == (told(original), True, original.arm)
     assert same.request(2) == original.request(2)
     assert rows(store, "select (select count(*) from trajectories), count(*) from replays") == [(1, 1)]
+
+
+def test_a_servers_reply_is_restored_from_its_parts_and_not_read_from_text(store):
+    def script(request):
+        if request.messages[-1]["role"] == "tool":
+            return "done"
+        made = {"id": "c7", "name": "write", "arguments": '{"text": "a"}'}
+        return Reply(call("jam"), calls=[made], reasoning="A block ends with </think>, I recall.")
+
+    study = Study(env=Desk(), models=[Scripted(script, abilities=Abilities(text=False, native_tools=True))])
+    run(study, store)
+    [original] = store.read()
+    again = replay(store, original.trajectory_id, step=1, study=study)
+    assert (told(again), again.steps[0].thought) == (told(original), original.steps[0].thought)
+    assert again.request(1) == original.request(1)
 
 
 def test_a_component_changes_from_its_step_on(played):

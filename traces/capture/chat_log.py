@@ -9,8 +9,10 @@ from typing import Any
 
 from ...schema import ModuleId, Step, Verdict
 from ...schema.base import now
+from ...schema.messages import Message, ResultPart, dump_parts
 from ...schema.request_log import RequestLog
-from ..transcript import Message, Transcript, calls_of, parse_arguments, reply_of, text_of
+from ..transcript import Transcript, parse_arguments, written
+from ..wire.chat_completions import Completion, Delta, Json, read_message
 
 # Local servers take keys such as "none" and "EMPTY", which are also words.
 _SHORTEST_SECRET = 8
@@ -23,71 +25,37 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
-class Exchange:
-    """One request, and as much of its response as has come."""
+def redacted(fields: Json, secrets: Iterable[str]) -> Json:
+    return json.loads(redact(json.dumps(fields), secrets))
+
+
+class Exchange(Completion):
+    """A completion, with its request and its times."""
 
     def __init__(self, edit: str) -> None:
+        super().__init__()
         self.edit = edit
         self.started_at = now()
         self.began = self.ended = time.monotonic()
-        self.answered = False
-        self._latest: dict[str, Any] = {}
-        self._texts: dict[str, list[str]] = {}
-        self._calls: dict[Any, dict[str, Any]] = {}
 
-    def receive(self, body: dict[str, Any]) -> None:
-        """Take a whole response, or one chunk of a stream. Of several choices, the first counts."""
+    def receive(self, body: Json) -> Delta:
         self.ended = time.monotonic()
-        # Usage is replaced and not added, as some servers repeat it in every chunk.
-        self._latest |= {key: body[key] for key in ("usage", "model", "system_fingerprint") if body.get(key)}
-        for choice in body.get("choices") or []:
-            if not choice.get("index"):
-                self.answered = True
-                self._latest["finish"] = choice.get("finish_reason") or self._latest.get("finish")
-                self._extend(choice.get("message") or choice.get("delta") or {}, whole="message" in choice)
+        return super().receive(body)
 
-    def _extend(self, piece: Message, *, whole: bool) -> None:
-        for key in ("content", "refusal", "reasoning", "reasoning_content"):
-            if text := text_of(piece.get(key)):
-                self._texts.setdefault(key, []).append(text)
-        indexes = [each.get("index") for each in piece.get("tool_calls") or [{}]]
-        for index, part in zip(indexes, calls_of(piece), strict=False):
-            if whole or (index is None and part["id"]):
-                index = len(self._calls)
-            elif index is None:
-                index = next(reversed(self._calls), 0)
-            call = self._calls.setdefault(index, {"id": None, "name": None, "arguments": []})
-            call.update({key: part[key] for key in ("id", "name") if part.get(key)})
-            raw = part.get("arguments", part.get("input")) or ""
-            call["arguments"].append(raw if isinstance(raw, str) else json.dumps(raw))
+    def attempt(self, request: Json, reply: Message) -> dict[str, Any]:
+        return {**self.usage, "verdict": self._verdict(request, reply), "parts": dump_parts(reply.parts)}
 
-    def message(self) -> Message:
-        calls = [{**call, "arguments": "".join(call["arguments"])} for call in self._calls.values()]
-        texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
-        return {"role": "assistant", **texts, "tool_calls": calls}
-
-    def attempt(self, request: Message) -> dict[str, Any]:
-        usage = self._latest.get("usage", {})
-        served_by = filter(None, map(self._latest.get, ("model", "system_fingerprint")))
-        return {
-            "verdict": self._verdict(request),
-            "prompt_tokens": usage.get("prompt_tokens"),
-            "completion_tokens": usage.get("completion_tokens"),
-            "reused_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
-            "served_by": " ".join(served_by) or None,
-        }
-
-    def _verdict(self, request: Message) -> Verdict:
-        message, tools = self.message(), request.get("tools") or []
+    def _verdict(self, request: Json, reply: Message) -> Verdict:
+        tools = request.get("tools") or []
         functions = {tool["function"].get("name") for tool in tools if "function" in tool}
-        if self._latest.get("finish") == "length":
+        if self.truncated:
             return "truncated"
-        for call in message["tool_calls"]:
-            if call["name"] in functions and not isinstance(parse_arguments(call["arguments"]), dict):
+        for call in reply.calls:
+            if call.name in functions and not isinstance(parse_arguments(call.arguments), dict):
                 return "malformed"
-            if call["name"] not in functions and len(functions) == len(tools) > 0:
+            if call.name not in functions and len(functions) == len(tools) > 0:
                 return "unknown_tool"
-        return "accepted" if message["tool_calls"] or {"content", "refusal"} & message.keys() else "empty"
+        return "accepted" if reply.calls or reply.text else "empty"
 
 
 class ChatLog:
@@ -119,9 +87,10 @@ class ChatLog:
         requests = RequestLog()
         for exchange in list(self._exchanges):
             request = json.loads(self.redact(requests.apply(exchange.edit)))
-            segment = _place(request.get("messages") or [], segments, exchange)
+            sent = [read_message({"role": "user", **each}) for each in request.get("messages") or []]
+            segment = _place(sent, segments, exchange)
             if exchange.answered:
-                segment.take(request, exchange, json.loads(self.redact(json.dumps(exchange.message()))))
+                segment.take(request, exchange, read_message(redacted(exchange.fields, self.secrets)))
         return [step for number, each in enumerate(segments) for step in each.steps(number, self.module_id)]
 
 
@@ -138,7 +107,7 @@ class _Segment:
 
     def take(self, request: dict[str, Any], exchange: Exchange, reply: Message) -> None:
         edit = self.requests.edit(request)
-        turn = self.transcript.add(reply, **exchange.attempt(request), request_edit=edit)
+        turn = self.transcript.add(reply, **exchange.attempt(request, reply), request_edit=edit)
         turn.attempts[:0] = self.rejected
         model_s = self.spent.get("model_s", 0) + exchange.ended - exchange.began
         turn.timing = {"started_at": exchange.started_at, **self.spent, "model_s": model_s}
@@ -152,7 +121,7 @@ class _Segment:
     def steps(self, number: int, module_id: ModuleId) -> Iterator[Step]:
         """Edits can refer to results only now, when no step will change again."""
         if self.rejected:  # The request that should have replaced them failed.
-            turn = self.transcript.add({"role": "assistant"})
+            turn = self.transcript.add(Message("assistant"))
             turn.attempts, turn.timing, self.rejected = self.rejected, self.spent, []
         drafts, final = RequestLog(), RequestLog()
         for turn in self.transcript.turns:
@@ -169,10 +138,10 @@ def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange
     if segment is None:
         segments.append(segment := _Segment())
     for message in news:
-        if message.get("role") == "assistant":  # An exemplar or a prefill: no model wrote it here.
-            message = {"role": "system", "content": reply_of(message)}
-        elif message.get("role") not in ("system", "developer", "tool", "function"):
-            message = {**message, "role": "user"}  # Some servers take roles of their own.
+        if message.role == "assistant":  # An exemplar or a prefill: no model wrote it here.
+            message = Message.of("system", written(message))
+        elif message.role not in ("system", "tool"):
+            message = Message("user", message.parts)  # Some servers take roles of their own.
         turn = segment.transcript.add(message)
         if turn.source == "model":
             turn.timing["tool_s"] = max(0, exchange.began - segment.replied_at)
@@ -182,7 +151,7 @@ def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange
 
 def _continued(messages: list[Message], segments: list[_Segment]) -> Iterator[tuple[_Segment, list[Message]]]:
     """Yield (segment, new messages), the surest first."""
-    spoken = [index for index, message in enumerate(messages) if message.get("role") == "assistant"]
+    spoken = [index for index, message in enumerate(messages) if message.role == "assistant"]
     for segment in reversed(segments):
         # The reply comes back as history, whatever the loop has dropped or rewritten before it.
         if (
@@ -196,7 +165,7 @@ def _continued(messages: list[Message], segments: list[_Segment]) -> Iterator[tu
         sent, reply = segment.sent, segment.reply
         if messages[: len(sent)] == sent:
             rest = messages[len(sent) :]
-            if reply and rest and rest[0].get("role") == "assistant":
+            if reply and rest and rest[0].role == "assistant":
                 yield segment, rest[1:]
             elif reply and segment.transcript.turns[-1].attempts[-1]["verdict"] != "accepted":
                 segment.reject()
@@ -205,15 +174,15 @@ def _continued(messages: list[Message], segments: list[_Segment]) -> Iterator[tu
                 yield segment, rest
         elif reply and len(messages) == len(sent) and messages[:-1] == sent[:-1]:
             # A text loop keeps its whole history in one message, which grows.
-            before, after = (text_of(each[-1].get("content")) or "" for each in (sent, messages))
-            said, added = (reply.get("content") or "").strip(), after.removeprefix(before)
+            before, after = (each[-1].text or "" for each in (sent, messages))
+            said, added = (reply.text or "").strip(), after.removeprefix(before)
             if said and after.startswith(before) and said in added:
-                yield segment, [{"role": "tool", "content": added.partition(said)[2].strip()}]
+                yield segment, [Message("tool", [ResultPart(added.partition(said)[2].strip())])]
 
 
 def _same(echo: Message, reply: Message) -> bool:
     def mark(message: Message) -> object:
-        calls = [(call["id"], call.get("name")) for call in calls_of(message)]
-        return calls or (text_of(message.get("content")) or "").strip()
+        calls = [(call.call_id, call.name) for call in message.calls]
+        return calls or (message.text or "").strip()
 
     return mark(echo) == mark(reply)

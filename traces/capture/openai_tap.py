@@ -8,7 +8,6 @@ import copy
 import inspect
 import json
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..errors import UserError, log
@@ -48,7 +47,6 @@ def tap(client: Client, chat_log: ChatLog) -> Client:
 class _Listener:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._unread = bytearray()
         self._is_stream = False
 
     def follow(self, response: Any) -> Any:
@@ -78,14 +76,7 @@ class _Listener:
         return response
 
     def _hear(self, block: bytes, *, last: bool = False) -> None:
-        self._unread += block
-        if last or (self._is_stream and b"\n" in block):
-            end = len(self._unread) if last else self._unread.rindex(b"\n")
-            heard, self._unread = self._unread[:end], self._unread[end:]
-            events = [line[5:] for line in heard.splitlines() if line.startswith(b"data:")]
-            for body in events or [heard]:
-                with suppress(ValueError, AttributeError, TypeError):  # `[DONE]`, or the client's to report.
-                    self._exchange.receive(json.loads(body))
+        self._exchange.hear(block, is_stream=self._is_stream, last=last)
 
 
 def _listen(request: Any, chat_log: ChatLog) -> _Listener | None:

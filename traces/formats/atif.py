@@ -7,8 +7,10 @@ from typing import Any
 
 from ...schema import Step, Trajectory
 from ...schema.base import known_sum
+from ...schema.messages import CallPart, Message, ResultPart
 from ..errors import UserError
-from ..transcript import DraftStep, Transcript, last_answer, text_of
+from ..transcript import DraftStep, Transcript, last_answer
+from ..wire.chat_completions import text_of
 from .columns import labels_of, time_of
 from .source import Episode, TraceFile, dig
 
@@ -70,17 +72,12 @@ def _with_subagents(documents: Iterable[Document]) -> Iterator[Document]:
 def _turn(step: Document) -> DraftStep:
     metrics, transcript = step.get("metrics") or {}, Transcript()
     calls = [
-        {"id": call["tool_call_id"], "name": call["function_name"], "arguments": call.get("arguments")}
+        CallPart(call["function_name"], call.get("arguments"), call["tool_call_id"])
         for call in step.get("tool_calls") or []
     ]
     role = "assistant" if step["source"] == "agent" else step["source"]
     turn = transcript.add(
-        {
-            "role": role,
-            "content": step["message"],
-            "reasoning": step.get("reasoning_content"),
-            "tool_calls": calls,
-        },
+        Message.of(role, text_of(step["message"]), calls, reasoning=text_of(step.get("reasoning_content"))),
         **{name: metrics.get(name) for name in ("prompt_tokens", "completion_tokens", "cost_usd")},
         reused_tokens=metrics.get("cached_tokens"),
         served_by=step.get("model_name"),
@@ -90,7 +87,7 @@ def _turn(step: Document) -> DraftStep:
         if (text := text_of(result.get("content"))) is None:
             continue
         if calls and (call_id or len(calls) == 1):
-            transcript.add({"role": "tool", "tool_call_id": call_id, "content": text})
+            transcript.add(Message("tool", [ResultPart(text, call_id)]))
         else:
             turn.observed.append(text)
     if step.get("llm_call_count") == 0 and turn.source == "model":

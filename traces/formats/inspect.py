@@ -12,8 +12,10 @@ from typing import Any
 import pyarrow as pa
 
 from ...schema.base import known_sum
+from ...schema.messages import CallPart, Message, ResultPart
 from ..errors import UserError
-from ..transcript import Message, Transcript, last_answer, text_of
+from ..transcript import Transcript, last_answer
+from ..wire.chat_completions import text_of
 from .columns import time_of
 from .limits import MAX_RECORD_BYTES, MAX_UNZIPPED_BYTES, too_large
 from .source import Episode, NotTraces, TraceFile, dig
@@ -158,22 +160,20 @@ def _message(message: Json, attachments: dict[str, str]) -> Message:
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     said = [{**part, "text": resolved(part["text"])} if "text" in part else part for part in parts]
     is_exemplar = message["role"] == "assistant" and message.get("source") == "input"
-    return {
-        "role": "system" if is_exemplar else message["role"],
-        "content": text_of([part for part in said if part["type"] != "reasoning"])
-        or dig(message, "error", "message"),
-        "reasoning": "\n".join(
-            resolved((part.get("summary") if part.get("redacted") else part["reasoning"]) or "")
-            for part in parts
-            if part["type"] == "reasoning"
-        ),
-        "tool_calls": [
-            {"id": call["id"], "name": call["function"], "arguments": call.get("arguments")}
-            for call in message.get("tool_calls") or []
-        ],
-        "tool_call_id": message.get("tool_call_id"),
-        "is_error": bool(message.get("error")),
-    }
+    text = text_of([part for part in said if part["type"] != "reasoning"]) or dig(message, "error", "message")
+    if message["role"] == "tool":
+        result = ResultPart(text or "", message.get("tool_call_id"), is_error=bool(message.get("error")))
+        return Message("tool", [result])
+    reasoning = "\n".join(
+        resolved((part.get("summary") if part.get("redacted") else part["reasoning"]) or "")
+        for part in parts
+        if part["type"] == "reasoning"
+    )
+    calls = [
+        CallPart(call["function"], call.get("arguments"), call["id"])
+        for call in message.get("tool_calls") or []
+    ]
+    return Message.of("system" if is_exemplar else message["role"], text_of(text), calls, reasoning=reasoning)
 
 
 def _usage(usage: Json) -> Json:

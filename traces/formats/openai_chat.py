@@ -6,6 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from ...schema import Step, Trajectory
+from ...schema.messages import CallPart, Message, ResultPart
+from ..wire.chat_completions import write_message
 from .source import Episode, TraceFile, dig
 
 _NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores")
@@ -53,43 +55,39 @@ def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
             if first is None:
                 continue
             messages = [message for number, step in steps.items() for message in _messages(step, number)]
-            while messages[-1]["role"] != "assistant":
+            while messages[-1].role != "assistant":
                 messages.pop()
             if all(step.source != "user" for step in steps.values()) and trajectory.task.input:
-                messages.insert(
-                    messages[0]["role"] == "system", {"role": "user", "content": trajectory.task.input}
-                )
+                messages.insert(messages[0].role == "system", Message.of("user", trajectory.task.input))
             module_id = steps[first].module_id
-            if messages[0]["role"] != "system" and module_id and prompts.get(module_id):
-                messages.insert(0, {"role": "system", "content": prompts[module_id]})
+            if messages[0].role != "system" and module_id and prompts.get(module_id):
+                messages.insert(0, Message.of("system", prompts[module_id]))
             tools = dig(trajectory.request(first), "tools")
-            yield json.dumps({"messages": messages, **({"tools": tools} if tools else {})}) + "\n"
+            yield (
+                json.dumps(
+                    {"messages": [*map(write_message, messages)], **({"tools": tools} if tools else {})}
+                )
+                + "\n"
+            )
 
 
-def _messages(step: Step, number: int) -> Iterator[dict[str, Any]]:
+def _messages(step: Step, number: int) -> Iterator[Message]:
     seen = step.observation if step.shown is None else step.shown
     if step.source != "model":
         if seen:
-            yield {"role": "user" if step.source == "user" else "system", "content": seen}
+            yield Message.of("user" if step.source == "user" else "system", seen)
     elif not step.tool_calls:
-        yield {"role": "assistant", "content": "\n".join(filter(None, [step.thought, step.action]))}
+        yield Message.of("assistant", "\n".join(filter(None, [step.thought, step.action])))
         if seen:
-            yield {"role": "user", "content": seen}
+            yield Message.of("user", seen)
     else:
         calls = {f"call_{number}_{index}": call for index, call in enumerate(step.tool_calls)}
-        made = [
-            {
-                "id": id_,
-                "type": "function",
-                "function": {"name": call.name, "arguments": _text(call.arguments)},
-            }
-            for id_, call in calls.items()
-        ]
-        yield {"role": "assistant", "content": step.thought, "tool_calls": made}
+        made = [CallPart(call.name, _as_object(call.arguments), call_id) for call_id, call in calls.items()]
+        yield Message.of("assistant", step.thought, made)
         for call_id, call in calls.items():
             result = seen if len(calls) == 1 and seen is not None else call.result
-            yield {"role": "tool", "tool_call_id": call_id, "content": result or ""}
+            yield Message("tool", [ResultPart(result or "", call_id)])
 
 
-def _text(arguments: Any) -> str:
-    return json.dumps(arguments if isinstance(arguments, dict) else {"input": arguments}, ensure_ascii=False)
+def _as_object(arguments: Any) -> dict[str, Any]:
+    return arguments if isinstance(arguments, dict) else {"input": arguments}

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
 
-from ..transcript import DraftStep, Message, Transcript, Waiting, parse_arguments, text_of
+from ...schema.messages import Message
+from ..transcript import DraftStep, Transcript, Waiting, parse_arguments
+from ..wire.chat_completions import text_of
 from .source import Episode, TraceFile
 from .span_messages import first_of, inputs, output
 from .spans import Span, has_spans, traces
@@ -130,10 +132,10 @@ def _transcript(work: list[Span]) -> Transcript:
             continue
         sent = inputs(span)
         for message in _news(sent, earlier):
-            if message["role"] != "tool" or transcript.awaits(message):
+            if all(map(transcript.awaits, message.results)):
                 transcript.add(message)
         earlier, reply = sent, output(span)
-        if span.failed and not reply["content"] and not reply["tool_calls"]:
+        if span.failed and not reply.text and not reply.calls:
             continue
         usage = {name: first_of(span.attributes, *keys) for name, keys in _USAGE.items()}
         turn = transcript.add(reply, **usage, served_by=span.attributes.get("gen_ai.response.model"))
@@ -145,8 +147,8 @@ def _transcript(work: list[Span]) -> Transcript:
 def _news(sent: list[Message], earlier: list[Message]) -> list[Message]:
     """Each call repeats the history. What follows the model's last turn in it is new."""
     if not earlier:
-        return [message for message in sent if message["role"] != "assistant"]
-    last = list(takewhile(lambda message: message["role"] != "assistant", reversed(sent)))[::-1]
+        return [message for message in sent if message.role != "assistant"]
+    last = list(takewhile(lambda message: message.role != "assistant", reversed(sent)))[::-1]
     if len(last) < len(sent):
         return last
     seen = set(map(repr, earlier))

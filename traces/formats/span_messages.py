@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..transcript import Message, parse_arguments, text_of
+from ...schema.messages import Message, ResultPart
+from ..transcript import parse_arguments
+from ..wire.chat_completions import read_message, text_of
 from .source import dig
 from .spans import Json, Span
 
@@ -47,13 +49,12 @@ def output(span: Span) -> Message:
         or _parsed(attributes.get("gen_ai.completion") or attributes.get("output.value"))
     )
     # The Responses API gives each call of one reply as a message of its own.
-    pieces = [each for each in _messages(found, "assistant") if each["role"] == "assistant"]
-    return {
-        "role": "assistant",
-        "content": next(filter(None, (each["content"] for each in pieces)), None),
-        "reasoning": next(filter(None, (each["reasoning"] for each in pieces)), None),
-        "tool_calls": [call for each in pieces for call in each["tool_calls"]],
-    }
+    pieces = [each for each in _messages(found, "assistant") if each.role == "assistant"]
+    text = next(filter(None, (each.text for each in pieces)), None)
+    reasoning = next(filter(None, (each.reasoning for each in pieces)), None)
+    return Message.of(
+        "assistant", text, [call for each in pieces for call in each.calls], reasoning=reasoning
+    )
 
 
 def _with_details(span: Span) -> Json:
@@ -100,7 +101,9 @@ def _messages(found: Any, role: str) -> Iterator[Message]:
         yield from pieces["result"]
         if pieces["content"] or not pieces["result"]:
             texts = {kind: "\n".join(pieces[kind]) or None for kind in ("content", "reasoning")}
-            yield {"role": named, **texts, "tool_calls": calls, "tool_call_id": item.get("tool_call_id")}
+            yield read_message(
+                {"role": named, **texts, "tool_calls": calls, "tool_call_id": item.get("tool_call_id")}
+            )
 
 
 def _parts(message: Json) -> list[Json]:
@@ -128,7 +131,7 @@ def _piece(part: Json) -> tuple[str, Any]:
         return "call", {"id": call_id, "name": body.get("name"), "arguments": arguments}
     if kind in _RESULTS:
         content = text_of(first_of(body, "response", "result", "content"))
-        return "result", {"role": "tool", "tool_call_id": call_id, "content": content}
+        return "result", Message("tool", [ResultPart(content or "", call_id)])
     if kind in _THOUGHTS:
         return "reasoning", text_of(first_of(body, "content", "text", "thinking")) or ""
     return "content", text_of(first_of(body, "text", "content")) or "" if "text" in kind else f"[{kind}]"

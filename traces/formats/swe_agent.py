@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
+from ...schema.messages import Message, ResultPart
 from ..transcript import Transcript
+from ..wire.chat_completions import read_call, read_message, text_of
 from .source import Episode, TraceFile, dig
 
 SUFFIXES = (".traj",)
@@ -75,10 +77,12 @@ def _transcript(run: dict[str, Any]) -> Transcript:
         if not message.get("is_demo") and message["role"] != "exit"
     ]
     opening = list(takewhile(lambda message: message["role"] != "assistant", history))
-    transcript = Transcript(opening)
+    transcript = Transcript(map(read_message, opening))
     if not run.get("trajectory"):
         for message in history[len(opening) :]:  # Without native calls, a command's output comes as the user.
-            transcript.add({**message, "role": "tool"} if message["role"] == "user" else message)
+            transcript.add(
+                read_message({**message, "role": "tool"} if message["role"] == "user" else message)
+            )
         return transcript
     # `trajectory` has each output whole, and `history` has the native calls.
     calls = defaultdict(list)
@@ -89,13 +93,13 @@ def _transcript(run: dict[str, Any]) -> Transcript:
         action, thought = (step.get("action") or "").strip(), step.get("thought")
         if not action:
             role = "system" if (thought or "").startswith("Exit due to") else "assistant"
-            transcript.add({"role": role, "content": step.get("response") or thought})
+            transcript.add(Message.of(role, text_of(step.get("response") or thought)))
             continue
         command = [{"name": action.split()[0], "arguments": {"command": action}}]
         native = calls[step["action"]].pop() if calls[step["action"]] else None
         made = step.get("tool_calls") or native or command
-        turn = transcript.add({"role": "assistant", "content": thought, "tool_calls": made})
+        turn = transcript.add(Message.of("assistant", text_of(thought), map(read_call, made)))
         turn.action, turn.timing = action, {"tool_s": step.get("execution_time")}
         turn.attempts[0]["reply"] = step.get("response") or turn.attempts[0]["reply"]
-        transcript.add({"role": "tool", "content": step.get("observation")})
+        transcript.add(Message("tool", [ResultPart(text_of(step.get("observation")) or "")]))
     return transcript

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..transcript import Transcript
+from ..wire.chat_completions import read_message
 from .source import Episode, TraceFile, dig
 
 # The first tau-bench names its model only in the file's name: as its runner writes it, or as published.
@@ -64,7 +65,9 @@ def _simulation(result: dict[str, Any], info: dict[str, Any]) -> Episode:
                 theirs = {call["id"] for call in message.get("tool_calls") or []}
             if message["role"] != "tool" or message.get("id") not in theirs:
                 transcript.add(
-                    {**message, "tool_call_id": message.get("id"), "is_error": message.get("error")},
+                    read_message(
+                        {**message, "tool_call_id": message.get("id"), "is_error": message.get("error")}
+                    ),
                     prompt_tokens=dig(message, "usage", "prompt_tokens"),
                     completion_tokens=dig(message, "usage", "completion_tokens"),
                     cost_usd=message.get("cost"),

@@ -13,6 +13,7 @@ from ..formats.columns import ARM_LABELS, MAPPINGS, column_name, labels_of, pars
 from ..formats.source import Episode
 from ..labels import as_settings, labelled_arm
 from ..transcript import UNSCORED, Transcript, first_input, last_answer
+from ..wire.chat_completions import read_message
 from .relabel import Relabel
 
 DEFAULT_SCORER = "imported"
@@ -48,7 +49,7 @@ class Episodes:
 
     def build(self, episode: Episode) -> Trajectory:
         steps = [Step.model_validate(step) for step in episode.get("steps") or []]
-        steps = steps or Transcript(episode.get("messages") or []).steps()
+        steps = steps or Transcript(map(read_message, episode.get("messages") or [])).steps()
         given = {
             name if parser(name) else column_name(name): value
             for name, value in episode.items()

@@ -102,6 +102,7 @@ TABLES: dict[str, dict[str, str]] = {
         cost_usd="DOUBLE",
         served_by="VARCHAR",
         request_edit="VARCHAR",
+        parts="VARCHAR",
     ),
     "scores": _columns(**_JUDGEMENT, module_id="VARCHAR", feedback="VARCHAR", uses_gold="BOOLEAN"),
     "splits": _columns(search="VARCHAR", env="VARCHAR", task_id="VARCHAR", split="VARCHAR"),

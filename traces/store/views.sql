@@ -222,7 +222,8 @@ select
     shared,  -- It was generated for another episode, and carries the original's tokens, time and cost.
     cost_usd,  -- NULL without prices.
     served_by,  -- The model and fingerprint that a server reported. NULL for local weights.
-    request_edit  -- The request as a change to the one before; `Trajectory.request` rebuilds it. NULL if unknown.
+    request_edit,  -- The request as a change to the one before; `Trajectory.request` rebuilds it. NULL if unknown.
+    parts  -- The reply's text, reasoning, calls and opaque parts, as JSON. NULL for text alone, or if unknown.
 from _file_attempts;
 
 -- A generation, kept or rejected.

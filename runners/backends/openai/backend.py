@@ -1,6 +1,5 @@
 """Stream replies from a server. The `openai` package does the retrying, and honours `Retry-After`."""
 
-import json
 import os
 import re
 import time
@@ -13,13 +12,15 @@ from typing import Any
 import openai
 
 from ....schema.base import storable
-from ....traces.capture.chat_log import ChatLog, Exchange, redact
+from ....schema.messages import Message
+from ....traces.capture.chat_log import ChatLog, redact, redacted
 from ....traces.capture.openai_tap import tap
 from ....traces.errors import UserError, log
+from ....traces.wire.chat_completions import Completion, read_message, sendable, write_message
 from ...loop.abilities import Abilities
 from ...loop.chat_template import CHATML, ChatTemplate
 from ...loop.dialects.thinking import split_thinking
-from ...messages import ConstraintKind, ContextOverflow, Reply, Request
+from ...messages import ConstraintKind, ContextOverflow, Reply, Request, reply_from
 from ..base import Backend, OnText, Settings
 from ..hosting import AgentHost
 from ..stopping import StopStrings
@@ -74,7 +75,7 @@ class Served(Backend):
         for kind in constraints:
             question = "Say hello."
             asked = (
-                Request(messages=[{"role": "user", "content": question}])
+                Request(messages=[write_message(Message.of("user", question))])
                 if self._chat
                 else Request(prompt=question)
             )
@@ -127,7 +128,7 @@ class Served(Backend):
     def _body(self, request: Request) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": self.model,
-            "messages": request.messages,
+            "messages": request.messages and sendable(request.messages),
             "tools": request.tools,
             "prompt": request.prompt,
             "stop": request.stop or None,
@@ -156,7 +157,7 @@ class Served(Backend):
         )
 
     async def _stream(self, request: Request, body: dict[str, Any], on_text: OnText | None) -> Reply:
-        exchange, shown, finish = Exchange(""), StopStrings(request.stop, on_text), None
+        completion, shown, began = Completion(), StopStrings(request.stop, on_text), time.monotonic()
         path = "/chat/completions" if self._chat else "/completions"
         stream = await self._client.post(
             path, body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[Any]
@@ -164,32 +165,19 @@ class Served(Backend):
         self._reached, stopped = True, False
         async with stream:
             async for chunk in stream:
-                for choice in (chunk.get("choices") or [])[:1]:
-                    delta = choice.setdefault("delta", {"content": choice.get("text")}) or {}
-                    finish = choice.get("finish_reason") or finish
-                    if on_text and (reasoning := delta.get("reasoning_content") or delta.get("reasoning")):
-                        on_text(reasoning)
-                    stopped = stopped or shown.add(delta.get("content") or "")
-                exchange.receive(chunk)
-        if finish is None:
+                delta = completion.receive(chunk)
+                if on_text and delta.reasoning:
+                    on_text(delta.reasoning)
+                stopped = stopped or shown.add(delta.text)
+        if completion.finish_reason is None:
             raise ServerError(f"{self.url}: the stream ended before the reply did.")
-        message = json.loads(
-            redact(json.dumps({**exchange.message(), "content": shown.finish()}), self._keys)
-        )
-        reasoning = message.get("reasoning_content") or message.get("reasoning")
-        if request.thinking is False and (reasoning or split_thinking(message["content"]).thought):
+        message = read_message(redacted({**completion.fields, "content": shown.finish()}, self._keys))
+        if request.thinking is False and (message.reasoning or split_thinking(message.text or "").thought):
             raise UserError(
                 f"{self.url} ignored thinking=off. Use openai-text:MODEL@URL, which applies it here."
             )
-        usage = exchange.attempt({})
-        return Reply(
-            message["content"] or message.get("refusal", ""),
-            calls=message["tool_calls"],
-            reasoning=reasoning,
-            truncated=usage.pop("verdict") == "truncated" and not stopped,
-            seconds=time.monotonic() - exchange.began,
-            **usage,
-        )
+        truncated, seconds = completion.truncated and not stopped, time.monotonic() - began
+        return reply_from(message, truncated=truncated, seconds=seconds, **completion.usage)
 
     def _native_tools(self) -> bool:
         """llama-server constrains native calls unasked, and drops tools that a template has no place for."""

@@ -12,7 +12,7 @@ from ...envs.base import Session
 from ...loop.harness import Harness, SegmentSetup
 from ...loop.loop import CallTools, Generate
 from ...loop.strategies.base import Segment
-from ...messages import Action, Reply, Result
+from ...messages import Action, Reply, Result, recorded_reply
 from .change import Change
 
 
@@ -65,17 +65,12 @@ class Replaying(Episode):
         if step is None or number >= len(step.attempts):
             raise self._unrestorable("its replies no longer lead to the same steps")
         attempt = step.attempts[number]
-        usage = attempt.model_dump(
-            include={"prompt_tokens", "completion_tokens", "reused_tokens", "cost_usd"}
-        )
         seconds = step.timing.model_s and step.timing.model_s / len(step.attempts)
         # An accepted reply that has a successor was a draft, which most often ends at a token limit.
         cut = attempt.verdict == "truncated" or (
             attempt.verdict == "accepted" and number + 1 < len(step.attempts)
         )
-        return Reply(
-            attempt.reply, truncated=cut, seconds=seconds, served_by=attempt.served_by, shared=True, **usage
-        )
+        return recorded_reply(attempt, truncated=cut, seconds=seconds, shared=True)
 
     def _unrestorable(self, why: str) -> UserError:
         step = self.changes[-1][1].step

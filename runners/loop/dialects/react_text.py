@@ -6,7 +6,9 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ....schema.messages import Message
 from ....traces.errors import UserError
+from ....traces.wire.chat_completions import write_message
 from ... import prompts
 from ...envs.base import Environment, Exemplar
 from ...messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
@@ -81,7 +83,9 @@ class ReactText(Dialect):
             request = replace(request, constraint=("gbnf", grammar))
         # These two have no stop strings, which would fire inside thinking.
         if not self.abilities.text:
-            messages = [{"role": "system", "content": _WORDS["chat"]}, {"role": "user", "content": prompt}]
+            messages = [
+                *map(write_message, [Message.of("system", _WORDS["chat"]), Message.of("user", prompt)])
+            ]
             return replace(request, messages=messages, thinking=thinking_for_chat(self.components))
         if thinking:
             return replace(request, prompt=f"{prompt} {view.draft}")

@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from .....schema.base import to_json
+from .....schema.messages import Message
 from .....traces.errors import UserError
+from .....traces.wire.chat_completions import write_message
 from .... import prompts
 from ....envs.base import Environment
 from ....messages import Action, Draft, Fault, Reply, Request, Tool
@@ -53,15 +55,8 @@ class ToolCalling(Dialect):
         return prompts.template("tool_call.jinja").render(parts).strip()
 
     def request(self, view: ModelView) -> Request:
-        messages = [
-            *([{"role": "system", "content": view.preamble}] if view.preamble else []),
-            {"role": "user", "content": view.input},
-            *history(view.turns, self._form, arguments_as_text=not self._template),
-        ]
-        if view.note and messages[-1]["role"] == "user":  # Some templates refuse two user turns in a row.
-            messages[-1]["content"] += f"\n\n{view.note}"
-        elif view.note:
-            messages.append({"role": "user", "content": view.note})
+        as_text = not self._template
+        messages = [write_message(each, arguments_as_text=as_text) for each in self._conversation(view)]
         tools = [*map(tool_spec, view.module.tools)] if self._form == "native" and view.module.tools else None
         constraint = self._constraint(view.legal)
         think, limit = self.components.thinking, self.components.max_new_tokens
@@ -124,6 +119,15 @@ class ToolCalling(Dialect):
         answer = to_json({"action": {"answer": action.answer}}) if self._form == "json" else action.answer
         thought = thinking.closed(thinking.OPEN) if self._reasons and view.draft is None else ""
         return Reply(thought + (spelled(calls, self._form) if calls else answer or ""))
+
+    def _conversation(self, view: ModelView) -> list[Message]:
+        messages = [Message.of("system", view.preamble)] if view.preamble else []
+        messages += [Message.of("user", view.input), *history(view.turns, self._form)]
+        if view.note and messages[-1].role == "user":  # Some templates refuse two user turns in a row.
+            messages[-1] = Message.of("user", f"{messages[-1].text}\n\n{view.note}")
+        elif view.note:
+            messages.append(Message.of("user", view.note))
+        return messages
 
     def _thinks_apart(self, view: ModelView) -> bool:
         """Thinking is a generation of its own when it has a cap, or when a constraint must not reach it."""

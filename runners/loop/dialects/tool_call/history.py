@@ -4,19 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from .....schema.base import to_json
+from .....schema.messages import CallPart, Message, ResultPart
+from .....traces.wire.chat_completions import write_tool
 from ....messages import Action, Call, Tool, Turn
 from ....prompts import notes
 from .parsing import CLOSE, OPEN
-
-Message = dict[str, Any]
 
 Form = Literal["native", "tags", "json"]
 """`native` leaves tools and calls to the template or the server. The others put them in the messages."""
 
 
 def tool_spec(tool: Tool) -> dict[str, Any]:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+    return write_tool(tool.name, tool.description, tool.parameters)
 
 
 def spelled(calls: Sequence[Call], form: Form) -> str:
@@ -26,35 +25,26 @@ def spelled(calls: Sequence[Call], form: Form) -> str:
     return "\n".join(f"{OPEN}\n{to_json(each)}\n{CLOSE}" for each in objects)
 
 
-def history(turns: Sequence[Turn], form: Form, *, arguments_as_text: bool) -> Iterator[Message]:
+def history(turns: Sequence[Turn], form: Form) -> Iterator[Message]:
     """Thinking, and text beside a call, are left out."""
     for number, turn in enumerate(turns):
         results = [notes["withheld"] if result.withheld else result.text for result in turn.results]
         if not isinstance(turn.action, Action):
-            yield {"role": "assistant", "content": turn.action.text or ""}
-            yield {"role": "user", "content": "\n".join(results)}
+            yield Message.of("assistant", turn.action.text or "")
+            yield Message.of("user", "\n".join(results))
         elif form == "native":
             ids = _distinct_ids(turn.action.calls, number)
-            calls = [
-                {
-                    "id": call_id,
-                    "type": "function",
-                    "function": {
-                        "name": call.name,
-                        "arguments": to_json(call.arguments) if arguments_as_text else call.arguments,
-                    },
-                }
-                for call_id, call in zip(ids, turn.action.calls, strict=True)
-            ]
-            yield {"role": "assistant", "content": "", "tool_calls": calls}
+            calls = zip(turn.action.calls, ids, strict=True)
+            yield Message.of(
+                "assistant", "", [CallPart(call.name, call.arguments, id_) for call, id_ in calls]
+            )
             for call_id, result in zip(ids, results, strict=True):
-                yield {"role": "tool", "tool_call_id": call_id, "content": result}
+                yield Message("tool", [ResultPart(result, call_id)])
         else:
-            yield {"role": "assistant", "content": spelled(turn.action.calls, form)}
-            yield {
-                "role": "user",
-                "content": "\n".join(f"<tool_response>\n{each}\n</tool_response>" for each in results),
-            }
+            yield Message.of("assistant", spelled(turn.action.calls, form))
+            yield Message.of(
+                "user", "\n".join(f"<tool_response>\n{each}\n</tool_response>" for each in results)
+            )
 
 
 def _distinct_ids(calls: Sequence[Call], turn: int) -> list[str]:
