@@ -6,10 +6,14 @@ is a process with the arguments MODEL STORE QUESTIONS STRATEGY,STRATEGY and then
 
 import os
 import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from whyloop.runners import Scripted, Study
+from whyloop.runners import Reply, Request, Scripted, Study
+from whyloop.runners.boundary.interceptor import Interceptor, Place
+from whyloop.runners.execution.episode import Keep, episode_of, play_job
+from whyloop.runners.execution.executor import pool_for
 from whyloop.runners.study.plan import Job, Plan
 
 MODELS = Path(__file__).parent.parent.absolute() / "models"
@@ -33,6 +37,19 @@ def study(model: Any, questions: int, strategies: str, **changes: Any) -> Study:
         set={"max_new_tokens": MAX_NEW_TOKENS, "threads": THREADS},
         **changes,
     )
+
+
+class Peer(Interceptor):
+    """It answers every request with the peer's own `answer`."""
+
+    def __init__(self, answer: Callable[[Request], Awaitable[Reply]]) -> None:
+        self._answer = answer
+
+    async def generate(self, request: Any, place: Place, proceed: object) -> Reply:
+        return await self._answer(request)
+
+    async def play(self, job: Job, keep: Keep) -> None:
+        await play_job(job, episode_of(job, pool_for(Study(env="hotpotqa")), self), keep)
 
 
 def jobs_by_arm() -> dict[str, list[Job]]:

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -20,13 +20,24 @@ def chunks(*deltas, finish="stop", tokens=(10, 5), model="served"):
     return [*({"model": model, "choices": [choice]} for choice in choices), {"choices": [], "usage": usage}]
 
 
+def completion(content=None, *calls):
+    made = [{"id": f"c{n}", "type": "function", "function": each} for n, each in enumerate(calls)]
+    message = {"role": "assistant", "content": content, "tool_calls": made or None}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 0}
+    return {
+        "model": "m",
+        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "usage": usage,
+    }
+
+
 def native(name, arguments, index=0, id="c1"):
     return {"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}
 
 
 @contextmanager
 def serving(answer):
-    """`answer` turns a request's body into a list of chunks, a whole response, or a refusal."""
+    """`answer` turns a request's body into chunks, a whole response, or a refusal."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -34,13 +45,16 @@ def serving(answer):
             server.requests.append(body)
             reply = answer(body)
             status, reply = reply if isinstance(reply, tuple) else (200, reply)
-            streamed = isinstance(reply, list)
+            streamed = not isinstance(reply, dict)
             self.send_response(status)
             self.send_header("content-type", "text/event-stream" if streamed else "application/json")
             self.send_header("retry-after-ms", "1")
             self.end_headers()
-            events = "".join(f"data: {json.dumps(each)}\n\n" for each in reply)
-            self.wfile.write((events if streamed else json.dumps(reply)).encode())
+            with suppress(ConnectionError):  # The client may have given up.
+                for text in (
+                    (f"data: {json.dumps(each)}\n\n" for each in reply) if streamed else [json.dumps(reply)]
+                ):
+                    self.wfile.write(text.encode())
 
         def log_message(self, *_):
             pass

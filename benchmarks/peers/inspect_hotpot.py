@@ -7,22 +7,20 @@ Inspect's cache.
 import sys
 from dataclasses import replace
 
-from _hotpot import jobs_by_arm
+from _hotpot import Peer, jobs_by_arm
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.solver import solver
 
 from whyloop.runners import Reply
-from whyloop.runners.execution.episode import episode_of, play_job
 from whyloop.traces import Store
 
 url, store, _, _, connections = sys.argv[1:]
 played, seen = [], set()
 
 
-async def answer(need):
-    request = need.request
+async def answer(request):
     config = GenerateConfig(
         max_tokens=request.max_tokens,
         temperature=request.temperature,
@@ -47,7 +45,7 @@ async def answer(need):
 def playing(jobs):
     async def solve(state, generate):
         job = jobs[state.sample_id - 1]
-        await play_job(job, episode_of(job, answer), played.append)
+        await Peer(answer).play(job, played.append)
         return state
 
     return solve

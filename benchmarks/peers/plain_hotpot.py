@@ -6,11 +6,10 @@ The loop goes arm by arm, and finishes a segment before it begins the next, as t
 import asyncio
 import sys
 
-from _hotpot import THREADS, jobs_by_arm
+from _hotpot import THREADS, Peer, jobs_by_arm
 from llama_cpp import Llama
 
 from whyloop.runners import Reply
-from whyloop.runners.execution.episode import episode_of, play_job
 from whyloop.traces import Store
 
 llama = Llama(
@@ -19,8 +18,7 @@ llama = Llama(
 played = []
 
 
-async def answer(need):
-    request = need.request
+async def answer(request):
     output = llama.create_completion(
         request.prompt,
         max_tokens=request.max_tokens,
@@ -41,5 +39,5 @@ async def answer(need):
 
 for jobs in jobs_by_arm().values():
     for job in jobs:
-        asyncio.run(play_job(job, episode_of(job, answer), played.append))
+        asyncio.run(Peer(answer).play(job, played.append))
 Store(sys.argv[2]).write(played)

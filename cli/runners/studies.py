@@ -43,6 +43,12 @@ def run(
     no_share: Annotated[
         bool, typer.Option("--no-share", help="Generate even a repeated request anew.")
     ] = False,
+    share_agent: Annotated[
+        bool, typer.Option("--share-agent", help="Let your agent's arms share generations.")
+    ] = False,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="End each episode of your agent after this.")
+    ] = None,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Start no episode past this.")] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of the tasks.")
@@ -83,6 +89,8 @@ def run(
         aa=aa or None,
         until_decided=until_decided,
         share=False if no_share else None,
+        share_agent=share_agent or None,
+        time_limit=time_limit,
         max_cost=max_cost,
         shard=shard,
     )

@@ -1,10 +1,8 @@
-"""What a search may still spend, on episodes and on its reflector together."""
+"""What generations cost, and what may still be spent on them."""
 
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
-
-from ...traces.errors import UserError
 
 
 class Price(BaseModel):
@@ -23,12 +21,11 @@ class Price(BaseModel):
 
 @dataclass
 class Budget:
-    max_cost: float | None
+    """One for a run, or for all the runs and reflections of a search."""
+
+    max_cost: float | None = None
     spent_usd: float = 0.0
 
     @property
-    def left(self) -> float | None:
-        return None if self.max_cost is None else max(0, self.max_cost - self.spent_usd)
-
-    def exhausted(self) -> UserError:
-        return UserError(f"The search has spent its max_cost of ${self.max_cost}. Raise it to go on.")
+    def is_spent(self) -> bool:
+        return self.max_cost is not None and self.spent_usd >= self.max_cost

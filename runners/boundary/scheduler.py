@@ -2,15 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
 from typing import TypeVar
 
-from ...schema import Attempt
-from ..backends.base import Backend, OnText
 from ..common.concurrency import task_group
-from ..messages import Reply, Request
-from .budget import Price
-from .sharing import Sharing
 
 T = TypeVar("T")
 
@@ -53,35 +47,3 @@ class Scheduler:
         finally:
             self._generations -= 1
             self._changed.set()
-
-
-class Model:
-    """An open backend, with its queue, its shared replies and its bill."""
-
-    def __init__(self, backend: Backend, concurrency: int, price: Price | None, share: bool) -> None:
-        self.backend, self.scheduler, self.spent_usd = backend, Scheduler(concurrency), 0.0
-        self._price = price
-        self._sharing = Sharing(backend) if share else None
-
-    async def ask(self, request: Request, *, share: bool = True, on_text: OnText | None = None) -> Reply:
-        def generate(request: Request) -> Awaitable[Reply]:
-            return self.scheduler.in_turn(lambda: self.backend.generate(request, on_text))
-
-        reply = await (
-            self._sharing.once(request, generate) if self._sharing and share else generate(request)
-        )
-        cost = self._cost(reply)
-        self.spent_usd += 0 if reply.shared or cost is None else cost
-        return reply if cost == reply.cost_usd else replace(reply, cost_usd=cost)
-
-    def priced(self, attempt: Attempt) -> Attempt:
-        return attempt.model_copy(update={"cost_usd": self._cost(attempt)})
-
-    def _cost(self, usage: Reply | Attempt) -> float | None:
-        if self._price is None or usage.prompt_tokens is None or usage.completion_tokens is None:
-            return usage.cost_usd
-        return self._price.of(usage.prompt_tokens, usage.reused_tokens or 0, usage.completion_tokens)
-
-    def close(self) -> None:
-        if self._sharing:
-            self._sharing.close()

@@ -8,15 +8,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...schema.base import digest
+from ...schema.messages import dump_parts, load_parts
 from ..backends.base import Backend
+from ..backends.hosting import NoReply, RawReply
 from ..common.cache import cache_file
-from ..messages import Reply, Request
+from ..messages import Reply
 
 
 class Sharing:
     def __init__(self, backend: Backend) -> None:
         self._model = digest(backend.identity, backend.weights, backend.replicate)
-        self._in_flight: dict[str, asyncio.Future[Reply]] = {}
+        self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}
         # A served model can change under its name, so its replies go in a database that ends with the run.
         path = cache_file("generations", f"{self._model}.sqlite") if backend.weights else ""
         self._database = sqlite3.connect(path, isolation_level=None)
@@ -24,27 +26,30 @@ class Sharing:
         self._try("pragma synchronous = off")
         self._try("create table if not exists replies (key text primary key, reply text) without rowid")
 
-    async def once(self, request: Request, generate: Callable[[Request], Awaitable[Reply]]) -> Reply:
+    def key(self, request: object) -> str:
         # As text, since the order of a schema's keys can change the reply.
-        key = digest(self._model, json.dumps(request.as_json()))
-        if key in self._in_flight:
-            return replace(await asyncio.shield(self._in_flight[key]), shared=True)
+        return digest(self._model, json.dumps(request))
+
+    async def once(self, key: str, generate: Callable[[], Awaitable[Reply]]) -> Reply:
+        while key in self._in_flight:  # If that one is abandoned, the first that waited for it takes over.
+            if reply := await asyncio.shield(self._in_flight[key]):
+                return replace(reply, shared=True)
         if found := self._try("select reply from replies where key = ?", key):
-            return replace(Reply(**json.loads(found[0])), shared=True)
+            return replace(_loaded(found[0]), shared=True)
         pending = self._in_flight[key] = asyncio.get_running_loop().create_future()
         try:
-            reply = await generate(request)
+            reply = await generate()
         except BaseException as error:
-            # Those that waited for an abandoned generation were not cancelled themselves, so they fail.
-            pending.set_exception(
-                error if isinstance(error, Exception) else RuntimeError("generation aborted")
-            )
-            pending.exception()  # There may be no one else to collect it.
+            if isinstance(error, Exception) and not isinstance(error, NoReply):
+                pending.set_exception(error)
+                pending.exception()  # There may be no one else to collect it.
+            else:
+                pending.set_result(None)
             raise
         finally:
             del self._in_flight[key]
         pending.set_result(reply)
-        self._try("insert or ignore into replies values (?, ?)", key, json.dumps(vars(reply)))
+        self._try("insert or ignore into replies values (?, ?)", key, _dumped(reply))
         return reply
 
     def close(self) -> None:
@@ -53,3 +58,15 @@ class Sharing:
     def _try(self, statement: str, *values: str) -> tuple[str, ...] | None:
         with suppress(sqlite3.DatabaseError):  # A damaged or locked cache costs time, and nothing else.
             return self._database.execute(statement, values).fetchone()
+
+
+def _dumped(reply: Reply) -> str:
+    """Earlier releases read the same cache, so a field that they lack is written only if it has a value."""
+    fields = {**vars(reply), "opaque": dump_parts(reply.opaque)}
+    return json.dumps({name: value for name, value in fields.items() if value is not None})
+
+
+def _loaded(text: str) -> Reply:
+    fields = json.loads(text)
+    fields["opaque"] = load_parts(fields.get("opaque", "[]"))
+    return (RawReply if "body" in fields else Reply)(**fields)

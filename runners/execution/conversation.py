@@ -2,7 +2,7 @@
 
 import asyncio
 import queue
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,15 +11,17 @@ from typing import Self
 from ...schema import Task, Trajectory
 from ...schema.base import digest, new_id
 from ...traces.errors import UserError
-from ..agents.own_loop import Episode, Place, timed_call
 from ..backends.base import OnText
+from ..backends.hosting import RawRequest
+from ..boundary.boundary import timed_call
+from ..boundary.interceptor import Interceptor, Place
 from ..common.concurrency import Background
 from ..envs.base import Session
-from ..loop.loop import CallTools, Generate
-from ..messages import Call, Reply, Result
+from ..messages import Call, Reply, Request, Result
 from ..study.plan import Plan
 from ..study.study import Study
-from .executor import opened
+from .episode import episode_of
+from .executor import pool_with
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,28 @@ class _Pending:
 
 
 @dataclass
-class _Handing(Episode):
-    handed: "queue.SimpleQueue[_Pending | None]"
+class _Caller(Interceptor):
+    """It hands the calls to the program that holds the conversation."""
 
-    async def provide(
-        self, need: Generate | CallTools, session: Session, place: Place
-    ) -> Reply | list[Result]:
-        if isinstance(need, Generate):
-            return await self.answer(need)
-        self.handed.put(pending := _Pending(need.calls, session, Future()))
+    handed: "queue.SimpleQueue[_Pending | None]"
+    on_text: OnText | None
+
+    async def generate(
+        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
+    ) -> Reply:
+        reply = await proceed()
+        if self.on_text and (reply.text or reply.reasoning):
+            self.on_text("\n")
+        return reply
+
+    async def call(
+        self,
+        session: Session,
+        calls: Sequence[Call],
+        place: Place,
+        proceed: Callable[[], Awaitable[list[Result]]],
+    ) -> list[Result]:
+        self.handed.put(pending := _Pending(calls, session, Future()))
         return await asyncio.wrap_future(pending.results)
 
 
@@ -97,25 +112,12 @@ class Conversation:
         backend = plan.backends[0]
         job = next(plan.jobs(backend))
         arm, problem = job.arm, replace(job.problem, id="ask", input=text, gold=None, skip=None)
+        job, caller = replace(job, problem=problem, role="ask"), _Caller(self._handed, on_text)
         with closing(plan.env):
-            await backend.prepare([arm.constraint] if arm.constraint else [])
-            async with opened(backend, plan.study.updated(concurrency=1)) as model:
-
-                async def answer(need: Generate) -> Reply:
-                    reply = await model.ask(need.request, share=False, on_text=on_text)
-                    if on_text and (reply.text or reply.reasoning):
-                        on_text("\n")
-                    return reply
-
-                episode = _Handing(
-                    arm.harness,
-                    arm.strategy,
-                    problem,
-                    job.seed_name,
-                    answer,
-                    self._handed,
-                )
-                outcome = await episode.play()
+            async with pool_with(
+                "agent", backend, plan.study.updated(concurrency=1), [arm.constraint]
+            ) as pool:
+                outcome = await episode_of(job, pool, caller, on_text=on_text).play()
         return Trajectory(
             episode_key=digest(new_id()),
             arm=arm.record,

@@ -1,57 +1,65 @@
 """Play one planned episode, and make its record whatever becomes of it."""
 
 import asyncio
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
-from ...schema import Score, Step, Trajectory
+from ...schema import Score, Trajectory
 from ...schema.base import now
 from ...traces.errors import UserError
 from ...traces.plugins import describe
-from ..agents.own_loop import Answerer, Episode
-from ..envs.base import Outcome
-from ..loop.loop import Generate
-from ..messages import Action, Reply
+from ..agents.base import Crash, Episode
+from ..agents.function_episode import FunctionEpisode
+from ..agents.loop_episode import LoopEpisode
+from ..backends.base import OnText
+from ..backends.hosting import RawRequest
+from ..boundary.boundary import Boundary
+from ..boundary.interceptor import Interceptor, Place
+from ..boundary.pool import Pool
+from ..loop.harness import Harness
+from ..messages import Reply, Request
+from ..scoring.episode import score
 from ..study.plan import Job
 
-
-class Crash(Exception):
-    """The agent's own code raised an exception, which is its failure."""
+Keep = Callable[[Trajectory], None]
 
 
-class Playable(Protocol):
-    @property
-    def steps(self) -> list[Step]: ...
-
-    async def play(self) -> Outcome: ...
-
-
-def episode_of(job: Job, answer: Answerer) -> Episode:
-    return Episode(job.arm.harness, job.arm.strategy, job.problem, job.seed_name, answer)
-
-
-def gold_program(job: Job) -> Answerer:
+class GoldProgram(Interceptor):
     """Its actions go through the dialect and the loop like a model's, so the ceiling tests both."""
-    harness = job.arm.harness
-    actions = iter(harness.env.gold(job.problem) or ())
 
-    async def answer(need: Generate) -> Reply:
-        action: Action | None = next(actions, None)
-        return harness.dialect.say(action, need.view) if action else Reply()
+    def __init__(self, job: Job) -> None:
+        self._dialect = job.arm.harness.dialect
+        self._actions = iter(job.arm.harness.env.gold(job.problem) or ())
 
-    return answer
-
-
-def _module_scores(job: Job, episode: Playable) -> list[Score]:
-    return [
-        score.model_copy(update={"module_id": module})
-        for module, part in (episode.parts if isinstance(episode, Episode) else {}).items()
-        for score in job.arm.harness.env.score(job.problem, part)
-        if score.module_id is None
-    ]
+    async def generate(
+        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
+    ) -> Reply:
+        assert place.view
+        action = next(self._actions, None)
+        return self._dialect.say(action, place.view) if action else Reply()
 
 
-async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], None], **extra: Any) -> None:
+def episode_of(
+    job: Job,
+    pool: Pool,
+    interceptor: Interceptor | None = None,
+    *,
+    changes: Sequence[tuple[Place, Harness]] = (),
+    on_text: OnText | None = None,
+) -> Episode:
+    """The job's agent, behind a boundary of its own."""
+    arm, seed = job.arm, job.seed_name
+    # A repeat measures the noise, and the text of an `ask` is shown as it is generated.
+    share = arm.shares and job.role not in ("repeat", "ask")
+    boundary = Boundary(
+        pool, seed=seed, share=share, time_limit=arm.time_limit, interceptor=interceptor, on_text=on_text
+    )
+    if arm.agent:
+        return FunctionEpisode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
+    return LoopEpisode(arm.harness, arm.strategy, job.problem, seed, boundary, changes)
+
+
+async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None:
     env, started_at = job.arm.harness.env, now()
 
     def record(**fields: Any) -> None:
@@ -72,7 +80,7 @@ async def play_job(job: Job, episode: Playable, keep: Callable[[Trajectory], Non
         return record(end_reason="finished", scores=[Score(scorer="chance", score=env.chance(job.problem))])
     try:
         outcome = await episode.play()
-        scores = [*_module_scores(job, episode), *env.score(job.problem, outcome)]
+        scores = score(env, job.problem, outcome, episode.parts)
     except (asyncio.CancelledError, UserError):
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)

@@ -1,36 +1,26 @@
 """Where a run's episodes are played: in this process, unless a cluster is named."""
 
-import asyncio
 import os
 import platform
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import aclosing, asynccontextmanager
 from importlib.metadata import version
 
-from ...schema import Trajectory
 from ..backends.base import Backend
-from ..boundary.scheduler import Model, Scheduler
-from ..common.concurrency import all_of
+from ..boundary.budget import Budget
+from ..boundary.pool import ModelRole, Pool
+from ..boundary.scheduler import Scheduler
+from ..messages import ConstraintKind
 from ..study.plan import Job, Plan
 from ..study.study import Study
-from .agent_episode import AgentEpisode
-from .episode import episode_of, gold_program, play_job
-
-Keep = Callable[[Trajectory], None]
+from .episode import GoldProgram, Keep, episode_of, play_job
 
 _CONTROLS_AT_ONCE = 1
 
 
 class Executor:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._models: list[Model] = []
-        self._open: Model | None = None
-        self._held, self._opening = AsyncExitStack(), asyncio.Lock()
-
-    @property
-    def spent_usd(self) -> float:
-        return sum(model.spent_usd for model in self._models)
+    def __init__(self, plan: Plan, budget: Budget) -> None:
+        self._plan, self._pool = plan, pool_for(plan.study, budget)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -38,53 +28,43 @@ class Executor:
 
     async def prepare(self, backends: Collection[Backend]) -> None:
         arms = self._plan.arms
-        await all_of(
-            backend.prepare({arm.constraint for arm in arms[backend] if arm.constraint})
-            for backend in backends
+        await self._pool.prepare(
+            {backend: {arm.constraint for arm in arms[backend] if arm.constraint} for backend in backends}
         )
 
     async def play_controls(self, jobs: Iterable[Job], keep: Keep) -> None:
         await Scheduler(_CONTROLS_AT_ONCE).play_all(
-            jobs, lambda job: play_job(job, episode_of(job, gold_program(job)), keep)
+            jobs, lambda job: play_job(job, episode_of(job, self._pool, GoldProgram(job)), keep)
         )
 
     async def play(self, backend: Backend, jobs: Iterable[Job], keep: Keep) -> None:
         """`jobs` is read only as fast as the model has room, so it can end early."""
-        model = await self._model_of(backend)
-
-        async def play(job: Job) -> None:
-            if job.arm.agent:
-                episode = AgentEpisode(job.arm.agent, job, model)
-            else:
-                episode = episode_of(job, lambda need: model.ask(need.request, share=job.role == "study"))
-            await play_job(job, episode, keep, weights=backend.weights)
-
-        await model.scheduler.play_all(jobs, play)
+        model = await self._pool.assign("agent", backend)
+        await model.scheduler.play_all(
+            jobs, lambda job: play_job(job, episode_of(job, self._pool), keep, weights=backend.weights)
+        )
 
     async def aclose(self) -> None:
-        self._open = None
-        await self._held.aclose()
+        await self._pool.aclose()
 
-    async def _model_of(self, backend: Backend) -> Model:
-        """A model stays open from call to call, until another is asked for."""
-        async with self._opening:
-            if self._open is None or self._open.backend is not backend:
-                await self.aclose()
-                self._open = await self._held.enter_async_context(opened(backend, self._plan.study))
-                self._models.append(self._open)
-            return self._open
+
+def pool_for(study: Study, budget: Budget | None = None) -> Pool:
+    return Pool(budget or Budget(), study.prices, concurrency=study.concurrency, share=study.share)
 
 
 @asynccontextmanager
-async def opened(backend: Backend, study: Study) -> AsyncIterator[Model]:
-    concurrency = study.concurrency or backend.concurrency
-    model = Model(backend, concurrency, study.prices.get(backend.label), study.share)
-    try:
-        await backend.open(concurrency)
-        yield model
-    finally:
-        model.close()
-        await backend.close()
+async def pool_with(
+    role: ModelRole,
+    backend: Backend,
+    study: Study,
+    constraints: Iterable[ConstraintKind | None],
+    budget: Budget | None = None,
+) -> AsyncIterator[Pool]:
+    """A pool whose one model is ready, for what is played outside a run."""
+    async with aclosing(pool_for(study, budget)) as pool:
+        await pool.prepare({backend: {kind for kind in constraints if kind}})
+        await pool.assign(role, backend)
+        yield pool
 
 
 def surroundings(plan: Plan) -> dict[str, str]:

@@ -13,6 +13,7 @@ from ...traces.errors import UserError, require
 from ...traces.store import StoreLike, as_store, make_folder
 from ...traces.store.writer import Writer
 from ..backends.base import Backend
+from ..boundary.budget import Budget
 from ..common.concurrency import complete, in_thread
 from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
@@ -71,13 +72,13 @@ def run(
         plan.env.close()
 
 
-def executor_for(plan: Plan, ray: str | None) -> AbstractAsyncContextManager[Executor]:
+def executor_for(plan: Plan, budget: Budget, ray: str | None) -> AbstractAsyncContextManager[Executor]:
     if ray is None:
-        return aclosing(Executor(plan))
+        return aclosing(Executor(plan, budget))
     require("ray", extra="ray", purpose="--ray")
     from .cluster.executor import RayExecutor
 
-    return aclosing(RayExecutor(plan, ray))
+    return aclosing(RayExecutor(plan, budget, ray))
 
 
 class StudyRun:
@@ -87,7 +88,11 @@ class StudyRun:
         store: Store,
         on_progress: Callable[[Progress], None] | None = None,
         until: Until | None = None,
+        budget: Budget | None = None,
     ) -> None:
+        """`budget` is one that others spend from too, in place of the study's `max_cost`."""
+        self._budget = budget or Budget(plan.study.max_cost)
+        self._spent_before = self._budget.spent_usd
         self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
         self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
         self._missing_episodes = missing = MissingEpisodes(plan, store)
@@ -101,7 +106,7 @@ class StudyRun:
     async def play(self, ray: str | None = None) -> Progress:
         plan, study, missing = self._plan, self._plan.study, self._missing_episodes
         make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
-        async with executor_for(plan, ray) as executor:
+        async with executor_for(plan, self._budget, ray) as executor:
             await executor.prepare(missing.to_play)
             record = Run(
                 study=study.name or plan.env.name,
@@ -114,7 +119,7 @@ class StudyRun:
             with Writer(self._store, record) as writer:
                 missing.record_plan(writer)
                 self._on_progress(self.progress)
-                await executor.play_controls(missing.missing(None), writer.write)
+                await executor.play_controls(missing.of(None), writer.write)
                 await self._play_rounds(executor, writer)
         return self.progress
 
@@ -124,9 +129,9 @@ class StudyRun:
             if backends and await self._is_decided_before(round_, writer):
                 self.progress.saved = self.progress.remaining
                 return self._on_progress(self.progress)
-            for backend in takewhile(lambda _: self._within_budget(executor), backends):
+            for backend in takewhile(lambda _: not self._budget.is_spent, backends):
                 await self._play_model(executor, backend, round_, writer)
-            if not self._within_budget(executor):
+            if self._budget.is_spent:
                 return
 
     async def _is_decided_before(self, round_: Round, writer: Writer) -> bool:
@@ -138,7 +143,7 @@ class StudyRun:
         )
 
     def _missing(self, backend: Backend, round_: Round) -> Iterator[Job]:
-        return self._missing_episodes.missing(backend, round_.positions[backend.replicate])
+        return self._missing_episodes.of(backend, round_.positions[backend.replicate])
 
     async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         study = self._plan.study
@@ -146,7 +151,7 @@ class StudyRun:
 
         def keep(trajectory: Trajectory) -> None:
             writer.write(trajectory)
-            self.progress.spent_usd = executor.spent_usd
+            self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             self._count(trajectory)
             self._checks.see(trajectory)
             if must_cost and trajectory.cost_usd is None and any(step.attempts for step in trajectory.steps):
@@ -154,12 +159,8 @@ class StudyRun:
                     f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
                 )
 
-        affordable = takewhile(lambda _: self._within_budget(executor), self._missing(backend, round_))
+        affordable = takewhile(lambda _: not self._budget.is_spent, self._missing(backend, round_))
         await executor.play(backend, affordable, keep)
-
-    def _within_budget(self, executor: Executor) -> bool:
-        limit = self._plan.study.max_cost
-        return limit is None or executor.spent_usd < limit
 
     def _count(self, trajectory: Trajectory) -> None:
         if trajectory.end_reason in ("crashed", "error"):

@@ -6,12 +6,7 @@ from itertools import pairwise
 from ...schema import Trajectory
 from ...traces import Store
 from ...traces.errors import log
-from ...traces.store.sql import rows_of
 
-_KNOWN_SERVERS = """
-    select arm_id, list(distinct served_by) from _file_attempts join _file_trajectories using (trajectory_id)
-    where served_by is not null group by arm_id
-"""
 # Tokens are about four characters long, so fewer than this cannot hold a list of tools.
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -31,8 +26,7 @@ class ServerChecks:
 
     def _same_model(self, trajectory: Trajectory, names: set[str]) -> None:
         if self._reported is None:
-            found = self._store.query(rows_of(_KNOWN_SERVERS))
-            self._reported = {arm_id: set(known) for arm_id, known in found}
+            self._reported = self._store.servers()
         known = self._reported.setdefault(trajectory.arm.arm_id, set())
         if not names <= known and len(known | names) > 1:
             log.warning(

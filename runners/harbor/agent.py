@@ -22,7 +22,7 @@ from ..envs.base import Outcome, Problem, Session
 from ..envs.harbor import COMMAND_TIMEOUT_S
 from ..envs.harbor.terminal import Shell, Terminal
 from ..execution.episode import episode_of, play_job
-from ..execution.executor import opened
+from ..execution.executor import pool_with
 from ..study.grid import Grid
 from ..study.plan import Plan
 from ..study.study import Study
@@ -110,10 +110,8 @@ class Agent(BaseAgent):
             if trajectory.end_reason == "error":
                 raise RuntimeError(trajectory.error)
 
-        await backend.prepare([job.arm.constraint] if job.arm.constraint else [])
-        async with opened(backend, plan.study) as model:
-            episode = episode_of(job, lambda need: model.ask(need.request))
-            await play_job(job, episode, keep, weights=backend.weights)
+        async with pool_with("agent", backend, plan.study, [job.arm.constraint]) as pool:
+            await play_job(job, episode_of(job, pool), keep, weights=backend.weights)
 
     def _report(self, trajectory: Trajectory, context: AgentContext) -> None:
         (self.logs_dir / "trajectory.json").write_text("".join(atif.write([trajectory])), encoding="utf-8")

@@ -10,7 +10,7 @@ from ..messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Reque
 from ..prompts import notes
 from .dialects.base import ModelView
 from .harness import SegmentSetup
-from .rules import answer_in, failing_streak, fault_in
+from .rules import answer_in, ending, fault_in
 from .step_log import StepLog
 
 VERSION = "1"
@@ -63,11 +63,8 @@ def play(setup: SegmentSetup, steps: list[Step]) -> Loop:
                 results = (yield CallTools(action.calls)) if action.calls else []
             step.results = setup.remembered(results)
         turns.append(Turn(action, results))
-        for result in results:
-            if result.ends:
-                return end(result.ends, result.answer)
-        if env.max_tool_errors and failing_streak(turns) >= env.max_tool_errors:
-            return end("tool_errors")
+        if ended := ending(env, turns):
+            return end(ended.end_reason, ended.answer)
     return end("step_limit")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..envs.base import Environment, Outcome
 from ..messages import Action, Call, Fault, Tool, Turn
 from ..prompts import notes
 from .harness import SegmentSetup
@@ -48,7 +49,17 @@ def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> 
     return None
 
 
-def failing_streak(turns: Sequence[Turn]) -> int:
+def ending(env: Environment, turns: Sequence[Turn]) -> Outcome | None:
+    """How the environment ends the episode after the latest turn, if it does. It holds for every agent."""
+    for result in turns[-1].results:
+        if result.ends:
+            return Outcome(result.ends, result.answer)
+    if env.max_tool_errors and _failing_streak(turns) >= env.max_tool_errors:
+        return Outcome("tool_errors")
+    return None
+
+
+def _failing_streak(turns: Sequence[Turn]) -> int:
     streak = 0
     for result in (result for turn in turns for result in turn.results if not result.excused):
         streak = streak + 1 if result.is_error else 0

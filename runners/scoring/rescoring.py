@@ -21,6 +21,7 @@ from ..envs.scorers import as_score, scorer_name
 from ..study.environment import load_environment
 from ..study.sources import source_hashes
 from ..study.stored import stored_study
+from .episode import module_scores
 
 Scorer = Callable[[Trajectory], Score | bool | float | None]
 
@@ -111,13 +112,9 @@ def _by_environment(episode: Trajectory, env: Environment, problems: dict[str, P
     whole = env.score(
         problem, Outcome(end_reason=episode.end_reason, answer=episode.answer, steps=episode.steps)
     )
-    return [
-        score.model_copy(update={"module_id": module})
-        for module, part in _judged_parts(episode, env)
-        if all(each.module_id != module for each in whole)
-        for score in env.score(problem, part)
-        if score.module_id is None
-    ] + whole
+    scored = {each.module_id for each in whole}
+    parts = {module: part for module, part in _judged_parts(episode, env) if module not in scored}
+    return module_scores(env, problem, parts) + whole
 
 
 def _judged_parts(episode: Trajectory, env: Environment) -> Iterator[tuple[str, Outcome]]:

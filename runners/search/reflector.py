@@ -5,23 +5,23 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from ...schema import Arm, Attempt, ModuleId, Step, Task, Timing, Trajectory
+from ...schema import Arm, ModuleId, Step, Task, Timing, Trajectory
 from ...schema.base import digest, now, storable
 from ...schema.messages import Message
 from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
-from ...traces.store.sql import rows_of
 from ...traces.store.writer import Writer
 from ...traces.wire.chat_completions import write_message
 from .. import prompts
 from ..backends.base import Backend
+from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
 from ..common.concurrency import complete
-from ..execution.executor import opened
+from ..execution.executor import pool_with
 from ..loop.dialects.thinking import split_thinking
 from ..loop.harness import derived_seed
-from ..messages import ContextOverflow, Reply, Request
+from ..messages import ContextOverflow, Reply, Request, attempt_of
 from ..study.sources import source_hashes
 from ..study.study import Study
 
@@ -29,17 +29,19 @@ from ..study.study import Study
 TEMPERATURE = 0.7
 
 
+def exhausted(budget: Budget) -> UserError:
+    return UserError(f"The search has spent its max_cost of ${budget.max_cost}. Raise it to go on.")
+
+
 class Reflector:
     def __init__(
         self, backend: Backend, study: Study, store: Store, writer: Writer, budget: Budget, max_tokens: int
     ) -> None:
-        self._budget = budget
+        self._store, self._budget = store, budget
         self._backend, self._study, self._writer, self._max_tokens = backend, study, writer, max_tokens
         source = source_hashes([backend, *backend.code])
         arm_id = digest("reflector", backend.name, backend.identity, source)
         self._arm = Arm(arm_id=arm_id, model=backend.label, backend=backend.name, strategy="reflector")
-        query = f"select episode_key, answer from _file_trajectories where arm_id = '{arm_id}'"
-        self._answers = dict(store.query(rows_of(query)))
         self._times_asked: Counter[str] = Counter()
 
     def ask(self, prompt: str, schema: dict[str, Any] | None = None) -> str:
@@ -49,10 +51,9 @@ class Reflector:
             request, seed=derived_seed(f"{self._study.seed}/{asked}/{self._times_asked[asked]}")
         )
         key = digest(self._arm.arm_id, request.as_json())
-        if key not in self._answers:
-            self._answers[key] = self._generate(key, prompt, request)
+        episode = self._store.find(key) or self._generate(key, prompt, request)
         self._times_asked[asked] += 1
-        return self._answers[key]
+        return episode.answer or ""
 
     def _request(self, prompt: str, schema: dict[str, Any] | None) -> Request:
         abilities = self._backend.abilities()
@@ -70,17 +71,15 @@ class Reflector:
             return replace(request, prompt=abilities.template().render(messages))
         return replace(request, messages=messages)
 
-    def _generate(self, key: str, prompt: str, request: Request) -> str:
-        if self._budget.left == 0:
-            raise self._budget.exhausted()
+    def _generate(self, key: str, prompt: str, request: Request) -> Trajectory:
+        if self._budget.is_spent:
+            raise exhausted(self._budget)
         backend, started_at = self._backend, now()
 
         async def generate() -> Reply:
-            await backend.prepare([request.constraint[0]] if request.constraint else [])
-            async with opened(backend, self._study.updated(concurrency=1)) as model:
-                reply = await model.ask(request)
-            self._budget.spent_usd += model.spent_usd
-            return reply
+            study, kind = self._study.updated(concurrency=1), request.constraint and request.constraint[0]
+            async with pool_with("reflector", backend, study, [kind], self._budget) as pool:
+                return await Boundary(pool).generate(request, role="reflector")
 
         try:
             reply = complete(generate())
@@ -95,13 +94,10 @@ class Reflector:
         abilities = backend.abilities()
         opens = abilities.text and not request.constraint and abilities.template().opens_thinking
         thought, answer, _ = split_thinking(reply.text, opens)
-        usage = {name: value for name, value in vars(reply).items() if name in Attempt.model_fields}
         step = Step(
             module_id=ModuleId("reflector"),
             thought=reply.reasoning or thought,
-            attempts=[
-                Attempt(reply=reply.text, verdict="truncated" if reply.truncated else "accepted", **usage)
-            ],
+            attempts=[attempt_of(reply, "truncated" if reply.truncated else "accepted")],
             timing=Timing(started_at=started_at, model_s=reply.seconds),
         )
         record = Trajectory(
@@ -117,4 +113,4 @@ class Reflector:
         )
         self._writer.write(record)
         self._writer.flush()
-        return record.answer or ""
+        return record

@@ -25,7 +25,7 @@ from ..loop.strategies.base import Strategy
 from ..study.plan import Plan
 from ..study.study import Study, config_of
 from .candidates import Candidates
-from .reflector import Reflector
+from .reflector import Reflector, exhausted
 from .splits import Tasks, check_agreement, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)
@@ -225,7 +225,6 @@ class Search:
             "set": {key: value for key, value in study.set.items() if not key.startswith(PROMPT_PREFIX)},
             "only": list(tasks),
             "aa": False,
-            "max_cost": self._budget.left,
         }
         # A strategy that the study names stays a name, which a replay can look up.
         if strategies != [self._candidates.strategy(self.seed)]:
@@ -237,12 +236,11 @@ class Search:
 
     def _play(self, plan: Plan) -> None:
         try:
-            progress = complete(StudyRun(plan, self.store).play())
+            progress = complete(StudyRun(plan, self.store, budget=self._budget).play())
         finally:
             plan.env.close()
-        self._budget.spent_usd += progress.spent_usd
         if progress.remaining:
-            raise self._budget.exhausted()
+            raise exhausted(self._budget)
         if progress.errors:
             failure = (
                 f"{progress.errors} of {progress.planned} episodes ended in an error: {progress.last_error}"

@@ -6,7 +6,6 @@ from ...schema.base import digest
 from ...schema.candidate import Split
 from ...traces import Store
 from ...traces.errors import UserError, unknown
-from ...traces.store.sql import literal, rows_of
 from ..envs.base import Problem
 
 Tasks = int | Sequence[str]
@@ -45,10 +44,7 @@ def task_ids(tasks: Sequence[str]) -> list[str]:
 
 def check_agreement(store: Store, env: str, splits: Mapping[str, Split]) -> None:
     """Within a store, a task is held out by every search or by none."""
-    query = (
-        f"select distinct task_id, split, search from _file_splits where env = {literal(env)} order by all"
-    )
-    for task, split, search in store.query(rows_of(query)):
+    for task, split, search in store.splits(env):
         if task in splits and (split == "test") != (splits[task] == "test"):
             raise UserError(
                 f"The task {task!r} would be in {splits[task]}, and the search {search} has it in {split}. "

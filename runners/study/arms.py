@@ -18,7 +18,7 @@ from ..common.files import existing, file_of, read_text
 from ..envs.base import Environment, Exemplar
 from ..loop import loop
 from ..loop.abilities import Abilities
-from ..loop.components import PROMPT_PREFIX, Components
+from ..loop.components import PROMPT_PREFIX, Components, spell
 from ..loop.harness import Harness
 from ..loop.strategies.base import Strategy
 from ..loop.strategies.react import strategy as react
@@ -28,6 +28,8 @@ from .grid import Grid
 from .registry import find
 from .sources import declared_sources, source_hashes
 from .study import Study
+
+TIME_LIMIT = "time_limit"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,9 @@ class PlannedArm:
     inert: Collection[str] = ()
     agent: PythonAgent | None = None
     """It plays in place of the strategy and the loop."""
+    time_limit: float | None = None
+    shares: bool = True
+    """Its generations may be those of another arm."""
 
     @property
     def constraint(self) -> ConstraintKind | None:
@@ -52,8 +57,7 @@ class Arms:
         self._strategies = [self._strategy(each) for each in study.strategies]
         modules = {segment.module_id for each in self._strategies for segment in each.modules}
         self._agent = None if study.agent is None else PythonAgent.load(study.agent, study.folder)
-        if self._agent and study.strategies != ["react"]:
-            raise UserError("An agent is its own strategy. Leave out --strategy or --agent.")
+        _check_agent_options(study, self._agent)
         self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
@@ -106,7 +110,9 @@ class Arms:
                 f"An agent needs a chat server, and {backend.label} is none. Serve the model, "
                 "for instance with llama-server, and name it as --model openai:MODEL@URL."
             )
-        plain = self.control("gold")
+        plain, study = self.control("gold"), self._study
+        if study.time_limit:
+            values = {**values, TIME_LIMIT: spell(study.time_limit)}
         fingerprints = plain.record.fingerprints | {
             "model": digest(backend.name, backend.identity),
             "source": self._source_hash([agent.function]),
@@ -122,7 +128,15 @@ class Arms:
             fingerprints=fingerprints,
             modules=[Module(module_id=ModuleId("agent"), model=backend.label)],
         )
-        return replace(plain, record=record, values=values, inert=(), agent=agent)
+        return replace(
+            plain,
+            record=record,
+            values=values,
+            inert=(),
+            agent=agent,
+            time_limit=study.time_limit,
+            shares=study.share_agent,
+        )
 
     def _source_hash(self, code: Iterable[object]) -> str:
         return digest(source_hashes([*self._code, *code]))
@@ -204,3 +218,16 @@ class Arms:
         if not isinstance(found, Strategy):
             raise UserError(f"{given} is a {type(found).__name__}. Name an instance of a Strategy.")
         return found
+
+
+def _check_agent_options(study: Study, agent: PythonAgent | None) -> None:
+    if agent is None and study.time_limit:
+        raise UserError("--time-limit is for --agent. Limit whyloop's own loop with --set max_steps=N.")
+    if agent is None and study.share_agent:
+        raise UserError("--share-agent is for --agent. The arms of whyloop's own loop share without it.")
+    if study.share_agent and not study.share:
+        raise UserError("--share-agent and --no-share contradict each other. Leave one out.")
+    if agent and study.strategies != ["react"]:
+        raise UserError("An agent is its own strategy. Leave out --strategy or --agent.")
+    if agent and study.time_limit and TIME_LIMIT in agent.components:
+        raise UserError(f"The agent has a switch named {TIME_LIMIT}. Rename it, or leave out --time-limit.")

@@ -52,15 +52,15 @@ def preview(study: Study, store: Store) -> list[ArmPreview]:
     """The arms of a study, and how much of each is still to run. It writes nothing and trains nothing."""
     plan = Plan(study)
     plan.env.close()
-    backlog = MissingEpisodes(plan, store)
-    episodes = Counter(job.arm.record.arm_id for backend in plan.backends for job in backlog.jobs(backend))
+    missing = MissingEpisodes(plan, store)
+    episodes = Counter(job.arm.record.arm_id for backend in plan.backends for job in missing.jobs(backend))
     tasks = Counter(
         job.arm.record.arm_id
         for backend in plan.backends
-        for job in backlog.jobs(backend)
+        for job in missing.jobs(backend)
         if (job.sample, job.role, job.problem.skip) == (0, "study", None)
     )
-    missing = Counter(job.arm.record.arm_id for backend in plan.backends for job in backlog.missing(backend))
+    to_run = Counter(job.arm.record.arm_id for backend in plan.backends for job in missing.of(backend))
     arms = {arm.record.arm_id: arm for each in plan.arms.values() for arm in each}
     values = {(name, value) for arm in arms.values() for name, value in arm.record.components.items()}
     chosen = {
@@ -75,7 +75,7 @@ def preview(study: Study, store: Store) -> list[ArmPreview]:
             arm.record.scaffold,
             tasks[arm_id],
             episodes[arm_id],
-            missing[arm_id],
+            to_run[arm_id],
             ", ".join(sorted(chosen.intersection(arm.inert))),
         )
         for arm_id, arm in arms.items()

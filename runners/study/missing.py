@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ...traces import Store
-from ...traces.store import finished_keys
-from ...traces.store.sql import literal, rows_of
 from ...traces.store.writer import Writer
 from ..backends.base import Backend
 from .plan import Job, Plan
@@ -16,7 +14,7 @@ class MissingEpisodes:
 
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan, self._store = plan, store
-        self._finished = finished_keys(store)
+        self._finished = store.finished_keys()
         self.planned = 0
         self.to_play: Counter[Backend] = Counter()
         for backend in plan.backends:
@@ -29,12 +27,11 @@ class MissingEpisodes:
         jobs = self._plan.jobs(backend, positions)
         return (job for job in jobs if job.position in self._plan.shard)
 
-    def missing(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
+    def of(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         return (job for job in self.jobs(backend, positions) if job.key not in self._finished)
 
     def record_plan(self, writer: Writer) -> None:
         plan = self._plan
-        query = f"select 1 from _file_plans where plan_id = {literal(plan.plan_id)} limit 1"
-        backends = [] if self._finished and self._store.query(rows_of(query)) else [*plan.backends, None]
+        backends = [] if self._finished and self._store.has_plan(plan.plan_id) else [*plan.backends, None]
         planned = (job.planned for backend in backends for job in plan.jobs(backend))
         writer.plan((arm.record for arm in plan.every_arm), planned)

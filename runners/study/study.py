@@ -76,6 +76,10 @@ class Study(BaseModel):
     aa: bool = False
     until_decided: bool = False
     share: bool = True
+    share_agent: bool = False
+    """An outside agent's arms share their generations too."""
+    time_limit: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Seconds for each episode of an outside agent."""
     concurrency: PositiveInt | None = None
     shard: str | None = None
     prices: dict[str, Price] = {}

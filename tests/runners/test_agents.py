@@ -5,23 +5,12 @@ from functools import partial
 
 import pytest
 from desk import Desk
-from mock_server import in_turn, refusal, serving
+from mock_server import completion, in_turn, refusal, serving
 from support import ROOT, command, printed_rows
 
 from whyloop.analysis import attribute
 from whyloop.runners import Study, run, switches
 from whyloop.traces import UserError
-
-
-def completion(content=None, *calls):
-    made = [{"id": f"c{n}", "type": "function", "function": each} for n, each in enumerate(calls)]
-    message = {"role": "assistant", "content": content, "tool_calls": made or None}
-    usage = {"prompt_tokens": 1000, "completion_tokens": 0}
-    return {
-        "model": "m",
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
-        "usage": usage,
-    }
 
 
 def writes_then_answers(body):

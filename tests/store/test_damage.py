@@ -6,7 +6,6 @@ from support import episode, rows
 
 from whyloop.schema import Step
 from whyloop.traces import UserError
-from whyloop.traces.store import finished_keys
 
 
 def cut(path):
@@ -36,7 +35,7 @@ def test_episodes_in_a_damaged_batch_are_played_again(store, harm, table):
     store.write([episode(steps=[Step(thought="lost")])])
     [path] = store.path.glob(f"{table}/*.parquet")
     harm(path)
-    assert "react/t" not in finished_keys(store)
+    assert "react/t" not in store.finished_keys()
     store.write([episode(steps=[Step(thought="again")])])
     assert rows(store, "select thought from trajectories left join steps using (trajectory_id)") == [
         ("again",)

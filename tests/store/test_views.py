@@ -7,20 +7,19 @@ from support import episode, rows
 from whyloop.schema import Arm, Score, Step
 from whyloop.schema.run import Planned, Run
 from whyloop.traces import Store, UserError
-from whyloop.traces.store import finished_keys
 from whyloop.traces.store.writer import Writer
 
 
 def test_a_retry_supersedes_an_error_and_its_steps(store):
     store.write([episode(solved=None, end_reason="error", steps=[Step(thought="first")])])
-    assert "react/t" not in finished_keys(store)
+    assert "react/t" not in store.finished_keys()
     store.write([episode(steps=[Step(thought="second")])])
     store.write([episode(solved=None, end_reason="aborted", steps=[Step(thought="third")])])
     assert rows(store, "select solved, thought from trajectories full join steps using (trajectory_id)") == [
         (True, "second")
     ]
     assert rows(store, "select end_reason from superseded order by 1") == [("aborted",), ("error",)]
-    assert "react/t" in finished_keys(store)
+    assert "react/t" in store.finished_keys()
 
 
 def test_controls_stay_out_of_the_episode_views(store):

@@ -37,13 +37,16 @@ class Exchange(Completion):
         self.edit = edit
         self.started_at = now()
         self.began = self.ended = time.monotonic()
+        self.shared = False
+        self.cost_usd: float | None = None
 
     def receive(self, body: Json) -> Delta:
         self.ended = time.monotonic()
         return super().receive(body)
 
     def attempt(self, request: Json, reply: Message) -> dict[str, Any]:
-        return {**self.usage, "verdict": self._verdict(request, reply), "parts": dump_parts(reply.parts)}
+        judged = {"verdict": self._verdict(request, reply), "parts": dump_parts(reply.parts)}
+        return {**self.usage, **judged, "shared": self.shared, "cost_usd": self.cost_usd}
 
     def _verdict(self, request: Json, reply: Message) -> Verdict:
         tools = request.get("tools") or []

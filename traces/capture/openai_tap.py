@@ -36,12 +36,19 @@ def tap(client: Client, chat_log: ChatLog) -> Client:
         response = await inner.send(request, **options)
         return listener.follow(response) if listener else response
 
-    async def stay_open() -> None: ...
-
-    http = copy.copy(inner)
-    http.untapped, http.close, http.aclose = inner, lambda: None, stay_open
+    http = keep_open(copy.copy(inner))
+    http.untapped = inner
     http.send = send_async if inspect.iscoroutinefunction(inner.send) else send
     return theirs.with_options(http_client=http)
+
+
+def keep_open(http: Any) -> Any:
+    """An HTTP client whose connections are another's, so that closing it does nothing."""
+
+    async def stay_open() -> None: ...
+
+    http.close, http.aclose = lambda: None, stay_open
+    return http
 
 
 class _Listener:
@@ -80,10 +87,16 @@ class _Listener:
 
 
 def _listen(request: Any, chat_log: ChatLog) -> _Listener | None:
+    body = chat_body(request, chat_log.secrets)
+    return None if body is None else _Listener(chat_log.begin(body))
+
+
+def chat_body(request: Any, secrets: set[str]) -> dict[str, Any] | None:
+    """None unless the HTTP request asks for a chat completion. Its keys are added to `secrets`."""
     for header in ("authorization", "api-key"):
-        chat_log.secrets.add(request.headers.get(header, "").rpartition(" ")[2])
+        secrets.add(request.headers.get(header, "").rpartition(" ")[2])
     if request.method == "POST" and request.url.path.endswith("/chat/completions"):
-        return _Listener(chat_log.begin(json.loads(request.content)))
+        return json.loads(request.content)
     if request.method == "POST" and request.url.path.endswith(("/responses", "/completions")):
         log.warning(f"Only chat completions are recorded, and not this call of {request.url.path}.")
     return None

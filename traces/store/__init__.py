@@ -6,20 +6,23 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
 from ..errors import UserError, log
 from .batches import QUICK_CHECK_BYTES, Batch, Listing, commit_marks, list_batches
 from .keys import KeySet
-from .snapshot import open_executions, open_snapshot
+from .snapshot import damaged_origins, open_executions, open_files, open_snapshot
+from .sql import literal
 
 # pydantic and pyarrow take longer to import than most queries take to run.
 if TYPE_CHECKING:
     from ...schema import Trajectory
 
 T = TypeVar("T")
+
+_FINISHED = "end_reason not in ('crashed', 'error', 'aborted')"
 
 
 class Store:
@@ -87,6 +90,51 @@ class Store:
             raise UserError(f"No trajectory starts with {trajectory_id!r}. List them with: traces ls")
         return found[0]
 
+    def find(self, episode_key: str) -> Trajectory | None:
+        """The latest finished execution of an episode, of any role."""
+        found = self._rows(f"""
+            select trajectory_id from _file_trajectories
+            where episode_key = {literal(episode_key)} and {_FINISHED} order by origin desc limit 1
+        """)
+        return self.get(found[0][0]) if found else None
+
+    def finished_keys(self) -> KeySet:
+        """The episodes that need no new execution: stored whole, and not ended by a crash or an error."""
+
+        def keys(batches: list[Batch]) -> KeySet:
+            result = open_files(batches).execute(f"""
+                select episode_key from _file_trajectories
+                where {_FINISHED} and not list_contains({literal(damaged_origins(batches))}, origin)
+            """)
+            return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
+
+        # Every checksum is verified, or damage inside a large file would never be played again.
+        return self._query(keys, math.inf)
+
+    def has_plan(self, plan_id: str) -> bool:
+        return bool(self._rows(f"select 1 from _file_plans where plan_id = {literal(plan_id)} limit 1"))
+
+    def run_id_of(self, trajectory_id: str) -> str:
+        """The run that played or imported an execution, by its whole id."""
+        query = f"select run_id from _file_trajectories where trajectory_id = {literal(trajectory_id)}"
+        if not (found := self._rows(query)):
+            raise UserError(f"There is no trajectory {trajectory_id!r}. List them with: traces ls")
+        return found[0][0]
+
+    def servers(self) -> dict[str, set[str]]:
+        """For each arm's id, the models and fingerprints that its server has reported."""
+        found = self._rows("""
+            select arm_id, list(distinct served_by)
+            from _file_attempts join _file_trajectories using (trajectory_id)
+            where served_by is not null group by arm_id
+        """)
+        return {arm_id: set(names) for arm_id, names in found}
+
+    def splits(self, env: str) -> list[tuple[str, str, str]]:
+        """How searches have dealt an environment's tasks, as (task_id, split, search)."""
+        dealt = f"select distinct task_id, split, search from _file_splits where env = {literal(env)}"
+        return self._rows(f"{dealt} order by all")
+
     def compact(self) -> int:
         """Merge small batches, and return how many there were. Safe beside readers and writers."""
         from .compaction import compact
@@ -96,6 +144,9 @@ class Store:
     def check(self) -> dict[Path, str]:
         """Verify every file's checksum, and return what is wrong with each damaged one."""
         return list_batches(self.path, verify_below=math.inf).damage
+
+    def _rows(self, query: str) -> list[Any]:
+        return self._query(lambda batches: open_files(batches).execute(query).fetchall())
 
     def _list(self, verify_below: float) -> Listing:
         listing = list_batches(self.path, verify_below=verify_below)
@@ -123,18 +174,3 @@ def make_folder(store: Store) -> None:
         raise UserError(
             f"Cannot make the store {store.path}: {error.strerror}. Choose another with --store."
         ) from None
-
-
-def finished_keys(store: Store) -> KeySet:
-    """The episodes that need no new execution: those stored whole, and not ended by a crash or an error."""
-
-    def keys(batches: list[Batch]) -> KeySet:
-        result = open_snapshot(batches, None, None).execute("""
-            select episode_key from _file_trajectories
-            where end_reason not in ('crashed', 'error', 'aborted')
-                and not list_contains(_damaged_origins(), origin)
-        """)
-        return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
-
-    # Every checksum is verified, or damage inside a large file would never be played again.
-    return store._query(keys, math.inf)

@@ -14,11 +14,21 @@ from .tables import TABLES
 _EPISODE_TABLES = [table for table, columns in TABLES.items() if "trajectory_id" in columns]
 
 
+def open_files(batches: list[Batch]) -> duckdb.DuckDBPyConnection:
+    """With a `_file_*` view for each table and no other, which is quicker to open."""
+    connection = open_database()
+    _declare_files(connection, {table: _scan(batches, table) for table in TABLES})
+    return connection
+
+
+def damaged_origins(batches: list[Batch]) -> set[str]:
+    return {origin for batch in batches if batch.damage for origin in batch.origins - batch.duplicate_origins}
+
+
 def open_snapshot(
     batches: list[Batch], study: str | None, where: str | None, scorer: str | None = None
 ) -> duckdb.DuckDBPyConnection:
-    connection = open_database()
-    _declare_files(connection, {table: _scan(batches, table) for table in TABLES})
+    connection = open_files(batches)
     if study is not None:
         known = connection.execute("select distinct study from _file_runs where study is not null order by 1")
         if study not in (names := [name for (name,) in known.fetchall()]):
@@ -28,10 +38,7 @@ def open_snapshot(
         _check_scorer(connection, scorer)
     connection.execute(f"create macro _scorer() as {literal(scorer)}::varchar")
     connection.execute(f"create macro _is_filtered() as {bool(where)}")
-    damaged = {
-        origin for batch in batches if batch.damage for origin in batch.origins - batch.duplicate_origins
-    }
-    connection.execute(f"create macro _damaged_origins() as {literal(damaged)}")
+    connection.execute(f"create macro _damaged_origins() as {literal(damaged_origins(batches))}")
     declare(connection, _views())
     if connection.execute("from _copies limit 1").fetchall():
         _hide_copies(connection)

@@ -13,8 +13,7 @@ import openai
 
 from ....schema.base import storable
 from ....schema.messages import Message
-from ....traces.capture.chat_log import ChatLog, redact, redacted
-from ....traces.capture.openai_tap import tap
+from ....traces.capture.chat_log import redact, redacted
 from ....traces.errors import UserError, log
 from ....traces.wire.chat_completions import Completion, read_message, sendable, write_message
 from ...loop.abilities import Abilities
@@ -22,8 +21,9 @@ from ...loop.chat_template import CHATML, ChatTemplate
 from ...loop.dialects.thinking import split_thinking
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request, reply_from
 from ..base import Backend, OnText, Settings
-from ..hosting import AgentHost
+from ..hosting import AgentHost, Gateway
 from ..stopping import StopStrings
+from .agent_client import agent_client
 from .failures import ServerError, meaning
 
 # Fields that some servers need and others refuse by name. One that is refused is left out from then on.
@@ -97,7 +97,8 @@ class Served(Backend):
                 )
 
     async def open(self, concurrency: int) -> None:
-        self._client = openai.AsyncOpenAI(**self._client_options)
+        self._http = openai.DefaultAsyncHttpxClient()
+        self._client = openai.AsyncOpenAI(http_client=self._http, **self._client_options)
 
     async def close(self) -> None:
         await self._client.close()
@@ -211,14 +212,5 @@ class Served(Backend):
 
 
 class ServedChat(Served, AgentHost):
-    def client_for_agent(self, chat: ChatLog, *, is_async: bool) -> tuple[str, Any]:
-        return self.model, tap(self._client if is_async else self._blocking_client, chat)
-
-    async def close(self) -> None:
-        await super().close()
-        if blocking := vars(self).pop("_blocking_client", None):
-            blocking.close()
-
-    @cached_property
-    def _blocking_client(self) -> openai.OpenAI:
-        return openai.OpenAI(**self._client_options)
+    def client_for_agent(self, gateway: Gateway, *, is_async: bool) -> tuple[str, Any]:
+        return self.model, agent_client(self._http, gateway, self._client_options, is_async)

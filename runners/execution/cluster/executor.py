@@ -11,9 +11,11 @@ from ray.exceptions import RayError, RayTaskError
 
 from ....traces.errors import UserError, log
 from ...backends.base import Backend
+from ...boundary.budget import Budget
 from ...common.concurrency import task_group
 from ...study.plan import Job, Plan
-from ..executor import Executor, Keep
+from ..episode import Keep
+from ..executor import Executor
 from .bundle import StudyBundle, is_trained
 from .connection import RayAddress, connect, worker_sizes
 from .worker import JobIndex, Worker
@@ -29,20 +31,15 @@ _CLEAN_UP_S = 10
 class RayExecutor(Executor):
     """Controls need no model, so they are played here."""
 
-    def __init__(self, plan: Plan, address: str) -> None:
-        super().__init__(plan)
+    def __init__(self, plan: Plan, budget: Budget, address: str) -> None:
+        super().__init__(plan, budget)
         self._address = RayAddress.parse(address)
         self._connection = ExitStack()
         self._of_worker: dict[str, str] = {}
         self._of_cluster: dict[str, str] = {}
-        self._spent_usd = 0.0
         self._workers: dict[Actor, asyncio.Task[None]] = {}
         self._with_room: asyncio.Queue[Actor | BaseException] = asyncio.Queue()
         self._losses_in_a_row = 0
-
-    @property
-    def spent_usd(self) -> float:
-        return self._spent_usd
 
     @property
     def environment(self) -> dict[str, str]:
@@ -128,7 +125,7 @@ class RayExecutor(Executor):
         ]
         async for reference in worker.play.remote(self._plan.backends.index(backend), indexes):
             report = await reference
-            self._spent_usd += report.spent_usd
+            self._pool.budget.spent_usd += report.spent_usd
             for trajectory in report.trajectories:
                 backend.weights = backend.weights or trajectory.weights
                 if trajectory.weights != backend.weights:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ....schema import Role, Trajectory
+from ...boundary.budget import Budget
 from ...study.plan import Job
 from ..executor import Executor
 from .bundle import StudyBundle, is_trained
@@ -38,13 +39,13 @@ class Worker:
     def __init__(self) -> None:
         self._held = AsyncExitStack()
         self._playing: set[asyncio.Task[None]] = set()
-        self._reported_usd = 0.0
+        self._unreported = Budget()
 
     async def start(self, bundle: StudyBundle, models: list[int]) -> dict[str, str]:
         root = self._held.enter_context(TemporaryDirectory(prefix="whyloop-", ignore_cleanup_errors=True))
         self._plan = plan = bundle.unpack(Path(root))
         self._held.callback(plan.env.close)
-        self._executor = Executor(plan)
+        self._executor = Executor(plan, self._unreported)
         self._held.push_async_callback(self._executor.aclose)
         backends = [plan.backends[index] for index in models]
         await self._executor.prepare([backend for backend in backends if not is_trained(backend)])
@@ -75,8 +76,7 @@ class Worker:
             await news.wait()
             news.clear()
             is_over, ready, report = playing.done(), report, Report()
-            ready.spent_usd = self._executor.spent_usd - self._reported_usd
-            self._reported_usd += ready.spent_usd
+            ready.spent_usd, self._unreported.spent_usd = self._unreported.spent_usd, 0
             yield ready
         await playing
 

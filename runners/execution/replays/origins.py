@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from ....schema import Trajectory
 from ....traces import Store
 from ....traces.errors import UserError
-from ....traces.store.sql import literal, rows_of
 from ...backends.base import Backend
 from ...study.plan import Job, Plan
 from ...study.stored import stored_study
@@ -41,10 +40,7 @@ def find_origin(store: Store, episode: Trajectory, study: Study | None, model: s
             f"{episode.trajectory_id} is a {episode.role} episode. Replay one of a study: traces ls"
         )
     if study is None:
-        query = (
-            f"select run_id from _file_trajectories where trajectory_id = {literal(episode.trajectory_id)}"
-        )
-        [(run_id,)] = store.query(rows_of(query))
+        run_id = store.run_id_of(episode.trajectory_id)
         needs = ["env", "agent", "models", "strategies"]
         study = stored_study(store, run_id, needs=needs, cure="Call this from Python, with study=...")
     if study.agent:

@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ....schema import Step, Trajectory
 from ....schema.base import digest, new_id
@@ -13,16 +13,16 @@ from ....traces import Store
 from ....traces.errors import UserError, log
 from ....traces.store import StoreLike, as_store
 from ....traces.store.writer import Writer
-from ...agents.own_loop import Place
+from ...boundary.interceptor import Place
 from ...common.concurrency import complete
 from ...loop.components import spell
 from ...study.plan import Job
 from ...study.study import Study, config_of
-from ..episode import play_job
-from ..executor import opened, surroundings
+from ..episode import episode_of, play_job
+from ..executor import pool_with, surroundings
 from .change import Change
-from .driver import Replaying, places
 from .origins import Origin, find_origin
+from .playback import Playback, places
 
 RESAMPLING_TEMPERATURE = 0.7
 
@@ -146,13 +146,6 @@ async def _play(
     where, played = places(original) or [Place(0, 0)], []
     prepared = [(chain, origin.jobs_after(chain)) for chain in chains]
     backend, study = origin.backend, origin.plan.study
-    await backend.prepare({jobs[-1].arm.constraint for _, jobs in prepared if jobs[-1].arm.constraint})
-    record = Run(
-        study=origin.study_name,
-        command="replay",
-        config=config_of(study),
-        environment=surroundings(origin.plan),
-    )
 
     def keep(trajectory: Trajectory) -> None:
         if trajectory.end_reason != "aborted":
@@ -164,15 +157,10 @@ async def _play(
         changes = [
             (where[change.step], change, job.arm.harness) for change, job in zip(chain, jobs, strict=True)
         ]
-        job, first = jobs[-1], origin.job.arm
-        episode = Replaying(
-            first.harness,
-            first.strategy,
-            job.problem,
-            job.seed_name,
-            lambda need: model.ask(need.request),
-            original,
-            changes,
+        job, harnesses = jobs[-1], [(place, harness) for place, _, harness in changes]
+        # It is recorded under its last arm, and begins under the first.
+        episode = episode_of(
+            replace(job, arm=origin.job.arm), pool, Playback(original, changes), changes=harnesses
         )
         about = {
             "replay_of": original.trajectory_id,
@@ -190,7 +178,11 @@ async def _play(
             metadata=metadata | about,
         )
 
-    with Writer(store, record) as writer:
-        async with opened(backend, study) as model:
-            await model.scheduler.play_all(prepared, play)
+    async with pool_with("agent", backend, study, [jobs[-1].arm.constraint for _, jobs in prepared]) as pool:
+        environment = surroundings(origin.plan)
+        record = Run(
+            study=origin.study_name, command="replay", config=config_of(study), environment=environment
+        )
+        with Writer(store, record) as writer:
+            await pool["agent"].scheduler.play_all(prepared, play)
     return played

@@ -1,49 +1,50 @@
-"""Drive the loop from a recording up to a step, and from a model after it."""
+"""Answer at the boundary from a recording up to a step, and let the model answer after it."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ....schema import Step, Trajectory
 from ....schema.base import storable
 from ....traces.errors import UserError
-from ...agents.own_loop import Episode, Place
+from ...backends.hosting import RawRequest
+from ...boundary.interceptor import Interceptor, Place
 from ...envs.base import Session
-from ...loop.harness import Harness, SegmentSetup
-from ...loop.loop import CallTools, Generate
-from ...loop.strategies.base import Segment
-from ...messages import Action, Reply, Result, recorded_reply
+from ...loop.harness import Harness
+from ...messages import Action, Call, Reply, Request, Result, recorded_reply
 from .change import Change
 
 
 @dataclass
-class Replaying(Episode):
+class Playback(Interceptor):
     """Up to the last change, replies are the recorded ones, and the tools must answer as they did."""
 
     original: Trajectory
     changes: Sequence[tuple[Place, Change, Harness]]
 
-    def setup(self, number: int, segment: Segment, opening: Result | None) -> SegmentSetup:
-        begun = [(place, harness) for place, _, harness in self.changes if place.segment <= number]
-        changes = {place.step if place.segment == number else 0: harness for place, harness in begun}
-        return replace(super().setup(number, segment, opening), changes=changes)
-
-    async def provide(
-        self, need: Generate | CallTools, session: Session, place: Place
-    ) -> Reply | list[Result]:
+    async def generate(
+        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
+    ) -> Reply:
         start, change, harness = self.changes[-1]
-        recorded = self._recorded.get(place)
-        if isinstance(need, Generate):
-            if place < start:
-                return self._recorded_reply(recorded, need.attempt)
-            if place == start and need.view.note is None and recorded and change.action is not None:
-                action = Action(answer=change.action, thought=recorded.thought, text=change.action)
-                return harness.dialect.say(action, need.view)
-            if place == start and change.observation is not None and change.action is None:
-                return self._recorded_reply(recorded, need.attempt)
-            return await self.answer(need)
-        results = await super().provide(need, session, place)
-        assert isinstance(results, list)
+        recorded, view = self._recorded.get(place), place.view
+        if place < start:
+            return self._recorded_reply(recorded, place.attempt)
+        if place == start and view and view.note is None and recorded and change.action is not None:
+            action = Action(answer=change.action, thought=recorded.thought, text=change.action)
+            return harness.dialect.say(action, view)
+        if place == start and change.observation is not None and change.action is None:
+            return self._recorded_reply(recorded, place.attempt)
+        return await proceed()
+
+    async def call(
+        self,
+        session: Session,
+        calls: Sequence[Call],
+        place: Place,
+        proceed: Callable[[], Awaitable[list[Result]]],
+    ) -> list[Result]:
+        start, recorded = self.changes[-1][0], self._recorded.get(place)
+        results = await proceed()
         for where, each, _ in self.changes:
             if where == place and each.observation is not None:
                 results = [

@@ -1,0 +1,106 @@
+"""The boundary of one episode. It has two verbs, generate and call."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ...traces.capture.chat_log import ChatLog
+from ..backends.base import OnText
+from ..backends.hosting import RawReply, RawRequest
+from ..envs.base import Session
+from ..messages import Call, Reply, Request, Result
+from .interceptor import Interceptor, Place
+from .pool import Model, ModelRole, Pool
+from .supervisor import Supervisor
+
+_START = Place()
+
+
+class Boundary:
+    def __init__(
+        self,
+        pool: Pool,
+        *,
+        seed: str = "",
+        share: bool = True,
+        time_limit: float | None = None,
+        interceptor: Interceptor | None = None,
+        on_text: OnText | None = None,
+    ) -> None:
+        """`seed` names the task and the sample. Without `share`, every generation is its own."""
+        self.pool, self.supervisor = pool, Supervisor(time_limit)
+        self._seed, self._share, self._interceptor, self._on_text = seed, share, interceptor, on_text
+        self._asked: set[str] = set()
+
+    @cached_property
+    def chat(self) -> ChatLog:
+        """The raw requests and their replies, from which an outside agent's steps are worked out."""
+        return ChatLog()
+
+    async def generate(
+        self, request: Request | RawRequest, place: Place = _START, *, role: ModelRole = "agent"
+    ) -> Reply:
+        def proceed() -> Awaitable[Reply]:
+            if isinstance(request, RawRequest):
+                return self._forward(request, self.pool[role])
+            return self._ask(request, self.pool[role])
+
+        return await (self._interceptor.generate(request, place, proceed) if self._interceptor else proceed())
+
+    async def call(self, session: Session, calls: Sequence[Call], place: Place = _START) -> list[Result]:
+        async def proceed() -> list[Result]:
+            return [await timed_call(session, call) for call in calls]
+
+        return await (
+            self._interceptor.call(session, calls, place, proceed) if self._interceptor else proceed()
+        )
+
+    async def _ask(self, request: Request, model: Model) -> Reply:
+        def generate() -> Awaitable[Reply]:
+            return model.scheduler.in_turn(lambda: model.backend.generate(request, self._on_text))
+
+        return self._paid(await self._once(request.as_json, generate, model), model)
+
+    async def _forward(self, request: RawRequest, model: Model) -> Reply:
+        """It needs no turn at the model, since its agent holds one for the whole episode."""
+        exchange = self.chat.begin(request.body)
+
+        async def generate() -> Reply:
+            began = time.monotonic()
+            try:
+                return replace(await request.send(exchange), seconds=time.monotonic() - began)
+            except BaseException:  # A stream that was broken off may have told its usage.
+                exchange.cost_usd = self._paid(Reply(**exchange.usage), model).cost_usd
+                raise
+
+        # It may hold no seed, and two samples must not become one.
+        reply = self._paid(await self._once(lambda: [self._seed, request.as_json()], generate, model), model)
+        exchange.shared, exchange.cost_usd = reply.shared, reply.cost_usd
+        if reply.shared and isinstance(reply, RawReply):
+            exchange.hear(reply.body.encode(), is_stream=False, last=True)
+            spared = (reply.seconds or 0) - (exchange.ended - exchange.began)
+            exchange.began -= spared
+            self.supervisor.charge(spared)
+        return reply
+
+    def _once(
+        self, asked: Callable[[], object], generate: Callable[[], Awaitable[Reply]], model: Model
+    ) -> Awaitable[Reply]:
+        """An episode that repeats a request wants another reply, so only the first can be shared."""
+        if not (self._share and model.sharing) or (key := model.sharing.key(asked())) in self._asked:
+            return generate()
+        self._asked.add(key)
+        return model.sharing.once(key, generate)
+
+    def _paid(self, reply: Reply, model: Model) -> Reply:
+        reply = model.priced(reply)
+        if reply.cost_usd and not reply.shared:
+            self.pool.budget.spent_usd += reply.cost_usd
+        return reply
+
+
+async def timed_call(session: Session, call: Call) -> Result:
+    started = time.perf_counter()
+    result = await session.call(call)
+    return replace(result, seconds=time.perf_counter() - started)

@@ -1,0 +1,74 @@
+"""The open models, by the role in which they are asked. No model is opened anywhere else."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Literal
+
+from ..backends.base import Backend
+from ..common.concurrency import all_of
+from ..messages import ConstraintKind, Reply
+from .budget import Budget, Price
+from .scheduler import Scheduler
+from .sharing import Sharing
+
+ModelRole = Literal["agent", "reflector"]
+
+
+class Model:
+    """An open backend, with its queue, its shared replies and its price."""
+
+    def __init__(self, backend: Backend, concurrency: int, price: Price | None, share: bool) -> None:
+        self.backend, self.scheduler, self._price = backend, Scheduler(concurrency), price
+        self.sharing = Sharing(backend) if share else None
+
+    def priced(self, reply: Reply) -> Reply:
+        if self._price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
+            return reply
+        cost = self._price.of(reply.prompt_tokens, reply.reused_tokens or 0, reply.completion_tokens)
+        return replace(reply, cost_usd=cost)
+
+    async def close(self) -> None:
+        if self.sharing:
+            self.sharing.close()
+        await self.backend.close()
+
+
+class Pool:
+    def __init__(
+        self, budget: Budget, prices: Mapping[str, Price], *, concurrency: int | None, share: bool
+    ) -> None:
+        """`prices` are by a model's label. With no `concurrency`, each model has its own."""
+        self.budget, self._prices, self._concurrency, self._share = budget, prices, concurrency, share
+        self._models: dict[ModelRole, Model] = {}
+        self._opening = asyncio.Lock()
+
+    def __getitem__(self, role: ModelRole) -> Model:
+        return self._models[role]
+
+    async def prepare(self, constraints: Mapping[Backend, Collection[ConstraintKind]]) -> None:
+        await all_of(backend.prepare(kinds) for backend, kinds in constraints.items())
+
+    async def assign(self, role: ModelRole, backend: Backend) -> Model:
+        """Give a role to a prepared backend. A model stays open for as long as it has one."""
+        async with self._opening:
+            if role in self._models and self._models[role].backend is not backend:
+                await self._release(role)
+            if already := next((each for each in self._models.values() if each.backend is backend), None):
+                return self._models.setdefault(role, already)
+            concurrency = self._concurrency or backend.concurrency
+            model = Model(backend, concurrency, self._prices.get(backend.label), self._share)
+            try:
+                await backend.open(concurrency)
+            except BaseException:
+                await model.close()
+                raise
+            return self._models.setdefault(role, model)
+
+    async def aclose(self) -> None:
+        for role in list(self._models):
+            await self._release(role)
+
+    async def _release(self, role: ModelRole) -> None:
+        if (model := self._models.pop(role)) not in self._models.values():
+            await model.close()
