@@ -25,6 +25,8 @@ class Arm(Record):
     """All that decides an episode but its task, sample, seed and replicate."""
 
     arm_id: Text
+    play_id: Text | None = None
+    """Like `arm_id`, without the scorer's code. Arms that share it play alike."""
     model: Text | None = None
     """A label. Like `scaffold`, it is no part of `arm_id`."""
     scaffold: Text | None = None
@@ -38,4 +40,6 @@ class Arm(Record):
     Runners write `model`, `prompts`, `tools`, `environment`, `source` and `versions`. `prompts` covers the
     texts that all strategies and components cut their prompts from, so it does not change with them.
     """
+    revisions: dict[Text, Text] = Field(default_factory=dict)
+    """The changes to whyloop's prompts and code since its first release that act in this arm."""
     modules: list[Module] = Field(default_factory=list)

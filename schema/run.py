@@ -20,6 +20,8 @@ class Run(Record):
     """Versions, threads and device."""
     levels: dict[Text, list[Text]] = Field(default_factory=dict)
     """The levels of each factor, in the order in which the study declared them."""
+    added_components: dict[Text, Text] = Field(default_factory=dict)
+    """Those that earlier releases lacked, each with the value that their arms had in effect."""
 
 
 class Planned(NamedTuple):

@@ -78,6 +78,8 @@ class Environment(ABC):
     """Whatever else decides an episode. It is part of the arm."""
     code: Sequence[object] = ()
     """The user's functions that it is made of. Their source files are part of the arm."""
+    scoring_code: Sequence[object] = ()
+    """Those of `code` that only judge an episode, and take no part in playing it."""
     corpus_hash: str | None = None
     """Covers the content that all tasks share. It is part of each task."""
     forgiving: bool = False

@@ -15,6 +15,7 @@ from ...traces.store.writer import Writer
 from ..backends.base import Backend
 from ..boundary.budget import Budget
 from ..common.concurrency import complete, in_thread
+from ..study.identity import added_components
 from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
 from ..study.study import Study, config_of
@@ -67,7 +68,9 @@ def run(
         )
     plan = Plan(study)
     try:
-        return complete(StudyRun(plan, store, on_progress, until).play(ray))
+        study_run = StudyRun(plan, store, on_progress, until)
+        study_run.missing.explain()
+        return complete(study_run.play(ray))
     finally:
         plan.env.close()
 
@@ -95,7 +98,7 @@ class StudyRun:
         self._spent_before = self._budget.spent_usd
         self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
         self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
-        self._missing_episodes = missing = MissingEpisodes(plan, store)
+        self.missing = missing = MissingEpisodes(plan, store)
         self._checks = ServerChecks(store)
         self.progress = Progress(
             plan_id=plan.plan_id,
@@ -104,17 +107,18 @@ class StudyRun:
         )
 
     async def play(self, ray: str | None = None) -> Progress:
-        plan, study, missing = self._plan, self._plan.study, self._missing_episodes
+        plan, study, missing = self._plan, self._plan.study, self.missing
         make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
         async with executor_for(plan, self._budget, ray) as executor:
             await executor.prepare(missing.to_play)
             record = Run(
-                study=study.name or plan.env.name,
+                study=plan.name,
                 command="run",
                 plan_id=plan.plan_id,
                 config=config_of(study.updated(until_decided=bool(self._until))),
                 environment=executor.environment,
                 levels=plan.levels,
+                added_components=added_components(),
             )
             with Writer(self._store, record) as writer:
                 missing.record_plan(writer)
@@ -125,7 +129,7 @@ class StudyRun:
 
     async def _play_rounds(self, executor: Executor, writer: Writer) -> None:
         for round_ in self._rounds:
-            backends = [each for each in self._missing_episodes.to_play if any(self._missing(each, round_))]
+            backends = [each for each in self.missing.to_play if any(self._jobs(each, round_))]
             if backends and await self._is_decided_before(round_, writer):
                 self.progress.saved = self.progress.remaining
                 return self._on_progress(self.progress)
@@ -142,8 +146,8 @@ class StudyRun:
             partial(is_settled, self._until, self._store, self._plan.plan_id, round_.earlier)
         )
 
-    def _missing(self, backend: Backend, round_: Round) -> Iterator[Job]:
-        return self._missing_episodes.of(backend, round_.positions[backend.replicate])
+    def _jobs(self, backend: Backend, round_: Round) -> Iterator[Job]:
+        return self.missing.of(backend, round_.positions[backend.replicate])
 
     async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         study = self._plan.study
@@ -159,7 +163,7 @@ class StudyRun:
                     f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
                 )
 
-        affordable = takewhile(lambda _: not self._budget.is_spent, self._missing(backend, round_))
+        affordable = takewhile(lambda _: not self._budget.is_spent, self._jobs(backend, round_))
         await executor.play(backend, affordable, keep)
 
     def _count(self, trajectory: Trajectory) -> None:

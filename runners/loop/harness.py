@@ -7,7 +7,8 @@ from functools import cached_property
 
 from ..envs.base import Environment, Exemplar, Problem
 from ..messages import Request, Result, Tool, Turn
-from .components import Components
+from ..prompts import notes
+from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
 from .strategies.base import Segment
 
@@ -39,6 +40,30 @@ class Harness:
             )
             self._prepared[key] = module, self.dialect.preamble(module)
         return self._prepared[key]
+
+    @cached_property
+    def notes(self) -> dict[str, str]:
+        """The loop reads them here, so that it cannot use one which the arm's id leaves out."""
+        return self.notes_for([Segment("any")])
+
+    def notes_for(self, segments: Sequence[Segment]) -> dict[str, str]:
+        """What the harness itself may say to the model in these segments."""
+        components = self.components
+        acts = components.tools and any(segment.tools for segment in segments)
+        hides = not components.scratchpad or components.window != "all"
+        usable = {
+            "retry": components.regenerate,
+            "repeat": components.regenerate and acts,
+            "answer_now": components.regenerate and acts,
+            "invalid": not components.regenerate and acts and self.env.forgiving,
+            "withheld": acts and hides and self.dialect.names_withheld,
+        }
+        return {name: notes[name] for name, is_usable in usable.items() if is_usable}
+
+    def shows_instructions(self, segments: Sequence[Segment]) -> bool:
+        """Whether the model reads the environment's instructions in any of these segments."""
+        own = (segment.prompt or segment.module_id in self.prompts for segment in segments)
+        return PROMPT_PREFIX not in self.dialect.unused and not all(own)
 
     def temperature(self, segment: Segment) -> float:
         return self.components.temperature if segment.temperature is None else segment.temperature

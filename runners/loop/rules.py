@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ..envs.base import Environment, Outcome
 from ..messages import Action, Call, Fault, Tool, Turn
-from ..prompts import notes
 from .harness import SegmentSetup
 
 
@@ -23,10 +22,14 @@ def fault_in(action: Action, setup: SegmentSetup, turns: Sequence[Turn]) -> Faul
     for call in action.calls:
         if objection := setup.harness.env.objection(setup.problem, call, turns):
             return Fault("bad_arguments", objection, action.thought, action.text)
-    return _repeat_in(action, turns, setup.module.tools) if setup.harness.components.regenerate else None
+    if setup.harness.components.regenerate and (call := _repeat_in(action, turns, setup.module.tools)):
+        return Fault(
+            "repeated_call", setup.harness.notes["repeat"].format(name=call.name), action.thought, action.text
+        )
+    return None
 
 
-def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> Fault | None:
+def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> Call | None:
     """Find a call that already succeeded. After a write, a read may well give something new."""
     writes = {tool.name for tool in tools if tool.mutates}
     repeatable = {tool.name for tool in tools if tool.repeatable}
@@ -44,7 +47,7 @@ def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> 
                     note(call)
     for call in action.calls:
         if call in done and call.name not in repeatable:
-            return Fault("repeated_call", notes["repeat"].format(name=call.name), action.thought, action.text)
+            return call
         note(call)
     return None
 

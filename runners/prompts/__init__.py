@@ -1,4 +1,7 @@
-"""The words that models are shown. All of them are part of an arm, so editing one runs its episodes again."""
+"""The words that models are shown. Editing one plays again the arms that can use it.
+
+`first_release/` holds texts as they first were. Arm ids are made from those, so they are never edited.
+"""
 
 import tomllib
 from functools import cache

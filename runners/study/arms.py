@@ -1,14 +1,13 @@
 """Build the arms of a study, each with the hash of all that decides its episodes."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
 from ...traces.errors import UserError
-from .. import prompts
 from ..agents.function import PythonAgent
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
@@ -16,13 +15,14 @@ from ..backends.none import Control
 from ..common.cache import content_hash
 from ..common.files import existing, file_of, read_text
 from ..envs.base import Environment, Exemplar
-from ..loop import loop
 from ..loop.abilities import Abilities
 from ..loop.components import PROMPT_PREFIX, Components, spell
+from ..loop.dialects.base import Dialect
 from ..loop.harness import Harness
 from ..loop.strategies.base import Strategy
 from ..loop.strategies.react import strategy as react
 from ..messages import ConstraintKind
+from . import identity
 from .environment import options_given
 from .grid import Grid
 from .registry import find
@@ -65,18 +65,17 @@ class Arms:
         self._code = [env, env_code, *env.code, *files]
         # Our own environments declare their settings. An outside one may forget to.
         self._options = options_given(study, env_code) if source_hashes([env_code]) else {}
-        self._fingerprints = {
-            "prompts": digest(
-                env.instructions, prompts.notes, [asdict(each) for each in self._exemplars[None]]
-            ),
-            # As text, since the order of tools and of their parameters changes greedy replies.
-            "tools": digest(repr([asdict(tool) for tool in env.tools])),
-        }
+        self._fingerprints = identity.environment_fingerprints(env, self._exemplars[None])
 
     @property
     def switches(self) -> dict[str, list[str]]:
         """The values of each switch that the agent declares."""
         return self._grid.switches
+
+    @property
+    def chosen(self) -> set[str]:
+        """The components that the study gives values."""
+        return self._grid.chosen | ({TIME_LIMIT} if self._study.time_limit else set())
 
     def of(self, backend: Backend) -> list[PlannedArm]:
         """A model's arms. Of two that differ only in their labels, the first is kept."""
@@ -86,7 +85,7 @@ class Arms:
                 if self._agent:
                     arm = self._agent_arm(self._agent, backend, scaffold, values)
                 else:
-                    arm = self._arm(backend, strategy, scaffold, values)
+                    arm = self._arm(backend, strategy, scaffold, self._with_idle_defaults(backend, values))
                 arms.setdefault(arm.record.arm_id, arm)
         return list(arms.values())
 
@@ -102,6 +101,14 @@ class Arms:
             values["max_steps"] = self._grid.base["max_steps"]
         return self._arm(Control(name), react, name, values)
 
+    def _with_idle_defaults(self, backend: Backend, values: dict[str, str]) -> dict[str, str]:
+        """A default that has moved stays as it was in a dialect that never reads it, and so does the id."""
+        given = self.chosen | self._env.defaults.keys()
+        if not (moved := {name: old for name, old in identity.moved_defaults().items() if name not in given}):
+            return values
+        dialect = self._harness(values, backend.abilities(), backend.label)[1].dialect
+        return values | {name: moved[name] for name in moved.keys() & dialect.unused & type(dialect).unused}
+
     def _agent_arm(
         self, agent: PythonAgent, backend: Backend, scaffold: str, values: Mapping[str, str]
     ) -> PlannedArm:
@@ -113,12 +120,12 @@ class Arms:
         plain, study = self.control("gold"), self._study
         if study.time_limit:
             values = {**values, TIME_LIMIT: spell(study.time_limit)}
-        fingerprints = plain.record.fingerprints | {
-            "model": digest(backend.name, backend.identity),
-            "source": self._source_hash([agent.function]),
-        }
+        fingerprints = self._first_fingerprints(plain.harness.dialect, [agent.function])
+        fingerprints["model"] = digest(backend.name, backend.identity)
+        unscored = fingerprints | {"source": self._source_hash([agent.function], scoring=False)}
         record = Arm(
-            arm_id=digest(values, agent.name, self._study.tags, fingerprints),
+            arm_id=digest(values, agent.name, study.tags, fingerprints),
+            play_id=digest(values, agent.name, study.tags, unscored),
             model=backend.label,
             scaffold=scaffold,
             backend=backend.name,
@@ -138,21 +145,33 @@ class Arms:
             shares=study.share_agent,
         )
 
-    def _source_hash(self, code: Iterable[object]) -> str:
-        return digest(source_hashes([*self._code, *code]))
+    def _first_fingerprints(self, dialect: Dialect, code: Iterable[object]) -> dict[str, str]:
+        """Those that every arm has, but for its model's."""
+        env = self._env
+        return self._fingerprints | {
+            "environment": digest(env.name, env.settings, type(dialect).__name__, *self._options.items()),
+            "source": self._source_hash(code),
+            "versions": identity.versions_fingerprint(env, dialect),
+        }
+
+    def _source_hash(self, code: Iterable[object], *, scoring: bool = True) -> str:
+        left_out = () if scoring else self._env.scoring_code
+        own = (each for each in self._code if not any(each is other for other in left_out))
+        return digest(source_hashes([*own, *code]))
 
     def _arm(
         self, model: Backend, strategy: Strategy, scaffold: str, values: Mapping[str, str]
     ) -> PlannedArm:
-        env, study, label = self._env, self._study, model.label
+        study, label = self._study, model.label
         stored, harness = self._harness(values, model.abilities(), label)
         dialect, components = harness.dialect, harness.components
-        fingerprints = self._fingerprints | {
+        code = [dialect, strategy, model, *model.code]
+        fingerprints = {
             "model": digest(model.name, model.identity, *dialect.learned),
-            "environment": digest(env.name, env.settings, type(dialect).__name__, *self._options.items()),
-            "source": self._source_hash([dialect, strategy, model, *model.code]),
-            "versions": digest(loop.VERSION, env.version, dialect.version, dialect.wording),
+            **self._first_fingerprints(dialect, code),
         }
+        revisions = identity.revisions(harness, strategy.modules)
+        unscored = fingerprints | {"source": self._source_hash(code, scoring=False)}
         modules = [
             Module(
                 module_id=ModuleId(segment.module_id),
@@ -162,21 +181,17 @@ class Arms:
             )
             for segment in strategy.modules
         ]
-        plan = [
-            strategy.name,
-            strategy.version,
-            strategy.settings,
-            [asdict(each) for each in strategy.modules],
-        ]
         record = Arm(
-            arm_id=digest(stored, plan, study.tags, fingerprints),
+            arm_id=identity.arm_id(stored, strategy, study.tags, fingerprints | revisions),
+            play_id=identity.arm_id(stored, strategy, study.tags, unscored | revisions),
             model=label,
             scaffold=scaffold,
             backend=model.name,
             strategy=strategy.name,
             components=stored,
             tags=study.tags,
-            fingerprints=fingerprints,
+            fingerprints=identity.as_recorded(fingerprints),
+            revisions=revisions,
             modules=modules,
         )
         inert = components.inert(dialect.unused, strategy.modules)

@@ -53,6 +53,7 @@ def preview(study: Study, store: Store) -> list[ArmPreview]:
     plan = Plan(study)
     plan.env.close()
     missing = MissingEpisodes(plan, store)
+    missing.explain()
     episodes = Counter(job.arm.record.arm_id for backend in plan.backends for job in missing.jobs(backend))
     tasks = Counter(
         job.arm.record.arm_id

@@ -57,6 +57,14 @@ class Grid:
             label = ",".join(filter(None, [scaffold, *(f"{name}={value}" for name, value in varied.items())]))
             yield label or _matching_scaffold(values), values
 
+    @property
+    def chosen(self) -> set[str]:
+        return {
+            *self._fixed,
+            *self._study.vary,
+            *(name for own in self._scaffolds().values() for name in own),
+        }
+
     def _scaffolds(self) -> dict[str, dict[str, str]]:
         given = self._study.scaffolds
         scaffolds = given if isinstance(given, dict) else {name: {} for name in given}

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from ...schema import Arm
 from ...traces import Store
 from ...traces.store.writer import Writer
 from ..backends.base import Backend
+from .differences import explain
 from .plan import Job, Plan
 
 
@@ -17,11 +19,13 @@ class MissingEpisodes:
         self._finished = store.finished_keys()
         self.planned = 0
         self.to_play: Counter[Backend] = Counter()
+        self._arms_to_play: dict[str, Arm] = {}
         for backend in plan.backends:
             for job in self.jobs(backend):
                 self.planned += 1
                 if job.key not in self._finished:
                     self.to_play[backend] += 1
+                    self._arms_to_play[job.arm.record.arm_id] = job.arm.record
 
     def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         jobs = self._plan.jobs(backend, positions)
@@ -29,6 +33,13 @@ class MissingEpisodes:
 
     def of(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         return (job for job in self.jobs(backend, positions) if job.key not in self._finished)
+
+    def explain(self) -> None:
+        """Tell the user of the arms that take the place of stored ones, before anything is paid for."""
+        if self._finished and self._arms_to_play:
+            explain(
+                [*self._arms_to_play.values()], self._store.arms(self._plan.name), self._plan.builder.chosen
+            )
 
     def record_plan(self, writer: Writer) -> None:
         plan = self._plan

@@ -70,6 +70,10 @@ class Plan:
         replicates = sorted({backend.replicate for backend in self.backends})
         self.tasks = {each: Tasks(self.env, each, study) for each in replicates}
 
+    @property
+    def name(self) -> str:
+        return self.study.name or self.env.name
+
     @cached_property
     def plan_id(self) -> str:
         arms = [(arm.record.arm_id, backend.replicate) for backend, each in self.arms.items() for arm in each]

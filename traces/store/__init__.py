@@ -18,7 +18,7 @@ from .sql import literal
 
 # pydantic and pyarrow take longer to import than most queries take to run.
 if TYPE_CHECKING:
-    from ...schema import Trajectory
+    from ...schema import Arm, Trajectory
 
 T = TypeVar("T")
 
@@ -110,6 +110,12 @@ class Store:
 
         # Every checksum is verified, or damage inside a large file would never be played again.
         return self._query(keys, math.inf)
+
+    def arms(self, study: str) -> list[Arm]:
+        """Those that a study has planned and that have episodes, the latest first, without their modules."""
+        from .reader import read_arms
+
+        return self._query(lambda batches: read_arms(open_files(batches), study))
 
     def has_plan(self, plan_id: str) -> bool:
         return bool(self._rows(f"select 1 from _file_plans where plan_id = {literal(plan_id)} limit 1"))

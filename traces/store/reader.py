@@ -9,6 +9,7 @@ import duckdb
 from ...schema import Arm, Trajectory
 from ...schema.base import new_id
 from .rows import Row, arm_from, trajectory_from
+from .sql import literal
 
 _BYTES_AT_ONCE = 16 << 20
 _ROW_BYTES = 1000
@@ -52,6 +53,17 @@ def read_few(connection: duckdb.DuckDBPyConnection) -> list[Trajectory]:
     """All that a connection from `open_executions` holds."""
     sources = {name: view for name, (view, _, _) in _PARTS.items()}
     return list(_assembled(connection, sources, "trajectory_id", _arms(connection)))
+
+
+def read_arms(connection: duckdb.DuckDBPyConnection, study: str) -> list[Arm]:
+    """Each as the study's latest run described it."""
+    query = f"""
+        select distinct on (arm_id) * from _file_arms
+        where run_id in (select run_id from _file_runs where command = 'run' and study = {literal(study)})
+            and arm_id in (select arm_id from _file_trajectories)
+        order by origin desc
+    """
+    return [arm_from(row, []) for row in _rows(connection, query)]
 
 
 def _arms(cursor: duckdb.DuckDBPyConnection) -> dict[str, Arm]:

@@ -15,11 +15,12 @@ R = TypeVar("R", bound=Record)
 
 def run_row(run: Run) -> Row:
     as_json = {"config": to_json(run.config), "levels": to_json(run.levels)}
-    return {**vars(run), **as_json, "environment": _map(run.environment)}
+    maps = {name: _map(getattr(run, name)) for name in ("environment", "added_components")}
+    return {**vars(run), **as_json, **maps}
 
 
 def arm_rows(arm: Arm, run_id: str) -> Iterator[tuple[str, Row]]:
-    maps = {name: _map(getattr(arm, name)) for name in ("components", "tags", "fingerprints")}
+    maps = {name: _map(getattr(arm, name)) for name in ("components", "tags", "fingerprints", "revisions")}
     yield "arms", {**vars(arm), **maps, "run_id": run_id}
     for index, module in enumerate(arm.modules):
         yield "modules", {**vars(module), "arm_id": arm.arm_id, "run_id": run_id, "module_index": index}

@@ -29,6 +29,7 @@ TABLES: dict[str, dict[str, str]] = {
         plan_id="VARCHAR",
         config="VARCHAR",
         environment=MAP,
+        added_components=MAP,
         levels="VARCHAR",
     ),
     "plans": _columns(
@@ -51,6 +52,8 @@ TABLES: dict[str, dict[str, str]] = {
         components=MAP,
         tags=MAP,
         fingerprints=MAP,
+        play_id="VARCHAR",
+        revisions=MAP,
     ),
     "modules": _columns(
         arm_id="VARCHAR",

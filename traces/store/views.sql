@@ -5,10 +5,19 @@ create view _study_runs as
 from _file_runs
 where _study() is null or study = _study();
 
--- The earliest label shows, among the runs of the chosen study.
+-- The earliest label shows, among the runs of the chosen study, and the latest fingerprints. An arm of our own
+-- loop that is older than a component has it at the value which changes nothing.
 create table _arms as
-select distinct on (arm_id) arms.* exclude (origin)
-from _file_arms as arms left join _study_runs as runs using (run_id)
+select distinct on (arm_id) arms.* exclude (origin) replace (
+    if(
+        map_contains(fingerprints, 'versions') and list_has_all(map_keys(components), ['scratchpad', 'rescue', 'thoughts']),
+        map_from_entries(list_sort(map_entries(map_concat(added, components)))),
+        components
+    ) as components,
+    arg_max(fingerprints, arms.origin) over (partition by arm_id) as fingerprints
+)
+from _file_arms as arms left join _study_runs as runs using (run_id),
+    (select arg_max(added_components, cardinality(added_components)) as added from _file_runs)
 order by arm_id, runs.started_at nulls last, arms.origin;
 
 -- An arm whose own file is damaged keeps the labels that its episodes carry.

@@ -62,7 +62,8 @@ class Tools(Environment):
         self.instructions = prompts.text("tools.txt") if instructions is None else instructions
         self.side_effects = box.side_effects if side_effects is None else side_effects
         self.settings = {"timeout": float(tool_timeout), "max_calls": max_calls, **box.settings}
-        self.code, self.corpus_hash = [*box.code, *([scorer] if scorer else [])], box.content_hash
+        self.scoring_code = [scorer] if scorer else []
+        self.code, self.corpus_hash = [*box.code, *self.scoring_code], box.content_hash
         self._ids = Ids(self.tools)
         self._judge = Judge(self._by_name, self._ids, max_calls)
         for case in [] if scorer else self._cases:

@@ -42,9 +42,10 @@ class ModelView:
 class Dialect(ABC):
     """One is made for each arm. It raises a `UserError` for a component that the backend cannot honour."""
 
-    version: str = "1"
     wording: Sequence[str] = ()
-    """The texts that it puts in prompts. They are part of the arm."""
+    """The files in `prompts/` that it can use with these components. They are part of the arm."""
+    names_withheld: bool = False
+    """It puts a note in place of a result that the model may not see."""
     learned: Sequence[object] = ()
     """What it found out about the model that shapes its prompts. It is part of the model's identity."""
     unused: frozenset[str] = frozenset()

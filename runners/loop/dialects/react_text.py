@@ -29,7 +29,7 @@ _PLACEHOLDER = "\0"
 
 
 class ReactText(Dialect):
-    wording = (prompts.text("react_text.jinja"), prompts.text("react_text.toml"))
+    wording = ("react_text.jinja", "react_text.toml")
     unused = frozenset({"rescue", "thinking"})
     constraints = ("gbnf",)
 

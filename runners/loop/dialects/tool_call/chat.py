@@ -26,7 +26,7 @@ _CALL_AS_SHOWN = re.compile(r"([\w.-]+)\((.*)\)")
 
 
 class ToolCalling(Dialect):
-    wording = (prompts.text("tool_call.jinja"),)
+    names_withheld = True
     unused = frozenset({"thoughts", "exemplars"})
     constraints = ("lark", "json_schema")
 
@@ -39,6 +39,7 @@ class ToolCalling(Dialect):
         if components.constrain:
             self.unused = self.unused | {"rescue"}
             self._form = "json" if self.constraint == "json_schema" else self._form
+        self.wording = () if self._form == "native" else ("tool_call.jinja",)
         self._reasons = bool(self._template and self._template.has_thinking)
         self._chat_thinking = None if self._template else thinking.thinking_for_chat(components)
         if self._template and components.thinking != "template" and not self._reasons:
@@ -48,9 +49,9 @@ class ToolCalling(Dialect):
             )
 
     def preamble(self, module: ModulePrompt) -> str:
-        listed = (
-            [] if self._form == "native" else [to_json(tool_spec(tool)["function"]) for tool in module.tools]
-        )
+        if self._form == "native":
+            return module.instructions.strip()
+        listed = [to_json(tool_spec(tool)["function"]) for tool in module.tools]
         parts = {"instructions": module.instructions, "tools": listed, "json_replies": self._form == "json"}
         return prompts.template("tool_call.jinja").render(parts).strip()
 
