@@ -23,7 +23,9 @@ def explain(to_play: Sequence[Arm], stored: Sequence[Arm], chosen: Collection[st
     known, reasons = {arm.arm_id for arm in stored}, Counter[str]()
     for arm in to_play:
         if arm.arm_id not in known:
-            earlier = ([*_differences(old, arm)] or [_VERSION] for old in stored if _is_version_of(old, arm, chosen))
+            earlier = (
+                [*_differences(old, arm)] or [_VERSION] for old in stored if _is_version_of(old, arm, chosen)
+            )
             reasons.update(min(earlier, key=len, default=[]))
     for reason, count in reasons.items():
         arms = "1 stored arm is" if count == 1 else f"{count} stored arms are"

@@ -5,7 +5,7 @@ only in the arms where it acts. tests/release/test_resume.py fails when an id mo
 """
 
 import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any

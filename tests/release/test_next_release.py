@@ -116,7 +116,8 @@ def test_an_edited_prompt_plays_again_only_the_arms_that_can_use_it_and_says_why
 def test_an_arm_that_a_release_has_not_planned_is_not_paired_with_those_that_it_changed(store, release):
     runners = release(("prompts/notes.toml", "Try again.", "Try once more."))
     runners("run", "loop.toml", "--vary", "max_steps=3")
-    assert set(attribute(store, study="loop", factors=["max_steps"]).select("verdict").fetchall()) == {("confounded",)}
+    done = command("traces", "attribute", "--factor", "max_steps", "--study", "loop", "--store", store.path)
+    assert "the versions" in " ".join((done.stdout + done.stderr).split())
 
 
 def test_a_moved_default_or_a_revision_plays_again_only_where_it_acts(store, release):
