@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ...traces.capture.chat_log import ChatLog
 from ..backends.base import OnText
@@ -49,12 +49,9 @@ class Boundary:
         return await (self._interceptor.generate(request, place, proceed) if self._interceptor else proceed())
 
     async def call(self, session: Session, calls: Sequence[Call], place: Place = _START) -> list[Result]:
-        async def proceed() -> list[Result]:
-            return [await timed_call(session, call) for call in calls]
-
-        return await (
-            self._interceptor.call(session, calls, place, proceed) if self._interceptor else proceed()
-        )
+        if self._interceptor:
+            return await self._interceptor.call(calls, place, partial(_run, session))
+        return await _run(session, calls)
 
     async def _ask(self, request: Request, model: Model) -> Reply:
         def generate() -> Awaitable[Reply]:
@@ -100,7 +97,10 @@ class Boundary:
         return reply
 
 
-async def timed_call(session: Session, call: Call) -> Result:
-    started = time.perf_counter()
-    result = await session.call(call)
-    return replace(result, seconds=time.perf_counter() - started)
+async def _run(session: Session, calls: Sequence[Call]) -> list[Result]:
+    results = []
+    for call in calls:
+        started = time.perf_counter()
+        result = await session.call(call)
+        results.append(replace(result, seconds=time.perf_counter() - started))
+    return results

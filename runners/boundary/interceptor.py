@@ -1,12 +1,15 @@
 """What may answer in place of the model or the tools: a recording, a gold program, or the caller."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..backends.hosting import RawRequest
-from ..envs.base import Session
 from ..loop.dialects.base import ModelView
 from ..messages import Call, Reply, Request, Result
+
+AskModel = Callable[[], Awaitable[Reply]]
+RunCalls = Callable[[Sequence[Call]], Coroutine[Any, Any, list[Result]]]
 
 
 @dataclass(frozen=True, order=True)
@@ -24,16 +27,8 @@ class Place:
 class Interceptor:
     """Each method answers by itself, or lets the model or the tools do so through `proceed`."""
 
-    async def generate(
-        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
-    ) -> Reply:
+    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
         return await proceed()
 
-    async def call(
-        self,
-        session: Session,
-        calls: Sequence[Call],
-        place: Place,
-        proceed: Callable[[], Awaitable[list[Result]]],
-    ) -> list[Result]:
-        return await proceed()
+    async def call(self, calls: Sequence[Call], place: Place, proceed: RunCalls) -> list[Result]:
+        return await proceed(calls)

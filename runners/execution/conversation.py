@@ -2,7 +2,7 @@
 
 import asyncio
 import queue
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,10 +13,8 @@ from ...schema.base import digest, new_id
 from ...traces.errors import UserError
 from ..backends.base import OnText
 from ..backends.hosting import RawRequest
-from ..boundary.boundary import timed_call
-from ..boundary.interceptor import Interceptor, Place
+from ..boundary.interceptor import AskModel, Interceptor, Place, RunCalls
 from ..common.concurrency import Background
-from ..envs.base import Session
 from ..messages import Call, Reply, Request, Result
 from ..study.plan import Plan
 from ..study.study import Study
@@ -27,7 +25,7 @@ from .executor import pool_with
 @dataclass(frozen=True)
 class _Pending:
     calls: Sequence[Call]
-    session: Session
+    run: RunCalls
     results: Future[list[Result]]
 
 
@@ -38,22 +36,14 @@ class _Caller(Interceptor):
     handed: "queue.SimpleQueue[_Pending | None]"
     on_text: OnText | None
 
-    async def generate(
-        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
-    ) -> Reply:
+    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
         reply = await proceed()
         if self.on_text and (reply.text or reply.reasoning):
             self.on_text("\n")
         return reply
 
-    async def call(
-        self,
-        session: Session,
-        calls: Sequence[Call],
-        place: Place,
-        proceed: Callable[[], Awaitable[list[Result]]],
-    ) -> list[Result]:
-        self.handed.put(pending := _Pending(calls, session, Future()))
+    async def call(self, calls: Sequence[Call], place: Place, proceed: RunCalls) -> list[Result]:
+        self.handed.put(pending := _Pending(calls, proceed, Future()))
         return await asyncio.wrap_future(pending.results)
 
 
@@ -106,7 +96,7 @@ class Conversation:
         """Run a pending call with the study's own tool."""
         if self._pending is None:
             raise UserError("No call is pending. Take them from pending_calls() first.")
-        return self._playing.start(timed_call(self._pending.session, call)).result()
+        return self._playing.start(self._pending.run([call])).result()[0]
 
     async def _play(self, plan: Plan, text: str, on_text: OnText | None) -> Trajectory:
         backend = plan.backends[0]

@@ -1,7 +1,7 @@
 """Play one planned episode, and make its record whatever becomes of it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...schema import Score, Trajectory
@@ -14,7 +14,7 @@ from ..agents.loop_episode import LoopEpisode
 from ..backends.base import OnText
 from ..backends.hosting import RawRequest
 from ..boundary.boundary import Boundary
-from ..boundary.interceptor import Interceptor, Place
+from ..boundary.interceptor import AskModel, Interceptor, Place
 from ..boundary.pool import Pool
 from ..loop.harness import Harness
 from ..messages import Reply, Request
@@ -31,9 +31,7 @@ class GoldProgram(Interceptor):
         self._dialect = job.arm.harness.dialect
         self._actions = iter(job.arm.harness.env.gold(job.problem) or ())
 
-    async def generate(
-        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
-    ) -> Reply:
+    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
         assert place.view
         action = next(self._actions, None)
         return self._dialect.say(action, place.view) if action else Reply()

@@ -158,7 +158,10 @@ class StudyRun:
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             self._count(trajectory)
             self._checks.see(trajectory)
-            if must_cost and trajectory.cost_usd is None and any(step.attempts for step in trajectory.steps):
+            # A stream that was cut off has not told its usage yet.
+            is_whole = trajectory.end_reason not in ("budget", "aborted")
+            has_replies = any(step.attempts for step in trajectory.steps)
+            if must_cost and is_whole and has_replies and trajectory.cost_usd is None:
                 raise UserError(
                     f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
                 )

@@ -211,6 +211,23 @@ def test_a_stream_reaches_an_agent_while_it_is_being_sent(store):
     assert [(each.answer, each.prompt_tokens) for each in store.read()] == [("done", 10)]
 
 
+def test_a_stream_that_the_time_limit_cuts_off_is_kept_and_does_not_stop_a_run_with_a_budget(store):
+    released = threading.Event()
+
+    def answer(body):
+        yield chunks("do")[0]
+        released.wait(60)
+
+    def agent(task, components, client):
+        list(client.chat.completions.create(model="m", messages=QUESTION, stream=True))
+
+    with serving(answer) as server:
+        money = {"prices": {"m": {"input": 1, "output": 1}}, "max_cost": 1}
+        run(Study(env=Desk(), agent=agent, models=server.chat, time_limit=2, **money), store)
+        released.set()
+    assert [(each.end_reason, each.steps[-1].action) for each in store.read()] == [("budget", "do")]
+
+
 def test_a_client_that_is_kept_for_later_episodes_goes_on_working(store):
     kept = []
 

@@ -1,6 +1,6 @@
 """Answer at the boundary from a recording up to a step, and let the model answer after it."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,8 +8,7 @@ from ....schema import Step, Trajectory
 from ....schema.base import storable
 from ....traces.errors import UserError
 from ...backends.hosting import RawRequest
-from ...boundary.interceptor import Interceptor, Place
-from ...envs.base import Session
+from ...boundary.interceptor import AskModel, Interceptor, Place, RunCalls
 from ...loop.harness import Harness
 from ...messages import Action, Call, Reply, Request, Result, recorded_reply
 from .change import Change
@@ -22,9 +21,7 @@ class Playback(Interceptor):
     original: Trajectory
     changes: Sequence[tuple[Place, Change, Harness]]
 
-    async def generate(
-        self, request: Request | RawRequest, place: Place, proceed: Callable[[], Awaitable[Reply]]
-    ) -> Reply:
+    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
         start, change, harness = self.changes[-1]
         recorded, view = self._recorded.get(place), place.view
         if place < start:
@@ -36,15 +33,9 @@ class Playback(Interceptor):
             return self._recorded_reply(recorded, place.attempt)
         return await proceed()
 
-    async def call(
-        self,
-        session: Session,
-        calls: Sequence[Call],
-        place: Place,
-        proceed: Callable[[], Awaitable[list[Result]]],
-    ) -> list[Result]:
+    async def call(self, calls: Sequence[Call], place: Place, proceed: RunCalls) -> list[Result]:
         start, recorded = self.changes[-1][0], self._recorded.get(place)
-        results = await proceed()
+        results = await proceed(calls)
         for where, each, _ in self.changes:
             if where == place and each.observation is not None:
                 results = [
