@@ -1,7 +1,7 @@
 """Answers from a store."""
 
-from .attribution import attribute, decided
 from .connection import connect
 from .reflection import Reflection, reflections
+from .relations import attribute, decided
 
 __all__ = ["Reflection", "attribute", "connect", "decided", "reflections"]

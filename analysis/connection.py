@@ -16,20 +16,25 @@ Row = dict[str, Any]
 
 _FOLDER = Path(queries.__file__).parent
 # Other topics build on these, and each of them on those before it.
-_FOUNDATIONS = ("statistics", "rates", "factors", "pairs", "grids", "contrasts", "stopping", "attribution")
+_FOUNDATIONS = (
+    *("statistics", "rates", "factors", "pairs", "grids", "comparisons", "outcomes", "contrasts"),
+    *("stopping", "verdicts", "effects", "notes", "attribution"),
+)
 TOPICS = (*_FOUNDATIONS, *sorted({path.stem for path in _FOLDER.glob("*.sql")}.difference(_FOUNDATIONS)))
 
 
 def connect(
-    store: StoreLike, *, study: str | None = None, where: str | None = None
+    store: StoreLike, *, study: str | None = None, where: str | None = None, scorer: str | None = None
 ) -> duckdb.DuckDBPyConnection:
     """A DuckDB connection to the store as it is now, with every view and macro of the SQL reference.
 
-    `study` keeps one study's episodes, and `where` those trajectories that meet a SQL condition. It reads
-    the files that are there now, and the end of a run or a compaction may replace them. A query then
-    raises `duckdb.IOException` and names a missing file. Nothing is lost: connect again.
+    `study` keeps one study's episodes, and `where` those trajectories that meet a SQL condition. `scorer`
+    picks whose scores are the outcomes.
+
+    It reads the files that are there now, and the end of a run or a compaction may replace them. A query
+    then raises `duckdb.IOException` and names a missing file. Nothing is lost: connect again.
     """
-    return ask(store, lambda connection: connection, study=study, where=where)
+    return ask(store, lambda connection: connection, study=study, where=where, scorer=scorer)
 
 
 def ask(
@@ -38,6 +43,7 @@ def ask(
     *,
     study: str | None = None,
     where: str | None = None,
+    scorer: str | None = None,
     only: Collection[str] | None = None,
 ) -> T:
     """Put a question to a connection, and again if a compaction takes its files meanwhile.
@@ -46,7 +52,9 @@ def ask(
     """
     store = as_store(store)
     require_folder(store)
-    return store.query(lambda connection: question(load(connection, only)), study=study, where=where)
+    return store.query(
+        lambda connection: question(load(connection, only)), study=study, where=where, scorer=scorer
+    )
 
 
 def require_folder(store: Store) -> Store:

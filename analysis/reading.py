@@ -7,8 +7,8 @@ import duckdb
 
 from ..traces import Store, UserError
 from ..traces.store.sql import bad_sql, literal
+from .attribution.factors import Baseline, choose, stored_factors
 from .connection import Table, ask, table
-from .factors import Baseline, choose, stored_factors
 
 if TYPE_CHECKING:
     from ..schema import Trajectory

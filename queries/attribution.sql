@@ -1,98 +1,64 @@
--- What each factor was worth.
+-- What each factor was worth: comparisons.sql, then contrasts.sql, then verdicts.sql.
 
-create macro _without_nulls(items) as [item for item in items if item is not null];
-
--- All of attribution. Beside the public columns it has `split_by`, the gap, and what a reader needs to word a row.
-create macro _attribution(episodes, factor_names, given_baselines, metric_name, given_margin) as table
+-- Beside the public columns it has `split_by`, the gap, and what a reader or a gate needs of a row.
+-- `sliced_by` has the names that `--by` was given. A gate corrects over all the rows that it reads.
+create macro _attribution(
+    episodes, factor_names, given_baselines, metric_name, given_margin, sliced_by := []::varchar[], is_gate := false
+) as table
 with
-    all_settings as materialized (from _settings),
-    all_levels as materialized (from _levels('all_settings', factor_names, given_baselines)),
-    all_pairs as materialized (from _arm_pairs('all_levels', 'all_settings')),
-    all_axes as materialized (from _axes('all_levels')),
-    all_cells as materialized (from _cells('all_axes', 'all_levels', 'all_settings', 'all_pairs')),
-    all_grid_effects as materialized (from _grid_effects('all_axes', 'all_cells')),
-    all_legs as materialized (
-        from _pair_legs('all_pairs') union all from _grid_legs('all_grid_effects', 'all_axes', 'all_cells')
+    compared as materialized (from _comparisons(factor_names, given_baselines)),
+    measured as materialized (from _measured(episodes, metric_name)),
+    ranges as materialized (from _ranges('measured', metric_name)),
+    outcomes as materialized (from _outcomes('measured', 'ranges')),
+    designs as materialized (from _designs('compared', 'ranges')),
+    sums as materialized (from _comparison_sums('compared', 'outcomes')),
+    bounds as materialized (select effect_id, bound, is_watched from _few('designs')),
+    contrasts as materialized (
+        select *, hash(effect_id, part) as row_id
+        from _task_contrasts('sums', 'bounds') join _tasks('measured') using (task)
+        -- A task that an early stop left to some of the arms was not dropped: a random draw hides nothing.
+        where is_met or effect_id not in (select effect_id from bounds where is_watched)
     ),
-    all_effects as materialized (
-        select *, if(estimand = 'interaction', 2, 1) as span
-        from (from _pair_effects('all_pairs') union all by name from all_grid_effects)
-    ),
-    watched_legs as materialized (
-        from all_legs where effect_id in (select effect_id from all_legs semi join _watched_arms using (env, arm_id))
-    ),
-    all_measured as (from _measured(episodes, metric_name)),
-    by_task as materialized (
-        select contrasts.* replace (hash(effect_id, part) as effect_id), effect_id as unsplit_id,
-            -- A cost has no bound. If it changed on no task, its size stands in, or the interval is a point.
-            case
-                when not _is_cost(metric_name) then span
-                when max(abs(contrast)) over (partition by effect_id, part) = 0 then without
-                else 0
-            end as bound
-        from _task_contrasts('all_legs', 'all_measured') as contrasts join _few('all_effects') using (effect_id)
-    ),
-    by_replicate as (
-        select effect_id, list(mean order by replicate) as replicate_effects
-        from (select effect_id, replicate, avg(contrast) as mean from by_task where contrast is not null group by all)
-        group by effect_id
-    ),
-    standing as (
+    effects as materialized (
         select
-            effect_id, unsplit_id, part, avg(without) as without, bool_and(is_controlled) as is_controlled,
-            unsplit_id in (select effect_id from watched_legs) as is_watched,
-            _without_nulls([
-                case when bool_or(judges_differ) then 'the scorer''s version' end,
-                case when bool_or(weights_differ) then 'the weights' end
-            ]) as mixed
-        from by_task
-        group by effect_id, unsplit_id, part
-    ),
-    estimated as materialized (
-        select
-            estimates.* replace (if(is_watched, least(n_dropped, coalesce(n_failed, 0)), n_dropped) as n_dropped),
-            env, model, estimand, positions, factor, level, baseline, caveats, part, is_controlled,
-            is_watched,
+            * replace (
+                -- A cost has no bound. If it changed on no task, its size stands in, or the interval is a point.
+                case when not _is_cost(metric_name) then bound when n_above + n_below = 0 then largest_baseline else 0 end as bound
+            ),
+            weights_differ and not spans_models as mixes_weights,
+            len(confounders) = 0 and not (judges_differ or mixes_weights) as is_sound,
+            is_ours or has_weights and not weights_differ as is_controlled,
             without / span as baseline_mean,
-            confounders || mixed as causes,
-            len(causes) = 0 as is_sound,
-            hash(env, model, estimand) as family,
+            baseline_errors + level_errors > 0 as has_errors,
+            if(is_gate and estimand in ('contrast', 'shapley'), null, [env, model, estimand]) as family,
+            case when len(sliced_by) > 0 then [
+                if(list_contains(sliced_by, 'env'), null, env), if(list_contains(sliced_by, 'model'), null, model),
+                estimand, factor, level, baseline
+            ] end as slices,
             coalesce(given_margin, 0.05 * if(_is_cost(metric_name), baseline_mean, 1))::double as margin,
             if(_is_cost(metric_name), -1, 1) as better
-        from _estimates('by_task') as estimates
-        join standing using (effect_id)
-        join all_effects on all_effects.effect_id = unsplit_id
-        left join _failed_tasks('watched_legs', episodes, metric_name) as failed on failed.effect_id = estimates.effect_id
+        from _task_facts('contrasts')
+        join designs using (effect_id)
+        join _arm_facts('compared', 'measured', 'outcomes') using (effect_id, part)
+        left join _model_effects('compared', 'sums') using (effect_id, part)
     ),
-    by_its_rule as (from _anytime_estimates('estimated', 'by_task')),
-    judged as materialized (from _verdicts('by_its_rule')),
-    unwatched as (from judged where not is_watched),
-    needed as (
-        from _tasks_needed('unwatched')
-        union all from _anytime_tasks_needed('judged')
-        union all select effect_id, n_tasks + n_dropped from judged where verdict = 'undecided' and hangs_on_dropped
-    ),
-    remarked as (
-        select *, _without_nulls([
-            case when not is_sound then 'the arms also differ in ' || array_to_string(causes, ', ') end,
-            case when n_tasks = 0 then 'no task has a scored pair' end,
-            case when hangs_on_dropped and is_sound then 'the dropped tasks could reverse this' end,
-            case when factor != 'arm' and env in (select env from all_settings where is_outdated)
-                then 'arms from before an edit of code or prompts are left out' end
-        ] || caveats || [
-            case when len(replicate_effects) > 1 then format(
-                'by replicate {} (sd {:.3f})',
-                array_to_string([format('{:+.3f}', round(mean, 3) + 0.0) for mean in replicate_effects], ' '),
-                list_stddev_samp(replicate_effects)
-            ) end
-        ]) as remarks
-        from judged left join by_replicate using (effect_id) left join needed using (effect_id)
+    judged as materialized (from _verdicts('effects', 'contrasts')),
+    described as (
+        select
+            * replace (
+                -- A share is a mean over the models as its contrast is.
+                any_value(model_effects) filter (estimand = 'contrast') over (partition by env, model, part, factor, level)
+                    as model_effects
+            ),
+            _separating_note(
+                [each for each in parts if each.name = 'model'],
+                [each for each in parts if not _goes_with('model', 'label', each)]
+            ) as separating
+        from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
     ),
     noted as (
-        select *, nullif(array_to_string(_without_nulls(
-            [case when is_watched then 'by the rule for repeated looks' end, hole] || remarks
-        ), '; '), '') as note
-        from remarked left join _grid_holes('all_axes', 'all_cells') on grid_id = hash(env, model)
+        select *, _remarks(e, metric_name) as remarks, _grid_note(e) as grid_note, _slices_note(e) as slices_note
+        from described as e
     )
 select
     env,  -- The environment.
@@ -105,51 +71,42 @@ select
     n_tasks,  -- Tasks with a scored pair. For a share or an interaction, tasks scored in every cell.
     n_dropped,  -- Tasks that one of the arms met, and that are not among those. Early stopping drops none.
     effect,  -- Level minus baseline: the mean of the tasks' contrasts. NULL with no task.
-    ci_low,  -- Its 95% interval, or after `--until-decided` its confidence sequence. NULL with no task.
+    ci_low,  -- Its 95% interval, which excludes 0 just when `p_value` is under 0.05. After `--until-decided`, its confidence sequence. NULL with no task.
     ci_high,  -- Its upper end.
     if(better > 0, n_above, n_below) as wins,  -- Tasks on which the level did better. For a cost, lower is better.
     if(better > 0, n_below, n_above) as losses,  -- Tasks on which it did worse.
-    p_value,  -- Exact McNemar if every contrast is -1, 0 or 1, or else the interval's z-test. After `--until-decided`, one that holds at every look. NULL with no task.
-    p_holm,  -- Corrected among the rows of this environment, model and estimand. NULL if confounded, or with no task.
+    p_value,  -- Exact McNemar if all wins and losses are of one size, or else the interval's z-test. After `--until-decided`, one that holds at every look. NULL with no task.
+    p_holm,  -- Corrected among the rows of this environment, model and estimand, or among all that a gate reads. NULL if confounded, or with no task.
     case
         when not is_sound then 'confounded' when is_controlled then 'controlled' else 'observational'
     end as basis,  -- `controlled` (our runs, or equal weights), `observational` (only names match) or `confounded`.
     verdict,  -- `helps`, `hurts`, `no effect` or `undecided`. NULL if confounded.
-    n_needed,  -- The tasks in all that would decide it, if the rest were like these. NULL if decided, or past 10 million.
-    note,  -- The rule if it is that for repeated looks, missing cells, what else differs, and each replicate's effect. NULL if there is nothing to say.
-    baseline_mean,
-    margin,
-    replicate_effects,
-    hangs_on_dropped,
-    is_watched,
-    hole,
-    remarks
+    case
+        when verdict = 'undecided' and hangs_on_missing then n_tasks + n_dropped
+        else ceil(n_units_needed * n_tasks / scored.n)::bigint
+    end as n_needed,  -- The tasks in all that would decide it, if the rest were like these. NULL if decided, or past 10 million.
+    nullif(array_to_string(_without_nulls(
+        [case when is_watched then 'by the rule for repeated looks' end, grid_note] || remarks || [slices_note]
+    ), '; '), '') as note,  -- All else that a reader should know, such as what else differs, and what is missing. NULL if there is nothing to say.
+    baseline_mean,  -- The metric at the baseline, on the same tasks. For a contrast, adding `effect` gives it at the level. NULL with no task.
+    cautious_low,  -- The cautious 95% interval, which allows for rare tasks and for whatever is missing. `no effect` and `--fail-on worse` go by it. NULL with no task.
+    cautious_high,  -- Its upper end.
+    baseline_errors,  -- Episodes of the baseline's arms that crashed, or ended in `error` or `aborted`.
+    level_errors,  -- The same of the level's arms.
+    p_errors,  -- The test of the effect on those errors, task by task. NULL if there are none.
+    p_slices,  -- With `--by`, the test that this effect is the same in every slice. NULL otherwise.
+    struct_pack(
+        effect_id, margin, better, hangs_on_missing, is_watched, is_clustered, n_units := scored.n, n_met, is_selective,
+        baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks
+    ) as details
 from noted
-join (select hash(split_by) as part, split_by from (select distinct split_by from query_table(episodes))) using (part)
-order by
-    env, model, split_by, list_position(['contrast', 'gap', 'shapley', 'interaction'], estimand),
-    positions, try_cast(level as double), level;
-
-create macro _as_list(one_or_many) as
-    if(typeof(one_or_many) like '%[]', try_cast(one_or_many as varchar[]), [one_or_many::varchar]);
-
--- Stops the query unless every factor and baseline is in the store. An empty result would read as no effect.
-create macro _check_factors(factor_names, given_baselines) as table
-select coalesce(bool_and(case
-    when found.name is null
-        then error(format('Unknown factor ''{}''. They are listed in the view `factors`.', asked))
-    when not list_contains(levels || aliases, given)
-        then error(format('Unknown baseline ''{}'' of {}. Its levels are in the view `factors`.', given, asked))
-    else true
-end), true) as is_known
-from (select unnest(factor_names) as asked, unnest(given_baselines) as given)
-left join _factors as found on found.name = asked;
+order by env, model, split_by, effect_id;
 
 -- An effect of a factor on an environment and model, as `traces attribute` prints it. `factor` is a name or a
 -- list of names, and `baseline` a value or a list of values, where NULL picks the default. `metric` and `margin`
 -- are those of the command.
 -- Example: from attribution('scaffold', 'react')
 create macro attribution(factor, baseline := null, metric := 'solved', margin := null) as table
-select effects.* exclude (split_by, baseline_mean, margin, replicate_effects, hangs_on_dropped, is_watched, hole, remarks)
+select effects.* exclude (split_by, details)
 from _attribution('_unsplit', _as_list(factor), _as_list(baseline), metric, margin) as effects
 where effects.estimand != 'gap' and (from _check_factors(_as_list(factor), _as_list(baseline)));

@@ -12,7 +12,7 @@ select
     model,  -- The model's label.
     strategy,  -- The arm's strategy.
     scaffold,  -- The arm's label.
-    solved,  -- NULL if it was skipped, or ended in an error.
+    solved,  -- False after a crash. NULL if it was skipped, or ended in an error.
     end_reason,  -- Why it ended.
     names as calls,  -- The tools that it called, in order. NULL if it called none.
     answer,  -- NULL if the agent gave none.

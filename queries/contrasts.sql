@@ -1,84 +1,61 @@
--- From episodes to one contrast for each effect and task.
-
-create macro _is_cost(metric_name) as metric_name not in ('solved', 'score');
-
--- The trajectories as attribution reads them. `split_by` is what `--by` splits them by.
-create view _unsplit as select *, 0 as split_by from trajectories;
-
--- Each episode's metric and task. Texts become hashes here, as every row is about to meet many legs.
-create macro _measured(episodes, metric_name) as table
-with
-    hashed as materialized (
-        select
-            trajectory_id, hash(env, arm_id) as arm, replicate, sample, hash(split_by) as part,
-            hash(env, replicate, task_id) as task_name,
-            if(task_hash is null, null, hash(task_hash)) as content,
-            _metric(metric_name, t) as value,
-            if(value is null or _is_cost(metric_name), null, hash(scorer, scorer_version)) as judge,
-            if(weights is null, null, hash(weights)) as weights,
-            run_id in (select run_id from _file_runs where command = 'run') as is_ours
-        from query_table(episodes) as t
-        where end_reason != 'skipped'
-    ),
-    -- An episode that does not know its task's content has the only one that goes by that name.
-    only_contents as (
-        select task_name, min(content) as only_content
-        from hashed
-        group by task_name
-        having min(content) = max(content)
-    )
-select * exclude (task_name, content, only_content), hash(task_name, coalesce(content, only_content)) as task
-from hashed left join only_contents using (task_name);
+-- Attribution, step 2 of 3: each effect's contrast on each task.
 
 -- The same rows, passed through one. That tells the planner that they are few: it takes a table made from
 -- the arms' settings for billions of rows, and would look the episodes up in it on a single core.
 create macro _few(rows) as table select unnest(list(each), max_depth := 2) from query_table(rows) as each;
 
--- Each effect's contrast on each task that one of its arms met: NULL unless some comparison has all its legs.
-create macro _task_contrasts(legs, measured) as table
+-- For a table of `_comparisons` and one of `_outcomes`, the weighted sums of each comparison on each task that one
+-- of its arms met. A sum `counts` if all its arms have an outcome. It `was_tried` if it counts or is only missing one.
+create macro _comparison_sums(comparisons, outcomes) as table
 with
-    -- In the order of tasks, the legs of a comparison arrive together and are summed in the CPU's cache.
-    outcomes as materialized (
-        select
-            arm, part, task, any_value(replicate) as replicate, avg(value) as value,
-            min(judge) as judge_min, max(judge) as judge_max,
-            min(weights) as weights_min, max(weights) as weights_max,
-            bool_and(weights is not null) as has_weights, bool_and(is_ours) as is_ours
-        from query_table(measured)
-        group by arm, part, task
-        order by task
-    ),
-    few_legs as materialized (select *, hash(env, arm_id) as arm from _few(legs)),
-    comparisons as (select comparison_id, effect_id, spans_models, count(*) as n_legs from few_legs group by all),
+    slim as (select effect_id, comparison_id, hash(env, arm_id) as arm, weight, spans_models from query_table(comparisons)),
+    weights as materialized (from _few('slim')),
+    sizes as (select comparison_id, effect_id, spans_models, count(*) as n_arms from weights group by all),
+    -- In the order of tasks, the arms of a comparison arrive together and are summed in the CPU's cache.
+    in_order as materialized (from query_table(outcomes) order by task),
     sums as (
         select
-            comparison_id, part, task, any_value(replicate) as replicate, count(value) as n_values,
+            comparison_id, part, task, count(*) as n_met, count(value) as n_values,
             sum(weight * value) as contrast,
             -sum(least(weight, 0) * value) as without,
+            sum(weight * shift) as middle,
+            sum(abs(weight) * narrowing) / 2 as narrowing,
+            sum(weight * error_rate) as errors,
             coalesce(min(judge_min) != max(judge_max), false) as judges_differ,
-            coalesce(min(weights_min) != max(weights_max), false) as weights_differ,
-            bool_and(has_weights) as has_weights, bool_and(is_ours) as is_ours
-        from outcomes join few_legs using (arm)
+            coalesce(min(weights_min) != max(weights_max), false) as weights_differ
+        from in_order join weights using (arm)
         group by comparison_id, part, task
     ),
     graded as materialized (
+        select * exclude (n_met, n_values, n_arms), n_met = n_arms as is_met,
+            case when n_values = n_arms then judges_differ or weights_differ and not spans_models end as is_mixed
+        from sums join sizes using (comparison_id)
+    )
+-- A comparison across scorers or weights counts only where its effect has no other.
+select *, coalesce(is_mixed = only_mixed, false) as counts, is_met and (counts or is_mixed is null) as was_tried
+from graded join (select effect_id, part, bool_and(is_mixed) as only_mixed from graded group by all) using (effect_id, part);
+
+-- For a table of `_comparison_sums`, each effect's mean of them on each task. `contrast` is NULL unless one counts.
+-- `bounds` has each effect's largest possible contrast. Whatever is missing, a contrast lies between `low` and `high`.
+create macro _task_contrasts(sums, bounds) as table
+with
+    -- Where none was tried, those that lack an arm bound the task. `if` is several times faster here than `filter`.
+    by_task as (
         select
-            * exclude (comparison_id, n_values, n_legs),
-            case when n_values = n_legs then judges_differ or weights_differ and not spans_models end as is_mixed
-        from sums join comparisons using (comparison_id)
-    ),
-    -- A comparison across scorers or weights counts only where its effect has no other.
-    marked as (
-        select *, coalesce(is_mixed = only_mixed, false) as counts
-        from graded join (select effect_id, part, bool_and(is_mixed) as only_mixed from graded group by all)
-            using (effect_id, part)
+            effect_id, part, task, bool_or(is_met) as is_met,
+            round(avg(if(counts, contrast, null)), 12) as contrast,
+            avg(if(counts, without, null)) as without,
+            coalesce(avg(if(was_tried, middle, null)), avg(if(is_met, null, middle)), 0) as middle,
+            coalesce(avg(if(was_tried, narrowing, null)), avg(if(is_met, null, narrowing)), 0) as narrowing,
+            avg(if(is_met, errors, null)) as errors,
+            bool_or(counts and judges_differ) as judges_differ,
+            bool_or(counts and weights_differ) as weights_differ
+        from query_table(sums)
+        group by effect_id, part, task
     )
 select
-    effect_id, part, task, any_value(replicate) as replicate,
-    round(avg(contrast) filter (counts), 12) as contrast,
-    avg(without) filter (counts) as without,
-    bool_or(judges_differ) filter (counts) as judges_differ,
-    bool_or(weights_differ and not spans_models) filter (counts) as weights_differ,
-    bool_and(is_ours or has_weights and not weights_differ) filter (counts or only_mixed is null) as is_controlled
-from marked
-group by effect_id, part, task;
+    by_task.* exclude (middle, narrowing) replace (if(abs(errors) < 1e-9, 0, errors) as errors),
+    contrast is null or bound - narrowing > 1e-9 * bound as is_incomplete,
+    case when is_incomplete then round(middle - (bound - narrowing), 12) else contrast end as low,
+    case when is_incomplete then round(middle + (bound - narrowing), 12) else contrast end as high
+from by_task join query_table(bounds) using (effect_id);

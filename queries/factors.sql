@@ -1,9 +1,9 @@
--- What can be a factor, and the level at which each arm has it.
+-- What can be a factor, the level at which each arm has it, and which level is the baseline.
 
 create macro _unset() as '(unset)';
 
--- Every setting of every arm that has episodes, under a name of its own. `value` is NULL where it is
--- unknown, which is no difference, and `_unset()` where the arm lacks a component or tag that another has.
+-- Every setting of every arm that has episodes. `value` is NULL where it is unknown, which is no difference,
+-- and `_unset()` where the arm lacks a component or tag that another has.
 create view _settings as
 with
     played as materialized (
@@ -38,12 +38,11 @@ with
         union select 'fingerprint', unnest(map_keys(fingerprints)) from played
     ),
     names as (
-        select *, case
-            when kind = 'fingerprint' then 'the ' || if(key = 'model', 'model''s identity', key)
-            when row_number() over (partition by key order by kind != 'label', kind = 'fingerprint', kind) > 1
-                then kind || '.' || key
-            else key
-        end as name
+        select *, if(
+            kind = 'fingerprint' or row_number() over (partition by key order by kind != 'label', kind = 'fingerprint', kind) > 1,
+            kind || '.' || key,
+            key
+        ) as name
         from keys
     )
 select
@@ -114,23 +113,40 @@ select
 from _factors;
 
 -- May a setting differ within a pair, because the factor is made of it?
-create macro _goes_with(factor, factor_kind, name, kind) as name = factor or case
+create macro _goes_with(factor, factor_kind, setting) as setting.name = factor or case
     when factor = 'arm' then true
-    when factor = 'scaffold' then kind = 'component'
-    when factor = 'model' then name in ('backend', 'the model''s identity')
-    when factor = 'backend' then name = 'the model''s identity'
-    when factor_kind = 'component' then name = 'scaffold'
-    when factor_kind = 'tag' then name in ('the source', 'the prompts', 'the tools')
+    when factor = 'scaffold' then setting.kind = 'component'
+    when factor = 'model' then setting.name in ('backend', 'fingerprint.model')
+    when factor = 'backend' then setting.name = 'fingerprint.model'
+    when factor_kind = 'component' then setting.name = 'scaffold'
+    when factor_kind = 'tag' then setting.name in ('fingerprint.source', 'fingerprint.prompts', 'fingerprint.tools')
     else false
 end;
 
--- Each arm's level of each factor, beside the baseline. Arms are compared within an environment and a model,
--- or across models where `model` is NULL. A NULL among `given_baselines` asks for the default.
-create macro _levels(settings, factor_names, given_baselines) as table
+-- For each arm, the levels of each factor as its runs declared them. A run that stored none has its `vary`.
+create view _declared as
+with by_run as (
+    select run_id, started_at, try(coalesce(levels::json, config::json -> 'vary')::map(varchar, varchar[])) as levels
+    from _file_runs
+    where command = 'run'
+)
+select arm_id, started_at, unnest(map_keys(levels)) as name, unnest(map_values(levels)) as declared
+from by_run join _file_arms using (run_id);
+
+-- Each arm's level of each factor, beside the baseline and all the arm's settings. Arms are compared within an
+-- environment and a model, or across models where `model` is NULL. A NULL among `given_baselines` asks for the default.
+create macro _levels(factor_names, given_baselines) as table
 with
+    all_settings as materialized (from _settings),
+    arms as (
+        select env, arm_id, list(struct_pack(name, kind, value, is_derived) order by name) as settings,
+            bool_or(bool_or(is_outdated and not list_contains(factor_names, 'arm'))) over (partition by env) as omits_outdated
+        from all_settings
+        group by env, arm_id
+    ),
     asked as (
         select *, list_position(factor_names, name) as position, given_baselines[position]::varchar as given
-        from query_table(settings)
+        from all_settings
         where list_contains(factor_names, name) and kind != 'fingerprint' and value is not null
             and (not is_outdated or list_contains(factor_names, 'arm'))
     ),
@@ -141,23 +157,35 @@ with
             or count(distinct value) filter (value != _unset()) over (partition by env, name) = 1
     ),
     candidates as (
-        select env, name, value, given, min(began) as began, count(*) as n_arms,
-            list_append(flatten(list(aliases)), value) as known_as
-        from offered
+        select env, name, value, given, min(began) as began, count(distinct arm_id) as n_arms,
+            list_append(flatten(list(aliases)), value) as known_as,
+            arg_min(declared[:list_position(declared, value) - 1], started_at) as declared_before,
+            list(value) over (partition by env, name) as played
+        from offered left join _declared using (arm_id, name)
         group by env, name, value, given
     ),
-    chosen as (
-        select distinct on (env, name) env, name, value as baseline
+    ranked as (
+        select *, (
+            value is distinct from given,
+            value not in (_unset(), 'off', 'false', 'all', 'react'),
+            not list_contains(known_as, 'react'),
+            coalesce(list_has_any(declared_before, played), false),
+            began
+        ) as precedence
         from candidates
         where given is null or list_contains(known_as, given)
-        order by env, name, value is distinct from given,
-            value not in (_unset(), 'off', 'false', 'all', 'react'), not list_contains(known_as, 'react'),
-            began, n_arms desc, try_cast(value as double), value
+    ),
+    chosen as (
+        select distinct on (env, name) env, name, value as baseline,
+            count(*) over (partition by env, name, precedence) > 1 as baseline_is_arbitrary
+        from ranked
+        order by env, name, precedence, n_arms desc, try_cast(value as double), value
     )
 select
     env,
     if(
         list_has_any(factor_names, ['model', 'arm']) and count(distinct model) over (partition by env) > 1, null, model
     ) as model,
-    arm_id, position, name as factor, kind as factor_kind, value as level, baseline
-from offered join chosen using (env, name);
+    arm_id, position, name as factor, kind as factor_kind, value as level, baseline, baseline_is_arbitrary,
+    omits_outdated, settings
+from offered join chosen using (env, name) join arms using (env, arm_id);

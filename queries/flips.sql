@@ -27,44 +27,43 @@ group by baseline_id, level_id;
 -- The tasks among the `wins` and `losses` of each contrast, share or gap, with two episodes that show it.
 create macro _flipped_tasks(episodes, factor_names, given_baselines, metric_name, wanted_estimand) as table
 with
-    all_settings as materialized (from _settings),
-    all_levels as materialized (from _levels('all_settings', factor_names, given_baselines)),
-    all_pairs as materialized (from _arm_pairs('all_levels', 'all_settings')),
-    all_axes as materialized (from _axes('all_levels')),
-    all_cells as materialized (from _cells('all_axes', 'all_levels', 'all_settings', 'all_pairs')),
-    wanted as materialized (
-        from (from _pair_effects('all_pairs') union all by name from _grid_effects('all_axes', 'all_cells'))
-        where estimand = wanted_estimand
+    compared as materialized (from _comparisons(factor_names, given_baselines)),
+    wanted as materialized (from compared where estimand = wanted_estimand),
+    measured as materialized (from _measured(episodes, metric_name)),
+    ranges as (from _ranges('measured', metric_name)),
+    outcomes as (from _outcomes('measured', 'ranges')),
+    contrasts as (
+        select effect_id, part, task, round(avg(contrast), 12) as contrast
+        from _comparison_sums('wanted', 'outcomes')
+        where counts
+        group by all
     ),
-    all_legs as materialized (
-        from _pair_legs('all_pairs') semi join wanted using (effect_id)
-        union all
-        from _grid_legs('wanted', 'all_axes', 'all_cells')
+    pairs as (
+        select env, arg_min(arm_id, weight), arg_max(arm_id, weight) from compared where estimand = 'contrast'
+        group by env, comparison_id
     ),
-    all_measured as materialized (from _measured(episodes, metric_name)),
-    -- Two legs that differ in the factor alone, or for the gap in all the factors.
+    -- Two arms that differ in the factor alone, or for the gap in all the factors.
     shown_by as materialized (
         select distinct effect_id, hash(low.env, low.arm_id) as low_arm, hash(low.env, high.arm_id) as high_arm
-        from (from all_legs where weight < 0) as low
-        join (from all_legs where weight > 0) as high using (effect_id, comparison_id)
-        where wanted_estimand = 'gap'
-            or (low.env, low.arm_id, high.arm_id) in (select (env, base_arm, level_arm) from all_pairs)
+        from (from wanted where weight < 0) as low
+        join (from wanted where weight > 0) as high using (effect_id, comparison_id)
+        where wanted_estimand = 'gap' or (low.env, low.arm_id, high.arm_id) in (from pairs)
     ),
     examples as (
         select distinct on (effect_id, flip.part, flip.task)
             effect_id, flip.part, contrast, a.trajectory_id as baseline_id, b.trajectory_id as level_id
-        from _task_contrasts('all_legs', 'all_measured') as flip
+        from contrasts as flip
         join shown_by using (effect_id)
-        join all_measured as a on a.arm = low_arm and a.task = flip.task and a.part = flip.part
-        join all_measured as b on b.arm = high_arm and b.task = flip.task and b.part = flip.part
+        join measured as a on a.arm = low_arm and a.task = flip.task and a.part = flip.part
+        join measured as b on b.arm = high_arm and b.task = flip.task and b.part = flip.part
         where contrast != 0 and sign(b.value - a.value) = sign(contrast)
         order by effect_id, flip.part, flip.task, a.sample != b.sample, a.sample, baseline_id, level_id
     )
 select
-    env, model, factor, level, baseline, split_by, replicate, task_id,
+    effect_id, env, model, factor, level, baseline, split_by, replicate, task_id,
     contrast, (contrast > 0) != _is_cost(metric_name) as is_win, baseline_id, level_id
 from examples
-join wanted using (effect_id)
+join (select distinct effect_id, env, model, factor, level, baseline from wanted) using (effect_id)
 join (select trajectory_id as level_id, replicate, task_id, split_by from query_table(episodes)) using (level_id);
 
 create macro _flips(factor_names, given_baselines) as table

@@ -9,8 +9,12 @@ select
     count(distinct model) as n_models,
     count(distinct env) as n_envs,
     count(*) filter (end_reason in ('error', 'aborted')) as n_errors,
+    count(*) filter (end_reason = 'crashed') as n_crashes,
     (select count(distinct episode_key) from _unplayed where not _is_filtered()) as n_missing
 from trajectories;
+
+-- How many arms each environment has.
+create view _arm_counts as select env, count(distinct arm_id) as n_arms from trajectories group by env order by env;
 
 -- For a table of `_attribution`, the way from each grid's baseline to all its factors on, a share at a time.
 -- A factor with several levels counts as their mean, as it does in the gap.

@@ -1,7 +1,13 @@
 -- How often each arm solves its tasks, and at what cost.
 
+create macro _is_cost(metric_name) as metric_name not in ('solved', 'score');
+
+create macro _is_error(t) as t.end_reason in ('crashed', 'error', 'aborted');
+
 -- A metric of the episode `t`. NULL if it is unknown, or the episode's end was not the agent's doing.
-create macro _metric(metric_name, t) as case when t.end_reason not in ('error', 'aborted', 'skipped') then
+-- A crash is a failure, but it has no cost: cut short, it would look cheap.
+create macro _metric(metric_name, t) as case
+when t.end_reason not in ('error', 'aborted', 'skipped') and not (t.end_reason = 'crashed' and _is_cost(metric_name)) then
     case metric_name
         when 'solved' then t.solved::double
         when 'score' then if(isfinite(t.score), t.score, null)
@@ -31,7 +37,7 @@ select
     arm_id,
     replicate,
     task_id,
-    count(*) filter (end_reason in ('error', 'aborted')) as n_errors,
+    count(*) filter (_is_error(t)) as n_errors,
     count(outcome) as n_scored,
     sum(outcome) as n_solved,
     sum(outcome) / count(outcome) as rate,
@@ -85,6 +91,13 @@ with
         group by env, arm_id
     ),
     missing as (select env, arm_id, count(distinct episode_key) as n_missing from _unplayed group by all),
+    endings as (
+        select env, arm_id, sum(n_crashes)::bigint as n_crashes, list_sort(list_distinct(list(solved_by))) as scorers
+        from (
+            select env, arm_id, solved_by, count(*) filter (end_reason = 'crashed') as n_crashes from trajectories group by all
+        )
+        group by all
+    ),
     -- Only a step with a rejection or a retry can have ended on one, and such steps are few.
     invalid_turns as (
         select hash(trajectory_id) as episode
@@ -108,7 +121,7 @@ select
     scaffold,
     components,
     coalesce(played.n_tasks, 0) as n_tasks,  -- Tasks with a scored episode.
-    coalesce(played.n_errors, 0) as n_errors,  -- Episodes that ended in `error` or `aborted`. They are in no rate.
+    coalesce(played.n_errors, 0) as n_errors,  -- Episodes that crashed, which count as failures, or ended in `error` or `aborted`, which are in no rate.
     coalesce(missing.n_missing, 0) as n_missing,  -- Episodes that were planned and are not in the store.
     solve_rate,  -- The mean over tasks of the share of their samples that were solved. NULL with no scored task.
     _wilson(solve_rate, played.n_tasks, -1) as ci_low,  -- Wilson's 95% interval over tasks. NULL with no scored task.
@@ -120,9 +133,12 @@ select
     replicate_rates,  -- The solve rate of each replicate, in order. NULL with no scored task.
     list_stddev_samp(replicate_rates) as replicate_sd,  -- Their standard deviation. NULL with one replicate.
     tags,
-    arm_id
+    arm_id,
+    coalesce(endings.n_crashes, 0) as n_crashes,  -- Those of `n_errors` that crashed.
+    scorers  -- The scorers, with their versions, whose outcomes are in the rate. NULL with no episode.
 from played
 full join missing using (env, arm_id)
+left join endings using (env, arm_id)
 left join turns using (env, arm_id)
 left join _arm_labels using (arm_id)
 where played.n_tasks is not null or not _is_filtered()

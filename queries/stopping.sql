@@ -23,18 +23,6 @@ from planned
 anti join (from planned anti join unfinished using (plan_id) where not is_watched) using (episode_key)
 where is_watched;
 
--- The most tasks that each effect can have lost to an episode without a value. Its other dropped tasks were
--- never drawn, and a random draw hides nothing.
-create macro _failed_tasks(legs, episodes, metric_name) as table
-select
-    hash(effect_id, hash(split_by)) as effect_id,
-    count(distinct (replicate, task_id)) filter (end_reason != 'skipped' and _metric(metric_name, t) is null) as n_failed
-from query_table(episodes) as t
--- Passing through one row tells the planner to take the legs first. With none, it reads no episodes.
-join (select unnest(list(distinct struct_pack(effect_id, env, arm_id)), recursive := true) from query_table(legs))
-    using (env, arm_id)
-group by all;
-
 -- Sixteen bettors each stake a fixed part of their wealth, on every task, that its contrast is above `mean`.
 -- `tally` counts the contrasts, scaled to [-1, 1]. This is the logarithm of each one's wealth, from 1.
 create macro _log_wealths(tally, mean) as [
@@ -56,52 +44,43 @@ create macro _highest_refuted(tally) as list_reduce(
     -1::double
 );
 
--- A table of `_estimates` that also has `is_watched`, with the intervals and p-values of those rows replaced.
-create macro _anytime_estimates(estimates, task_contrasts) as table
+-- The interval and p-value of each watched test, from the `units` and `sums` of `_tests`.
+create macro _anytime_tests(units, sums) as table
 with
+    watched as (select test_id, cautious_scale as scale, unnest([1, -1]) as side from query_table(sums) where is_watched),
     -- Side -1 bets on the negated contrasts. Rounding against the bettors keeps a tally short, and the rule valid.
     counted as (
-        select effect_id, side, floor(round(1000 * side * coalesce(contrast / nullif(scale, 0), 0), 6)) / 1000 as scaled,
-            count(*) as n
-        from query_table(task_contrasts)
-        join (select effect_id, scale, unnest([1, -1]) as side from query_table(estimates) where is_watched)
-            using (effect_id)
-        where contrast is not null
+        select test_id, scale, side,
+            floor(round(1000 * side * coalesce(contrast / nullif(scale, 0), 0), 6)) / 1000 as scaled, count(*) as n
+        from (from query_table(units) where is_watched) join watched using (test_id)
         group by all
     ),
     sides as (
-        select effect_id, side, list({'contrast': scaled, 'n': n} order by scaled) as tally from counted group by all
+        select test_id, scale, side, list({'contrast': scaled, 'n': n} order by scaled) as tally from counted group by all
     ),
-    bets as (
-        select
-            effect_id,
-            list(tally order by side desc) as tallies,
-            list(_highest_refuted(tally) order by side desc) as refuted,
-            least(1, 2 / max(_wealth(_log_wealths(tally, 0)))) as anytime_p
-        from sides
-        group by effect_id
-    )
-select * exclude (refuted, anytime_p) replace (
-    coalesce(scale * refuted[1] + 0.0, ci_low) as ci_low,
-    coalesce(-scale * refuted[2] + 0.0, ci_high) as ci_high,
-    coalesce(anytime_p, p_value) as p_value
-)
-from query_table(estimates) left join bets using (effect_id);
+    bets as (select *, side * scale * _highest_refuted(tally) as refuted from sides)
+select
+    test_id,
+    list(tally) as tallies,
+    min(refuted) filter (side = 1) as anytime_low,
+    min(refuted) filter (side = -1) as anytime_high,
+    least(1, 2 / max(_wealth(_log_wealths(tally, 0)))) as anytime_p
+from bets
+group by test_id;
 
--- As `_tasks_needed`, for the verdicts on `_anytime_estimates`.
-create macro _anytime_tasks_needed(verdicts) as table
+-- The part of `_units_needed` that is about watched rows.
+create macro _anytime_units_needed(undecided) as table
 with sides as materialized (
-    select effect_id, n_tasks, n_rivals,
+    select row_id, n as n_now, n_rivals,
         _log_wealths(tally, 0) as against_zero,
-        _log_wealths(tally, -least(margin / nullif(scale, 0), 0.999)) as against_margin
-    from (select *, unnest(tallies) as tally from query_table(verdicts))
-    where verdict = 'undecided' and not hangs_on_dropped
+        _log_wealths(tally, -least(margin / nullif(cautious_scale, 0), 0.999)) as against_margin
+    from (select *, unnest(tallies) as tally from query_table(undecided))
 )
-select effect_id, min(n) as n_needed
+select row_id, min(n) as n_units_needed
 from (
-    select effect_id, n from sides join _sizes on n > n_tasks
-    group by effect_id, n
-    having bool_or(_wealth(against_zero, n / n_tasks) > n_rivals * _convincing_wealth())
-        or bool_and(_wealth(against_margin, n / n_tasks) >= _convincing_wealth())
+    select row_id, n from sides join _sizes on n > n_now
+    group by row_id, n
+    having bool_or(_wealth(against_zero, n / n_now) > n_rivals * _convincing_wealth())
+        or bool_and(_wealth(against_margin, n / n_now) >= _convincing_wealth())
 )
-group by effect_id;
+group by row_id;

@@ -6,11 +6,10 @@ create view variance_shares as
 with
     -- A harness is all of an arm but its model and its tags.
     harnesses as materialized (
-        select env, model, arm_id,
-            bit_xor(_setting_hash(name, value)) as harness
-        from _settings
-        where model is not null and kind != 'tag' and not is_derived and not _goes_with('model', 'label', name, kind)
-        group by all
+        select env, model, arm_id, dense_rank() over (order by list((name, value) order by name)) as harness
+        from _settings as setting
+        where model is not null and kind != 'tag' and not is_derived and not _goes_with('model', 'label', setting)
+        group by env, model, arm_id
     ),
     rated as materialized (
         select env, model, harness, task, avg(value) as rate

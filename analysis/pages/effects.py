@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 
-from ..answer import Answer, place_of
-from ..connection import Row, fetch
-from ..wording import (
+from ..attribution.answer import Answer, place_of
+from ..attribution.wording import (
     OBSERVATIONAL,
     as_sentence,
     effect_figures,
@@ -13,8 +12,10 @@ from ..wording import (
     figure,
     is_named_by_level,
     quantity,
+    remarks_on,
     verdict_sentence,
 )
+from ..connection import Row, fetch
 from . import charts
 from .charts import Line
 from .figure import Figure, Section, Source, of_env
@@ -79,7 +80,7 @@ def _forest(source: Source, answer: Answer, env: str, effects: list[Row]) -> Fig
             ),
             "verdict": effect["verdict"] or "confounded",
             "in words": " ".join(
-                [verdict_sentence(effect, answer.metric), *map(as_sentence, effect["remarks"])]
+                [verdict_sentence(effect, answer.metric), *map(as_sentence, remarks_on(effect))]
             ),
         }
         for effect in effects
@@ -91,7 +92,9 @@ def _forest(source: Source, answer: Answer, env: str, effects: list[Row]) -> Fig
     made.is_table_open = len(rows) <= _FEW_EFFECTS
     made.notes += answer.asides.get(env, [])
     made.notes += [OBSERVATIONAL] * any(effect["basis"] == "observational" for effect in effects)
-    made.notes += list(dict.fromkeys(as_sentence(each["hole"]) for each in effects if each["hole"]))[:3]
+    made.notes += list(
+        dict.fromkeys(as_sentence(each["grid_note"]) for each in effects if each["grid_note"])
+    )[:3]
     return made
 
 

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 import duckdb
 
-from ..answer import Answer
 from ..attribution import Estimate
+from ..attribution.answer import Answer
 from .effects import shares
 from .figure import Source
 from .markup import html_templates

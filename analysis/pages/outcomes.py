@@ -5,8 +5,8 @@ from functools import partial
 from itertools import groupby
 
 from ..arms import arm_namer
+from ..attribution.wording import quantity
 from ..connection import Row
-from ..wording import quantity
 from . import charts
 from .charts import Line, Point
 from .figure import Figure, Section, Source, of_env

@@ -13,9 +13,9 @@ from ...schema.display import settings
 from ...traces.store.reader import read_trajectories
 from ...traces.store.sql import literal
 from ..attribution import Estimate
+from ..attribution.wording import divergence_sentence
 from ..connection import Row, fetch
 from ..reading import differences
-from ..wording import divergence_sentence
 
 
 def flips_sql(estimate: Estimate, effect: Row) -> str:

@@ -5,13 +5,13 @@ from typing import Self
 
 import duckdb
 
-from ..answer import Answer, place_of
 from ..attribution import Question, estimate
+from ..attribution.answer import Answer, place_of
+from ..attribution.wording import effect_label
 from ..connection import Row, fetch
 from ..pages import effects, outcomes
 from ..pages.figure import Section, Source
 from ..pages.pairs import Comparison, StepPair, flips_sql, with_divergences
-from ..wording import effect_label
 
 _EXAMPLES = 3
 _STEPS_AFTER_DIVERGENCE = 2

@@ -38,13 +38,16 @@ def write_report(
     *,
     study: str | None = None,
     where: str | None = None,
+    scorer: str | None = None,
     transcripts: bool = True,
 ) -> list[Path]:
     """The ending of `out` picks HTML or markdown. Return the files that were written, `out` first."""
     kind = out.suffix.lower()
     if kind not in (".html", ".htm", ".md", ".markdown"):
         raise UserError(f"--out must name a file that ends in .html or .md, such as report.html, not {out}.")
-    contents = ask(store, lambda db: Contents.gather(db, question, transcripts), study=study, where=where)
+    contents = ask(
+        store, lambda db: Contents.gather(db, question, transcripts), study=study, where=where, scorer=scorer
+    )
     scope = [
         word for flag, value in [("--study", study), ("--where", where)] if value for word in (flag, value)
     ]

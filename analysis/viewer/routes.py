@@ -7,8 +7,8 @@ from flask import Blueprint, Response, request
 
 from ...schema import Trajectory
 from ...traces import UserError
-from ..answer import Answer, place_of
 from ..attribution import METRICS, estimate, metric_named
+from ..attribution.answer import Answer, place_of
 from ..connection import Row, fetch
 from ..pages import effects, outcomes
 from ..pages.figure import Source

@@ -21,7 +21,7 @@ T = TypeVar("T")
 PAGE_ROWS = 50
 
 # These follow the reader from page to page, so that the way back leads to the same question.
-CARRIED = ("study", "factor", "baseline", "by", "metric", "margin")
+CARRIED = ("study", "factor", "baseline", "by", "metric", "margin", "cluster")
 
 
 def _templates() -> jinja2.Environment:
@@ -74,7 +74,8 @@ def asked() -> Question:
     factors, baselines, by = (
         list(filter(None, request.args.getlist(name))) for name in ("factor", "baseline", "by")
     )
-    return Question(factors, baselines, by, request.args.get("metric") or "solved", number("margin", float))
+    metric, cluster = request.args.get("metric") or "solved", request.args.get("cluster") or None
+    return Question(factors, baselines, by, metric, number("margin", float), cluster)
 
 
 def number(name: str, kind: Callable[[str], T]) -> T | None:

@@ -35,10 +35,10 @@ def question(study: Study) -> Until | None:
 
 def decision(store: Store, progress: Progress) -> Iterator[str]:
     """Where the contrasts stand after `--until-decided`."""
-    from ...analysis.answer import place_of
     from ...analysis.attribution import JUDGED_CONTRASTS, Question, estimate
+    from ...analysis.attribution.answer import place_of
+    from ...analysis.attribution.wording import counted, effect_figures, effect_label
     from ...analysis.connection import Row, ask, fetch
-    from ...analysis.wording import counted, effect_figures, effect_label
 
     def judged(connection: DuckDBPyConnection) -> list[Row]:
         estimate(connection, Question())

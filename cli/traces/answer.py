@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
-from ...analysis.answer import Answer
-from ...analysis.connection import Row
-from ...analysis.wording import (
+from ...analysis.attribution.answer import once_each
+from ...analysis.attribution.wording import (
     OBSERVATIONAL,
     as_sentence,
     effect_figures,
     effect_label,
     quantity,
+    remarks_on,
     verdict_sentence,
 )
+from ...analysis.connection import Row
 from .layout import one_line, prose_width, say, sections
 
 _SHARES = "The gap between all factors on and all at their baselines, and its shares"
@@ -25,16 +26,15 @@ _LONGEST_LABEL = 26
 _INDENT = 4
 
 
-def print_answer(answer: Answer) -> None:
-    rows = [
-        effect | {"line": line} for effect, line in zip(answer.effects, _lines(answer.effects), strict=True)
-    ]
+def print_answer(effects: list[Row], asides: dict[str, list[str]], metric: str) -> None:
+    effects = once_each(effects)
+    rows = [effect | {"line": line} for effect, line in zip(effects, _lines(effects), strict=True)]
     last_of_env = {row["env"]: row for row in rows}
     for heading, section in sections(rows, "env", "model", "split"):
-        say(f"{heading}: effects on {quantity(answer.metric)} [95% interval]")
-        _print_section(section, answer.metric)
+        say(f"{heading}: effects on {quantity(metric)} [95% interval]")
+        _print_section(section, metric)
         if section[-1] is last_of_env[env := section[-1]["env"]]:
-            _print_asides(*answer.asides.get(env, ()))
+            _print_asides(*asides.get(env, ()))
     if any(row["basis"] == "observational" for row in rows):
         _print_asides(OBSERVATIONAL)
 
@@ -48,10 +48,10 @@ def _print_section(effects: list[Row], metric: str) -> None:
             say(title := _TITLES[effect["estimand"]])
         print(effect["line"])
         say(verdict_sentence(effect, metric), _INDENT)
-        if remarks := effect["remarks"]:
-            say(as_sentence("; ".join(remarks)), _INDENT)
-    if hole := effects[0]["hole"]:
-        _print_asides(as_sentence(hole))
+        for remark in remarks_on(effect):
+            say(as_sentence(remark), _INDENT)
+    if missing_cells := effects[0]["grid_note"]:
+        _print_asides(as_sentence(missing_cells))
 
 
 def _print_asides(*texts: str) -> None:

@@ -1,24 +1,33 @@
 """`traces attribute`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
-from ..output import print_rows
+from ..app import DEFAULT_STORE, StoreOption, StudyOption, WhereOption, notice
+from ..output import in_markdown, print_rows
 from . import options
-from .layout import Row
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-    from ...analysis.connection import Table
-    from ...analysis.factors import Choice
-
 app = typer.Typer()
 
-VERDICTS = ("helps", "hurts", "no effect", "undecided")
+_SQL = (
+    *("_factors", "_unsplit", "_attribution", "_gate", "_flipped_tasks", "_side_costs"),
+    *("_totals", "_arm_counts", "noise_floor", "variance_shares", "cost_frontier"),
+)
+
+
+class Form(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+    comment = "comment"
 
 
 @app.command()
@@ -28,51 +37,61 @@ def attribute(
     by: options.By = None,
     metric: options.Metric = "solved",
     margin: options.Margin = None,
+    cluster: options.Cluster = None,
+    scorer: options.Scorer = None,
     fail_on: Annotated[
         list[str] | None,
-        typer.Option(metavar="VERDICT", help="Exit 1 on this verdict, and when there is no pair to judge."),
+        typer.Option(
+            metavar="VERDICT",
+            help="Exit 1 on this verdict, or with `worse` unless a loss beyond the margin is ruled out. "
+            "It also fails when errors rise, and on what it cannot judge.",
+        ),
     ] = None,
     store: StoreOption = DEFAULT_STORE,
     study: StudyOption = None,
     where: WhereOption = None,
-    form: FormatOption = Format.table,
+    form: Annotated[
+        Form,
+        typer.Option(
+            "--format", case_sensitive=False, help="How to print rows. `comment` suits a pull request."
+        ),
+    ] = Form.table,
 ) -> None:
     """Say what each factor was worth."""
-    from ...analysis.answer import Answer
-    from ...analysis.attribution import Question, estimate
+    from ...analysis.attribution import Question, estimate, gate
+    from ...analysis.attribution.answer import Answer, asides_on, effects_of, unpaired
+    from ...analysis.attribution.comment import comment
     from ...analysis.connection import ask, table
-    from ...analysis.wording import unpaired_sentences
     from ...traces import Store
-    from ...traces.errors import unknown
     from .answer import print_answer
 
-    failing = [verdict.replace("-", " ").replace("_", " ") for verdict in fail_on or ()]
-    for verdict in failing:
-        if verdict not in VERDICTS:
-            raise unknown("verdict", verdict, VERDICTS)
+    failing = gate.conditions(fail_on or ())
+    question = Question(factors or (), baselines, by or (), metric, margin, cluster, is_gate=bool(failing))
 
-    def find(connection: "DuckDBPyConnection") -> tuple["Choice", "Table", Answer | None]:
-        found = estimate(connection, Question(factors or (), baselines, by or (), metric, margin))
-        answer = Answer.gather(connection, found) if form is Format.table else None
-        return found.choice, table(connection, "from _attributed"), answer
+    # Nothing is printed in here, as a compaction makes it start again.
+    def find(connection: "DuckDBPyConnection") -> tuple[Callable[[], None], list[str], list[str] | None]:
+        found = estimate(connection, question)
+        faults = gate.faults(connection, failing) if failing else None
+        if form is Form.table:
+            effects = effects_of(connection)
+            show = partial(print_answer, effects, asides_on(connection, found, effects), found.metric)
+        elif form is Form.comment:
+            show = partial(
+                print, *comment(connection, Answer.gather(connection, found), faults, _inert), sep="\n"
+            )
+        else:
+            show = partial(print_rows, *table(connection, "from _attributed"), form)
+        return show, unpaired(connection, found), faults
 
-    choice, effects, answer = ask(Store(store), find, study=study, where=where)
-    if answer:
-        print_answer(answer)
-    else:
-        print_rows(*effects, form)
-    for sentence in unpaired_sentences(choice, effects.records()):
+    show, notices, faults = ask(Store(store), find, study=study, where=where, scorer=scorer, only=_SQL)
+    show()
+    for sentence in notices:
         notice(sentence)
-    if failing and (faults := _gate_faults(effects.records(), failing)):
+    if faults:
         notice("Failed: " + "; ".join(faults) + ".")
         raise typer.Exit(1)
 
 
-def _gate_faults(effects: Sequence[Row], failing: Sequence[str]) -> list[str]:
-    """A gate must not pass what it could not judge. An interaction is no verdict on a factor."""
-    faults = [] if effects else ["there is no pair to judge"]
-    for row in effects:
-        fault = "no scored pair" if not row["n_tasks"] else row["verdict"] or "confounded"
-        if row["estimand"] != "interaction" and (fault in failing or fault not in VERDICTS):
-            faults.append(f"{row['factor']}={row['level']} on {row['env']}: {fault}")
-    return list(dict.fromkeys(faults))
+def _inert(text: str) -> str:
+    """In a comment, @name would also notify someone, and $...$ is a formula."""
+    return in_markdown(text).replace("@", "@\N{WORD JOINER}").replace("$", r"\$")

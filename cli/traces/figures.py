@@ -1,12 +1,14 @@
 """`traces sql` and `traces rates`."""
 
 from enum import StrEnum
+from itertools import groupby
 from typing import Annotated
 
 import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
 from ..output import print_rows
+from . import options
 from .layout import Row, hoist, print_fitted, print_table, say, sections
 
 app = typer.Typer()
@@ -45,6 +47,7 @@ def rates(
     view: Annotated[
         View, typer.Option(metavar="NAME", help=f"Which figures: {', '.join(View)}.")
     ] = View.solve_rates,
+    scorer: options.Scorer = None,
     store: StoreOption = DEFAULT_STORE,
     study: StudyOption = None,
     where: WhereOption = None,
@@ -55,7 +58,16 @@ def rates(
     from ...analysis.connection import ask, table
     from ...traces import Store
 
-    found = ask(Store(store), lambda db: table(db, f"from {view}"), study=study, where=where, only=[view])
+    found = ask(
+        Store(store),
+        lambda db: table(db, f"from {view}"),
+        study=study,
+        where=where,
+        scorer=scorer,
+        only=[view],
+    )
+    if view is View.solve_rates:
+        _name_mixed_scorers(found.records())
     if form is not Format.table:
         return print_rows(*found, form)
     if not found.rows:
@@ -71,12 +83,19 @@ def rates(
             print_table(shown, spare=["example", "n_tasks"])
 
 
+def _name_mixed_scorers(arms: list[Row]) -> None:
+    for env, own in groupby(arms, lambda arm: arm["env"]):
+        if len(scorers := sorted({scorer for arm in own for scorer in arm["scorers"] or ()})) > 1:
+            notice(f"The rates of {env} mix the scorers {' and '.join(scorers)}. Choose one with --scorer.")
+
+
 def _print_solve_rates(heading: str, arms: list[Row]) -> None:
     rows = [
         {
             **{name: arm[name] for name in ("model", "strategy", "scaffold") if name in arm},
             "tasks": arm["n_tasks"],
-            "errors": arm["n_errors"],
+            "errors": arm["n_errors"] - arm["n_crashes"],
+            "crashes": arm["n_crashes"] or None,
             "missing": arm["n_missing"] or None,
             "solved": arm["solve_rate"],
             "95% interval": f"{arm['ci_low']:.3f}-{arm['ci_high']:.3f}" if arm["n_tasks"] else None,

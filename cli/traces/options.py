@@ -17,11 +17,12 @@ Baselines = Annotated[
     typer.Option(
         "--baseline",
         metavar="[FACTOR=]VALUE",
-        help="The level to compare with. Default: off, all or react, or else the one that was run first.",
+        help="The level to compare with. Default: off, all or react, or else the first that was declared or run.",
     ),
 ]
 By = Annotated[
-    list[str] | None, typer.Option("--by", metavar="COLUMN", help="Split by a column, a component or a tag.")
+    list[str] | None,
+    typer.Option("--by", metavar="COLUMN", help="Split by a column, a component, a tag or a task's key."),
 ]
 Metric = Annotated[
     str, typer.Option("--metric", metavar="NAME", help="solved, score, tokens, steps, seconds or dollars.")
@@ -33,4 +34,14 @@ Margin = Annotated[
         metavar="X",
         help="The largest effect that counts as none. Default: 0.05, or for a cost 5% of the baseline's.",
     ),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster", metavar="COLUMN", help="Count the tasks that share a value of this as one unit."
+    ),
+]
+Scorer = Annotated[
+    str | None,
+    typer.Option("--scorer", metavar="NAME", help="Whose scores are the outcomes. Default: the latest."),
 ]

@@ -21,6 +21,8 @@ def report(
     by: options.By = None,
     metric: options.Metric = "solved",
     margin: options.Margin = None,
+    cluster: options.Cluster = None,
+    scorer: options.Scorer = None,
     no_transcripts: Annotated[
         bool, typer.Option("--no-transcripts", help="Leave out the text of every episode.")
     ] = False,
@@ -33,9 +35,15 @@ def report(
     from ...analysis.report.writing import write_report
     from ...traces import Store
 
-    question = Question(factors or (), baselines, by or (), metric, margin)
+    question = Question(factors or (), baselines, by or (), metric, margin, cluster)
     page, *charts = write_report(
-        Store(store), out.expanduser(), question, study=study, where=where, transcripts=not no_transcripts
+        Store(store),
+        out.expanduser(),
+        question,
+        study=study,
+        where=where,
+        scorer=scorer,
+        transcripts=not no_transcripts,
     )
     notice(f"Wrote {page}" + (f", with its charts in {charts[0].parent}." if charts else "."))
 

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from ...analysis.wording import divergence_sentence
+from ...analysis.attribution.wording import divergence_sentence
 from ...schema import Trajectory
 from ...schema.display import ending, rejections, settings, step_fields, step_title, summary
 from .layout import Row, one_line, print_field, say

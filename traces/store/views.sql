@@ -94,7 +94,7 @@ left join _rescored as latest using (trajectory_id);
 
 -- The executions of each key that has several. They are few, so they are found once.
 create table _rivals as
-select trajectory_id, episode_key, end_reason, origin
+select trajectory_id, episode_key, end_reason, solved, origin
 from _file_trajectories
 where hash(episode_key) in (
     select hash(episode_key) as key from _file_trajectories group by key having count(*) > 1
@@ -113,6 +113,14 @@ qualify row_number() over (
     partition by episode_key
     order by end_reason in ('error', 'aborted'), end_reason = 'crashed', origin desc, trajectory_id
 ) > 1;
+
+-- The executions of each episode that was played again after a crash or a failure.
+create table _second_tries as
+select trajectory_id
+from _rivals
+where episode_key in (
+    select episode_key from _rivals semi join _superseded using (trajectory_id) where end_reason = 'crashed' or not solved
+);
 
 -- A command that wrote to the store.
 create view runs as

@@ -6,9 +6,9 @@ from typing import Self
 
 import duckdb
 
-from .arms import tell_apart
-from .attribution import Estimate
-from .connection import Row, fetch
+from ..arms import tell_apart
+from ..connection import Row, fetch
+from .question import Estimate
 from .wording import (
     POOLED_OVER_MODELS,
     counted,
@@ -18,9 +18,11 @@ from .wording import (
     frontier_sentence,
     listed,
     noise_sentence,
+    nothing_varies_sentence,
     quantity,
     repeated_looks_sentence,
     several_studies_sentence,
+    slices_sentences,
     unpaired_sentences,
     variance_sentence,
 )
@@ -37,48 +39,19 @@ class Answer:
     """By environment: what else bears on its effects."""
     totals: Row
     """The row of `_totals`."""
+    unpaired: list[str]
+    """Why some or all of what was asked for is in no effect."""
 
     @classmethod
     def gather(cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> Self:
         """Read it from the connection that made `estimate`."""
-        metric, factors = estimate.metric, estimate.choice.names
-        asides: dict[str, list[str]] = {}
-        if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
-            for row in fetch(connection, "from noise_floor where n_tasks > 0"):
-                asides.setdefault(row["env"], []).append(noise_sentence(row))
-        if metric == "solved" and "model" in factors and len(factors) > 1:
-            for row in fetch(connection, "from variance_shares where model_share is not null"):
-                asides.setdefault(row["env"], []).append(variance_sentence(row))
-        if metric not in ("solved", "score"):
-            arms = tell_apart(fetch(connection, f"from cost_frontier where metric = '{metric}'"))
-            for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
-                asides[env] = [frontier_sentence(list(best))]
-        effects = fetch(connection, "select *, split_by::varchar as split_key from _explained")
-        studies = fetch(connection, "select distinct study from runs where study is not null")
-        for env in {effect["env"] for effect in effects}:
-            own, said = [effect for effect in effects if effect["env"] == env], asides.get(env, [])
-            if any(effect["is_watched"] for effect in own):
-                said.insert(0, repeated_looks_sentence(own))
-            if "model" in factors and any(effect["factor"] != "model" for effect in own):
-                said.append(POOLED_OVER_MODELS)
-            if len(studies) > 1 and any(effect["basis"] == "confounded" for effect in own):
-                said.append(several_studies_sentence(studies))
-            if said:
-                asides[env] = said
-        return cls(
-            estimate,
-            [effect | {"split": split_of(effect)} for effect in effects],
-            asides,
-            fetch(connection, "from _totals")[0],
-        )
+        effects = effects_of(connection)
+        asides, [totals] = asides_on(connection, estimate, effects), fetch(connection, "from _totals")
+        return cls(estimate, effects, asides, totals, unpaired(connection, estimate))
 
     @property
     def metric(self) -> str:
         return self.estimate.metric
-
-    @property
-    def unpaired(self) -> list[str]:
-        return list(unpaired_sentences(self.estimate.choice, self.effects))
 
     @property
     def judged(self) -> list[Row]:
@@ -141,6 +114,68 @@ class Answer:
         )
         tasks = counted(effect["n_tasks"], "task")
         return f"On {place_of(effect)}, {subject} {change} (95% interval {low} to {high}, {tasks})."
+
+
+def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
+    rows = fetch(connection, "select *, unnest(details), split_by::varchar as split_key from _explained")
+    return [row | {"split": split_of(row)} for row in rows]
+
+
+def asides_on(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]) -> dict[str, list[str]]:
+    metric, factors = estimate.metric, estimate.choice.names
+    asides: dict[str, list[str]] = {}
+    if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
+        for row in fetch(connection, "from noise_floor where n_tasks > 0"):
+            asides.setdefault(row["env"], []).append(noise_sentence(row))
+    if metric == "solved" and "model" in factors and len(factors) > 1:
+        for row in fetch(connection, "from variance_shares where model_share is not null"):
+            asides.setdefault(row["env"], []).append(variance_sentence(row))
+    if metric not in ("solved", "score"):
+        arms = tell_apart(fetch(connection, f"from cost_frontier where metric = '{metric}'"))
+        for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
+            asides[env] = [frontier_sentence(list(best))]
+    studies = fetch(connection, "select distinct study from runs where study is not null")
+    for env in {effect["env"] for effect in effects}:
+        own, said = [effect for effect in effects if effect["env"] == env], asides.get(env, [])
+        if any(effect["is_watched"] for effect in own):
+            said.insert(0, repeated_looks_sentence(own))
+        if "model" in factors and any(effect["factor"] != "model" for effect in own):
+            said.append(POOLED_OVER_MODELS)
+        said += slices_sentences(own, estimate.question.by)
+        if len(studies) > 1 and any(effect["basis"] == "confounded" for effect in own):
+            said.append(several_studies_sentence(studies))
+        if said:
+            asides[env] = said
+    return asides
+
+
+def once_each(effects: list[Row]) -> list[Row]:
+    """A level's share stands for its contrast, which is only mentioned if its verdict is another."""
+
+    def name(row: Row) -> tuple[str | None, ...]:
+        return row["env"], row["model"], row["split_key"], row["factor"], row["level"]
+
+    contrasts = {name(row): row for row in effects if row["estimand"] == "contrast"}
+    shared = {name(row) for row in effects if row["estimand"] == "shapley"}
+    kept = []
+    for row in effects:
+        own = contrasts.get(name(row), row) if row["estimand"] == "shapley" else row
+        if own["verdict"] != row["verdict"]:
+            plain = f"its plain contrast is {effect_figures(own)}: {own['verdict'] or 'confounded'}"
+            row = row | {"remarks": [plain, *row["remarks"]]}
+        if row["estimand"] != "contrast" or name(row) not in shared:
+            kept.append(row)
+    return kept
+
+
+def unpaired(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[str]:
+    if not estimate.choice.factors:
+        return [nothing_varies_sentence(fetch(connection, "from _arm_counts"), estimate.question.by)]
+    return list(
+        unpaired_sentences(
+            estimate.choice, fetch(connection, "select factor, level, baseline from _explained")
+        )
+    )
 
 
 def split_of(row: Row) -> str | None:

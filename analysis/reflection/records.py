@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from ..traces import Store
-from ..traces.errors import UserError, log, unknown
-from ..traces.store import StoreLike
+from ...traces import Store
+from ...traces.errors import UserError, log, unknown
+from ...traces.store import StoreLike
+from ..connection import ask
 from .budget import CHARACTERS_PER_TOKEN, fit
-from .connection import ask
 
 # pydantic takes longer to import than most queries take to run.
 if TYPE_CHECKING:
-    from ..schema import ModuleId, Score, Step, Trajectory
+    from ...schema import ModuleId, Score, Step, Trajectory
 
 MIN_TOKENS = 16
 UNNAMED_MODULE = "agent"
@@ -89,7 +89,7 @@ def export_reflections(
     max_tokens: int | None,
 ) -> int:
     """Write the records as JSON lines, holding a few at a time, and return how many there were."""
-    from ..traces.exporter import write_text
+    from ...traces.exporter import write_text
 
     def export(connection: duckdb.DuckDBPyConnection) -> int:
         count = 0
@@ -109,7 +109,7 @@ def export_reflections(
 def _records(
     connection: duckdb.DuckDBPyConnection, module: str | None, gold: bool, max_tokens: int | None
 ) -> Iterator[Reflection]:
-    from ..traces.store.reader import read_trajectories
+    from ...traces.store.reader import read_trajectories
 
     if max_tokens is not None and max_tokens < MIN_TOKENS:
         raise UserError(f"A record cannot be cut to {max_tokens} tokens. Allow at least {MIN_TOKENS}.")
@@ -159,7 +159,7 @@ def _parts(episode: Trajectory) -> dict[str, list[Step]]:
 def _record(
     episode: Trajectory, module: str, steps: list[Step], is_alone: bool, gold: bool, max_tokens: int | None
 ) -> Reflection:
-    from ..schema import ModuleId
+    from ...schema import ModuleId
 
     first = next((number for number, step in enumerate(steps) if step.source == "model"), 0)
     given = [episode.task.input, *(step.observation or step.action for step in steps[:first])]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import duckdb
 
-from ..traces.errors import UserError, unknown
-from ..traces.store.sql import literal
-from .connection import fetch
+from ...traces.errors import UserError, unknown
+from ...traces.store.sql import literal
+from ..connection import fetch
 
 Baseline = str | Sequence[str] | Mapping[str, str] | None
 

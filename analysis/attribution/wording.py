@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from .connection import Row
+from ..connection import Row
 from .factors import Choice
 
 OBSERVATIONAL = "Observational: arms match by their names only, so more than the factor may differ."
@@ -67,6 +67,7 @@ def totals_sentence(totals: Row) -> str:
     )
     return (
         f"From {episodes}: {arms} of {models}, on {tasks} in {envs}."
+        + f" Crashed, and counted as failures: {totals['n_crashes']:,}." * bool(totals["n_crashes"])
         + f" Ended in an error, and in no rate: {totals['n_errors']:,}." * bool(totals["n_errors"])
         + f" Planned and not yet played: {totals['n_missing']:,}." * bool(totals["n_missing"])
     )
@@ -102,17 +103,23 @@ def verdict_sentence(effect: Row, metric: str) -> str:
         return "Nothing to compare."
     tasks = counted(effect["n_tasks"], "task")
     tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
+    tasks += f" in {counted(effect['n_units'], 'cluster')}" if effect["is_clustered"] else ""
     if effect["verdict"] == "no effect":
         return f"Moves {quantity(metric)} by less than {figure(effect['margin'])}, over {tasks}."
-    if effect["hangs_on_dropped"]:
-        return f"Too few are scored to call it: {tasks}."
+    if effect["hangs_on_missing"]:
+        return (
+            f"Cannot be called on {tasks}: what is unknown could put it anywhere {_cautious_range(effect)}."
+        )
     if effect["verdict"] == "undecided":
         needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
         close = f"Too close to call on {tasks} (Holm's p {effect['p_holm']:.2f}): it would take {needed}."
-        misses_zero = effect["ci_low"] > 0 or effect["ci_high"] < 0
-        return close + " Unlike that p, the interval does not allow for several comparisons." * (
-            misses_zero and effect["p_value"] < 0.05
-        )
+        if effect["p_value"] < 0.05:
+            return f"{close} Unlike that p, the interval does not allow for several comparisons."
+        if max(-effect["ci_low"], effect["ci_high"]) <= effect["margin"]:
+            return (
+                f"{close} Rare tasks that this study missed could put it anywhere {_cautious_range(effect)}."
+            )
+        return close
     size, rises = figure(abs(effect["effect"])), effect["effect"] > 0
     if effect["estimand"] == "interaction":
         return f"Together they add {size} {'more' if rises else 'less'} than apart, over {tasks}."
@@ -123,13 +130,60 @@ def verdict_sentence(effect: Row, metric: str) -> str:
     return f"{change}: wins {effect['wins']:,} and loses {effect['losses']:,} of {tasks}."
 
 
+def _cautious_range(effect: Row) -> str:
+    return f"from {figure(effect['cautious_low'], '+')} to {figure(effect['cautious_high'], '+')}"
+
+
+def remarks_on(effect: Row) -> list[str]:
+    """What else there is to say of a row of the macro `_attribution`: its errors, and then its notes."""
+    errors = (
+        "crashes and errors: {baseline_errors:,} of {baseline_episodes:,} episodes at the baseline, "
+        "{level_errors:,} of {level_episodes:,} at this level"
+    ).format_map(effect)
+    has_sides = effect["estimand"] != "interaction"
+    return [errors] * (has_sides and effect["baseline_errors"] + effect["level_errors"] > 0) + effect[
+        "remarks"
+    ]
+
+
+def slices_sentences(effects: Sequence[Row], by: Sequence[str]) -> list[str]:
+    """For one environment's rows of the macro `_attribution`: whether `--by` found a difference."""
+    tested = [row for row in effects if row["p_slices"] is not None and row["estimand"] == "contrast"]
+    return list(
+        dict.fromkeys(
+            f"The effect of {effect_label(row)}"
+            + (f" with {row['model']}" if row["model"] and "model" not in by else "")
+            + (" differs" if row["p_slices"] < 0.05 else " is not shown to differ")
+            + f" by {listed(by)} (p {row['p_slices']:.2g})."
+            for row in tested
+        )
+    )
+
+
+def nothing_varies_sentence(envs: Sequence[Row], by: Sequence[str]) -> str:
+    """For the rows of `_arm_counts`, where there is no factor."""
+    if not envs:
+        why = "there are no episodes here. Play or import some, or widen --where and --study"
+    elif any(env["n_arms"] > 1 for env in envs):
+        why = f"the arms differ only in what --by names. Leave {listed(by)} out of it"
+    elif len(envs) == 1:
+        why = f"{envs[0]['env']} has only one arm. Add another with --vary or --tag"
+    else:
+        why = (
+            f"each of {len(envs):,} environments, such as {envs[0]['env']} and {envs[1]['env']}, has only one arm. "
+            "If they are one benchmark, import them with the same --set env=NAME. "
+            "Otherwise add arms with --vary or --tag"
+        )
+    return f"There is nothing to compare: {why}."
+
+
 def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
     """What was asked for and is in no effect."""
-    if not choice.factors:
-        yield "There is nothing to compare: no environment has two arms. Add some with --vary or --tag."
     shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
     for factor in choice.factors:
-        if left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
+        if len(factor.levels) == 1:
+            yield f"There is nothing to compare: every arm has {factor.name} {factor.levels[0]}."
+        elif left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
             levels = left_out[:5] + [f"{len(left_out) - 5} more"] * (len(left_out) > 5)
             yield (
                 f"No pair for {factor.name} {listed(levels)}: "

@@ -1,0 +1,55 @@
+"""Whether a change may pass. queries/gate.sql decides, and this says why."""
+
+from collections.abc import Iterable, Sequence
+
+import duckdb
+
+from ...traces.errors import UserError, unknown
+from ...traces.store.sql import literal
+from ..connection import Row, fetch
+from .answer import place_of
+from .wording import figure, listed
+
+CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided")
+
+
+def conditions(given: Iterable[str]) -> list[str]:
+    """The values of `--fail-on`, checked."""
+    spelled = [each.lower().replace("-", " ").replace("_", " ") for each in given]
+    for each in spelled:
+        if each not in CONDITIONS:
+            raise unknown("verdict", each, CONDITIONS)
+    return spelled
+
+
+def faults(connection: duckdb.DuckDBPyConnection, failing: Sequence[str]) -> list[str]:
+    """Why the gate fails, on the connection that made an estimate. It passes if there is no reason."""
+    rows = fetch(connection, f"from _gate('_explained', {literal([*failing])})")
+    for row in rows:
+        if row["baseline_is_arbitrary"]:
+            factor = row["factor"]
+            raise UserError(
+                f"Nothing says which level of {factor} came first, so the gate cannot tell better from worse. "
+                f"Name the old one with --baseline, as in --baseline {factor}={row['baseline']} "
+                f"or --baseline {factor}={row['level']}."
+            )
+    found = [
+        f"{row['factor']}={row['level']} on {place_of(row)}: {_why(row)}" for row in rows if row["fault"]
+    ]
+    return list(dict.fromkeys(found)) if rows else ["there is no pair to judge"]
+
+
+def _why(row: Row) -> str:
+    match row["fault"]:
+        case "no_pair":
+            return "no scored pair"
+        case "errors":
+            return f"errors rose from {row['baseline_errors']:,} to {row['level_errors']:,}"
+        case "worse":
+            bounds = listed([figure(row[end], "+") for end in ("cautious_low", "cautious_high")])
+            return (
+                f"it may be worse by more than {figure(row['margin'])}, as its effect lies between {bounds}"
+            )
+        case "missing":
+            return "missing or repeated samples could hide a loss"
+    return row["verdict"] or "confounded"

@@ -1,0 +1,21 @@
+"""What a study can show, before it is run."""
+
+from typing import NamedTuple
+
+from ...traces.store.sql import open_database
+from ..connection import load
+
+
+class Power(NamedTuple):
+    """The columns of the macro `study_power`."""
+
+    smallest_effect: float | None
+    likely_effect: float | None
+    smallest_margin: float | None
+
+
+def study_power(n_tasks: int, n_contrasts: int = 1) -> Power:
+    """What a study of this size can show at best. It needs no store."""
+    with load(open_database(), ["study_power"]) as connection:
+        [row] = connection.execute(f"from study_power({n_tasks:d}, {n_contrasts:d})").fetchall()
+    return Power(*row)

@@ -1,0 +1,107 @@
+"""Check a question against a store, and put it as SQL."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import duckdb
+
+from ...traces.errors import UserError, unknown
+from ...traces.store.sql import literal
+from .columns import METADATA, cluster_sql, column_sql, quoted
+from .factors import Baseline, Choice, choose, stored_factors
+
+METRICS = ("solved", "score", "tokens", "prompt_tokens", "completion_tokens", "steps", "seconds", "dollars")
+_METRIC_OF_COLUMN = {"n_steps": "steps", "duration_s": "seconds", "cost_usd": "dollars"}
+
+# No number of tasks decides a confounded one.
+JUDGED_CONTRASTS = "estimand = 'contrast' and verdict is not null"
+
+
+@dataclass(frozen=True)
+class Question:
+    """The options of `traces attribute`, as they were given."""
+
+    factors: Sequence[str] = ()
+    baseline: Baseline = None
+    by: Sequence[str] = ()
+    metric: str = "solved"
+    margin: float | None = None
+    cluster: str | None = None
+    is_gate: bool = False
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A question that has been checked against a store, and the SQL that answers it."""
+
+    question: Question
+    choice: Choice
+    metric: str
+    splits: Mapping[str, str]
+    """The SQL of each `--by` column."""
+    cluster: str | None
+    """The SQL of the `--cluster` column."""
+
+    @property
+    def effects_sql(self) -> str:
+        question = self.question
+        arguments = [self.choice.as_arguments(), literal(self.metric), str(question.margin or "null")]
+        arguments += [f"sliced_by := {literal([*question.by])}"] * bool(question.by)
+        arguments += ["is_gate := true"] * question.is_gate
+        return self.on_episodes("_attribution", *arguments)
+
+    def flips_sql(self, estimand: str) -> str:
+        arguments = self.choice.as_arguments(), literal(self.metric), literal(estimand)
+        return self.on_episodes("_flipped_tasks", *arguments)
+
+    def on_episodes(self, macro: str, *arguments: str) -> str:
+        """Call a macro on the episodes, with their slices and clusters."""
+        if not (self.splits or self.cluster):
+            return f"from {macro}('_unsplit', {', '.join(arguments)})"
+        fields = ", ".join(f"{quoted(name)} := {value}" for name, value in self.splits.items())
+        split_by = f"struct_pack({fields})" if fields else "0"
+        return (
+            "with split as (\n"
+            f"    select *, {split_by} as split_by, {self.cluster or 'null'} as cluster_by from trajectories\n"
+            f")\nfrom {macro}('split', {', '.join(arguments)})"
+        )
+
+
+def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estimate:
+    """Make the view `_attributed`, with the public columns, on the table `_explained`, which has all.
+
+    Both are temporary, so that each cursor of a database can put a question of its own.
+    """
+    metric, margin = metric_named(question.metric), question.margin
+    if margin is not None and not 0 < margin < math.inf:
+        raise UserError(f"The margin must be a number above 0, such as 0.05, not {margin}.")
+    # The factors and the comparisons both read the view of this name, which would scan the episodes for each.
+    connection.execute("create temp table if not exists _settings as from _settings")
+    known = stored_factors(connection)
+    choice = choose(known, question.factors, question.baseline, held=question.by)
+    # Rows are split by environment and model already.
+    splits = {
+        name: column_sql(connection, name, known) for name in question.by if name not in ("env", "model")
+    }
+    cluster = question.cluster and cluster_sql(connection, question.cluster, known)
+    found = Estimate(question, choice, metric, splits, cluster)
+    connection.execute(f"create or replace temp table _explained as {found.effects_sql}")
+    own = connection.sql("from _explained").columns
+    # A task's key may be called as one of these is, such as `level`.
+    sliced = [
+        f"split_by.{quoted(name)} as {quoted(METADATA * (name.lower() in own) + name)}" for name in splits
+    ]
+    at = own.index("split_by")
+    connection.execute(f"""
+        create or replace temp view _attributed as
+        select {", ".join([*own[:at], *sliced, *own[at + 1 : own.index("details")]])}
+        from _explained where estimand != 'gap'
+    """)
+    return found
+
+
+def metric_named(name: str) -> str:
+    if (metric := _METRIC_OF_COLUMN.get(name, name)) not in METRICS:
+        raise unknown("metric", name, METRICS)
+    return metric

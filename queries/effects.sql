@@ -1,0 +1,102 @@
+-- What is known of each effect before it is judged: from its comparisons, its arms and its tasks.
+
+-- For tables of `_comparisons` and `_ranges`, a row for each effect.
+create macro _designs(comparisons, ranges) as table
+with
+    -- One arm of each comparison speaks for it.
+    by_comparison as (
+        select distinct on (comparison_id) *, round(sum(abs(weight)) over (partition by comparison_id) / 2, 9) as span
+        from query_table(comparisons) left join (select *, true as is_watched from _watched_arms) using (env, arm_id)
+        order by comparison_id, is_watched
+    )
+select
+    effect_id, env, model, estimand, factor, level, baseline,
+    any_value(columns('^(factor_kind|baseline_is_arbitrary|omits_outdated|averages_levels|n_missing_cells|missing_cells)$')),
+    count(*) as n_comparisons,
+    flatten(list(confounders)) as confounders,
+    flatten(list(parts order by comparison_id)) as parts,
+    count(is_watched) > 0 as is_watched,
+    bool_or(spans_models) as spans_models,
+    max(span) as span,
+    max(span * (top - bottom)) as bound
+from by_comparison join query_table(ranges) on env_key = hash(env)
+group by effect_id, env, model, estimand, factor, level, baseline;
+
+-- For a table of `_measured`, what befell the episodes of each effect's arms.
+create macro _arm_facts(comparisons, measured, outcomes) as table
+with
+    sides as (select distinct effect_id, hash(env, arm_id) as arm, sign(weight) as side from query_table(comparisons)),
+    by_judge as (
+        select arm, part, any_value(split_by) as split_by, any_value(judge) as judge, count(*) as n_episodes,
+            sum(is_error::int) as n_errors, sum(is_second_try::int) as n_second_tries,
+            bool_and(is_ours) as is_ours, bool_and(is_ours or value is null or weights is not null) as has_weights
+        from query_table(measured)
+        group by arm, part, judge_key
+    ),
+    selective as (select distinct arm, part, is_selected from query_table(outcomes) where is_selected)
+select
+    effect_id, part, any_value(split_by) as split_by,
+    coalesce(sum(n_episodes) filter (side < 0), 0)::bigint as baseline_episodes,
+    coalesce(sum(n_episodes) filter (side > 0), 0)::bigint as level_episodes,
+    coalesce(sum(n_errors) filter (side < 0), 0)::bigint as baseline_errors,
+    coalesce(sum(n_errors) filter (side > 0), 0)::bigint as level_errors,
+    sum(n_second_tries) as n_second_tries,
+    bool_and(is_ours) as is_ours,
+    bool_and(has_weights) as has_weights,
+    count(is_selected) > 0 as is_selective,
+    list_sort(list_distinct(list(judge))) as judges
+from by_judge join _few('sides') using (arm) left join selective using (arm, part)
+group by effect_id, part;
+
+-- For a table of `_measured`, a row for each task. A task that is in no cluster is a cluster of its own.
+create macro _tasks(measured) as table
+select
+    task, any_value(replicate) as replicate,
+    if(bool_or(min(cluster) is not null) over (), coalesce(min(cluster), task), null) as cluster,
+    count(*) over (partition by any_value(task_name), any_value(content)) > 1 as id_repeats,
+    count(*) over (partition by any_value(task_name), any_value(replicate)) > 1 as content_differs
+from query_table(measured)
+group by task;
+
+-- For a table of `_task_contrasts` joined with `_tasks`, the sums over each row's tasks.
+create macro _task_facts(contrasts) as table
+with by_replicate as (
+    select
+        row_id, effect_id, part, replicate,
+        count(*) as n_all, count(contrast) as n_tasks, sum(is_met::int) as n_met,
+        sum((contrast > 0)::int) as n_above, sum((contrast < 0)::int) as n_below,
+        fsum(contrast) as total, sum(without) as withouts, max(without) as largest_baseline,
+        bool_or(cluster is not null) as is_clustered,
+        bool_or(columns('^(is_incomplete|id_repeats|content_differs|judges_differ|weights_differ)$'))
+    from query_table(contrasts)
+    group by row_id, effect_id, part, replicate
+)
+select
+    row_id, effect_id, part,
+    coalesce(sum(columns('^(n_tasks|n_met|n_above|n_below)$')), 0)::bigint,
+    sum(n_all - n_tasks)::bigint as n_dropped,
+    round(fsum(total) / sum(n_tasks), 14) + 0.0 as effect,
+    sum(withouts) / sum(n_tasks) as without,
+    max(largest_baseline) as largest_baseline,
+    bool_or(columns('^(is_clustered|is_incomplete|id_repeats|content_differs|judges_differ|weights_differ)$')),
+    list(total / n_tasks order by replicate) filter (n_tasks > 0) as replicate_effects
+from by_replicate
+group by row_id, effect_id, part;
+
+-- For a table of `_comparison_sums`, each model's own effect, in rising order, for the contrasts that pool several.
+create macro _model_effects(comparisons, sums) as table
+with
+    of_one_model as (
+        select comparison_id, min(_arms.model) as model
+        from query_table(comparisons) as compared join _arms using (arm_id)
+        where compared.model is null and estimand = 'contrast'
+        group by comparison_id
+        having min(_arms.model) = max(_arms.model)
+    ),
+    by_model as (
+        select effect_id, part, model, round(avg(contrast), 12) as effect
+        from query_table(sums) join _few('of_one_model') using (comparison_id)
+        where counts
+        group by all
+    )
+select effect_id, part, list_sort(list(struct_pack(effect, model))) as model_effects from by_model group by all;

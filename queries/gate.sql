@@ -1,0 +1,37 @@
+-- What fails a gate, and what its comment shows.
+
+-- For a table of `_attribution`, each row that a gate reads and why it fails, or NULL. `failing` is the list that
+-- `--fail-on` was given. A gate must not pass what it could not judge. An interaction is no verdict on a factor.
+create macro _gate(effects, failing) as table
+with read as (
+    select *, unnest(details), count(*) over () as n_rows
+    from query_table(effects)
+    where estimand in ('contrast', 'shapley')
+)
+select *, case
+    when n_tasks = 0 then 'no_pair'
+    when verdict is null then 'confounded'
+    when list_contains(failing, verdict) then 'verdict'
+    when errors_rise and n_rows * p_errors < 0.05 then 'errors'
+    when list_contains(failing, 'worse') and if(better > 0, -cautious_low, cautious_high) > margin then 'worse'
+    -- An outage that fell on both arms alike, and shows no loss, is no reason to think that it hides one.
+    when list_contains(failing, 'hurts') and n_rows * p_worst_loss < 0.05 and (
+        hangs_on_missing and p_holm < 0.05 and effect * better < 0
+        or n_met < n_tasks + n_dropped or is_selective or n_rows * p_errors < 0.05
+        or n_dropped > baseline_errors + level_errors
+    ) then 'missing'
+end as fault
+from read;
+
+-- The mean cost of an episode on each side of each contrast.
+create macro _side_costs(episodes, factor_names, given_baselines) as table
+with sides as (
+    select distinct effect_id, env, arm_id, weight > 0 as is_level
+    from _comparisons(factor_names, given_baselines)
+    where estimand = 'contrast'
+)
+select
+    effect_id, split_by::varchar as split_key, is_level,
+    avg(_metric('dollars', t)) as dollars, avg(_metric('tokens', t)) as tokens, avg(_metric('seconds', t)) as seconds
+from query_table(episodes) as t join _few('sides') using (env, arm_id)
+group by all;

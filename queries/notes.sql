@@ -1,0 +1,97 @@
+-- The words of an effect's `note`. Each macro takes a row `e` of attribution, and nothing depends on what it says.
+
+create macro _without_nulls(items) as [item for item in items if item is not null];
+
+create macro _signed(value) as format('{:+.3f}', round(value, 3) + 0.0);
+
+create macro _spoken(setting_name) as if(
+    setting_name = 'fingerprint.model', 'the model''s identity', regexp_replace(setting_name, '^fingerprint\.', 'the ')
+);
+
+create macro _spoken_list(setting_names) as
+    array_to_string(list_sort(list_distinct([_spoken(name) for name in setting_names])), ', ');
+
+create macro _confounding_note(e) as case when not e.is_sound then 'the arms also differ in ' || concat_ws(', ',
+    nullif(_spoken_list(e.confounders), ''),
+    case when e.judges_differ then 'the scorer''s version' end,
+    case when e.mixes_weights then 'the weights' end
+) end;
+
+create macro _no_task_note(e, metric_name) as case when e.n_tasks = 0 then 'no task has a scored pair, as ' || case
+    when e.n_met = 0 and e.content_differs then 'tasks with the same id have different contents in the arms'
+    when e.n_met = 0 then 'the arms met different tasks. Check that their task ids are spelled alike'
+    when e.baseline_errors + e.level_errors >= e.n_met then 'their episodes ended in errors'
+    else format('an arm''s episodes have no value for `{}`. Choose another --metric or --scorer', metric_name)
+end end;
+
+create macro _sample_notes(e) as [
+    case when e.is_selective then
+        'how often a task was sampled depends on its outcome, as when only failures are played again. '
+        || 'Play every task equally often, or keep one run with --where'
+    end,
+    case when e.hangs_on_missing and e.is_sound then
+        if(e.n_dropped > 0, 'the dropped tasks', if(e.is_selective, 'those samples', 'the missing samples'))
+        || ' could reverse this'
+    end,
+    case when e.n_second_tries > 0 then format(
+        '{} played again after a crash or a failure, and only the last try counts',
+        if(e.n_second_tries = 1, '1 episode was', e.n_second_tries || ' episodes were')
+    ) end
+];
+
+-- Where two versions of one scorer confound a row, its first note has said so.
+create macro _scorer_note(e) as case
+    when len(list_distinct([if(e.judges_differ, split_part(judge, ' ', 1), judge) for judge in e.judges])) > 1
+    then format('the outcomes mix the scorers {}. Choose one with --scorer', array_to_string(e.judges, ' and '))
+end;
+
+-- The arms to run that would tell the parts of two systems apart: model from harness, or else each from the rest.
+create macro _separating_note(models, harness) as case when len(models) + len(harness) > 1 then if(
+    len(models) > 0,
+    format('the model {} in the baseline''s harness, and {} in this one', models[1].level_value, models[1].base_value),
+    'the baseline with ' || array_to_string([
+        _spoken(part.name) || if(part.kind = 'fingerprint', ' of this arm', '=' || part.level_value) for part in harness
+    ], ', and with ')
+) end;
+
+create macro _design_notes(e) as [
+    case when e.omits_outdated then 'arms from before an edit of code or prompts are left out' end,
+    case when len(e.parts) > 0 and e.factor not in ('model', 'backend') and e.factor_kind != 'component' then
+        if(e.factor = 'arm' and e.separating is not null, 'whole systems that differ in ', 'they differ in ')
+        || _spoken_list([part.name for part in e.parts])
+        || coalesce(', so the cause is not separable; to separate it, run ' || if(e.factor = 'arm', e.separating, null), '')
+    end,
+    case when e.estimand = 'contrast' and e.n_comparisons > 1 then format('the mean of {} pairs of arms', e.n_comparisons) end,
+    case when e.averages_levels then 'another factor with several levels counts as their mean' end
+];
+
+create macro _spread_notes(e) as [
+    case when e.model_effects[1].effect < 0 and e.model_effects[-1].effect > 0 then format(
+        'its sign changes between models, from {} with {} to {} with {}',
+        _signed(e.model_effects[1].effect), e.model_effects[1].model, _signed(e.model_effects[-1].effect), e.model_effects[-1].model
+    ) end,
+    case when len(e.replicate_effects) > 1 then format(
+        'by replicate {} (sd {:.3f})',
+        array_to_string([_signed(mean) for mean in e.replicate_effects], ' '), list_stddev_samp(e.replicate_effects)
+    ) end,
+    case when len(e.replicate_effects) > 1 and e.id_repeats and not (e.is_ours or e.is_clustered) then
+        'each replicate of a task counts as a new task. If these are reruns, that overstates the evidence: '
+        || 'add --cluster task_id, or import them as `sample`'
+    end
+];
+
+create macro _remarks(e, metric_name) as _without_nulls(
+    [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e)]
+    || _sample_notes(e) || _design_notes(e) || _spread_notes(e)
+);
+
+create macro _grid_note(e) as 'no shares: ' || case
+    when e.n_missing_cells = 0 then 'the cells of the grid differ in something else too'
+    when e.n_missing_cells > 0 then concat(
+        'the grid is missing ', array_to_string(e.missing_cells, ' and '),
+        if(e.n_missing_cells > 3, format(' and {:.0f} more', e.n_missing_cells - 3), '')
+    )
+end;
+
+create macro _slices_note(e) as
+    if(e.p_slices < 0.05, 'the slices differ', 'the slices are not shown to differ') || format(' (p {:.2g})', e.p_slices);

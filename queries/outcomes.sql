@@ -1,0 +1,100 @@
+-- From episodes to each arm's outcome on each task, and how much of that outcome is known.
+
+-- The trajectories as attribution reads them. `--by` fills `split_by`, and `--cluster` fills `cluster_by`.
+create view _unsplit as select *, 0 as split_by, null as cluster_by from trajectories;
+
+-- Each episode's metric and task. Texts become hashes here, as every row is about to meet many comparisons.
+create macro _measured(episodes, metric_name) as table
+with
+    runs_in_order as (
+        select run_id, command = 'run' as is_ours, row_number() over (order by min(started_at), run_id) as run_number
+        from _file_runs
+        group by run_id, command
+    ),
+    hashed as materialized (
+        select
+            trajectory_id, hash(env, arm_id) as arm, replicate, sample, split_by, hash(split_by) as part,
+            hash(env) as env_key, hash(env, task_id) as task_name,
+            if(task_hash is null, null, hash(task_hash)) as content,
+            if(cluster_by is null, null, hash(cluster_by)) as cluster,
+            -- A crash scores 0, which would be a success where scores are negative.
+            if(
+                metric_name = 'score' and end_reason = 'crashed',
+                (select min(_metric('score', other)) from query_table(episodes) as other),
+                _metric(metric_name, t)
+            ) as value,
+            case
+                when _metric(metric_name, t) is null or _is_cost(metric_name) then null
+                when metric_name = 'solved' then solved_by
+                else scorer || coalesce(' ' || scorer_version, '')
+            end as judge,
+            if(judge is null, null, hash(judge)) as judge_key,
+            if(weights is null, null, hash(weights)) as weights,
+            _is_error(t) as is_error,
+            trajectory_id in (from _second_tries) as is_second_try,
+            coalesce(is_ours, false) as is_ours,
+            coalesce(run_number, 0) * pow(2, 24) + sample as turn
+        from query_table(episodes) as t left join runs_in_order using (run_id)
+        where end_reason != 'skipped'
+    ),
+    -- An episode that does not know its task's content has the only one that goes by that name.
+    only_contents as (
+        select task_name, replicate, min(content) as only_content
+        from hashed
+        group by all
+        having min(content) = max(content)
+    )
+select * exclude (only_content) replace (coalesce(content, only_content) as content),
+    hash(hash(task_name, replicate), coalesce(content, only_content)) as task
+from hashed left join only_contents using (task_name, replicate);
+
+-- For a table of `_measured`, the range of the metric in each environment.
+create macro _ranges(measured, metric_name) as table
+select env_key, least(0, min(value)) as bottom, max(greatest(if(_is_cost(metric_name), 0, 1), value)) as top
+from query_table(measured)
+group by env_key;
+
+-- For tables of `_measured` and `_ranges`, each arm's mean on each task. With every sample known, and none added by
+-- choice, it would lie in a part of the metric's range: `narrowing` shorter than the whole, and `shift` from its
+-- middle. Both are 0 where nothing is known, so an arm that never met a task needs no row.
+create macro _outcomes(measured, ranges) as table
+with
+    by_task as materialized (
+        select
+            arm, part, task, any_value(env_key) as env_key,
+            count(*) as n_samples, count(value) as n_values, sum(is_error::int) as n_errors,
+            avg(value) as value, min(value) as lowest, max(value) as highest, arg_min(value, turn) as first,
+            min(judge_key) as judge_min, max(judge_key) as judge_max, min(weights) as weights_min, max(weights) as weights_max
+        from query_table(measured)
+        group by arm, part, task
+    ),
+    by_size as (
+        select arm, part, n_samples, count(*) as n, sum(first) as firsts, sum(first * first) as squares,
+            n_samples = min(n_samples) over (partition by arm, part) as is_fewest
+        from by_task
+        where first is not null
+        group by arm, part, n_samples
+    ),
+    -- Tasks that were sampled more often than others began differently, as when only failures are played again.
+    -- The test is that of the correlation between the two, and needs three tasks on each side.
+    selective as (
+        select arm, part, min(n_samples) as fewest
+        from by_size
+        group by arm, part
+        having least(sum(n) filter (is_fewest), coalesce(sum(n) filter (not is_fewest), 0)) >= 3
+            and sum(n) * pow(sum(firsts * n_samples) - sum(firsts) * sum(n * n_samples) / sum(n), 2)
+                > pow(_z95(), 2) * (sum(n * pow(n_samples, 2)) - pow(sum(n * n_samples), 2) / sum(n))
+                    * greatest(sum(squares) - pow(sum(firsts), 2) / sum(n), 1e-12 * sum(squares))
+    ),
+    bounded as (
+        select *, coalesce(n_samples > fewest, false) as is_selected, n_values / n_samples as known,
+            if(is_selected, if(known = 1, lowest, bottom), known * coalesce(value, 0) + (1 - known) * bottom) as low,
+            if(is_selected, if(known = 1, highest, top), known * coalesce(value, 0) + (1 - known) * top) as high
+        from by_task join query_table(ranges) using (env_key) left join selective using (arm, part)
+    )
+select
+    arm, part, task, value, is_selected, judge_min, judge_max, weights_min, weights_max,
+    (low + high - bottom - top) / 2 as shift,
+    top - bottom - (high - low) as narrowing,
+    n_errors / n_samples as error_rate
+from bounded;

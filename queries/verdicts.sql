@@ -1,0 +1,181 @@
+-- Attribution, step 3 of 3: from the tasks' contrasts to intervals and verdicts. docs/statistics.md explains it.
+
+-- Test the mean of each list of contrasts in a table of (test_id, cluster, contrast, bound, is_watched).
+-- `bound` is the largest that a contrast could be, or 0 where only the data can tell.
+create macro _tests(contrasts) as table
+with
+    clusters as (
+        select test_id, bound, is_watched, count(*) as size, fsum(contrast) as total,
+            count(*) over test as n, sum(size) over test as all_sizes, sum(total) over test / all_sizes as mean,
+            coalesce((total - size * mean) * (n - 1) / nullif(all_sizes - size, 0), 0) as influence
+        from query_table(contrasts)
+        where cluster is not null
+        group by test_id, bound, is_watched, cluster
+        window test as (partition by test_id)
+    ),
+    -- A cluster is one unit, which stands at the mean plus its influence on that mean: the jackknife.
+    units as not materialized (
+        select test_id, bound, is_watched, contrast from query_table(contrasts) where cluster is null
+        union all
+        select test_id, bound, is_watched, round(mean + influence - avg(influence) over (partition by test_id), 12)
+        from clusters
+    ),
+    sums as materialized (
+        select
+            test_id, any_value(is_watched) as is_watched, count(*) as n,
+            fsum(contrast) as total, fsum(contrast * contrast) as squares,
+            sum((contrast > 0)::int)::bigint as n_above, sum((contrast < 0)::int)::bigint as n_below,
+            greatest(any_value(bound), max(abs(contrast))) as cautious_scale,
+            coalesce(nullif(max(abs(contrast)), 0), cautious_scale) as own_scale,
+            coalesce(min(abs(nullif(contrast, 0))) > (1 - 1e-9) * own_scale, true) as is_binary
+        from units
+        group by test_id
+    ),
+    once as (
+        select *,
+            _centre(n, total) as centre,
+            _standard_error(n, total, squares, own_scale) as standard_error,
+            _standard_error(n, total, squares, cautious_scale) as cautious_error,
+            centre / nullif(standard_error, 0) as z,
+            -- However alike their sizes, k contrasts are never rarer than k tosses of a coin that all agree.
+            if(is_binary, _mcnemar_p(n_above, n_below), greatest(_normal_p(z), pow(0.5, n_above + n_below - 1))) as p
+        from sums
+    )
+select
+    test_id, n, total, squares, own_scale, cautious_scale, is_binary, standard_error, tallies,
+    coalesce(anytime_p, p) as p_value,
+    -- Where the test is the stricter of the two, the interval reaches to 0.
+    coalesce(anytime_low, least(greatest(centre - _z95() * standard_error, -cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_low,
+    coalesce(anytime_high, greatest(least(centre + _z95() * standard_error, cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_high,
+    least(ci_low, if(is_watched, null, greatest(centre - _z95() * cautious_error, -cautious_scale))) as cautious_low,
+    greatest(ci_high, if(is_watched, null, least(centre + _z95() * cautious_error, cautious_scale))) as cautious_high
+from once left join _anytime_tests('units', 'sums') using (test_id);
+
+-- Judge each row of `effects` by its rows of `contrasts`, which are (row_id, cluster, contrast, low, high, errors).
+-- Beside `row_id`, an effect has:
+--   family, margin       the rows that Holm's correction covers, and the largest effect that counts as none
+--   better, bound, span  the sign that helps, and the largest contrast of the metric and of a rate
+--   is_sound, is_watched nothing confounds it; its number of tasks was left to its results
+--   is_incomplete, has_errors  some task's `low` and `high` differ; some episode crashed or ended in an error
+create macro _verdicts(effects, contrasts) as table
+with
+    -- One test serves four readings of the tasks: as scored, with all that is missing at its lowest and at its
+    -- highest, and their errors.
+    rules as (
+        select row_id, bound, span, is_watched, unnest(list_filter(
+            ['scored', if(is_incomplete, 'low', null), if(is_incomplete, 'high', null), if(has_errors, 'errors', null)],
+            lambda reading: reading is not null
+        )) as reading
+        from query_table(effects)
+    ),
+    few_rules as materialized (select * replace (if(reading = 'errors', span, bound) as bound), hash(row_id, reading) as test_id from _few('rules')),
+    readings as not materialized (
+        select test_id, cluster, is_watched, few_rules.bound,
+            case reading when 'scored' then contrast when 'low' then low when 'high' then high else errors end as contrast
+        from query_table(contrasts) join few_rules using (row_id)
+    ),
+    known as not materialized (from readings where contrast is not null),
+    results as (
+        select row_id,
+            any_value(test) filter (reading = 'scored') as scored,
+            coalesce(any_value(test) filter (reading = 'low'), scored) as low,
+            coalesce(any_value(test) filter (reading = 'high'), scored) as high,
+            any_value(test) filter (reading = 'errors') as errors
+        from _tests('known') as test join few_rules using (test_id)
+        group by row_id
+    ),
+    ranked as (
+        select *, scored.p_value as p_value, scored.ci_low as ci_low, scored.ci_high as ci_high,
+            case when is_sound and p_value is not null then
+                count(*) filter (is_sound and p_value is not null) over (partition by family order by p_value desc)
+            end as n_rivals
+        from query_table(effects) left join results using (row_id)
+    ),
+    -- Holm: each p times the number of those no smaller, kept in order.
+    corrected as (
+        select *,
+            case when n_rivals is not null then
+                least(1, max(n_rivals * p_value) over (partition by family order by p_value))
+            end as p_holm,
+            case when p_value is not null then least(scored.cautious_low, low.cautious_low) end as cautious_low,
+            case when p_value is not null then greatest(scored.cautious_high, high.cautious_high) end as cautious_high,
+            if(scored.total > 0, low, high) as weakest,
+            if(better > 0, low, high) as worst
+        from ranked
+    ),
+    tested as (
+        select *,
+            p_holm < 0.05 as is_shown,
+            scored.cautious_low >= -margin and scored.cautious_high <= margin as is_negligible,
+            is_incomplete and case
+                when is_shown then weakest.total * scored.total <= 0 or n_rivals * weakest.p_value >= 0.05
+                when is_negligible then cautious_low < -margin or cautious_high > margin
+                else false
+            end as hangs_on_missing
+        from corrected
+    )
+select
+    * exclude (low, high, errors, weakest, worst),
+    case
+        when not is_sound then null
+        when hangs_on_missing then 'undecided'
+        when is_shown then if(scored.total * better > 0, 'helps', 'hurts')
+        when is_negligible then 'no effect'
+        else 'undecided'
+    end as verdict,
+    if(worst.total * better < 0, worst.p_value, 1) as p_worst_loss,
+    errors.p_value as p_errors,
+    errors.total > 0 as errors_rise
+from tested;
+
+create macro _grown(sum, n_now, n, step) as if(step > 0, step * trunc(round(sum / step) * n / n_now), sum * n / n_now);
+
+-- For each row of `_verdicts` that more tasks could decide, the fewest units that would, with the same contrasts
+-- in the same proportions.
+create macro _units_needed(verdicts) as table
+with
+    undecided as materialized (
+        select row_id, margin, n_rivals, is_watched, unnest(scored)
+        from query_table(verdicts)
+        where verdict = 'undecided' and not hangs_on_missing and scored is not null
+    ),
+    projected as (
+        select row_id, size.n, own_scale, cautious_scale, margin, is_binary, n_rivals,
+            _grown(total, undecided.n, size.n, if(is_binary, own_scale, 0)) as n_total,
+            _grown(squares, undecided.n, size.n, if(is_binary, pow(own_scale, 2), 0)) as n_squares
+        from undecided join _sizes as size on size.n > undecided.n
+        where not is_watched
+    ),
+    outlook as (
+        select *, abs(_centre(n, n_total)) as centre, if(
+            is_binary,
+            -- McNemar's test by its normal approximation, with the continuity correction.
+            greatest(abs(n_total) - own_scale, 0) / greatest(sqrt(n_squares), own_scale),
+            centre / _standard_error(n, n_total, n_squares, own_scale)
+        ) as z
+        from projected
+    )
+select row_id, min(n) as n_units_needed
+from outlook
+where centre + _z95() * _standard_error(n, n_total, n_squares, cautious_scale) <= margin
+    or case when z > _z95() then n_rivals * _normal_p(z) < 0.05 end
+group by row_id
+union all
+from _anytime_units_needed('undecided');
+
+-- For the rows of `_verdicts` that share `slices`, Cochran's test that their effects are the same.
+create macro _slice_tests(verdicts) as table
+with
+    weighed as (
+        select slices, scored.total / scored.n as effect,
+            pow(scored.n / (scored.n + 2) / scored.standard_error, 2) as weight
+        from query_table(verdicts)
+        where slices is not null and is_sound and not (is_watched or hangs_on_missing) and scored.standard_error > 0
+    ),
+    spread as (
+        select slices, count(*) - 1 as degrees,
+            greatest(sum(weight * effect * effect) - pow(sum(weight * effect), 2) / sum(weight), 0) as q
+        from weighed
+        group by slices
+    )
+select slices, _chi_squared_p(q, degrees) as p_slices from spread where degrees > 0;
