@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import duckdb
 
+from ..traces.errors import log
 from ..traces.store import StoreLike
 from .attribution import JUDGED_CONTRASTS, Question, estimate
+from .attribution.answer import unpaired
 from .attribution.factors import Baseline
 from .attribution.outcome_tables import OutcomeTable, store_of
-from .connection import ask
+from .connection import ask, fetch
 
 
 def attribute(
@@ -35,6 +37,8 @@ def attribute(
 
     def rows(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
         found = estimate(connection, question)
+        if not fetch(connection, "from _attributed limit 1"):
+            log.warning(" ".join(unpaired(connection, found)))
 
         class Attribution(duckdb.DuckDBPyRelation):
             __slots__ = ()  # With a relation's own layout, the one that DuckDB makes can take this class.

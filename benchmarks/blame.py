@@ -1,11 +1,16 @@
-"""How often `blame` names the step at which a solved graph episode was made to fail.
+"""How often `blame` names the right step: of drawn replays with noise, and of graph episodes made to fail.
 
-Each episode has one action overridden, at a random step, by a random other action that names a node which the
-model has been given. An override that the policy recovers from is drawn again.
+Each graph episode has one action overridden, at a random step, by a random other action that names a node
+which the model has been given. An override that the policy recovers from is drawn again.
 """
 
 import random
 import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from whyloop.analysis import connect
 from whyloop.runners import Study, blame, replay, run
@@ -13,6 +18,34 @@ from whyloop.schema import Trajectory
 from whyloop.traces import Store
 
 EPISODES = 100
+STEPS, NOISE = 6, 0.1
+
+
+class Blamed(NamedTuple):
+    right: float
+    named: float
+
+
+def with_noise(folder: Path, replays: int, flip_rate: float, episodes: int = 1000) -> Blamed:
+    """Replays flip at `flip_rate` up to a random step, and at `NOISE` after it."""
+    rng = np.random.default_rng(replays)
+    causes = rng.integers(STEPS, size=episodes)
+    episode, step, _ = (each.ravel() for each in np.indices((episodes, STEPS, replays)))
+    flips = rng.random(len(step)) < np.where(step <= causes[episode], flip_rate, NOISE)
+    connection = connect(Store(folder))
+    connection.register("drawn", pa.table({"episode": episode, "step": step, "solved": flips}))
+    # These stand in for the store's views, under the product's own `blame`.
+    connection.execute("""
+        create or replace view _file_trajectories as
+        select distinct episode::varchar as trajectory_id, false as solved from drawn;
+        create or replace view replays as
+        select * exclude (step), 'finished' as end_reason,
+            score: 0, prompt_tokens: 0, completion_tokens: 0, n_steps: 0, duration_s: 0, cost_usd: 0,
+            map {'blame_id': '', 'replay_of': episode::varchar, 'replay_step': step::varchar} as metadata
+        from drawn;
+    """)
+    named = connection.sql("select trajectory_id::int, step from blame where decisive").fetchall()
+    return Blamed(sum(causes[episode] == step for episode, step in named) / episodes, len(named) / episodes)
 
 
 def broken(store: Store, episode: Trajectory, draw: random.Random) -> tuple[int, Trajectory]:
@@ -24,7 +57,16 @@ def broken(store: Store, episode: Trajectory, draw: random.Random) -> tuple[int,
             return step, again
 
 
-def main() -> None:
+def on_drawn_replays() -> None:
+    print("| Flips up to the cause | 12 replays | 50 | 200 |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as empty:
+        for rate in (1, 0.7, 0.5, NOISE):
+            found = [with_noise(Path(empty), replays, rate) for replays in (12, 50, 200)]
+            cells = [f"{each.right:.1%}" if rate > NOISE else f"{each.named:.1%} named" for each in found]
+            print(f"| {rate:.0%} | {' | '.join(cells)} |", flush=True)
+
+
+def on_graph_episodes() -> None:
     draw, named = random.Random(0), 0
     for number in range(EPISODES):
         with tempfile.TemporaryDirectory() as folder:
@@ -44,4 +86,6 @@ def main() -> None:
     print(f"blame named the overridden step in {named} of {EPISODES} episodes")
 
 
-main()
+if __name__ == "__main__":
+    on_drawn_replays()
+    on_graph_episodes()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import pyarrow as pa
+from _judging import MARGIN, judge
 
 from whyloop.analysis import attribute, connect, decided
 from whyloop.runners import Study, run
@@ -21,7 +21,6 @@ from whyloop.traces import Store
 
 RUNS = 4000
 TASKS = 1000
-MARGIN = 0.05
 
 # Each contrast's chance of a win and of a loss in one sample, and the samples of a task.
 SCENARIOS = {
@@ -43,25 +42,6 @@ RULES = {
 }
 
 
-def judge(connection: duckdb.DuckDBPyConnection, contrasts: np.ndarray, is_watched: bool) -> dict:
-    """From contrasts of shape (runs, effects, tasks), verdicts and intervals of shape (runs, effects)."""
-    runs, effects, tasks = contrasts.shape
-    ids = np.arange(runs * effects).repeat(tasks)
-    connection.register("drawn", pa.table({"effect_id": ids, "contrast": contrasts.ravel()}))
-    columns = connection.execute(f"""
-        with
-            bounded as (select *, 1 as bound from drawn),
-            estimated as (
-                select *, effect_id // {effects} as family, {MARGIN} as margin, 1 as better,
-                    true as is_sound, {is_watched} as is_watched
-                from _estimates('bounded')
-            ),
-            by_its_rule as (from _anytime_estimates('estimated', 'bounded'))
-        select verdict, ci_low, ci_high from _verdicts('by_its_rule') order by effect_id
-    """).fetchnumpy()
-    return {name: column.reshape(runs, effects) for name, column in columns.items()}
-
-
 def simulate(
     connection: duckdb.DuckDBPyConnection, contrasts: np.ndarray, truth: np.ndarray, rule: str
 ) -> Counter[str]:
@@ -71,7 +51,7 @@ def simulate(
     for tasks in looks:
         if not len(contrasts):
             break
-        found = judge(connection, contrasts[:, :, :tasks], is_watched)
+        found = judge(connection, contrasts[:, :, :tasks], is_watched=is_watched)
         verdict = found["verdict"]
         is_decided = (verdict != "undecided").all(axis=1)
         stops = is_decided | (tasks == TASKS)

@@ -50,13 +50,9 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(cells).rstrip())
 
 
-def in_markdown(value: Any) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _cell(value))
-
-
 def _markdown(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     def line(values: Sequence[Any]) -> str:
-        return "| " + " | ".join(map(in_markdown, values)) + " |"
+        return "| " + " | ".join(_MARKDOWN.sub(r"\\\g<0>", _cell(value)) for value in values) + " |"
 
     print(line(columns), line(["---"] * len(columns)), sep="\n")
     for row in rows:

@@ -40,21 +40,17 @@ with
         from _task_facts('contrasts')
         join designs using (effect_id)
         join _arm_facts('compared', 'measured', 'outcomes') using (effect_id, part)
-        left join _model_effects('compared', 'sums') using (effect_id, part)
     ),
     judged as materialized (from _verdicts('effects', 'contrasts')),
     described as (
         select
-            * replace (
-                -- A share is a mean over the models as its contrast is.
-                any_value(model_effects) filter (estimand = 'contrast') over (partition by env, model, part, factor, level)
-                    as model_effects
-            ),
+            *,
             _separating_note(
                 [each for each in parts if each.name = 'model'],
                 [each for each in parts if not _goes_with('model', 'label', each)]
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
+        left join _model_effects('compared', 'sums') using (env, part, factor, level, baseline)
     ),
     noted as (
         select *, _remarks(e, metric_name) as remarks, _grid_note(e) as grid_note, _slices_note(e) as slices_note
@@ -88,7 +84,10 @@ select
     nullif(array_to_string(_without_nulls(
         [case when is_watched then 'by the rule for repeated looks' end, grid_note] || remarks || [slices_note]
     ), '; '), '') as note,  -- All else that a reader should know, such as what else differs, and what is missing. NULL if there is nothing to say.
-    baseline_mean,  -- The metric at the baseline, on the same tasks. For a contrast, adding `effect` gives it at the level. NULL with no task.
+    baseline_mean,  -- The metric at the baseline, on the same tasks. NULL with no task.
+    case
+        when estimand = 'contrast' then round(baseline_mean + effect, 10) + 0.0
+    end as level_mean,  -- The metric at the level. NULL but for a contrast with a task.
     cautious_low,  -- The cautious 95% interval, which allows for rare tasks and for whatever is missing. `no effect` and `--fail-on worse` go by it. NULL with no task.
     cautious_high,  -- Its upper end.
     baseline_errors,  -- Episodes of the baseline's arms that crashed, or ended in `error` or `aborted`.

@@ -83,20 +83,20 @@ select
 from by_replicate
 group by row_id, effect_id, part;
 
--- For a table of `_comparison_sums`, each model's own effect, in rising order, for the contrasts that pool several.
+-- For a table of `_comparison_sums`, each model's own effect, in rising order, for the levels whose rows pool several.
 create macro _model_effects(comparisons, sums) as table
 with
     of_one_model as (
-        select comparison_id, min(_arms.model) as model
+        select comparison_id, env, factor, level, baseline, min(_arms.model) as model
         from query_table(comparisons) as compared join _arms using (arm_id)
         where compared.model is null and estimand = 'contrast'
-        group by comparison_id
+        group by all
         having min(_arms.model) = max(_arms.model)
     ),
     by_model as (
-        select effect_id, part, model, round(avg(contrast), 12) as effect
+        select env, part, factor, level, baseline, model, round(avg(contrast), 12) as effect
         from query_table(sums) join _few('of_one_model') using (comparison_id)
         where counts
         group by all
     )
-select effect_id, part, list_sort(list(struct_pack(effect, model))) as model_effects from by_model group by all;
+select * exclude (model, effect), list_sort(list(struct_pack(effect, model))) as model_effects from by_model group by all;

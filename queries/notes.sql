@@ -50,7 +50,7 @@ create macro _separating_note(models, harness) as case when len(models) + len(ha
     len(models) > 0,
     format('the model {} in the baseline''s harness, and {} in this one', models[1].level_value, models[1].base_value),
     'the baseline with ' || array_to_string([
-        _spoken(part.name) || if(part.kind = 'fingerprint', ' of this arm', '=' || part.level_value) for part in harness
+        _spoken(each.name) || if(each.kind = 'fingerprint', ' of this arm', '=' || each.level_value) for each in harness
     ], ', and with ')
 ) end;
 
@@ -58,7 +58,7 @@ create macro _design_notes(e) as [
     case when e.omits_outdated then 'arms from before an edit of code or prompts are left out' end,
     case when len(e.parts) > 0 and e.factor not in ('model', 'backend') and e.factor_kind != 'component' then
         if(e.factor = 'arm' and e.separating is not null, 'whole systems that differ in ', 'they differ in ')
-        || _spoken_list([part.name for part in e.parts])
+        || _spoken_list([each.name for each in e.parts])
         || coalesce(', so the cause is not separable; to separate it, run ' || if(e.factor = 'arm', e.separating, null), '')
     end,
     case when e.estimand = 'contrast' and e.n_comparisons > 1 then format('the mean of {} pairs of arms', e.n_comparisons) end,
@@ -66,7 +66,7 @@ create macro _design_notes(e) as [
 ];
 
 create macro _spread_notes(e) as [
-    case when e.model_effects[1].effect < 0 and e.model_effects[-1].effect > 0 then format(
+    case when e.model is null and e.model_effects[1].effect < 0 and e.model_effects[-1].effect > 0 then format(
         'its sign changes between models, from {} with {} to {} with {}',
         _signed(e.model_effects[1].effect), e.model_effects[1].model, _signed(e.model_effects[-1].effect), e.model_effects[-1].model
     ) end,

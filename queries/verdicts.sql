@@ -75,7 +75,7 @@ with
         from query_table(contrasts) join few_rules using (row_id)
     ),
     known as not materialized (from readings where contrast is not null),
-    results as (
+    results as materialized (
         select row_id,
             any_value(test) filter (reading = 'scored') as scored,
             coalesce(any_value(test) filter (reading = 'low'), scored) as low,
@@ -85,23 +85,22 @@ with
         group by row_id
     ),
     ranked as (
-        select *, scored.p_value as p_value, scored.ci_low as ci_low, scored.ci_high as ci_high,
-            case when is_sound and p_value is not null then
-                count(*) filter (is_sound and p_value is not null) over (partition by family order by p_value desc)
-            end as n_rivals
-        from query_table(effects) left join results using (row_id)
+        select row_id, family, scored.p_value, count(*) over (partition by family order by scored.p_value desc) as n_rivals
+        from query_table(effects) join results using (row_id)
+        where is_sound and scored is not null
     ),
     -- Holm: each p times the number of those no smaller, kept in order.
+    holm as (
+        select row_id, n_rivals, least(1, max(n_rivals * p_value) over (partition by family order by p_value)) as p_holm
+        from ranked
+    ),
     corrected as (
-        select *,
-            case when n_rivals is not null then
-                least(1, max(n_rivals * p_value) over (partition by family order by p_value))
-            end as p_holm,
+        select *, scored.p_value as p_value, scored.ci_low as ci_low, scored.ci_high as ci_high,
             case when p_value is not null then least(scored.cautious_low, low.cautious_low) end as cautious_low,
             case when p_value is not null then greatest(scored.cautious_high, high.cautious_high) end as cautious_high,
             if(scored.total > 0, low, high) as weakest,
             if(better > 0, low, high) as worst
-        from ranked
+        from query_table(effects) left join results using (row_id) left join holm using (row_id)
     ),
     tested as (
         select *,
@@ -158,7 +157,7 @@ with
 select row_id, min(n) as n_units_needed
 from outlook
 where centre + _z95() * _standard_error(n, n_total, n_squares, cautious_scale) <= margin
-    or case when z > _z95() then n_rivals * _normal_p(z) < 0.05 end
+    or case when z > 6 then true when z > _z95() then n_rivals * _normal_p(z) < 0.05 end
 group by row_id
 union all
 from _anytime_units_needed('undecided');

@@ -22,6 +22,13 @@ def public_data(name):
     return path
 
 
+def benchmark(name):
+    """A module of benchmarks/, whose simulations some tests run in small."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        return importlib.import_module(name)
+
+
 def needs(available, what):
     """Skip on a laptop that lacks something heavy. CI installs everything, so there it is a failure."""
     if not available:

@@ -121,7 +121,9 @@ def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
     return [row | {"split": split_of(row)} for row in rows]
 
 
-def asides_on(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]) -> dict[str, list[str]]:
+def asides_on(
+    connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]
+) -> dict[str, list[str]]:
     metric, factors = estimate.metric, estimate.choice.names
     asides: dict[str, list[str]] = {}
     if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):

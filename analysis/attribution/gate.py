@@ -29,8 +29,8 @@ def faults(connection: duckdb.DuckDBPyConnection, failing: Sequence[str]) -> lis
         if row["baseline_is_arbitrary"]:
             factor = row["factor"]
             raise UserError(
-                f"Nothing says which level of {factor} came first, so the gate cannot tell better from worse. "
-                f"Name the old one with --baseline, as in --baseline {factor}={row['baseline']} "
+                f"Nothing says which level of {factor} came first, so the gate cannot tell better from "
+                f"worse. Name the old one with --baseline, as in --baseline {factor}={row['baseline']} "
                 f"or --baseline {factor}={row['level']}."
             )
     found = [

@@ -18,7 +18,7 @@ class OutcomeTable(Protocol):
 
 
 def store_of(table: OutcomeTable, factors: Iterable[str]) -> Store:
-    """Import it as a file would be, into a folder that lasts as long as the store. Any column can be a factor."""
+    """Import it as a file, into a folder that lasts as long as the store. Any column can be a factor."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -36,7 +36,9 @@ def store_of(table: OutcomeTable, factors: Iterable[str]) -> Store:
     weakref.finalize(store, rmtree, folder, ignore_errors=True)
     pq.write_table(rows, file)
     own = [name for name in factors if name in rows.column_names and not parser(column_name(name))]
-    imported = import_traces(file, store, columns={f"components.{name}": name for name in own})
+    # The factor `arm` goes by its arms' labels.
+    columns = {"scaffold" if name == "arm" else f"components.{name}": name for name in own}
+    imported = import_traces(file, store, columns=columns)
     for cause in imported.failed.values():
         raise UserError(f"The table cannot be read: {cause.partition(' Name it with --map')[0]}")
     if not imported.added:

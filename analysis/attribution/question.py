@@ -61,11 +61,8 @@ class Estimate:
             return f"from {macro}('_unsplit', {', '.join(arguments)})"
         fields = ", ".join(f"{quoted(name)} := {value}" for name, value in self.splits.items())
         split_by = f"struct_pack({fields})" if fields else "0"
-        return (
-            "with split as (\n"
-            f"    select *, {split_by} as split_by, {self.cluster or 'null'} as cluster_by from trajectories\n"
-            f")\nfrom {macro}('split', {', '.join(arguments)})"
-        )
+        episodes = f"select *, {split_by} as split_by, {self.cluster or 'null'} as cluster_by"
+        return f"with split as ({episodes} from trajectories)\nfrom {macro}('split', {', '.join(arguments)})"
 
 
 def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estimate:

@@ -149,10 +149,11 @@ def remarks_on(effect: Row) -> list[str]:
 def slices_sentences(effects: Sequence[Row], by: Sequence[str]) -> list[str]:
     """For one environment's rows of the macro `_attribution`: whether `--by` found a difference."""
     tested = [row for row in effects if row["p_slices"] is not None and row["estimand"] == "contrast"]
+    has_models = "model" not in by and len({row["model"] for row in tested}) > 1
     return list(
         dict.fromkeys(
             f"The effect of {effect_label(row)}"
-            + (f" with {row['model']}" if row["model"] and "model" not in by else "")
+            + (f" with {row['model']}" if has_models and row["model"] else "")
             + (" differs" if row["p_slices"] < 0.05 else " is not shown to differ")
             + f" by {listed(by)} (p {row['p_slices']:.2g})."
             for row in tested
@@ -170,8 +171,8 @@ def nothing_varies_sentence(envs: Sequence[Row], by: Sequence[str]) -> str:
         why = f"{envs[0]['env']} has only one arm. Add another with --vary or --tag"
     else:
         why = (
-            f"each of {len(envs):,} environments, such as {envs[0]['env']} and {envs[1]['env']}, has only one arm. "
-            "If they are one benchmark, import them with the same --set env=NAME. "
+            f"each of {len(envs):,} environments, such as {envs[0]['env']} and {envs[1]['env']}, has "
+            "only one arm. If they are one benchmark, import them with the same --set env=NAME. "
             "Otherwise add arms with --vary or --tag"
         )
     return f"There is nothing to compare: {why}."

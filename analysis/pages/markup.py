@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from ...schema import display
-from .. import wording
+from ..attribution import wording
 
 MOST_ENVS = 12
 """A page has figures for this many environments."""
@@ -79,14 +79,14 @@ def html_templates(*packages: str) -> jinja2.Environment:
 
 
 def markdown_templates(*packages: str) -> jinja2.Environment:
-    return _templates(packages, finalize=_as_markdown)
+    return _templates(packages, finalize=as_markdown)
 
 
 def _as_html(value: Any) -> Any:
     return visible(value) if type(value) is str else "" if value is None else value
 
 
-def _as_markdown(value: Any) -> str:
+def as_markdown(value: Any) -> str:
     if isinstance(value, Markup):
         return value
     line = " ".join(visible("" if value is None else str(value)).split())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..app import DEFAULT_STORE, StoreOption, StudyOption, WhereOption, notice
-from ..output import in_markdown, print_rows
+from ..output import print_rows
 from . import options
 
 if TYPE_CHECKING:
@@ -59,8 +59,7 @@ def attribute(
 ) -> None:
     """Say what each factor was worth."""
     from ...analysis.attribution import Question, estimate, gate
-    from ...analysis.attribution.answer import Answer, asides_on, effects_of, unpaired
-    from ...analysis.attribution.comment import comment
+    from ...analysis.attribution.answer import asides_on, effects_of, unpaired
     from ...analysis.connection import ask, table
     from ...traces import Store
     from .answer import print_answer
@@ -76,9 +75,9 @@ def attribute(
             effects = effects_of(connection)
             show = partial(print_answer, effects, asides_on(connection, found, effects), found.metric)
         elif form is Form.comment:
-            show = partial(
-                print, *comment(connection, Answer.gather(connection, found), faults, _inert), sep="\n"
-            )
+            from ...analysis.report.comment import comment
+
+            show = partial(print, *comment(connection, found, faults), sep="\n")
         else:
             show = partial(print_rows, *table(connection, "from _attributed"), form)
         return show, unpaired(connection, found), faults
@@ -90,8 +89,3 @@ def attribute(
     if faults:
         notice("Failed: " + "; ".join(faults) + ".")
         raise typer.Exit(1)
-
-
-def _inert(text: str) -> str:
-    """In a comment, @name would also notify someone, and $...$ is a formula."""
-    return in_markdown(text).replace("@", "@\N{WORD JOINER}").replace("$", r"\$")

@@ -17,7 +17,7 @@ Baselines = Annotated[
     typer.Option(
         "--baseline",
         metavar="[FACTOR=]VALUE",
-        help="The level to compare with. Default: off, all or react, or else the first that was declared or run.",
+        help="The level to compare with. Default: off, all or react, or else the first declared or run.",
     ),
 ]
 By = Annotated[

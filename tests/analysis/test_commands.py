@@ -13,7 +13,8 @@ from whyloop.traces.store.writer import Writer
 ESCAPE = "\x1b[2J"
 REQUEST = {"prompt": f"Find é {ESCAPE}"}
 COLUMNS = """env model estimand factor level baseline kind n_tasks n_dropped effect ci_low ci_high wins losses
-    p_value p_holm basis verdict n_needed note"""
+    p_value p_holm basis verdict n_needed note baseline_mean level_mean cautious_low cautious_high
+    baseline_errors level_errors p_errors p_slices"""
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def study(tmp_path_factory, play):
     [
         (["rates"], "scratchpad=on,tools=on       12   0.917  0.646-0.985"),
         (["rates", "--view", "regenerate_counts"], "malformed     12         12"),
-        (["attribute"], "+0.417 [+0.126, +0.588]"),
+        (["attribute"], "+0.417 [+0.203, +0.511]"),
         (["ls"], "off-off"),
         (["ls", "--flipped-by", "scratchpad"], "off-on "),
         (["show", "off-on"], "shown         (withheld)"),

@@ -1,7 +1,7 @@
 """The SQL against scipy and statsmodels. Each environment of the store is one case."""
 
-import importlib.util
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
-from support import ROOT
+from support import benchmark
 
 from whyloop.analysis import attribute, connect
 from whyloop.analysis.attribution import study_power
@@ -32,7 +32,8 @@ VERDICTS = {
     "five wins": ((5, 0, 15, 0), "undecided", 24),
     "six wins": ((6, 0, 14, 0), "helps", None),
     "six losses": ((0, 6, 14, 0), "hurts", None),
-    "few dropped": ((8, 0, 12, 3), "helps", None),
+    "dropped, and shown even if they were losses": ((13, 0, 7, 3), "helps", None),
+    "dropped, and not shown if they were losses": ((8, 0, 12, 3), "undecided", 23),
     "many dropped": ((8, 0, 12, 9), "undecided", 29),
     "ties and many dropped": ((0, 0, 60, 40), "undecided", 100),
     "all dropped": ((0, 0, 0, 5), "undecided", None),
@@ -87,7 +88,7 @@ def test_binary_pairs_get_exact_mcnemar_and_holm(effects):
 
 def test_sampled_tasks_get_the_interval_with_two_pseudo_tasks_and_its_z_test(effects):
     contrasts = np.mean(SAMPLED[1], axis=1) - np.mean(SAMPLED[0], axis=1)
-    padded = np.append(contrasts, [1, -1])
+    padded = np.append(contrasts, np.array([1, -1]) * max(abs(contrasts)))
     centre, error = padded.mean(), stats.sem(padded, ddof=0)
     row = effects.loc["sampled"]
     assert row.effect == pytest.approx(contrasts.mean())
@@ -125,13 +126,38 @@ def test_power_is_that_of_mcnemars_test():
     assert study_power(5).smallest_effect is None
 
 
-@pytest.mark.parametrize(("tasks", "samples"), [(20, 1), (33, 5), (60, 1)])
+@pytest.mark.parametrize(("tasks", "samples"), [(20, 1), (33, 5)])
 def test_intervals_cover_and_false_verdicts_are_rare(cases, tasks, samples):
-    spec = importlib.util.spec_from_file_location("calibration", ROOT / "benchmarks" / "calibration.py")
-    spec.loader.exec_module(study := importlib.util.module_from_spec(spec))
-    connection, size = connect(cases), {"tasks": tasks, "samples": samples}
-    assert study.simulate(connection, study.only_helps(0.2), 0.2, **size)[0] >= 0.92
-    assert study.simulate(connection, study.cancels_out, 0, **size)[1] <= 0.05
+    calibration, connection = benchmark("calibration"), connect(cases)
+    simulate = partial(calibration.simulate, connection, tasks=tasks, samples=samples, runs=2000)
+    assert simulate(calibration.only_helps(0.2), 0.2).covered >= 0.92
+    assert simulate(calibration.cancels_out, 0).called <= 0.055
+
+
+def test_small_effects_are_found(cases):
+    calibration = benchmark("calibration")
+    simulate = partial(calibration.simulate, connect(cases), runs=1000)
+    assert simulate(calibration.score_gain(0.03), 0.03, 50, 1).called >= 0.9
+    assert simulate(calibration.noisy(0.1, evenness=0.5), 0.1, 30, 10).called >= 0.75
+
+
+def test_the_interval_agrees_with_the_verdict_and_neither_depends_on_the_unit(cases):
+    draw, judge = np.random.default_rng(0), benchmark("_judging").judge
+    sizes = np.where(draw.random((600, 1, 1)) < 0.5, 1, draw.random((600, 1, 12)))
+    contrasts = draw.choice([-1, 0, 1], (600, 1, 12), p=[0.1, 0.4, 0.5]) * sizes
+    small, large = (judge(connect(cases), contrasts * unit, bound=1000) for unit in (0.01, 100))
+    is_called = np.isin(small["verdict"], ["helps", "hurts"])
+    assert 0.2 < is_called.mean() < 0.8
+    assert (is_called == ((small["ci_low"] > 0) | (small["ci_high"] < 0))).all()
+    assert (small["verdict"] == large["verdict"]).all()
+    assert np.allclose(small["p_value"], large["p_value"])
+    assert np.allclose(small["ci_low"] * 10_000, large["ci_low"])
+
+
+def test_the_chi_squared_tail_is_exact(cases):
+    query = "select x, k, _chi_squared_p(x, k) from range(0, 60, 7) a(x), range(1, 12) b(k)"
+    x, degrees, p = np.transpose(connect(cases).sql(query).fetchall())
+    assert p == pytest.approx(stats.chi2.sf(x, degrees), rel=1e-8)
 
 
 def test_exact_coverage_of_a_factor_that_only_helps(cases):

@@ -18,12 +18,10 @@ def judge(tmp_path_factory):
 
     def judge(studies, bound=1):
         ids = np.arange(len(studies)).repeat([len(each) for each in studies])
-        connection.register("drawn", pa.table({"effect_id": ids, "contrast": np.concatenate(studies)}))
+        connection.register("drawn", pa.table({"test_id": ids, "contrast": np.concatenate(studies)}))
         return connection.sql(f"""
-            with
-                bounded as (select *, {bound} as bound from drawn),
-                estimated as (select *, true as is_watched from _estimates('bounded'))
-            from _anytime_estimates('estimated', 'bounded') order by effect_id
+            with tested as (select *, null as cluster, {bound} as bound, true as is_watched from drawn)
+            from _tests('tested') order by test_id
         """).df()
 
     return judge

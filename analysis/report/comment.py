@@ -1,0 +1,92 @@
+"""An attribution as a short comment on a pull request, in markdown."""
+
+from collections.abc import Iterator, Sequence
+
+import duckdb
+
+from ..attribution import Estimate
+from ..attribution.answer import Answer, place_of
+from ..attribution.wording import as_sentence, counted, effect_figures, effect_label, figure, listed, quantity
+from ..connection import Row, fetch
+from ..pages.markup import as_markdown
+
+_WORST_FIRST = ["hurts", None, "undecided", "helps", "no effect"]
+_MOST_ROWS, _MOST_TASKS, _MOST_REASONS = 5, 8, 3
+_COSTS = {"dollars": "${:.4f}", "tokens": "{:,.0f} tokens", "seconds": "{:.3g} s"}
+
+
+def comment(
+    connection: duckdb.DuckDBPyConnection, estimate: Estimate, faults: Sequence[str] | None
+) -> Iterator[str]:
+    """Its lines, from the connection that made `estimate`. `faults` is None where there is no gate."""
+    answer = Answer.gather(connection, estimate)
+    if faults:
+        yield f"**whyloop: failed.** {_text(_some(faults, _MOST_REASONS, '; '))}."
+    else:
+        yield f"**whyloop:** {_text(answer.headline()[0])}" if faults is None else "**whyloop: passed.**"
+    yield ""
+    contrasts = [row for row in answer.effects if row["estimand"] == "contrast"]
+    shown = sorted(contrasts, key=lambda row: _WORST_FIRST.index(row["verdict"]))[:_MOST_ROWS]
+    notes = answer.unpaired
+    if shown:
+        yield from _table(connection, estimate, shown)
+        yield ""
+        remarks = dict.fromkeys(remark for row in shown for remark in row["remarks"])
+        notes = [_broken(connection, estimate, shown), *map(as_sentence, remarks), *notes][
+            : 1 + _MOST_REASONS
+        ]
+    if n_hidden := len(contrasts) - len(shown):
+        notes.append(f"Not shown: {counted(n_hidden, 'more row')}.")
+    yield from (f"- {_text(note)}" for note in notes)
+
+
+def _table(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]) -> Iterator[str]:
+    costs = fetch(connection, estimate.on_episodes("_side_costs", estimate.choice.as_arguments()))
+    metric = quantity(estimate.metric).removeprefix("the ").capitalize()
+    yield f"| Change | {metric} | Effect [95% interval] | Verdict | Errors | Cost of an episode |"
+    yield "|---" * 6 + "|"
+    for row in effects:
+        cells = [
+            _text(f"{effect_label(row)}, on {counted(row['n_tasks'], 'task')} of {place_of(row)}"),
+            f"{figure(row['baseline_mean'])} → {figure(row['level_mean'])}" if row["n_tasks"] else "",
+            effect_figures(row),
+            row["verdict"] or "confounded",
+            f"{row['baseline_errors']:,} → {row['level_errors']:,}",
+            _text(_cost([side for side in costs if _is_of(side, row)])),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def _cost(sides: list[Row]) -> str:
+    """In the first unit that both sides know."""
+    sides = sorted(sides, key=lambda side: side["is_level"])
+    for unit, form in _COSTS.items():
+        if len(sides) == 2 and all(side[unit] is not None for side in sides):
+            return " → ".join(form.format(side[unit]) for side in sides)
+    return "unknown"
+
+
+def _broken(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]) -> str:
+    query = f"""
+        select effect_id, split_by::varchar as split_key, env, task_id from ({estimate.flips_sql("contrast")})
+        where not is_win order by abs(contrast) desc, env, try_cast(task_id as bigint), task_id
+    """
+    lost = [task for task in fetch(connection, query) if any(_is_of(task, row) for row in effects)]
+    has_envs = len({row["env"] for row in effects}) > 1
+    if tasks := list(dict.fromkeys(f"{task['env']}/" * has_envs + task["task_id"][:60] for task in lost)):
+        return f"{counted(len(tasks), 'task')} broke: {_some(tasks, _MOST_TASKS, ', ')}."
+    return "No task broke."
+
+
+def _is_of(found: Row, effect: Row) -> bool:
+    return (found["effect_id"], found["split_key"]) == (effect["effect_id"], effect["split_key"])
+
+
+def _some(items: Sequence[str], most: int, mark: str) -> str:
+    rest = [f"{len(items) - most:,} more"] * (len(items) > most)
+    return listed([mark.join(items[:most]), *rest])
+
+
+def _text(text: str) -> str:
+    """In a comment, @name would notify someone even if it is escaped."""
+    return as_markdown(text).replace("@", "@\N{WORD JOINER}")
