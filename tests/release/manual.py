@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 from support import ROOT
 
 RUN = ("sh", "python", "sql", "toml", "json", "csv")
-# `output` is held to what the page's commands print, and `text` is a formula or the like.
-SHOWN = ("output", "text")
+# `output` is held to what the page's commands print, `text` is a formula or the like, and `yaml` is for CI.
+SHOWN = ("output", "text", "yaml")
 
 
 @dataclass(frozen=True)
