@@ -1,5 +1,5 @@
 """Traces as reflection methods read them."""
 
-from .records import Reflection, reflections
+from .records import Reflection, export_reflections, reflections
 
-__all__ = ["Reflection", "reflections"]
+__all__ = ["Reflection", "export_reflections", "reflections"]
