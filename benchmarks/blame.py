@@ -18,7 +18,7 @@ from whyloop.schema import Trajectory
 from whyloop.traces import Store
 
 EPISODES = 100
-STEPS, NOISE = 6, 0.1
+NOISE = 0.1
 
 
 class Blamed(NamedTuple):
@@ -26,11 +26,11 @@ class Blamed(NamedTuple):
     named: float
 
 
-def with_noise(folder: Path, replays: int, flip_rate: float, episodes: int = 1000) -> Blamed:
+def with_noise(folder: Path, replays: int, flip_rate: float, episodes: int = 1000, steps: int = 6) -> Blamed:
     """Replays flip at `flip_rate` up to a random step, and at `NOISE` after it."""
     rng = np.random.default_rng(replays)
-    causes = rng.integers(STEPS, size=episodes)
-    episode, step, _ = (each.ravel() for each in np.indices((episodes, STEPS, replays)))
+    causes = rng.integers(steps, size=episodes)
+    episode, step, _ = (each.ravel() for each in np.indices((episodes, steps, replays)))
     flips = rng.random(len(step)) < np.where(step <= causes[episode], flip_rate, NOISE)
     connection = connect(Store(folder))
     connection.register("drawn", pa.table({"episode": episode, "step": step, "solved": flips}))

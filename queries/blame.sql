@@ -42,7 +42,7 @@ with
     ),
     nominated as (
         select *, _interval(n_before, flips_before, flips_before, -1) as low_before, case
-            when low_before > 0 and n_places * _normal_p(sqrt(2 * greatest(gain, 0))) / 2 < 0.05 then gain
+            when gain > 0 and low_before > 0 and n_places * _normal_p(sqrt(2 * greatest(gain, 0))) / 2 < 0.05 then gain
             -- With no drop, the last step decided, unless its flips are so few that they may be noise.
             when n_after = 0 and low > 0 and low_before > 0.2 then 0
         end as evidence
