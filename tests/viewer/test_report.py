@@ -50,7 +50,7 @@ def test_the_command_takes_the_flags_of_attribute(noisy, tmp_path):
     out = tmp_path / "new folder" / "my report.md"
     command("traces", "report", "--store", noisy.path, "--out", out, *flags, "--where", "sample = 0")
     text = out.read_text(encoding="utf-8")
-    assert "['x']::varchar[], ['on']::varchar[], 'score', 0.2)" in text
+    assert "['x']::varchar[], ['on']::varchar[], 'score', 0.2, sliced_by := " in text
     assert "kind=b" in text and "From 240 episodes" in text
     assert (
         "(my%20report_files/shares-1.svg)" in text and (out.parent / "my report_files/shares-1.svg").exists()
