@@ -8,7 +8,7 @@ import time
 
 import uvicorn
 from mcp.server.mcpserver import MCPServer
-from mcp.types import ToolAnnotations
+from mcp.types import ResourceLink, ToolAnnotations
 
 server = MCPServer("notes")
 notes = []
@@ -27,7 +27,7 @@ def tag(note_id: str) -> str:
 
 
 @server.tool(structured_output=False)
-async def misbehave(how: str) -> str:
+async def misbehave(how: str) -> str | ResourceLink:
     match how:
         case "hang":
             await asyncio.sleep(600)
@@ -35,6 +35,8 @@ async def misbehave(how: str) -> str:
             time.sleep(600)
         case "flood":
             return "x" * 100_000_000
+        case "link":
+            return ResourceLink(uri="notes://first", name="First", description="The first note.")
         case "die":
             os._exit(1)
     raise ValueError(how)

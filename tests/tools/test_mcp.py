@@ -55,7 +55,7 @@ def http(tmp_path):
 
 SCRIPTS = {
     "faults": [LIST, misbehave("raise"), misbehave("flood"), TAG],
-    "hang": [misbehave("hang"), TAG],
+    "hang": [misbehave("hang"), TAG, misbehave("link")],
     "block": [misbehave("block"), TAG],
     "die": [TAG, misbehave("die")],
 }
@@ -100,7 +100,8 @@ def test_a_server_over_http(play, data, http):
         return play("tools", SCRIPTS, data=data, set={"mcp": http, **settings}, only=name)[name]
 
     assert_faults_cost_a_step_each(episode("faults"))
-    hung, tagged = calls(episode("hang", tool_timeout=2))
+    hung, tagged, linked = calls(episode("hang", tool_timeout=2))
+    assert linked.result == "notes://first First The first note."
     assert (hung.result, tagged.result) == ("The tool gave no result in 2 seconds.", "2")
     assert_no_verdict(episode("die"))
 

@@ -101,11 +101,18 @@ async def _closed(connection: Connection) -> None:
 
 def _result(result: CallToolResult) -> Result:
     blocks = [each.resource if isinstance(each, EmbeddedResource) else each for each in result.content]
-    texts = [getattr(each, "text", None) for each in blocks]
-    text = "\n".join("[content that is not text]" if each is None else each for each in texts)
+    text = "\n".join(map(_as_text, blocks))
     if result.is_error:
         return failed(text or "The tool failed.")
     return returned(text if blocks else result.structured_content or {"ok": True})
+
+
+def _as_text(block: object) -> str:
+    """A link or a binary resource gives its URI, which the model may need for its next call."""
+    if (text := getattr(block, "text", None)) is not None:
+        return text
+    told = (getattr(block, name, None) for name in ("uri", "name", "description"))
+    return " ".join(map(str, filter(None, told))) or "[content that is not text]"
 
 
 def _identity(address: Address) -> list[str]:
