@@ -64,6 +64,8 @@ class Action:
     thought: str | None = None
     text: str | None = None
     """The action as the history shows it."""
+    opaque: Sequence[OpaquePart] = ()
+    """What the provider wants back with its calls."""
 
 
 @dataclass(frozen=True)
@@ -109,9 +111,16 @@ class Request:
     max_tokens: int = 256
     temperature: float = 0.0
     seed: int = 0
+    fields: Mapping[str, Any] | None = None
+    """For a server, over those that its backend would send. None leaves one out."""
+    optional: frozenset[str] = frozenset({"temperature"})
+    """Of `temperature` and `max_tokens`, those that no one chose, which give way if a server refuses them."""
 
-    def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+    def as_json(self, adjustments: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """With a reply's `adjustments`, it is the request as it was sent."""
+        unsent = {"optional", *{"temperature", "seed"} & {*(self.fields or ()), *(adjustments or ())}}
+        told = {**vars(self), "adjustments": adjustments}
+        return {name: value for name, value in told.items() if value is not None and name not in unsent}
 
 
 @dataclass(frozen=True)
@@ -128,13 +137,28 @@ class Reply:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     reused_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
     seconds: float | None = None
     cost_usd: float | None = None
     served_by: str | None = None
     shared: bool = False
+    adjustments: Mapping[str, str] | None = None
+    """How the request was changed for the server to take it, such as `temperature=omit`."""
+
+    @property
+    def rejection(self) -> str | None:
+        """What a server gave in place of a call that it could not take."""
+        return next((str(call.get("arguments")) for call in self.calls if call.get("name") is None), None)
 
 
-_USAGE = ("prompt_tokens", "completion_tokens", "reused_tokens", "cost_usd", "served_by")
+_TOKENS = (f"{kind}_tokens" for kind in ("prompt", "completion", "reused", "cache_write", "reasoning"))
+_USAGE = (*_TOKENS, "cost_usd", "served_by")
+
+
+def rejected_call(words: str) -> Reply:
+    """It is a call with no name, so that it is recorded and replayed like any other."""
+    return Reply(calls=[{"id": None, "name": None, "arguments": words}])
 
 
 def reply_from(message: Message, **fields: Any) -> Reply:

@@ -42,4 +42,6 @@ class Arm(Record):
     """
     revisions: dict[Text, Text] = Field(default_factory=dict)
     """The changes to whyloop's prompts and code since its first release that act in this arm."""
+    adjustments: dict[Text, Text] = Field(default_factory=dict)
+    """How its requests were changed for its server to take them. It is no part of `arm_id`."""
     modules: list[Module] = Field(default_factory=list)

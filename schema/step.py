@@ -21,7 +21,11 @@ class Attempt(Record):
     prompt_tokens: int | None = None
     """Includes `reused_tokens`."""
     completion_tokens: int | None = None
+    """Includes `reasoning_tokens`."""
     reused_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    """The prompt tokens that a provider wrote to its cache."""
+    reasoning_tokens: int | None = None
     shared: bool = False
     """The generation was made for another episode. Its tokens, time and cost are the original's."""
     cost_usd: float | None = None

@@ -35,14 +35,26 @@ def native(name, arguments, index=0, id="c1"):
     return {"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}
 
 
+def _event(data):
+    return f"event: {data.get('type')}\n" * ("type" in data) + f"data: {json.dumps(data)}\n\n"
+
+
 @contextmanager
-def serving(answer):
+def serving(answer, pages=None):
     """`answer` turns a request's body into chunks, a whole response, or a refusal."""
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            page = (pages or {}).get(self.path)
+            self.send_response(200 if page else 404)
+            self.end_headers()
+            self.wfile.write(json.dumps(page).encode())
+
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             server.requests.append(body)
+            server.paths.append(self.path)
+            server.headers.append(self.headers)
             reply = answer(body)
             status, reply = reply if isinstance(reply, tuple) else (200, reply)
             streamed = not isinstance(reply, dict)
@@ -51,16 +63,14 @@ def serving(answer):
             self.send_header("retry-after-ms", "1")
             self.end_headers()
             with suppress(ConnectionError):  # The client may have given up.
-                for text in (
-                    (f"data: {json.dumps(each)}\n\n" for each in reply) if streamed else [json.dumps(reply)]
-                ):
+                for text in map(_event, reply) if streamed else [json.dumps(reply)]:
                     self.wfile.write(text.encode())
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests = []
+        server.requests, server.paths, server.headers = [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.chat = f"openai:m@{server.url}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

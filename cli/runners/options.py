@@ -1,5 +1,6 @@
 """The flags that describe a study."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,8 +42,21 @@ def commas(given: list[str] | None) -> list[str]:
 def varied(given: list[str] | None) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name, _, values in (each.partition("=") for each in given or []):
-        found.setdefault(name.strip(), []).extend(commas([values]))
+        split = _outside_json if name.strip().startswith("request.") else lambda text: commas([text])
+        found.setdefault(name.strip(), []).extend(split(values))
     return found
+
+
+def _outside_json(text: str) -> list[str]:
+    """Split at the commas that are in no list, object or string."""
+    items, depth = [""], 0
+    for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.S):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += token
+    return [item.strip() for item in items if item.strip()]
 
 
 def load_study(name: str, **flags: Any) -> "Study":

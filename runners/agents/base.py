@@ -14,6 +14,8 @@ class Crash(Exception):
 class Episode(ABC):
     parts: Mapping[str, Outcome] = {}
     """What each of the modules that are scored apart came to."""
+    adjustments: Mapping[str, str] = {}
+    """Those of all its replies."""
 
     @property
     @abstractmethod

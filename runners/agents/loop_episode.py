@@ -71,6 +71,8 @@ class LoopEpisode(Episode):
                     except ContextOverflow as overflow:
                         need = loop.throw(overflow)
                     else:
+                        if isinstance(given, Reply) and given.adjustments:
+                            self.adjustments = {**self.adjustments, **given.adjustments}
                         need = loop.send(given)
         except StopIteration as stop:
             if segment.module_id in self._strategy.judged:

@@ -25,7 +25,9 @@ class Settings(BaseModel):
     gpu_layers: int = Field(-1, description="GGUF: layers on the GPU, if the build has one; -1 is all")
     chat_template: str | None = Field(None, description="a Jinja file, in place of the model's own")
     native_tools: bool | None = Field(None, description="chat servers: off lists tools in the system prompt")
-    api_key_env: str = Field("OPENAI_API_KEY", description="servers: the variable that holds the key")
+    api_key_env: str = Field(
+        "OPENAI_API_KEY", description="servers: the key's variable, if not the provider's own"
+    )
     timeout: PositiveFloat = Field(300, description="servers: seconds to wait for the next piece of a reply")
     retries: NonNegativeInt = Field(3, description="servers: how often a passing failure is tried again")
 
@@ -46,6 +48,10 @@ class Backend(ABC):
 
     def abilities(self) -> Abilities:
         return Abilities()
+
+    def list_price(self) -> Callable[[Reply], float] | None:
+        """What a reply costs in dollars, if that is known without the study's prices."""
+        return None
 
     async def prepare(self, constraints: Collection[ConstraintKind]) -> None:  # noqa: B027
         """Get ready, and prove that these constraints hold. All of a run's models do this at once, first."""

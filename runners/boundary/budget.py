@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
+from ..messages import Reply
+
 
 class Price(BaseModel):
     """Dollars for a million tokens."""
@@ -13,10 +15,13 @@ class Price(BaseModel):
     input: NonNegativeFloat
     output: NonNegativeFloat
     cached_input: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
 
-    def of(self, prompt: int, reused: int, completion: int) -> float:
-        cached = self.input if self.cached_input is None else self.cached_input
-        return ((prompt - reused) * self.input + reused * cached + completion * self.output) / 1e6
+    def of(self, reply: Reply) -> float:
+        cache = [(reply.reused_tokens, self.cached_input), (reply.cache_write_tokens, self.cache_write)]
+        beyond = sum(tokens * (price - self.input) for tokens, price in cache if tokens and price is not None)
+        plain = (reply.prompt_tokens or 0) * self.input + (reply.completion_tokens or 0) * self.output
+        return (plain + beyond) / 1e6
 
 
 @dataclass

@@ -19,14 +19,14 @@ class Model:
     """An open backend, with its queue, its shared replies and its price."""
 
     def __init__(self, backend: Backend, concurrency: int, price: Price | None, share: bool) -> None:
-        self.backend, self.scheduler, self._price = backend, Scheduler(concurrency), price
+        self.backend, self.scheduler = backend, Scheduler(concurrency)
+        self._price = price.of if price else backend.list_price()
         self.sharing = Sharing(backend) if share else None
 
     def priced(self, reply: Reply) -> Reply:
         if self._price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
             return reply
-        cost = self._price.of(reply.prompt_tokens, reply.reused_tokens or 0, reply.completion_tokens)
-        return replace(reply, cost_usd=cost)
+        return replace(reply, cost_usd=self._price(reply))
 
     async def close(self) -> None:
         if self.sharing:

@@ -61,8 +61,9 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
     env, started_at = job.arm.harness.env, now()
 
     def record(**fields: Any) -> None:
+        arm, adjustments = job.arm.record, dict(episode.adjustments)
         known = {
-            "arm": job.arm.record,
+            "arm": arm.model_copy(update={"adjustments": adjustments}) if adjustments else arm,
             "task": job.task,
             "sample": job.sample,
             "seed": job.seed,

@@ -19,6 +19,7 @@ from ..study.identity import added_components
 from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
 from ..study.study import Study, config_of
+from .common_faults import CommonFaults
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
 from .server_checks import ServerChecks
@@ -100,6 +101,9 @@ class StudyRun:
         self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
         self.missing = missing = MissingEpisodes(plan, store)
         self._checks = ServerChecks(store)
+        self._faults = {
+            each: CommonFaults(missing.begun_arms, len(plan.tasks[each.replicate])) for each in plan.backends
+        }
         self.progress = Progress(
             plan_id=plan.plan_id,
             planned=missing.planned,
@@ -151,23 +155,27 @@ class StudyRun:
 
     async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         study = self._plan.study
-        must_cost = study.max_cost is not None and backend.label in study.prices
+        must_cost = study.max_cost is not None and (backend.label in study.prices or backend.list_price())
+        faults = self._faults[backend]
 
         def keep(trajectory: Trajectory) -> None:
             writer.write(trajectory)
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             self._count(trajectory)
             self._checks.see(trajectory)
-            # A stream that was cut off has not told its usage yet.
+            faults.see(trajectory)
+            # A stream that was cut off has not told its usage yet, and a rejected call has none.
             is_whole = trajectory.end_reason not in ("budget", "aborted")
-            has_replies = any(step.attempts for step in trajectory.steps)
+            has_replies = any(
+                each.verdict != "malformed" for step in trajectory.steps for each in step.attempts
+            )
             if must_cost and is_whole and has_replies and trajectory.cost_usd is None:
                 raise UserError(
                     f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
                 )
 
         affordable = takewhile(lambda _: not self._budget.is_spent, self._jobs(backend, round_))
-        await executor.play(backend, affordable, keep)
+        await executor.play(backend, faults.watching(affordable), keep)
 
     def _count(self, trajectory: Trajectory) -> None:
         if trajectory.end_reason in ("crashed", "error"):

@@ -36,15 +36,16 @@ class ServerChecks:
         known |= names
 
     def _whole_history(self, trajectory: Trajectory) -> None:
-        """With no window our prompts only grow, so one that shrinks was cut by the server, as Ollama does."""
+        """With no window our prompts only grow. One that does not was cut by the server, as Ollama does."""
         if trajectory.arm.components.get("window") != "all" or trajectory.arm.model in self._shrinking:
             return
         sizes = [(step.segment, step.attempts[0].prompt_tokens) for step in trajectory.steps if step.attempts]
         for (segment, before), (same, after) in pairwise(sizes):
-            if segment == same and before and after and after < before:
+            if segment == same and before and after and after <= before:
                 self._shrinking.add(trajectory.arm.model)
+                change = f"shrank from {before} to {after}" if after < before else f"stayed at {after}"
                 return log.warning(
-                    f"The prompt tokens of {trajectory.arm.model} shrank from {before} to {after} in episode "
+                    f"The prompt tokens of {trajectory.arm.model} {change} in episode "
                     f"{trajectory.trajectory_id}: the server may drop old messages. Raise its context."
                 )
 

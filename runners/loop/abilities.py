@@ -17,6 +17,12 @@ class Abilities:
     """Tags that a grammar has to name as one token."""
     native_tools: bool = False
     """Whether it takes tools beside the messages."""
+    thinks: bool = False
+    """It takes messages, and may think before it replies. For a prompt, the template tells."""
+    shows_thinking: bool = True
+    """If it thinks, its replies may hold something to hand back."""
+    request_fields: bool = False
+    """It sends `Request.fields` to a server."""
     constraints: tuple[ConstraintKind, ...] = ()
     only: tuple[str, str] | None = None
     """The one environment and dialect that the model was trained for."""

@@ -39,8 +39,8 @@ class Components(BaseModel):
         _about("dense, sparse", "think before every action, or when the model chooses"),
     ] = "dense"
     thinking: Annotated[
-        Literal["template", "off"] | PositiveInt,
-        _about("template, off, N", "a think block, capped at N tokens"),
+        Literal["template", "off", "on"] | PositiveInt,
+        _about("template, off, on, N", "as the model has it, off, on, or capped at N tokens"),
     ] = "template"
     exemplars: Annotated[
         NonNegativeInt | str,
@@ -58,6 +58,8 @@ class Components(BaseModel):
             given = {name: values[name].lower() for name in cls.model_fields if name in values}
             if given.get("exemplars", "all") != "all":  # A path keeps its case.
                 given["exemplars"] = values["exemplars"]
+            if switch := {"true": "on", "false": "off"}.get(given.get("thinking", "")):
+                given["thinking"] = switch
             return cls.model_validate(given)
         except ValidationError as error:
             name = str(error.errors()[0]["loc"][0])
@@ -95,6 +97,8 @@ def spell(value: object) -> str:
 
 def named_values(name: str) -> list[str] | None:
     """What `--vary NAME` runs without values of its own: every value, where each has a name."""
+    if name == "thinking":  # Studies that are older than `on` keep their two arms.
+        return ["template", "off"]
     values = (Components.model_fields[name].title or "").split(", ")
     named = [value for value in values if value.isalpha() and value.islower()]
     return named if len(named) > 1 else None

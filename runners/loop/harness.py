@@ -1,9 +1,10 @@
 """An arm at work: what each of its segments is shown, is allowed, and asks the model."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from ..envs.base import Environment, Exemplar, Problem
 from ..messages import Request, Result, Tool, Turn
@@ -11,6 +12,7 @@ from ..prompts import notes
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
 from .strategies.base import Segment
+from .thinking_room import may_think, with_room
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Harness:
     components: Components
     exemplars: Sequence[Exemplar] = ()
     prompts: Mapping[str, str] = field(default_factory=dict)
+    chosen: Collection[str] = ()
+    """The components that the study gives values."""
+    request_fields: Mapping[str, Any] = field(default_factory=dict)
     _prepared: dict[tuple[object, ...], tuple[ModulePrompt, str]] = field(default_factory=dict)
 
     def module(self, segment: Segment, kind: str | None = None) -> tuple[ModulePrompt, str]:
@@ -64,6 +69,16 @@ class Harness:
         """Whether the model reads the environment's instructions in any of these segments."""
         own = (segment.prompt or segment.module_id in self.prompts for segment in segments)
         return PROMPT_PREFIX not in self.dialect.unused and not all(own)
+
+    @cached_property
+    def thinks(self) -> bool:
+        """Whether the model may think for as long as it likes."""
+        is_free = self.components.thinking in ("template", "on") and "thinking" not in self.dialect.unused
+        return is_free and may_think(self.dialect.abilities)
+
+    @property
+    def gives_room(self) -> bool:
+        return self.thinks and "max_new_tokens" not in self.chosen
 
     def temperature(self, segment: Segment) -> float:
         return self.components.temperature if segment.temperature is None else segment.temperature
@@ -126,8 +141,16 @@ class SegmentSetup:
 
     def request(self, view: ModelView, attempt: int) -> Request:
         place = f"{self.seed}/{self.segment.module_id}/{self.segment.draw}/{len(view.turns)}/{attempt}"
-        request = self.harness.dialect.request(view)
-        return replace(request, temperature=self.harness.temperature(self.segment), seed=derived_seed(place))
+        harness = self.harness
+        is_chosen = "temperature" in harness.chosen and self.segment.temperature is None
+        request = replace(
+            harness.dialect.request(view),
+            temperature=harness.temperature(self.segment),
+            seed=derived_seed(place),
+            fields=harness.request_fields or None,
+            optional=frozenset(() if is_chosen else ["temperature"]),
+        )
+        return with_room(request) if harness.gives_room else request
 
 
 def derived_seed(name: str) -> int:

@@ -9,7 +9,7 @@ from ..envs.base import Outcome
 from ..messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Request, Result, Turn
 from .dialects.base import ModelView
 from .harness import SegmentSetup
-from .rules import answer_in, ending, fault_in
+from .rules import answer_in, ending, fault_in, rejection_in
 from .step_log import StepLog
 
 RETRIES = 2
@@ -74,9 +74,9 @@ def _decide(
     while True:
         request = setup.request(view, log.attempts_made)
         reply = yield Generate(request, view, log.attempts_made)
-        parsed = setup.harness.dialect.parse(reply, view)
+        parsed = rejection_in(reply) or setup.harness.dialect.parse(reply, view)
         if isinstance(parsed, Action):
-            parsed = fault_in(parsed, setup, turns) or parsed
+            parsed = fault_in(parsed, setup, turns) or replace(parsed, opaque=reply.opaque)
         log.attempt(request, reply, parsed)
         if isinstance(parsed, Draft):
             view = replace(view, draft=parsed.text)

@@ -47,7 +47,8 @@ class StepLog:
     def attempt(self, request: Request, reply: Reply, parsed: Action | Fault | Draft) -> None:
         self._open.seconds.append(reply.seconds)
         verdict = parsed.kind if isinstance(parsed, Fault) else "accepted"
-        self._open.attempts.append(attempt_of(reply, verdict, self._requests.edit(request.as_json())))
+        edit = self._requests.edit(request.as_json(reply.adjustments))
+        self._open.attempts.append(attempt_of(reply, verdict, edit))
 
     def _record(self, step: OpenStep, legal: Sequence[Tool]) -> Step:
         action, results = step.action or Action(), step.results

@@ -8,6 +8,7 @@ from typing import Any
 from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
 from ...traces.errors import UserError
+from ...traces.wire.response import LIMITS
 from ..agents.function import PythonAgent
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
@@ -19,6 +20,7 @@ from ..loop.abilities import Abilities
 from ..loop.components import PROMPT_PREFIX, Components, spell
 from ..loop.dialects.base import Dialect
 from ..loop.harness import Harness
+from ..loop.request_fields import REQUEST_PREFIX, fields_in
 from ..loop.strategies.base import Strategy
 from ..loop.strategies.react import strategy as react
 from ..messages import ConstraintKind
@@ -30,6 +32,8 @@ from .sources import declared_sources, source_hashes
 from .study import Study
 
 TIME_LIMIT = "time_limit"
+
+_SET_BY_FIELD = {"temperature": "temperature"} | dict.fromkeys(LIMITS, "max_new_tokens")
 
 
 @dataclass(frozen=True)
@@ -81,18 +85,22 @@ class Arms:
         """A model's arms. Of two that differ only in their labels, the first is kept."""
         arms: dict[str, PlannedArm] = {}
         for strategy in self._strategies:
-            for scaffold, values in self._grid:
+            for scaffold, values, chosen in self._grid:
                 if self._agent:
                     arm = self._agent_arm(self._agent, backend, scaffold, values)
                 else:
-                    arm = self._arm(backend, strategy, scaffold, self._with_idle_defaults(backend, values))
+                    arm = self._arm(
+                        backend, strategy, scaffold, self._with_idle_defaults(backend, values), chosen
+                    )
                 arms.setdefault(arm.record.arm_id, arm)
         return list(arms.values())
 
     def changed(self, arm: PlannedArm, backend: Backend, values: Mapping[str, str]) -> PlannedArm:
         values = self._grid.spelled(values)
         label = ",".join([arm.record.scaffold or "", *(f"{name}={value}" for name, value in values.items())])
-        return self._arm(backend, arm.strategy, label, {**arm.values, **values})
+        return self._arm(
+            backend, arm.strategy, label, {**arm.values, **values}, {*arm.harness.chosen, *values}
+        )
 
     def control(self, name: str) -> PlannedArm:
         """The arm of the gold program or of the blind guess: the study's steps, and no second try."""
@@ -160,10 +168,16 @@ class Arms:
         return digest(source_hashes([*own, *code]))
 
     def _arm(
-        self, model: Backend, strategy: Strategy, scaffold: str, values: Mapping[str, str]
+        self,
+        model: Backend,
+        strategy: Strategy,
+        scaffold: str,
+        values: Mapping[str, str],
+        chosen: Collection[str] = (),
     ) -> PlannedArm:
         study, label = self._study, model.label
         stored, harness = self._harness(values, model.abilities(), label)
+        harness = replace(harness, chosen=chosen)
         dialect, components = harness.dialect, harness.components
         code = [dialect, strategy, model, *model.code]
         fingerprints = {
@@ -196,6 +210,7 @@ class Arms:
         )
         inert = components.inert(dialect.unused, strategy.modules)
         inert |= {name for name in values if name.startswith(PROMPT_PREFIX) and PROMPT_PREFIX in inert}
+        inert |= {ours for field, ours in _SET_BY_FIELD.items() if field in harness.request_fields}
         return PlannedArm(record, harness, strategy, values, inert)
 
     def _harness(
@@ -226,7 +241,13 @@ class Arms:
                 f"The model {label} cannot honour constrain=on in the {name} dialect. "
                 "Use --vary constrain=off, or a backend that can limit decoding, such as a .gguf file."
             )
-        return values, Harness(self._env, dialect, components, self._exemplars[path], texts)
+        if (fields := fields_in(values)) and not abilities.request_fields:
+            raise UserError(
+                f"{REQUEST_PREFIX}{next(iter(fields))} cannot act, as {label} has no server to send "
+                "it to. Take it out, or run that model in a study of its own."
+            )
+        exemplars = self._exemplars[path]
+        return values, Harness(self._env, dialect, components, exemplars, texts, request_fields=fields)
 
     def _strategy(self, given: str | Strategy) -> Strategy:
         found = find("strategy", given, self._study.folder) if isinstance(given, str) else given

@@ -38,6 +38,7 @@ def catalogue() -> Iterator[Entry]:
     for name, field in Components.model_fields.items():
         yield Entry("component", name, field.title, field.description)
     yield Entry("component", "prompt.MODULE", "TEXT, @FILE", "a module's instructions")
+    yield Entry("component", "request.FIELD", "JSON, TEXT, omit", "a field of the requests to a server")
     for name, values in SCAFFOLDS.items():
         yield Entry("scaffold", name, None, ", ".join(f"{key}={value}" for key, value in values.items()))
     for name, module in built_in("strategy").items():

@@ -6,6 +6,7 @@ from itertools import product
 from ...traces.errors import UserError, unknown
 from ..agents.function import PythonAgent
 from ..loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
+from ..loop.request_fields import REQUEST_PREFIX, spell_field
 from .study import Study
 
 
@@ -31,6 +32,7 @@ class Grid:
         else:
             self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
             defaults = Components.parse(defaults).spelled()
+        self._has_agent = agent is not None
         self._kind = "switch of the agent" if agent else "component"
         if agent and (
             ours := (study.set.keys() | study.vary.keys()) & Components.model_fields.keys() - {*self._names}
@@ -40,12 +42,14 @@ class Grid:
                 "of the study, or declare it with @switches. "
                 f"The agent has: {', '.join(self._names) or 'no switch'}."
             )
-        for name in study.set.keys() - {*self._names, *settings}:
+        fixed = {name: value for name, value in study.set.items() if self._is_known(name)}
+        for name in study.set.keys() - {*fixed, *settings}:
             raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
-        self._fixed = self.spelled({name: value for name, value in study.set.items() if name in self._names})
+        self._fixed = self.spelled(fixed)
         self.base = {**defaults, **self._fixed}
 
-    def __iter__(self) -> Iterator[tuple[str, dict[str, str]]]:
+    def __iter__(self) -> Iterator[tuple[str, dict[str, str], set[str]]]:
+        """Each arm's label, its values, and the names of those that are not defaults."""
         axes = [
             [self.spelled({name: value}) for value in values or self._every_value(name)]
             for name, values in sorted(self._study.vary.items())
@@ -55,7 +59,7 @@ class Grid:
             varied = overridden | {name: value for choice in chosen for name, value in choice.items()}
             values = self.base | own | varied
             label = ",".join(filter(None, [scaffold, *(f"{name}={value}" for name, value in varied.items())]))
-            yield label or _matching_scaffold(values), values
+            yield label or _matching_scaffold(values), values, {*self._fixed, *own, *varied}
 
     @property
     def chosen(self) -> set[str]:
@@ -89,7 +93,10 @@ class Grid:
         if self.switches:
             return {name: self._declared_value(name, value) for name, value in values.items()}
         built_in = Components.parse(values).spelled()
-        return {name: built_in.get(name, value) for name, value in values.items()}
+        return {
+            name: spell_field(name, value) if name.startswith(REQUEST_PREFIX) else built_in.get(name, value)
+            for name, value in values.items()
+        }
 
     def _declared_value(self, name: str, value: str) -> str:
         spellings = (value, value.lower(), {"true": "on", "false": "off"}.get(value.lower()))
@@ -97,8 +104,11 @@ class Grid:
             raise unknown(f"value of {name}", value, self.switches[name])
         return found
 
+    def _is_known(self, name: str) -> bool:
+        return name in self._names or (name.startswith(REQUEST_PREFIX) and not self._has_agent)
+
     def _check_name(self, name: str) -> None:
-        if name not in self._names:
+        if not self._is_known(name):
             raise unknown(self._kind, name, self._names)
 
 

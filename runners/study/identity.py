@@ -17,6 +17,7 @@ from ..loop.components import Components
 from ..loop.dialects.base import Dialect
 from ..loop.harness import Harness
 from ..loop.strategies.base import Segment, Strategy
+from ..loop.thinking_room import THINKING_ROOM
 from ..messages import Action, Call, Result, Tool, Turn
 
 FIRST_COMPONENTS = {
@@ -48,7 +49,16 @@ class Revision:
     acts_in: Callable[[Harness], bool]
 
 
-REVISIONS: dict[str, Revision] = {}
+REVISIONS: dict[str, Revision] = {
+    "thinking_room": Revision(
+        f"A model that may think now has {THINKING_ROOM} tokens for a reply, unless you set max_new_tokens.",
+        lambda harness: harness.gives_room,
+    ),
+    "thoughts_handed_back": Revision(
+        "A server now gets back the thinking that came with each call.",
+        lambda harness: harness.thinks and harness.dialect.hands_back and harness.components.tools,
+    ),
+}
 
 _FIRST_WORDING = {"ToolCalling": ["tool_call.jinja"], "ReactText": ["react_text.jinja", "react_text.toml"]}
 _FIRST_FIELDS = {

@@ -19,11 +19,15 @@ class MissingEpisodes:
         self._finished = store.finished_keys()
         self.planned = 0
         self.to_play: Counter[Backend] = Counter()
+        self.begun_arms: set[str] = set()
+        """Those that have finished an episode."""
         self._arms_to_play: dict[str, Arm] = {}
         for backend in plan.backends:
             for job in self.jobs(backend):
                 self.planned += 1
-                if job.key not in self._finished:
+                if job.key in self._finished:
+                    self.begun_arms.add(job.arm.record.arm_id)
+                else:
                     self.to_play[backend] += 1
                     self._arms_to_play[job.arm.record.arm_id] = job.arm.record
 

@@ -148,7 +148,7 @@ class Plan:
             log.warning(
                 f"prices names {', '.join(study.prices)}, and this run's model is {backends[0].label}."
             )
-        if study.max_cost is not None and not priced:
+        if study.max_cost is not None and not (priced or any(each.list_price() for each in backends)):
             raise UserError(
                 f'--max-cost needs prices. Add to the study file: prices."{backends[0].label}" = '
                 "{ input = 0.15, output = 0.6 }, in dollars for a million tokens."

@@ -1,5 +1,6 @@
 """A study: arms x tasks x samples. Flags, a TOML file and Python all build this one description."""
 
+import json
 import os
 import re
 import tomllib
@@ -22,6 +23,7 @@ from ..backends.base import Backend
 from ..boundary.budget import Price
 from ..envs.base import Environment
 from ..loop.components import spell
+from ..loop.request_fields import REQUEST_PREFIX
 from ..loop.strategies.base import Strategy
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}
@@ -31,25 +33,39 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | dict) else [value]
 
 
-def _dotted(table: Any) -> Any:
+def _dotted(table: Any, prefix: str = "") -> Any:
     """TOML reads `prompt.react = ...` as a table inside a table."""
     if not isinstance(table, dict):
         return table
     flat = {}
     for key, value in table.items():
-        flat |= (
-            {f"{key}.{inner}": item for inner, item in value.items()}
-            if isinstance(value, dict)
-            else {key: value}
-        )
+        name = f"{prefix}{key}" if prefix else key
+        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat
+
+
+def _as_json(name: Any, value: Any) -> Any:
+    """Only a request's field can hold a list, an object or None."""
+    is_json = str(name).startswith(REQUEST_PREFIX) and isinstance(value, list | dict | None)
+    return json.dumps(value, default=str) if is_json else value
+
+
+def _fixed(table: Any) -> Any:
+    flat = _dotted(table)
+    return {name: _as_json(name, value) for name, value in flat.items()} if isinstance(flat, dict) else flat
+
+
+def _varied(table: Any) -> Any:
+    if not isinstance(flat := _dotted(table), dict):
+        return flat
+    return {name: [_as_json(name, each) for each in _listed(values)] for name, values in flat.items()}
 
 
 OneOrMore = BeforeValidator(_listed)
 Value = Annotated[
     str, BeforeValidator(lambda value: value if isinstance(value, list | dict) else spell(value))
 ]
-Values = Annotated[dict[str, Value], BeforeValidator(_dotted)]
+Values = Annotated[dict[str, Value], BeforeValidator(_fixed)]
 
 
 class Study(BaseModel):
@@ -65,7 +81,7 @@ class Study(BaseModel):
     dialect: str | None = None
     agent: str | Callable[..., Any] | None = None
     scaffolds: Annotated[list[str] | dict[str, Values], OneOrMore] = []
-    vary: Annotated[dict[str, Annotated[list[Value], OneOrMore]], BeforeValidator(_dotted)] = {}
+    vary: Annotated[dict[str, list[Value]], BeforeValidator(_varied)] = {}
     set: Values = {}
     tags: Values = {}
     sources: Annotated[list[str], OneOrMore] = []

@@ -18,7 +18,7 @@ from support import ROOT, needs
 pytestmark = pytest.mark.integration
 
 # Those that are quick to install. .ci/run holds the others to their lower bounds.
-LIGHT_EXTRAS = ["gepa", "hub", "mcp", "openai"]
+LIGHT_EXTRAS = ["anthropic", "gepa", "hub", "mcp", "openai"]
 TEST_TOOLS = ["pytest", "hypothesis"]
 
 # Between them, these reach every core dependency.
@@ -34,6 +34,8 @@ CORE_TESTS = [
 EXTRA_TESTS = [
     "formats/test_recorder.py",
     "reflection/test_examples.py::test_gepa_is_killed_resumes_and_rewrites_one_module",
+    "runners/test_providers.py",
+    "runners/test_quirks.py",
     "runners/test_servers.py",
     "tools/test_mcp.py",
 ]

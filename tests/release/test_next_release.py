@@ -121,12 +121,10 @@ def test_an_arm_that_a_release_has_not_planned_is_not_paired_with_those_that_it_
 
 
 def test_a_moved_default_or_a_revision_plays_again_only_where_it_acts(store, release):
-    revision = (
-        '{"votes": Revision("Ties go another way.", lambda harness: not harness.components.scratchpad)}'
-    )
+    revision = '"votes": Revision("Ties go another way.", lambda harness: not harness.components.scratchpad),'
     runners = release(
         ("loop/components.py", '] = "dense"', '] = "sparse"'),
-        ("study/identity.py", "dict[str, Revision] = {}", f"dict[str, Revision] = {revision}"),
+        ("study/identity.py", "dict[str, Revision] = {", "dict[str, Revision] = {" + revision),
     )
     assert runners("run", "loop.toml").splitlines() == [
         "Warning: Ties go another way. So 4 stored arms are played again.",

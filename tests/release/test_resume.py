@@ -13,6 +13,7 @@ import pytest
 from support import ROOT, rows
 
 from whyloop.runners import Study, replay, run
+from whyloop.runners.study.identity import REVISIONS
 from whyloop.traces import Store
 
 KEPT = Path(__file__).parent / "resumed"
@@ -30,11 +31,20 @@ def executions(store):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in KEPT.glob("*.toml")))
-def test_a_study_plans_the_same_arms_and_episodes_and_plays_none(store, name, caplog):
+def test_a_study_plans_the_same_arms_and_episodes_and_plays_none(store, name, caplog, monkeypatch):
+    if name == "served.toml":
+        for revision in ("thinking_room", "thoughts_handed_back"):
+            monkeypatch.delitem(REVISIONS, revision)
     plans, before = rows(store, "from plans order by all"), executions(store)
     run(Study.load(name), store)
     assert (rows(store, "from plans order by all"), executions(store)) == (plans, before)
     assert "again" not in caplog.text
+
+
+def test_only_a_model_that_may_think_is_played_again_for_it(store):
+    run(Study.load("served.toml"), store)
+    versions = "select model, count(distinct arm_id) from _file_arms where backend ^@ 'openai' group by all"
+    assert dict(rows(store, versions)) == {"m": 2, "t": 1}
 
 
 def test_a_search_gets_its_episodes_and_its_reflectors_reply_back(store):

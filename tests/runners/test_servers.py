@@ -117,7 +117,7 @@ def test_fields_that_a_strict_server_refuses_are_dropped(store):
 
     with serving(strict) as server:
         assert play(store, server.chat, temperature=1).solved
-    assert server.requests[-1]["max_completion_tokens"] == 256
+    assert server.requests[-1]["max_completion_tokens"] == 8192
 
 
 def test_a_constraint_is_proved_first(store):

@@ -12,7 +12,8 @@ from ...schema.base import now
 from ...schema.messages import Message, ResultPart, dump_parts
 from ...schema.request_log import RequestLog
 from ..transcript import Transcript, parse_arguments, written
-from ..wire.chat_completions import Completion, Delta, Json, read_message
+from ..wire.chat_completions import Completion, read_message
+from ..wire.response import Delta, Json, limit_in
 
 # Local servers take keys such as "none" and "EMPTY", which are also words.
 _SHORTEST_SECRET = 8
@@ -51,8 +52,8 @@ class Exchange(Completion):
     def _verdict(self, request: Json, reply: Message) -> Verdict:
         tools = request.get("tools") or []
         functions = {tool["function"].get("name") for tool in tools if "function" in tool}
-        if self.truncated:
-            return "truncated"
+        if (ending := self.ending(limit_in(request))) in ("cut", "rejected"):
+            return "truncated" if ending == "cut" else "malformed"
         for call in reply.calls:
             if call.name in functions and not isinstance(parse_arguments(call.arguments), dict):
                 return "malformed"

@@ -20,7 +20,8 @@ def run_row(run: Run) -> Row:
 
 
 def arm_rows(arm: Arm, run_id: str) -> Iterator[tuple[str, Row]]:
-    maps = {name: _map(getattr(arm, name)) for name in ("components", "tags", "fingerprints", "revisions")}
+    names = ("components", "tags", "fingerprints", "revisions", "adjustments")
+    maps = {name: _map(getattr(arm, name)) for name in names}
     yield "arms", {**vars(arm), **maps, "run_id": run_id}
     for index, module in enumerate(arm.modules):
         yield "modules", {**vars(module), "arm_id": arm.arm_id, "run_id": run_id, "module_index": index}

@@ -54,6 +54,7 @@ TABLES: dict[str, dict[str, str]] = {
         fingerprints=MAP,
         play_id="VARCHAR",
         revisions=MAP,
+        adjustments=MAP,
     ),
     "modules": _columns(
         arm_id="VARCHAR",
@@ -106,6 +107,8 @@ TABLES: dict[str, dict[str, str]] = {
         served_by="VARCHAR",
         request_edit="VARCHAR",
         parts="VARCHAR",
+        cache_write_tokens="BIGINT",
+        reasoning_tokens="BIGINT",
     ),
     "scores": _columns(**_JUDGEMENT, module_id="VARCHAR", feedback="VARCHAR", uses_gold="BOOLEAN"),
     "splits": _columns(search="VARCHAR", env="VARCHAR", task_id="VARCHAR", split="VARCHAR"),

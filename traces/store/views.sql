@@ -14,7 +14,8 @@ select distinct on (arm_id) arms.* exclude (origin) replace (
         map_from_entries(list_sort(map_entries(map_concat(added, components)))),
         components
     ) as components,
-    arg_max(fingerprints, arms.origin) over (partition by arm_id) as fingerprints
+    arg_max(fingerprints, arms.origin) over (partition by arm_id) as fingerprints,
+    arg_max(adjustments, cardinality(adjustments)) over (partition by arm_id) as adjustments
 )
 from _file_arms as arms left join _study_runs as runs using (run_id),
     (select arg_max(added_components, cardinality(added_components)) as added from _file_runs)
@@ -240,7 +241,9 @@ select
     cost_usd,  -- NULL without prices.
     served_by,  -- The model and fingerprint that a server reported. NULL for local weights.
     request_edit,  -- The request as a change to the one before; `Trajectory.request` rebuilds it. NULL if unknown.
-    parts  -- The reply's text, reasoning, calls and opaque parts, as JSON. NULL for text alone, or if unknown.
+    parts,  -- The reply's text, reasoning, calls and opaque parts, as JSON. NULL for text alone, or if unknown.
+    cache_write_tokens,  -- The prompt tokens that a provider wrote to its cache. NULL if unknown.
+    reasoning_tokens  -- The completion tokens that were spent on thinking. NULL if the server did not tell.
 from _file_attempts;
 
 -- A generation, kept or rejected.
@@ -261,6 +264,16 @@ from _file_scores;
 
 -- A judgement of an episode, or of one module in it.
 create view scores as from _scores anti join _hidden using (trajectory_id);
+
+-- A change that an arm's requests needed before its server took them.
+create view adjustments as
+select
+    arm_id,  -- The arm.
+    model,  -- The model's label.
+    scaffold,  -- The scaffold's label.
+    unnest(map_keys(adjustments)) as name,  -- What was changed, such as `temperature`.
+    unnest(map_values(adjustments)) as value  -- What was sent in its place. `omit` if nothing was.
+from _arms;
 
 -- A prompt of an arm.
 create view modules as

@@ -37,7 +37,7 @@ class Writer:
         self._buffer_lock = threading.Lock()
         self._publish_lock = threading.Lock()
         self._run_rows = [run_row(self.run)]
-        self._arm_ids: set[str] = set()
+        self._adjustments: dict[str, dict[str, str]] = {}
         self._batches_at_rest = len(commit_marks(self._root))
         self._closing = threading.Event()
         self._failure: Exception | None = None
@@ -102,9 +102,12 @@ class Writer:
             self._run_rows = []
 
     def _rows_of_new(self, arm: Arm) -> Iterator[tuple[str, Row]]:
-        if arm.arm_id not in self._arm_ids:
-            self._arm_ids.add(arm.arm_id)
-            yield from arm_rows(arm, self.run.run_id)
+        """An arm is written again as its adjustments come to light."""
+        known = self._adjustments.get(arm.arm_id)
+        if known is None or arm.adjustments.keys() - known.keys():
+            self._adjustments[arm.arm_id] = merged = (known or {}) | arm.adjustments
+            update = {"adjustments": merged, "modules": arm.modules if known is None else []}
+            yield from arm_rows(arm.model_copy(update=update), self.run.run_id)
 
     def _add(self, *sources: Iterable[tuple[str, Row]]) -> None:
         with self._buffer_lock:

@@ -1,23 +1,32 @@
 """OpenAI's chat completions, as servers, SDKs and logs really spell them."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...schema.base import to_json
 from ...schema.messages import CallPart, Message, OpaquePart, ReasoningPart, ResultPart, TextPart
-
-Json = dict[str, Any]
+from .response import Delta, Ending, Json, unless_cut
 
 FORMAT = "chat-completions"
 
 _ROLES = {"developer": "system", "function": "tool"}
-_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+_REASONING = ("reasoning_content", "reasoning")
 # Where Gemini, OpenRouter and LiteLLM put what they want back.
 _OPAQUE = ("extra_content", "reasoning_details", "thinking_blocks")
 # Requests are kept in this format, so it has a key of our own for the opaque parts of the others.
 _FOREIGN = "whyloop_opaque"
+# What Gemini takes in place of a signature, for a call that it did not write.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+_ENDINGS: dict[Ending, str] = {
+    "cut": "length|max_tokens",
+    "overflow": "model_length|model_context_window_exceeded",
+    "rejected": ".*malformed_function_call",
+    "aborted": "|abort(ed)?|cancell?ed|(.*_)?error|timeout|insufficient_system_resource",
+}
 
 
 def text_of(content: Any) -> str | None:
@@ -32,7 +41,7 @@ def text_of(content: Any) -> str | None:
 def read_message(fields: Mapping[str, Any]) -> Message:
     """A role that the format lacks is kept, for the caller to judge."""
     role: Any = _ROLES.get(fields["role"], fields["role"])
-    text = text_of(fields.get("content")) or text_of(fields.get("refusal")) or None
+    text = _said_in(fields) or text_of(fields.get("refusal")) or None
     if role == "tool":
         result = ResultPart(text or "", *map(fields.get, ("tool_call_id", "name", "is_error")))
         return Message(role, [result])
@@ -86,16 +95,32 @@ def write_tool(name: str, description: str, parameters: Mapping[str, Any]) -> Js
     return {"type": "function", "function": function}
 
 
+def read_tool(tool: Json) -> tuple[str, str, Json]:
+    """The reverse of `write_tool`."""
+    function = tool["function"]
+    return function["name"], function.get("description", ""), function.get("parameters", {})
+
+
+def without_reasoning(fields: Json) -> Json:
+    """A message with none of what a provider may want back."""
+    kept = {key: value for key, value in fields.items() if key not in (*_REASONING, *_OPAQUE, _FOREIGN)}
+    return kept | (
+        {"tool_calls": [*map(without_reasoning, kept["tool_calls"])]} if "tool_calls" in kept else {}
+    )
+
+
+def filled_reasoning(fields: Json) -> Json:
+    """A message with stand-ins for what DeepSeek or Gemini want back, if they never gave it."""
+    if fields["role"] != "assistant":
+        return fields
+    calls = fields.get("tool_calls", [])
+    signed = {"tool_calls": [{"extra_content": _UNSIGNED} | calls[0], *calls[1:]]} if calls else {}
+    return {"reasoning_content": ""} | fields | signed
+
+
 def sendable(messages: list[Json]) -> list[Json]:
     """Without the opaque parts of other formats, which mean nothing to this one's servers."""
     return [{key: value for key, value in each.items() if key != _FOREIGN} for each in messages]
-
-
-class Delta(NamedTuple):
-    """What one chunk added to a reply."""
-
-    text: str = ""
-    reasoning: str = ""
 
 
 class Completion:
@@ -107,7 +132,8 @@ class Completion:
         self._latest: Json = {}
         self._texts: dict[str, list[str]] = {}
         self._opaque: Json = {}
-        self._calls: dict[Any, Json] = {}
+        self._calls: list[Json] = []
+        self._by_index: dict[Any, Json] = {}
         self._unread = bytearray()
 
     def hear(self, block: bytes, *, is_stream: bool, last: bool = False) -> None:
@@ -132,48 +158,72 @@ class Completion:
                 self.finish_reason = choice.get("finish_reason") or self.finish_reason
                 piece = choice.get("message") or choice.get("delta") or {"content": choice.get("text")}
                 self._extend(piece, whole="message" in choice)
-                text += text_of(piece.get("content")) or ""
+                text += _said_in(piece) or ""
                 reasoning += _reasoning_in(piece) or ""
         return Delta(text, reasoning)
+
+    def ending(self, limit: int | None) -> Ending:
+        reason = self.finish_reason or ""
+        named: list[Ending] = [name for name, words in _ENDINGS.items() if re.fullmatch(words, reason, re.I)]
+        tokens = self._latest.get("usage", {}).get("completion_tokens")
+        return unless_cut(named[0] if named else "finished", bool(self._calls), tokens, limit)
 
     @property
     def fields(self) -> Json:
         """The reply so far, for `read_message`."""
-        calls = [{**call, "arguments": "".join(call["arguments"])} for call in self._calls.values()]
+        calls = [{**call, "arguments": "".join(call["arguments"])} for call in self._calls]
         texts = {key: "".join(pieces) for key, pieces in self._texts.items()}
         return {"role": "assistant", **texts, **self._opaque, "tool_calls": calls}
 
     @property
+    def message(self) -> Message:
+        """The reasoning before a call goes back in the field that it came in. Servers refuse the other."""
+        fields = self.fields
+        message, names = read_message(fields), [key for key in _REASONING if key in fields]
+        if not (names and message.calls) or "reasoning_details" in fields:
+            return message
+        return Message("assistant", [*message.parts, OpaquePart(FORMAT, {names[0]: fields[names[0]]})])
+
+    @property
     def usage(self) -> Json:
-        """By the names that a reply and an attempt share."""
         usage = self._latest.get("usage", {})
+        prompt, completion, total = (
+            usage.get(f"{kind}_tokens") for kind in ("prompt", "completion", "total")
+        )
+        read, written = (usage.get(f"{kind}_tokens_details") or {} for kind in ("prompt", "completion"))
+        reasoning = written.get("reasoning_tokens", usage.get("reasoning_tokens"))
+        # xAI and Gemini leave reasoning out of the completion, and Gemini shows it only in the total.
+        if prompt is not None and completion is not None:
+            apart = (
+                total - prompt - completion if total else (reasoning or 0) * ((reasoning or 0) > completion)
+            )
+            if apart > 0:
+                completion, reasoning = completion + apart, reasoning or apart
         served_by = filter(None, map(self._latest.get, ("model", "system_fingerprint")))
         return {
-            "prompt_tokens": usage.get("prompt_tokens"),
-            "completion_tokens": usage.get("completion_tokens"),
-            "reused_tokens": (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "reused_tokens": read.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
+            "cache_write_tokens": read.get("cache_write_tokens"),
+            "reasoning_tokens": reasoning,
             "served_by": " ".join(served_by) or None,
         }
 
-    @property
-    def truncated(self) -> bool:
-        return self.finish_reason == "length"
-
     def _extend(self, piece: Json, *, whole: bool) -> None:
-        for key in _TEXTS:
-            if text := text_of(piece.get(key)):
+        texts = {key: text_of(piece.get(key)) for key in ("refusal", *_REASONING)}
+        for key, text in (texts | {"content": _said_in(piece), "thinking": _thought_in(piece)}).items():
+            if text:
                 self._texts.setdefault(key, []).append(text)
         for key, value in _opaque_in(piece).items():
             self._opaque[key] = [*self._opaque.get(key, ()), *value] if isinstance(value, list) else value
         for fields in _calls_in(piece):
             index, part = fields.get("index"), read_call(fields)
-            if whole or (index is None and part.call_id):
-                index = len(self._calls)
-            elif index is None:
-                index = next(reversed(self._calls), 0)
-            call = self._calls.setdefault(index, {"id": None, "name": None, "arguments": []})
+            call = self._by_index.get(index)
+            if whole or call is None or _begins_another(part, call):
+                self._calls.append(call := {"id": None, "name": None, "arguments": []})
+            self._by_index[index] = self._by_index[None] = call
             call |= {
-                "id": part.call_id or call["id"],
+                "id": call["id"] or part.call_id,
                 "name": part.name or call["name"],
                 **_opaque_in(fields),
             }
@@ -181,12 +231,42 @@ class Completion:
             call["arguments"].append(raw if isinstance(raw, str) else json.dumps(raw))
 
 
+def _begins_another(part: CallPart, call: Json) -> bool:
+    """Some servers give parallel calls one index, and others repeat the name in each piece of a call."""
+    if not (part.name and call["name"]):
+        return False
+    if part.name != call["name"] or (part.call_id and call["id"]):
+        return (part.name, part.call_id) != (call["name"], call["id"])
+    try:
+        return isinstance(json.loads("".join(call["arguments"])), dict) and bool(part.arguments)
+    except (ValueError, RecursionError):
+        return False
+
+
 def _calls_in(fields: Mapping[str, Any]) -> list[Json]:
     return fields.get("tool_calls") or ([fields["function_call"]] if fields.get("function_call") else [])
 
 
+def _is_thought(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "thinking"
+
+
+def _said_in(fields: Mapping[str, Any]) -> str | None:
+    content = fields.get("content")
+    return text_of(
+        [each for each in content if not _is_thought(each)] if isinstance(content, list) else content
+    )
+
+
+def _thought_in(fields: Mapping[str, Any]) -> str:
+    """Mistral puts thinking among the parts of the content."""
+    parts = content if isinstance(content := fields.get("content"), list) else []
+    return "".join(text_of(each.get("thinking")) or "" for each in parts if _is_thought(each))
+
+
 def _reasoning_in(fields: Mapping[str, Any]) -> str | None:
-    return text_of(fields.get("reasoning_content") or fields.get("reasoning"))
+    told = next(filter(None, map(fields.get, (*_REASONING, "thinking"))), None)
+    return text_of(told) or _thought_in(fields) or None
 
 
 def _opaque_in(fields: Mapping[str, Any]) -> Json:

@@ -67,8 +67,12 @@ def blame(
         raise UserError(
             f"{original.trajectory_id} has no outcome ({original.end_reason}). Blame a scored episode."
         )
-    if original.arm.components.get("temperature") == "0" and not all(
-        each.temperature for each in original.arm.modules
+    arm = original.arm
+    is_sent = "temperature" not in arm.adjustments and "request.temperature" not in arm.components
+    if (
+        is_sent
+        and arm.components.get("temperature") == "0"
+        and not all(each.temperature for each in arm.modules)
     ):
         log.info(
             "This arm decodes greedily and would repeat itself, so replays sample at temperature "

@@ -32,4 +32,4 @@ def thinking_for_chat(components: Components) -> bool | None:
     """`Request.thinking`, for a server that renders the template itself."""
     if isinstance(components.thinking, int):
         raise UserError("A chat endpoint cannot cap thinking. Use openai-text:MODEL@URL, or a .gguf file.")
-    return False if components.thinking == "off" else None
+    return {"off": False, "on": True}.get(components.thinking)

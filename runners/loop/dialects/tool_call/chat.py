@@ -40,6 +40,7 @@ class ToolCalling(Dialect):
             self.unused = self.unused | {"rescue"}
             self._form = "json" if self.constraint == "json_schema" else self._form
         self.wording = () if self._form == "native" else ("tool_call.jinja",)
+        self.hands_back = self._form == "native" and not self._template and abilities.shows_thinking
         self._reasons = bool(self._template and self._template.has_thinking)
         self._chat_thinking = None if self._template else thinking.thinking_for_chat(components)
         if self._template and components.thinking != "template" and not self._reasons:
@@ -69,9 +70,8 @@ class ToolCalling(Dialect):
                 thinking=self._chat_thinking,
                 max_tokens=limit,
             )
-        prompt = self._template.render(
-            messages, tools=tools, **({"enable_thinking": False} if think == "off" else {})
-        )
+        switch = {"enable_thinking": think == "on"} if think in ("off", "on") else {}
+        prompt = self._template.render(messages, tools=tools, **switch)
         if think == "off" and self._template.opens_thinking:
             prompt = thinking.closed(prompt)
         if view.draft is None and self._thinks_apart(view):

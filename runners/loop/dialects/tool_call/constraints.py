@@ -1,6 +1,7 @@
 """Legal calls as a grammar, for llguidance, or as a JSON schema, which is what servers take."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -39,17 +40,12 @@ def lark_grammar(legal: Sequence[Tool], special_tokens: Collection[str]) -> str:
 
 def reply_schema(legal: Sequence[Tool]) -> dict[str, Any]:
     """One legal call or an answer, in the subset that OpenAI's strict mode takes."""
-    calls = [
-        _closed({"name": {"type": "string", "enum": [tool.name]}, "arguments": _strict(tool.parameters)})
-        for tool in legal
-    ]
-    definitions = {
-        name: each
-        for call in calls
-        for name, each in call["properties"]["arguments"].pop("$defs", {}).items()
-    }
+    calls, definitions = [], {}
+    for tool in legal:
+        arguments = _strict(_hoisted(tool, definitions))
+        calls.append(_closed({"name": {"type": "string", "enum": [tool.name]}, "arguments": arguments}))
     schema = _closed({"action": {"anyOf": [*calls, _closed({"answer": {"type": "string"}})]}})
-    return schema | ({"$defs": definitions} if definitions else {})
+    return schema | ({"$defs": _strict(definitions)} if definitions else {})
 
 
 def without_nulls(call: Call, tools: Sequence[Tool]) -> Call:
@@ -65,6 +61,27 @@ def without_nulls(call: Call, tools: Sequence[Tool]) -> Call:
     schema = next((tool.parameters for tool in tools if tool.name == call.name), {})
     shorter = replace(call, arguments=pruned(call.arguments, schema.get("required", ())))
     return call if fault_in(shorter, tools) else shorter
+
+
+def _hoisted(tool: Tool, definitions: dict[str, Any]) -> dict[str, Any]:
+    """A tool's parameters, with its definitions moved to those that all tools share, at the root."""
+    parameters = dict(tool.parameters)
+    if parameters.keys() <= {"type", "title", "description", "$schema"}:
+        parameters |= {"type": "object", "properties": {}}
+    own = {
+        (key, name): each
+        for key in ("$defs", "definitions")
+        for name, each in parameters.pop(key, {}).items()
+    }
+    clashes = any(definitions.get(name, each) != each for (_, name), each in own.items())
+    prefix = f"{len(definitions)}_" if clashes else ""
+
+    def moved(schema: Any) -> Any:
+        text = re.sub(r'"\$ref": "#/(\$defs|definitions)/', f'"$ref": "#/$defs/{prefix}', json.dumps(schema))
+        return json.loads(text)
+
+    definitions |= {prefix + name: moved(each) for (_, name), each in own.items()}
+    return moved(parameters) if own else parameters
 
 
 def _closed(properties: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def spelled(calls: Sequence[Call], form: Form) -> str:
 
 
 def history(turns: Sequence[Turn], form: Form) -> Iterator[Message]:
-    """Thinking, and text beside a call, are left out."""
+    """Thinking, and text beside a call, are left out, but for what a provider wants back."""
     for number, turn in enumerate(turns):
         results = [notes["withheld"] if result.withheld else result.text for result in turn.results]
         if not isinstance(turn.action, Action):
@@ -35,9 +35,8 @@ def history(turns: Sequence[Turn], form: Form) -> Iterator[Message]:
         elif form == "native":
             ids = _distinct_ids(turn.action.calls, number)
             calls = zip(turn.action.calls, ids, strict=True)
-            yield Message.of(
-                "assistant", "", [CallPart(call.name, call.arguments, id_) for call, id_ in calls]
-            )
+            parts = [CallPart(call.name, call.arguments, id_) for call, id_ in calls]
+            yield Message.of("assistant", "", [*parts, *turn.action.opaque])
             for call_id, result in zip(ids, results, strict=True):
                 yield Message("tool", [ResultPart(result, call_id)])
         else:

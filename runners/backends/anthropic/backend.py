@@ -1,0 +1,58 @@
+"""A model behind the Messages API."""
+
+from typing import Any
+
+import anthropic
+import httpx2
+
+from ....traces.wire.anthropic_messages import MessagesResponse, write_messages, write_tool
+from ....traces.wire.chat_completions import read_message, read_tool
+from ....traces.wire.response import Json, Response
+from ...messages import Request
+from ..served.adjustments import Adjustments
+from ..served.backend import TEMPLATE_SWITCH, Served
+
+_SMALLEST_BUDGET = 1024
+
+
+class ServedMessages(Served):
+    sdk = anthropic
+    path = "/v1/messages"
+    key_variable = "ANTHROPIC_API_KEY"
+    dispensable = ("temperature", "cache_control")
+
+    def _connect(self, http: httpx2.AsyncClient) -> Any:
+        return anthropic.AsyncAnthropic(http_client=http, **self._client_options)
+
+    def _response(self) -> Response:
+        return MessagesResponse()
+
+    def _write(self, request: Request) -> Json:
+        system, messages = write_messages([*map(read_message, request.messages or ())])
+        schema = request.constraint and anthropic.transform_schema(request.constraint[1])
+        return {
+            "system": system or None,
+            "tools": request.tools and [write_tool(*read_tool(each)) for each in request.tools],
+            "messages": messages,
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "output_config": schema and {"format": {"type": "json_schema", "schema": schema}},
+            "cache_control": {"type": "ephemeral"},
+        }
+
+    def _body(self, request: Request, adjustments: Adjustments) -> Json:
+        """`cache_control` keeps an episode for its next step. A second mark keeps what all tasks share."""
+        body = super()._body(request, adjustments)
+        if "cache_control" in body and "system" in body:
+            body["system"][-1]["cache_control"] = body["cache_control"]
+        return body
+
+    def _switches(self, request: Request) -> dict[str, Json]:
+        """Each generation of models takes only some of them."""
+        budget = max(_SMALLEST_BUDGET, request.max_tokens // 2)
+        types = ("adaptive", "enabled") if request.thinking else ("disabled", "between_tools")
+        switches: dict[str, Json] = {each: {"thinking.type": each} for each in types}
+        switches.get("enabled", {})["thinking.budget_tokens"] = budget
+        return (
+            {TEMPLATE_SWITCH: {TEMPLATE_SWITCH: request.thinking}} if self._server.llama_server else switches
+        )

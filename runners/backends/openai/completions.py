@@ -1,0 +1,130 @@
+"""A model behind chat completions, or behind text completions."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import httpx2
+import openai
+
+from ....traces.errors import UserError, log
+from ....traces.wire.chat_completions import Completion, sendable
+from ....traces.wire.response import Json, Response
+from ...loop.abilities import Abilities
+from ...loop.chat_template import CHATML, ChatTemplate
+from ...messages import Request
+from ..hosting import AgentHost, Gateway
+from ..served.backend import TEMPLATE_SWITCH, Served
+from .agent_client import agent_client
+
+_CONSTRAINTS = ("json_schema", "gbnf")
+
+# Each switch, with its values for off and for on.
+_SWITCHES = {
+    TEMPLATE_SWITCH: (False, True),
+    "reasoning_effort": ("none", "medium"),
+    "thinking.type": ("disabled", "enabled"),
+    "reasoning.enabled": (False, True),
+}
+
+
+class ServedByOpenAI(Served):
+    sdk = openai
+    key_variable = "OPENAI_API_KEY"
+
+    def _connect(self, http: httpx2.AsyncClient) -> Any:
+        return openai.AsyncOpenAI(http_client=http, **self._client_options)
+
+
+class _Completions(ServedByOpenAI):
+    takes_seed = True
+    dispensable = (
+        *("temperature", "seed", "top_k", "min_p", "top_p"),
+        *("max_tokens", "max_completion_tokens", "stream_options"),
+    )
+
+    def _response(self) -> Response:
+        return Completion()
+
+    def _write(self, request: Request) -> Json:
+        body = {
+            "stop": request.stop or None,
+            "temperature": request.temperature,
+            "seed": request.seed,
+            "max_tokens": request.max_tokens,
+            # Sampling is by temperature alone. Left unsaid, llama-server would cut the tail three ways.
+            **({"top_p": 1, "top_k": -1, "min_p": 0} if request.temperature else {}),
+            "stream_options": {"include_usage": True},
+        }
+        if request.constraint and request.constraint[0] == "gbnf":  # In llama-server's words, and in vLLM's.
+            body |= {
+                "grammar": request.constraint[1],
+                "structured_outputs": {"grammar": request.constraint[1]},
+            }
+        return body
+
+    def _switches(self, request: Request) -> dict[str, Json]:
+        server, names = self._server, [*_SWITCHES]
+        if server.provider:
+            names = [server.provider.switch]
+        elif server.llama_server or server.is_ollama:
+            names = [TEMPLATE_SWITCH if server.llama_server else "reasoning_effort"]
+        return {name: {name: _SWITCHES[name][bool(request.thinking)]} for name in names}
+
+
+class ServedChat(_Completions, AgentHost):
+    path = "/chat/completions"
+
+    def abilities(self) -> Abilities:
+        shows = not (provider := self._server.provider) or provider.shows_thinking
+        return replace(super().abilities(), constraints=_CONSTRAINTS, shows_thinking=shows)
+
+    def client_for_agent(self, gateway: Gateway, *, is_async: bool) -> tuple[str, Any]:
+        return self.model, agent_client(self._http, gateway, self._client_options, is_async)
+
+    def _write(self, request: Request) -> Json:
+        body = {
+            "messages": sendable(request.messages or []),
+            "tools": request.tools,
+            **super()._write(request),
+        }
+        if request.constraint and request.constraint[0] == "json_schema":
+            wanted = {"name": "reply", "strict": True, "schema": request.constraint[1]}
+            body["response_format"] = {"type": "json_schema", "json_schema": wanted}
+        return body | {"max_completion_tokens": request.max_tokens}
+
+
+class ServedText(_Completions):
+    path = "/completions"
+    renders_template = False
+
+    def abilities(self) -> Abilities:
+        return Abilities(template=lambda: self._template, constraints=_CONSTRAINTS, request_fields=True)
+
+    async def open(self, concurrency: int) -> None:
+        await super().open(concurrency)
+        if self._server.is_ollama:
+            raise UserError(
+                f"{self.url} is Ollama, which applies the model's template again to a text prompt. "
+                f"Name the model openai:{self.model}@{self.url}."
+            )
+
+    def _write(self, request: Request) -> Json:
+        body = {"prompt": request.prompt, **super()._write(request)}
+        if request.constraint and request.constraint[0] == "json_schema":
+            body |= {
+                "json_schema": request.constraint[1],
+                "structured_outputs": {"json": request.constraint[1]},
+            }
+        return body
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        if self._given_template:
+            return ChatTemplate(self._given_template)
+        if told := self._server.llama_server:  # It adds the start token itself.
+            return ChatTemplate(told["chat_template"], "", told.get("eos_token", ""))
+        log.warning(
+            f"{self.url} tells no chat template, so ChatML is used. Give one with --set chat_template=FILE."
+        )
+        return CHATML

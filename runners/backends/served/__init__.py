@@ -1,0 +1,1 @@
+"""What all models behind a server share, whatever their wire format."""

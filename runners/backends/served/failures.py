@@ -1,0 +1,89 @@
+"""What each of a server's failures means for the episode, and for the run."""
+
+import re
+from dataclasses import dataclass
+
+from ....traces.errors import UserError
+from ...messages import ContextOverflow
+
+# llama-server's "Context size has been exceeded" is about a cache that its slots share, so it is an error
+# and not the episode's doing.
+_OVERFLOW = re.compile(
+    r"context[_ ](length|window)[_ ]exceed|exceed_context_size_error"
+    r"|maximum (context|prompt|model) length"
+    r"|(prompt|input) (is too long|exceeds max)"
+    r"|(exceed\w*|(longer|greater|larger) than) [^.]{0,40}context (length|window|size|limit)"
+    r"|input token count.{0,40}exceeds|exceeded model token limit|range of input length"
+    r"|reduce the length of the (messages|prompt)"
+    r"|max_tokens must be at least 1, got -?\d|`inputs` (tokens \+|must have less than)",
+    re.I,
+)
+_REJECTED_CALL = re.compile(
+    r"tool_use_failed|output_parse_failed|json_validate_failed|error parsing tool call"
+    r"|failed to parse (tool call|input at pos)",
+    re.I,
+)
+_NO_CREDIT = re.compile(r"insufficient[_ ](quota|credits?|balance)|credit balance is too low", re.I)
+_NO_TOOLS = re.compile(
+    r"--enable-auto-tool-choice|--jinja|does not support tools|support tool use|tools? .{0,20}not supported",
+    re.I,
+)
+_MODERATED = re.compile(r"moderat|flagged|guardrail", re.I)
+
+
+class ServerError(Exception):
+    """The episode ends as an `error`, and the next run tries it again."""
+
+
+class RejectedCall(Exception):
+    """The server could not take a call that the model wrote, which is the model's fault."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    said: str
+    status: int | None = None
+    """None if the server did not answer, or failed in the middle of a stream."""
+    unreachable: bool = False
+    """It has never answered, so its address may be the mistake."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """The server objects to the request itself."""
+        return self.status in (400, 413, 422) and not self.is_rejected_call
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.status != 429 and bool(_OVERFLOW.search(self.said))
+
+    @property
+    def is_rejected_call(self) -> bool:
+        return bool(_REJECTED_CALL.search(self.said))
+
+    @property
+    def quoted(self) -> str:
+        return f"{self.said[:300].strip().rstrip('.')}."
+
+    def meaning(self, url: str, key_variable: str) -> Exception:
+        quoted = self.quoted
+        if self.is_rejected_call:  # First, as it may quote whatever the model wrote.
+            return RejectedCall(self.said)
+        if self.is_overflow:
+            return ContextOverflow()
+        if self.status == 402 or _NO_CREDIT.search(self.said):
+            return UserError(f"{url} says: {quoted} Add credit, and run the same command again.")
+        if self.status == 401 or (self.status == 403 and not _MODERATED.search(self.said)):
+            return UserError(f"{url} refused the API key ({self.status}). Put a valid one in {key_variable}.")
+        if _NO_TOOLS.search(self.said):
+            return UserError(
+                f"{url} takes no tools. It says: {quoted} "
+                "Serve the model with tool calling, or list tools in the prompt with --set native_tools=off."
+            )
+        if self.status == 404:
+            return UserError(
+                f"{url} answered 404: {quoted} "
+                "Check the model's name, and the URL, which usually ends in /v1."
+            )
+        if self.unreachable:
+            return UserError(f"Cannot connect to {url}. Start the server, or check its URL.")
+        return ServerError(f"{url}: {self.said[:500]}")

@@ -1,0 +1,51 @@
+"""What every codec makes of a response, whether it comes whole or as a stream."""
+
+from typing import Any, Literal, NamedTuple, Protocol
+
+from ...schema.messages import Message
+
+Json = dict[str, Any]
+
+LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+Ending = Literal["finished", "cut", "overflow", "rejected", "aborted"]
+"""`cut` is at the token limit, `rejected` a call that the server could not take, and `aborted` its fault."""
+
+
+class Delta(NamedTuple):
+    """What one event added to a reply."""
+
+    text: str = ""
+    reasoning: str = ""
+
+
+class Response(Protocol):
+    """As much of a response as has come."""
+
+    finish_reason: str | None
+    """In the provider's words. None until the reply has ended."""
+
+    def receive(self, body: Json) -> Delta:
+        """Take a whole response, or one event of a stream."""
+        ...
+
+    def ending(self, limit: int | None) -> Ending:
+        """`limit` is the token limit that the request had."""
+        ...
+
+    @property
+    def message(self) -> Message: ...
+
+    @property
+    def usage(self) -> Json:
+        """By the names that a reply and an attempt share."""
+        ...
+
+
+def limit_in(request: Json) -> int | None:
+    return next(filter(None, map(request.get, LIMITS)), None)
+
+
+def unless_cut(ending: Ending, has_calls: bool, tokens: int | None, limit: int | None) -> Ending:
+    """Some servers close a call that the limit has cut, and report it as whole."""
+    return "cut" if ending == "finished" and has_calls and limit is not None and tokens == limit else ending
