@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ..schema import Attempt, EndReason, Verdict
 from ..schema.base import to_json
 from ..schema.messages import CallPart, Message, OpaquePart, dump_parts, load_parts
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,13 @@ class Reply:
     def rejection(self) -> str | None:
         """What a server gave in place of a call that it could not take."""
         return next((str(call.get("arguments")) for call in self.calls if call.get("name") is None), None)
+
+
+def changed(original: T, **fields: Any) -> T:
+    """`dataclasses.replace` for the types here. That is slow, and every step makes several copies."""
+    copy = object.__new__(type(original))
+    vars(copy).update(vars(original), **fields)
+    return copy
 
 
 _TOKENS = (f"{kind}_tokens" for kind in ("prompt", "completion", "reused", "cache_write", "reasoning"))

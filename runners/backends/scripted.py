@@ -3,14 +3,13 @@
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from ...traces.errors import UserError
 from ..common.files import load
 from ..loop.abilities import Abilities
-from ..messages import Reply, Request
+from ..messages import Reply, Request, changed
 from .base import Backend, OnText, Settings
 
 MODELS = {"py:MODULE:FACTORY": "your own Backend, or a function from request to reply"}
@@ -36,7 +35,7 @@ class Scripted(Backend):
         reply = Reply(reply) if isinstance(reply, str) else reply
         if on_text:
             on_text(reply.text)
-        return replace(reply, seconds=time.perf_counter() - started)
+        return changed(reply, seconds=time.perf_counter() - started)
 
 
 def from_name(name: str, folder: Path, settings: Settings) -> Backend:

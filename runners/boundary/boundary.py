@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 from ...traces.capture.chat_log import ChatLog
 from ..backends.base import OnText
 from ..backends.hosting import RawReply, RawRequest
 from ..envs.base import Session
-from ..messages import Call, Reply, Request, Result
+from ..messages import Call, Reply, Request, Result, changed
 from .interceptor import Interceptor, Place
 from .pool import Model, ModelRole, Pool
 from .supervisor import Supervisor
@@ -66,7 +65,7 @@ class Boundary:
         async def generate() -> Reply:
             began = time.monotonic()
             try:
-                return replace(await request.send(exchange), seconds=time.monotonic() - began)
+                return changed(await request.send(exchange), seconds=time.monotonic() - began)
             except BaseException:  # A stream that was broken off may have told its usage.
                 exchange.cost_usd = self._paid(Reply(**exchange.usage), model).cost_usd
                 raise
@@ -102,5 +101,5 @@ async def _run(session: Session, calls: Sequence[Call]) -> list[Result]:
     for call in calls:
         started = time.perf_counter()
         result = await session.call(call)
-        results.append(replace(result, seconds=time.perf_counter() - started))
+        results.append(changed(result, seconds=time.perf_counter() - started))
     return results

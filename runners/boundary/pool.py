@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Literal
 
 from ..backends.base import Backend
 from ..common.concurrency import all_of
-from ..messages import ConstraintKind, Reply
+from ..messages import ConstraintKind, Reply, changed
 from .budget import Budget, Price
 from .scheduler import Scheduler
 from .sharing import Sharing
@@ -26,7 +25,7 @@ class Model:
     def priced(self, reply: Reply) -> Reply:
         if self._price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
             return reply
-        return replace(reply, cost_usd=self._price(reply))
+        return changed(reply, cost_usd=self._price(reply))
 
     async def close(self) -> None:
         if self.sharing:

@@ -5,14 +5,13 @@ import json
 import sqlite3
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from ...schema.base import digest
 from ...schema.messages import dump_parts, load_parts
 from ..backends.base import Backend
 from ..backends.hosting import NoReply, RawReply
 from ..common.cache import cache_file
-from ..messages import Reply
+from ..messages import Reply, changed
 
 
 class Sharing:
@@ -33,9 +32,9 @@ class Sharing:
     async def once(self, key: str, generate: Callable[[], Awaitable[Reply]]) -> Reply:
         while key in self._in_flight:  # If that one is abandoned, the first that waited for it takes over.
             if reply := await asyncio.shield(self._in_flight[key]):
-                return replace(reply, shared=True)
+                return changed(reply, shared=True)
         if found := self._try("select reply from replies where key = ?", key):
-            return replace(_loaded(found[0]), shared=True)
+            return changed(_loaded(found[0]), shared=True)
         pending = self._in_flight[key] = asyncio.get_running_loop().create_future()
         try:
             reply = await generate()

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ..envs.base import Environment, Exemplar, Problem
-from ..messages import Request, Result, Tool, Turn
+from ..messages import Request, Result, Tool, Turn, changed
 from ..prompts import notes
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
@@ -143,7 +143,7 @@ class SegmentSetup:
         place = f"{self.seed}/{self.segment.module_id}/{self.segment.draw}/{len(view.turns)}/{attempt}"
         harness = self.harness
         is_chosen = "temperature" in harness.chosen and self.segment.temperature is None
-        request = replace(
+        request = changed(
             harness.dialect.request(view),
             temperature=harness.temperature(self.segment),
             seed=derived_seed(place),
@@ -159,6 +159,8 @@ def derived_seed(name: str) -> int:
 
 
 def _visible(turns: Sequence[Turn], window: int | None) -> list[Turn]:
+    if window is None and not any(result.withheld for turn in turns for result in turn.results):
+        return list(turns)
     later = sum(len(turn.results) for turn in turns)
     visible = []
     for turn in turns:

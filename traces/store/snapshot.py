@@ -106,8 +106,8 @@ def _views() -> str:
 
 
 def _declare_files(connection: duckdb.DuckDBPyConnection, scans: Mapping[str, str]) -> None:
-    for table, scan in scans.items():
-        connection.execute(f"create view _file_{table} with (defer_binding) as {scan}")
+    views = (f"create view _file_{table} with (defer_binding) as {scan};" for table, scan in scans.items())
+    connection.execute("".join(views))
 
 
 def _hide_copies(connection: duckdb.DuckDBPyConnection) -> None:
