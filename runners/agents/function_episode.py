@@ -11,6 +11,7 @@ from ...traces.capture.outages import is_outage
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..backends.hosting import AgentHost, Gateway
+from ..backends.served.failures import RejectedCall
 from ..boundary.boundary import Boundary
 from ..boundary.supervisor import EpisodeOver
 from ..envs.base import Environment, Outcome, Problem, Session
@@ -88,12 +89,16 @@ class FunctionEpisode(Episode):
                     outcome = Outcome("context_overflow")
                 case UserError() as fatal:
                     raise fatal from None
-                case _ if self._tool_failed or is_outage(error):
+                case RejectedCall():
+                    outcome = Outcome("invalid_action")
+                case _ if self._tool_failed or is_outage(error) or self._boundary.chat.abort:
                     raise AgentError(redact(describe(error))) from None
                 case _:
                     raise Crash(redact(describe(error))) from None
         finally:
             await session.close()
+        if abort := self._boundary.chat.abort:
+            raise AgentError(f"The server ended a reply with {abort}.")
         return Outcome(outcome.end_reason, outcome.answer, self.steps)
 
     async def _run(self, session: Session) -> Any:

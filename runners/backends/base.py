@@ -41,6 +41,8 @@ class Backend(ABC):
     """A hash of local weights, known once it is prepared. Only their replies are kept across runs."""
     code: Sequence[object] = ()
     """The user's functions that it is made of. Their source files are part of the arm."""
+    key_variable: str = ""
+    """The environment variable that holds its API key, which a cluster's workers need too."""
     replicate: int = 0
     concurrency: int = 16
     environment: Mapping[str, str] = {}

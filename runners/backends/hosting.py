@@ -53,5 +53,5 @@ class AgentHost(Backend):
         return "", None
 
     def meaning(self, error: Exception) -> Exception:
-        """An agent's failure as a `ContextOverflow`, or as a `UserError` that stops the run, if it is one."""
+        """An agent's failure as a `ContextOverflow`, a `RejectedCall` or a `UserError`, if it is one."""
         return error

@@ -21,12 +21,14 @@ from ..common.concurrency import complete
 from ..execution.executor import pool_with
 from ..loop.dialects.thinking import split_thinking
 from ..loop.harness import derived_seed
+from ..loop.thinking_room import may_think, with_room
 from ..messages import ContextOverflow, Reply, Request, attempt_of
 from ..study.sources import source_hashes
 from ..study.study import Study
 
 # Greedy decoding would propose a rejected change again and again.
 TEMPERATURE = 0.7
+DEFAULT_TOKENS = 1024
 
 
 def exhausted(budget: Budget) -> UserError:
@@ -75,6 +77,8 @@ class Reflector:
         if self._budget.is_spent:
             raise exhausted(self._budget)
         backend, started_at = self._backend, now()
+        if self._max_tokens == DEFAULT_TOKENS and may_think(backend.abilities()):
+            request = with_room(request)
 
         async def generate() -> Reply:
             study, kind = self._study.updated(concurrency=1), request.constraint and request.constraint[0]

@@ -25,7 +25,7 @@ from ..loop.strategies.base import Strategy
 from ..study.plan import Plan
 from ..study.study import Study, config_of
 from .candidates import Candidates
-from .reflector import Reflector, exhausted
+from .reflector import DEFAULT_TOKENS, Reflector, exhausted
 from .splits import Tasks, check_agreement, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)
@@ -53,7 +53,7 @@ class Search:
         validation: Tasks,
         test: Tasks,
         reflector: str | Backend | None = None,
-        reflector_tokens: int = 1024,
+        reflector_tokens: int = DEFAULT_TOKENS,
     ) -> None:
         store = as_store(store)
         self.store, self._study, self._budget = store, study, Budget(study.max_cost)
@@ -67,7 +67,8 @@ class Search:
                 "at most one scaffold, and no vary, agent or shard."
             )
         asked = self._base.open_model(reflector) if reflector else backend
-        if study.max_cost is not None and not study.prices.keys() & {backend.label, asked.label}:
+        priced = (each.label in study.prices or each.list_price() for each in (backend, asked))
+        if study.max_cost is not None and not any(priced):
             raise UserError(
                 f"max_cost needs prices. Give the study those of {asked.label} or {backend.label}."
             )

@@ -8,7 +8,7 @@ from typing import Any
 from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
 from ...traces.errors import UserError
-from ...traces.wire.response import LIMITS
+from ...traces.wire.response import limit_in
 from ..agents.function import PythonAgent
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
@@ -32,8 +32,6 @@ from .sources import declared_sources, source_hashes
 from .study import Study
 
 TIME_LIMIT = "time_limit"
-
-_SET_BY_FIELD = {"temperature": "temperature"} | dict.fromkeys(LIMITS, "max_new_tokens")
 
 
 @dataclass(frozen=True)
@@ -210,7 +208,10 @@ class Arms:
         )
         inert = components.inert(dialect.unused, strategy.modules)
         inert |= {name for name in values if name.startswith(PROMPT_PREFIX) and PROMPT_PREFIX in inert}
-        inert |= {ours for field, ours in _SET_BY_FIELD.items() if field in harness.request_fields}
+        if "temperature" in harness.request_fields:
+            inert.add("temperature")
+        if limit_in(dict(harness.request_fields)):
+            inert.add("max_new_tokens")
         return PlannedArm(record, harness, strategy, values, inert)
 
     def _harness(

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from whyloop.analysis import attribute, reflections
-from whyloop.runners import Reply, Scripted, Search, Study, Workflow, run
+from whyloop.runners import Abilities, Reply, Scripted, Search, Study, Workflow, run
 from whyloop.traces import Store, UserError
 
 NODES = [{"id": "research"}, {"id": "answer", "tools": False, "reads": ["research"]}]
@@ -118,6 +118,14 @@ def test_tasks_keep_their_own_split_and_a_dead_model_stops_the_search(planted, s
         search.evaluate(search.seed, search.tasks("train"))
     with pytest.raises(UserError, match=r"reflector scripted failed.*no one there"):
         search.ask("Well?")
+
+
+def test_a_reflector_that_thinks_has_room_unless_its_tokens_are_given(planted, store):
+    thinker = Scripted(lambda request: str(request.max_tokens), abilities=Abilities(text=False, thinks=True))
+    study = Study(env=planted.Sums(), models=[Scripted(planted.solve)])
+    given = [{}, {"reflector_tokens": 99}]
+    limits = [Search(study, store, reflector=thinker, **SIZES, **each).ask("Why?") for each in given]
+    assert limits == ["8192", "99"]
 
 
 def test_the_reflector_spends_from_max_cost_and_stored_replies_are_free(planted, store):

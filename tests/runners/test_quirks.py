@@ -7,7 +7,8 @@ from desk import Desk, play, verdicts
 from mock_server import chunks, completion, in_turn, native, refusal, serving
 from support import rows
 
-from whyloop.runners import Study, Tool, replay, run
+from whyloop.runners import Reply, Study, Tool, replay, run
+from whyloop.runners.backends.served.prices import list_price
 from whyloop.traces import UserError
 
 DONE = chunks("done")
@@ -27,6 +28,27 @@ def test_an_abort_is_an_error_and_no_wrong_answer(store):
     reasons = ["abort", "error", "insufficient_system_resource"]
     episodes = endings(store, [chunks("do", finish=each) for each in reasons])
     assert {(each.end_reason, each.solved) for each in episodes} == {("error", None)}
+
+
+def test_an_outside_agent_is_not_charged_for_an_abort_but_is_for_a_rejected_call(store):
+    def agent(task, components, client):
+        for _ in range(2 if task.model == "patient" else 1):
+            reply = client.chat.completions.create(
+                model=task.model, messages=[{"role": "user", "content": "?"}]
+            )
+        return reply.choices[0].message.content
+
+    aborted = completion("do")
+    aborted["choices"][0]["finish_reason"] = "abort"
+    rejected = refusal(400, "Failed to call a function.", code="tool_use_failed")
+    with serving(in_turn(aborted, aborted, completion("done"), rejected)) as server:
+        models = [f"openai:{name}@{server.url}" for name in ("hasty", "patient", "clumsy")]
+        run(Study(env=Desk(), models=models, agent=agent), store)
+    assert {each.arm.model: (each.end_reason, each.solved) for each in store.read()} == {
+        "hasty": ("error", None),
+        "patient": ("finished", True),
+        "clumsy": ("invalid_action", False),
+    }
 
 
 def test_an_overflow_in_any_words(store):
@@ -258,6 +280,9 @@ def test_prices_come_from_the_table_unless_the_study_has_its_own(store):
         models = [f"openai:{name}@{server.url}" for name in ("gpt-4o-mini", "gpt-4o", "gpt-oss-20b")]
         assert run(Study(env=Desk(), models=models[0], max_cost=1), store).spent_usd > 0
         run(Study(env=Desk(), models=models, prices={"gpt-4o": {"input": 1, "output": 0}}), store)
+    used = Reply(prompt_tokens=1000, completion_tokens=100)
+    assert list_price("llama-3.3-70b-versatile", "https://api.groq.com/openai/v1")(used) > 0
+    assert list_price("llama-3.3-70b-versatile", "https://models.example/v1") is None
     assert dict(rows(store, "select model, cost_usd from trajectories")) == {
         "gpt-4o-mini": pytest.approx((1000 * 0.15 + 100 * 0.6) / 1e6),
         "gpt-4o": pytest.approx(1000 / 1e6),

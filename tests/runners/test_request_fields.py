@@ -7,6 +7,7 @@ from support import ROOT, command, rows
 
 from whyloop.analysis import attribute
 from whyloop.runners import Abilities, Study, blame, run
+from whyloop.runners.backends.served.server import PROVIDERS, provider_at
 from whyloop.runners.loop.chat_template import ChatTemplate
 from whyloop.runners.study.identity import REVISIONS
 from whyloop.traces import UserError
@@ -133,6 +134,25 @@ def test_thinking_on_finds_its_switch_and_is_never_ignored(store):
         run(Study(env=Desk(tasks=9), models=server.chat, set={"thinking": "on"}), store)
 
 
+@pytest.mark.parametrize(
+    ("host", "variable", "sent"),
+    [
+        ("api.deepseek.com", "DEEPSEEK_API_KEY", {"thinking": {"type": "disabled"}}),
+        ("openrouter.ai", "OPENROUTER_API_KEY", {"reasoning": {"enabled": False}}),
+        ("mine.openai.azure.com", "AZURE_OPENAI_API_KEY", {"reasoning_effort": "none"}),
+    ],
+)
+def test_a_known_provider_gets_its_own_switch_and_key(store, monkeypatch, host, variable, sent):
+    monkeypatch.setitem(PROVIDERS, "127.0.0.1", provider_at(f"https://{host}/v1"))
+    monkeypatch.setenv("OPENAI_API_KEY", "the-usual-key")
+    monkeypatch.setenv(variable, "its-own-key")
+    with serving(in_turn(DONE)) as server:
+        play(store, server.chat, thinking="off")
+    [body], [headers] = server.requests, server.headers
+    assert (sent.items() <= body.items(), "chat_template_kwargs" in body) == (True, False)
+    assert headers["authorization"] == "Bearer its-own-key"
+
+
 def test_ollama_is_known_by_its_version_page(store):
     with serving(in_turn(THOUGHT), pages={"/api/version": {"version": "0.24.0"}}) as server:
         play(store, server.chat, thinking="on")
@@ -154,6 +174,13 @@ def test_a_model_that_may_think_has_room_unless_the_study_sets_a_limit(store, se
     assert (server.requests[0]["max_tokens"], local.requests[0].max_tokens) == (limit, limit)
     play(store, plain)
     assert plain.requests[0].max_tokens == 256
+
+
+def test_thinking_on_reaches_a_template_that_thinks_only_if_asked(store):
+    template = ChatTemplate("{{ messages[-1].content }}{% if enable_thinking %} /think{% endif %}")
+    model = saying("done", abilities=Abilities(template=lambda: template))
+    run(Study(env=Desk(), models=model, vary={"thinking": ["template", "on"]}), store)
+    assert sorted(each.prompt.endswith("/think") for each in model.requests) == [False, True]
 
 
 def test_the_room_plays_again_only_the_arms_that_get_it_and_says_why(store, monkeypatch, caplog):

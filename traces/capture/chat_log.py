@@ -81,6 +81,15 @@ class ChatLog:
             self._exchanges.append(exchange := Exchange(self._requests.edit(ordered)))
         return exchange
 
+    @property
+    def abort(self) -> str | None:
+        """How the server aborted a reply that was not asked for again, if it did."""
+        requests, reasons = RequestLog(), {}
+        if any(each.is_aborted for each in self._exchanges):
+            for each in list(self._exchanges):
+                reasons[requests.apply(each.edit)] = each.finish_reason if each.is_aborted else None
+        return next(filter(None, reasons.values()), None)
+
     def redact(self, text: str) -> str:
         """Remove the API keys that were seen. Use it on answers and error messages too."""
         return redact(text, self.secrets)

@@ -169,6 +169,11 @@ class Completion:
         return unless_cut(named[0] if named else "finished", bool(self._calls), tokens, limit)
 
     @property
+    def is_aborted(self) -> bool:
+        """The server said so. A stream that merely stops may have been closed by its client."""
+        return self.finish_reason is not None and self.ending(None) == "aborted"
+
+    @property
     def fields(self) -> Json:
         """The reply so far, for `read_message`."""
         calls = [{**call, "arguments": "".join(call["arguments"])} for call in self._calls]

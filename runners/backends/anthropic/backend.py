@@ -1,28 +1,24 @@
 """A model behind the Messages API."""
 
-from typing import Any
-
 import anthropic
-import httpx2
 
 from ....traces.wire.anthropic_messages import MessagesResponse, write_messages, write_tool
 from ....traces.wire.chat_completions import read_message, read_tool
 from ....traces.wire.response import Json, Response
 from ...messages import Request
 from ..served.adjustments import Adjustments
-from ..served.backend import TEMPLATE_SWITCH, Served
+from ..served.backend import Served
+from ..served.switches import TEMPLATE_SWITCH
 
 _SMALLEST_BUDGET = 1024
 
 
 class ServedMessages(Served):
     sdk = anthropic
+    client = anthropic.AsyncAnthropic
     path = "/v1/messages"
-    key_variable = "ANTHROPIC_API_KEY"
+    usual_key_variable = "ANTHROPIC_API_KEY"
     dispensable = ("temperature", "cache_control")
-
-    def _connect(self, http: httpx2.AsyncClient) -> Any:
-        return anthropic.AsyncAnthropic(http_client=http, **self._client_options)
 
     def _response(self) -> Response:
         return MessagesResponse()

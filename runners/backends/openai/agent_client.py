@@ -109,7 +109,7 @@ class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
                 if is_last:
                     break
         completion.hear(b"", is_stream=is_stream, last=True)
-        if not (completion.finish_reason if is_stream else completion.answered):
+        if completion.is_aborted or not (completion.finish_reason if is_stream else completion.answered):
             raise NoReply
         return RawReply(content_type=kind, body=body.decode(errors="replace"), **completion.usage)
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import httpx2
 import openai
 
 from ....traces.errors import UserError, log
@@ -14,7 +13,8 @@ from ...loop.abilities import Abilities
 from ...loop.chat_template import CHATML, ChatTemplate
 from ...messages import Request
 from ..hosting import AgentHost, Gateway
-from ..served.backend import TEMPLATE_SWITCH, Served
+from ..served.backend import Served
+from ..served.switches import TEMPLATE_SWITCH
 from .agent_client import agent_client
 
 _CONSTRAINTS = ("json_schema", "gbnf")
@@ -30,10 +30,8 @@ _SWITCHES = {
 
 class ServedByOpenAI(Served):
     sdk = openai
-    key_variable = "OPENAI_API_KEY"
-
-    def _connect(self, http: httpx2.AsyncClient) -> Any:
-        return openai.AsyncOpenAI(http_client=http, **self._client_options)
+    client = openai.AsyncOpenAI
+    usual_key_variable = "OPENAI_API_KEY"
 
 
 class _Completions(ServedByOpenAI):
@@ -80,7 +78,7 @@ class ServedChat(_Completions, AgentHost):
         return replace(super().abilities(), constraints=_CONSTRAINTS, shows_thinking=shows)
 
     def client_for_agent(self, gateway: Gateway, *, is_async: bool) -> tuple[str, Any]:
-        return self.model, agent_client(self._http, gateway, self._client_options, is_async)
+        return self.model, agent_client(self._connection.http, gateway, self._connection.options, is_async)
 
     def _write(self, request: Request) -> Json:
         body = {

@@ -4,7 +4,7 @@ from ....traces.wire.chat_completions import read_message, read_tool
 from ....traces.wire.openai_responses import ResponsesResponse, write_items, write_tool
 from ....traces.wire.response import Json, Response
 from ...messages import Request
-from ..served.backend import TEMPLATE_SWITCH
+from ..served.switches import TEMPLATE_SWITCH
 from .completions import ServedByOpenAI
 
 

@@ -1,6 +1,7 @@
 """What each of a server's failures means for the episode, and for the run."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ....traces.errors import UserError
@@ -39,8 +40,10 @@ class RejectedCall(Exception):
     """The server could not take a call that the model wrote, which is the model's fault."""
 
 
-@dataclass(frozen=True)
-class Failure:
+@dataclass(eq=False)
+class Failure(Exception):
+    """A request that gave no reply, before it is known what that means."""
+
     said: str
     status: int | None = None
     """None if the server did not answer, or failed in the middle of a stream."""
@@ -63,6 +66,11 @@ class Failure:
     @property
     def quoted(self) -> str:
         return f"{self.said[:300].strip().rstrip('.')}."
+
+    def names(self, fields: Iterable[str]) -> list[str]:
+        """Those that it names, in its order. It may name only the first part of `thinking.type`."""
+        found = {name: re.search(rf"\b{re.escape(name.split('.')[0])}\b", self.said, re.I) for name in fields}
+        return [name for _, name in sorted((match.start(), name) for name, match in found.items() if match)]
 
     def meaning(self, url: str, key_variable: str) -> Exception:
         quoted = self.quoted

@@ -19,7 +19,7 @@ class Provider(NamedTuple):
     """Its chat completions hold thinking, or a signature of it."""
 
 
-_PROVIDERS = {
+PROVIDERS = {
     "api.openai.com": Provider("OPENAI_API_KEY", "reasoning_effort", shows_thinking=False),
     "openai.azure.com": Provider("AZURE_OPENAI_API_KEY", "reasoning_effort"),
     "api.anthropic.com": Provider("ANTHROPIC_API_KEY", "thinking.type"),
@@ -34,7 +34,7 @@ _PROVIDERS = {
 
 def provider_at(url: str) -> Provider | None:
     host = f".{urlsplit(url).hostname}"
-    return next((each for name, each in _PROVIDERS.items() if host.endswith(f".{name}")), None)
+    return next((each for name, each in PROVIDERS.items() if host.endswith(f".{name}")), None)
 
 
 class Server:

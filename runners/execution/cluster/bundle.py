@@ -16,7 +16,7 @@ from ray.cloudpickle import cloudpickle
 from ....schema.base import digest
 from ....traces.errors import UserError
 from ....traces.plugins import describe
-from ...backends.base import Backend, Settings
+from ...backends.base import Backend
 from ...common.cache import content_hash
 from ...common.files import file_of
 from ...loop.chat_template import ChatTemplate
@@ -47,9 +47,8 @@ class StudyBundle:
         self._records = [[arm.record for arm in plan.arms[backend]] for backend in plan.backends]
         self.add_trained(plan, [])
         # The key goes with the bundle, since Ray's dashboard and logs can show a `runtime_env`.
-        key = Settings.model_validate(study.set).api_key_env
-        is_needed = key in os.environ and any(each.name.startswith("openai") for each in plan.backends)
-        self._secrets = {key: os.environ[key]} if is_needed else {}
+        variables = {each.key_variable for each in plan.backends} & os.environ.keys()
+        self._secrets = {name: os.environ[name] for name in variables}
 
     def add_trained(self, plan: Plan, backends: Collection[Backend]) -> None:
         self._trained = cloudpickle.dumps({plan.backends.index(each): vars(each) for each in backends})

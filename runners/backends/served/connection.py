@@ -1,0 +1,87 @@
+"""Send requests through a maker's SDK, which does the retrying and honours `Retry-After`."""
+
+import json
+import os
+from collections.abc import AsyncGenerator, Callable
+from types import ModuleType
+from typing import Any
+
+import httpx2
+
+from ....traces.capture.chat_log import redact
+from ....traces.wire.response import Json
+from ..base import Settings
+from .address import Address
+from .failures import Failure
+from .server import provider_at
+
+
+class Connection:
+    def __init__(self, sdk: ModuleType, address: Address, settings: Settings, usual_variable: str) -> None:
+        self._sdk, self._url, self._reached = sdk, address.url, False
+        self.key_variable = _key_variable(address.url, settings, usual_variable)
+        self.key = os.environ.get(self.key_variable, "").strip() or "none"
+        self.options: dict[str, Any] = {
+            "base_url": address.url,
+            "api_key": self.key,
+            "timeout": settings.timeout,
+            "max_retries": settings.retries,
+        }
+        if address.api_version:
+            self.options["default_query"] = {"api-version": address.api_version}
+            self.options["default_headers"] = {"api-key": self.key}
+
+    def open(self, client: Callable[..., Any]) -> None:
+        self.http = self._sdk.DefaultAsyncHttpxClient(event_hooks={"response": [_keep_rejections]})
+        self._client = client(http_client=self.http, **self.options)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def events(self, path: str, body: Json) -> AsyncGenerator[Json]:
+        """Those of a stream, or the whole response of a server that sends none. It raises `Failure`."""
+        try:
+            stream = await self._client.post(
+                path, body=body, cast_to=object, stream=True, stream_cls=self._sdk.AsyncStream[Any]
+            )
+            self._reached = True
+            async with stream:
+                if stream.response.headers.get("content-type", "").startswith("application/json"):
+                    whole = json.loads(await stream.response.aread())
+                    if whole.get("error"):
+                        raise Failure(redact(str(whole["error"]), [self.key]))
+                    yield whole
+                else:
+                    async for event in stream:
+                        yield event
+        except self._sdk.APIError as error:
+            raise self.failure(error) from None
+
+    def failure(self, error: Any) -> Failure:
+        """From the SDK's `APIError`."""
+        told = error.body.get("error", error.body) if isinstance(error.body, dict) else None
+        details = told if isinstance(told, dict) else {}
+        said = details["message"] if isinstance(details.get("message"), str) else error.message
+        more = [f"{key}: {details[key]}" for key in ("code", "type", "param", "metadata") if details.get(key)]
+        is_down = type(error) is self._sdk.APIConnectionError and "Connect" in type(error.__cause__).__name__
+        return Failure(
+            redact(f"{said} ({', '.join(more)})" if more else said, [self.key]),
+            getattr(error, "status_code", None),
+            unreachable=is_down and not self._reached,
+        )
+
+
+def _key_variable(url: str, settings: Settings, usual: str) -> str:
+    """A provider's own comes before the usual one, so that a study can compare several providers."""
+    if "api_key_env" in settings.model_fields_set:
+        return settings.api_key_env
+    own = provider.key_variable if (provider := provider_at(url)) else usual
+    return own if own in os.environ or usual not in os.environ else usual
+
+
+async def _keep_rejections(response: httpx2.Response) -> None:
+    """Ollama answers 500 to a bad call. To try that again would give the model tries that no one counts."""
+    if response.status_code >= 500:
+        await response.aread()
+        if Failure(response.text).is_rejected_call:
+            response.headers["x-should-retry"] = "false"

@@ -1,0 +1,57 @@
+"""Turn a served model's thinking on or off, and see that the server obeys."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ....traces.errors import UserError
+from ....traces.wire.response import Json
+from ...loop.dialects.thinking import split_thinking
+from ...messages import Reply
+
+TEMPLATE_SWITCH = "chat_template_kwargs.enable_thinking"
+
+# An empty think block takes a few tokens.
+_EMPTY_THOUGHT_TOKENS = 4
+# A model may answer without thinking now and then, but not this often from the start.
+_THOUGHTLESS_REPLIES = 4
+
+
+class Switch(NamedTuple):
+    name: str | None = None
+    fields: Json = {}
+    following: str | None = None
+    """The one to try if this one fails."""
+
+    @classmethod
+    def among(cls, switches: dict[str, Json], name: str | None) -> "Switch":
+        """The first, if none is named."""
+        names = [*switches]
+        place = names.index(name) if name else 0
+        return cls(names[place], switches[names[place]], next(iter(names[place + 1 :]), None))
+
+
+class SwitchCheck:
+    """Servers ignore a switch that they do not know, and then only their replies tell."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._has_thought: Counter[bool] = Counter()
+
+    def another_needed(self, is_on: bool, switch: Switch, reply: Reply) -> str | None:
+        text = reply.reasoning or split_thinking(reply.text).thought or ""
+        thought = bool(text.strip()) or (reply.reasoning_tokens or 0) > _EMPTY_THOUGHT_TOKENS
+        if is_on and switch.name == TEMPLATE_SWITCH:
+            self._has_thought[thought] += 1
+            if not self._has_thought[True] and self._has_thought[False] >= _THOUGHTLESS_REPLIES:
+                raise UserError(
+                    f"{self._url} ignored thinking=on: no reply has shown any. Use a model that thinks, or "
+                    "give the server's own switch, as in --set request.reasoning_effort=high."
+                )
+        # Under `between_tools`, Claude's notes between calls come as thinking.
+        if is_on or not thought or switch.name == "between_tools":
+            return None
+        if switch.following is None:
+            raise UserError(
+                f"{self._url} ignored thinking=off. Use openai-text:MODEL@URL, which applies it here."
+            )
+        return switch.following
