@@ -14,7 +14,9 @@ class Abilities:
     template: Callable[[], ChatTemplate] = field(default=lambda: CHATML)
     """How messages become a prompt. It is asked for only by a dialect that has messages."""
     special_tokens: Collection[str] = ()
-    """Tags that a grammar has to name as one token."""
+    """Tags that a grammar has to name as one token. Mapped to their ids, they need not look like <tag>."""
+    sliding_window: bool = False
+    """Some of its layers see only the latest tokens."""
     native_tools: bool = False
     """Whether it takes tools beside the messages."""
     thinks: bool = False

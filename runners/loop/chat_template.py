@@ -7,15 +7,37 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import SandboxedEnvironment
 
 from ...traces.errors import UserError
 from .. import prompts
+from .think_tags import THINK, ThinkTags, tags_in
+
+# A template that printed today's date would make an arm's prompts differ from one day to the next.
+TODAY = datetime(2026, 1, 1)
+
+_QUESTION = {"role": "user", "content": "?"}
+
+
+class TemplateFailed(UserError):
+    pass
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks the text to train on, and changes none."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     # Jinja's own filter sorts keys and escapes HTML.
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(value, ensure_ascii=ensure_ascii, default=list, **options)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -28,42 +50,84 @@ class ChatTemplate:
     bos_token: str = ""
     eos_token: str = ""
 
-    @property
-    def has_tool_calls(self) -> bool:
-        """It lists tools, and writes calls in the one format that we read."""
-        return "tools" in self.source and "<tool_call>" in self.source
-
-    @property
-    def has_thinking(self) -> bool:
-        return "enable_thinking" in self.source or self.opens_thinking
+    @cached_property
+    def think_tags(self) -> ThinkTags:
+        return tags_in(self.source + self.render([_QUESTION], thinking=True))
 
     @cached_property
-    def opens_thinking(self) -> bool:
+    def has_thinking(self) -> bool:
+        """One that only names `<think>`, to cut it from old turns, may be for a model that never thinks."""
+        return self._has_switch or self.think_tags != THINK or self.opens_thinking()
+
+    def opens_thinking(self, thinking: bool | None = None) -> bool:
         """The prompt itself begins the think block."""
-        return self.render([{"role": "user", "content": "?"}]).rstrip().endswith("<think>")
+        return self._openings[thinking].rstrip().endswith(self.think_tags.open)
+
+    def prompt(
+        self, messages: list[dict[str, Any]], tools: list[dict[str, Any]] | None, thinking: bool | None
+    ) -> str:
+        """Where the template has no switch that stops thinking, the prompt ends with an empty block."""
+        prompt, tags = self.render(messages, tools=tools, thinking=thinking), self.think_tags
+        if thinking is False and self.opens_thinking(False):
+            return tags.closed(prompt)
+        return prompt + tags.closed(tags.open) if thinking is False and not self._has_switch else prompt
 
     def render(
-        self, messages: list[dict[str, Any]], add_generation_prompt: bool = True, **variables: Any
+        self,
+        messages: list[dict[str, Any]],
+        add_generation_prompt: bool = True,
+        *,
+        thinking: bool | None = None,
+        **variables: Any,
     ) -> str:
+        if thinking is not None:
+            variables |= {"enable_thinking": thinking, "thinking": thinking}
+        if variables.get("tools") and "xml_tools" in self.source:
+            variables["xml_tools"] = variables["tools"]  # SmolLM3's name for them.
+        if messages[0]["role"] == "system" and not self.shows_system:
+            system, first, *rest = messages
+            messages = [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        variables["add_generation_prompt"] = add_generation_prompt
         try:
-            return self._compiled.render(
-                messages=messages, add_generation_prompt=add_generation_prompt, **variables
-            )
-        except jinja2.TemplateError as error:
+            return self._run(messages=messages, **variables)
+        except TemplateFailed:  # Some insist on the reasoning of every earlier reply.
+            return self._run(messages=[{"reasoning_content": "", **each} for each in messages], **variables)
+
+    @cached_property
+    def shows_system(self) -> bool:
+        """If not, a system message goes at the head of the first user message."""
+        try:
+            return "SYSTEM?" in self._run(messages=[{"role": "system", "content": "SYSTEM?"}, _QUESTION])
+        except TemplateFailed:
+            return False
+
+    @cached_property
+    def _openings(self) -> dict[bool | None, str]:
+        return {thinking: self.render([_QUESTION], thinking=thinking) for thinking in (None, True, False)}
+
+    @property
+    def _has_switch(self) -> bool:
+        return "enable_thinking" in self.source or self._openings[True] != self._openings[False]
+
+    def _run(self, **variables: Any) -> str:
+        try:
+            return self._compiled.render(variables)
+        except Exception as error:  # A template is a program, and can raise anything.
             cure = "Give another with --set chat_template=FILE."
-            raise UserError(f"The model's chat template failed: {error}. {cure}") from error
+            raise TemplateFailed(f"The model's chat template failed: {error}. {cure}") from error
 
     @cached_property
     def _compiled(self) -> jinja2.Template:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        # Not the immutable sandbox, since some templates append to lists of their own.
+        environment = SandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
         )
         environment.filters["tojson"] = _to_json
         known = {
             "bos_token": self.bos_token,
             "eos_token": self.eos_token,
             "raise_exception": _refuse,
-            "strftime_now": lambda form: datetime.now().strftime(form),
+            "strftime_now": TODAY.strftime,
         }
         return environment.from_string(self.source, globals=known)
 

@@ -19,9 +19,9 @@ from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
 from ..common.concurrency import complete
 from ..execution.executor import pool_with
-from ..loop.dialects.thinking import split_thinking
 from ..loop.harness import derived_seed
 from ..loop.thinking_room import may_think, with_room
+from ..loop.think_tags import THINK
 from ..messages import ContextOverflow, Reply, Request, attempt_of
 from ..study.sources import source_hashes
 from ..study.study import Study
@@ -96,8 +96,9 @@ class Reflector:
             cure = "Start the search again, and it goes on from here."
             raise UserError(f"The reflector {backend.label} failed: {describe(error)}. {cure}") from error
         abilities = backend.abilities()
-        opens = abilities.text and not request.constraint and abilities.template().opens_thinking
-        thought, answer, _ = split_thinking(reply.text, opens)
+        template = abilities.template() if abilities.text else None
+        opens = bool(template and not request.constraint and template.opens_thinking())
+        thought, answer, _ = (template.think_tags if template else THINK).split(reply.text, opens)
         step = Step(
             module_id=ModuleId("reflector"),
             thought=reply.reasoning or thought,

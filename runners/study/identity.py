@@ -15,9 +15,12 @@ from .. import prompts
 from ..envs.base import Environment, Exemplar
 from ..loop.components import Components
 from ..loop.dialects.base import Dialect
+from ..loop.dialects.tool_call.chat import ToolCalling
+from ..loop.dialects.tool_call.syntax.calls import TAGS
 from ..loop.harness import Harness
 from ..loop.strategies.base import Segment, Strategy
 from ..loop.thinking_room import THINKING_ROOM
+from ..loop.think_tags import THINK
 from ..messages import Action, Call, Result, Tool, Turn
 
 FIRST_COMPONENTS = {
@@ -49,7 +52,33 @@ class Revision:
     acts_in: Callable[[Harness], bool]
 
 
+def _has_newer_template(harness: Harness) -> bool:
+    """One with more to it than JSON in `<tool_call>`, `<think>` and a system message."""
+    dialect = harness.dialect
+    if not (isinstance(dialect, ToolCalling) and (template := dialect.template)):
+        return False
+    is_plain = dialect.calls.syntax == TAGS and dialect.calls.lists_tools == dialect.calls.renders_calls
+    has_date = "strftime_now" in template.source
+    return has_date or not (is_plain and template.think_tags == THINK and template.shows_system)
+
+
+def _has_call_grammar(harness: Harness) -> bool:
+    dialect = harness.dialect
+    return harness.components.constrain and isinstance(dialect, ToolCalling) and dialect.constraint == "lark"
+
+
 REVISIONS: dict[str, Revision] = {
+    "sliding_window": Revision(
+        "A model with a sliding window could reuse a prefix that its cache had lost.",
+        lambda harness: harness.dialect.abilities.sliding_window,
+    ),
+    "chat_template": Revision(
+        "This model's calls and thinking are now read as its chat template writes them, on a fixed date.",
+        _has_newer_template,
+    ),
+    "bare_calls": Revision(
+        "Under a constraint, a call in bare JSON is no longer taken for the answer.", _has_call_grammar
+    ),
     "thinking_room": Revision(
         f"A model that may think now has {THINKING_ROOM} tokens for a reply, unless you set max_new_tokens.",
         lambda harness: harness.gives_room,

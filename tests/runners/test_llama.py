@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from desk import Desk, call
+from desk import Desk
 from support import ROOT, command, needs, public_data, real_model, rows
 
 from whyloop.runners import ContextOverflow, Request, Study, run
@@ -179,50 +179,6 @@ def test_a_seed_decides_a_sample():
 def test_a_constraint_holds_against_the_models_will():
     [[reply]] = generated([Request(prompt=PROMPTS[0], constraint=("gbnf", 'root ::= " Kraków" | " Łódź"'))])
     assert reply.text in (" Kraków", " Łódź")
-
-
-@pytest.mark.parametrize("tags_are_tokens", [False, True])
-def test_the_call_grammar_admits_text_and_legal_calls_only(tags_are_tokens):
-    path = real_model()
-    import llguidance
-
-    from whyloop.runners.backends.llama.native import Weights
-    from whyloop.runners.envs.base import narrowed
-    from whyloop.runners.loop.dialects.tool_call.constraints import lark_grammar
-
-    def spelt(text):
-        """Two of this model's special tokens stand in for the tags, which Qwen has as such."""
-        return (
-            text.replace("<tool_call>", "<repo_name>").replace("</tool_call>", "<file_sep>")
-            if tags_are_tokens
-            else text
-        )
-
-    def admits(legal, text):
-        grammar = spelt(lark_grammar(legal, ["<tool_call>", "</tool_call>"] * tags_are_tokens))
-        matcher = llguidance.LLMatcher(
-            weights.guidance, llguidance.grammar_from("lark", grammar), log_level=0
-        )
-        assert not matcher.is_error(), matcher.get_error()
-        return matcher.consume_tokens(weights.tokenize(spelt(text))) and matcher.is_accepting()
-
-    legal = [Desk.tools[0], narrowed(Desk.tools[1], {"text": ["seen-7"]})]
-    with closing(Weights(Path(path))) as weights:
-        for text in [
-            "It is <b>done</b>.",
-            call("read"),
-            f"Let me see.\n{call('read')}\n{call('write', text='seen-7')}",
-        ]:
-            assert admits(legal, text), text
-        for text in [
-            call("jam"),
-            call("write", text="made-up"),
-            call("write"),
-            call("read")[:-3],
-            f"So {call('jam')}",
-        ]:
-            assert not admits(legal, text), text
-        assert (admits([], "Done."), admits([], call("read"))) == (True, False)
 
 
 @pytest.mark.parametrize("size", [0, 100, 5_000_000])

@@ -14,7 +14,6 @@ from ....traces.errors import UserError
 from ...common.cache import content_hash
 from ...loop.abilities import Abilities
 from ...loop.chat_template import ChatTemplate
-from ...loop.dialects.tool_call.parsing import CLOSE, OPEN
 from ...messages import Reply, Request
 from ..base import Backend, OnText, Settings
 from .engine import Engine
@@ -45,7 +44,7 @@ class Llama(Backend):
         # Mapped and not repacked, the weights are checked for their size without being read.
         with closing(Weights(path, repack=False)) as weights:
             own, *marks = weights.chat_template
-            self._special_tokens = [tag for tag in (OPEN, CLOSE) if weights.is_special(tag)]
+            self._special_tokens, self._is_sliding = weights.special_tokens(), weights.window > 0
         self._chat_template = ChatTemplate(source, *marks) if (source := template or own) else None
         self.label, self.weights = path.stem, content_hash(path)
         self.identity = {"weights": self.weights, "context": settings.context, "template": template}
@@ -59,7 +58,12 @@ class Llama(Backend):
 
     def abilities(self) -> Abilities:
         kinds = ("lark", "gbnf", "json_schema")
-        return Abilities(template=self._template, special_tokens=self._special_tokens, constraints=kinds)
+        return Abilities(
+            template=self._template,
+            special_tokens=self._special_tokens,
+            constraints=kinds,
+            sliding_window=self._is_sliding,
+        )
 
     def _template(self) -> ChatTemplate:
         if self._chat_template is None:
@@ -77,7 +81,7 @@ class Llama(Backend):
                 f"kv_tokens={tokens} cannot hold one episode of {longest}. Raise it, or lower context."
             )
         # Spare slots keep the caches of episodes that are between two steps.
-        sequences = min(2 * concurrency + 2, MAX_SEQUENCES)
+        sequences = min(concurrency if weights.is_recurrent else 2 * concurrency + 2, MAX_SEQUENCES)
         context = Context(weights, tokens=tokens, sequences=sequences, threads=self._threads)
         engine = Engine(self._held.enter_context(closing(context)), longest)
         thread = threading.Thread(target=self._serve, args=[engine], daemon=True)

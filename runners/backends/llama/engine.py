@@ -124,7 +124,7 @@ class Engine:
             same.riders.append(generation)
             return True
         free = [slot for slot in self._slots if not slot.riders]
-        held = {slot.sequence: common_prefix(slot.tokens, wanted) for slot in self._slots}
+        held = {slot.sequence: self._reusable(slot, wanted) for slot in self._slots}
         source = max(self._slots, key=lambda slot: (held[slot.sequence], not slot.riders))
         length = held[source.sequence]
         coming = max((common_prefix(slot.goal, wanted) for slot in busy if slot.unread > 1), default=0)
@@ -143,6 +143,10 @@ class Engine:
         target.prompt_length = generation.prompt_length
         generation.reused = min(generation.reused, length)
         return True
+
+    def _reusable(self, slot: Slot, wanted: list[int]) -> int:
+        length = common_prefix(slot.tokens, wanted)
+        return length if length and self._context.holds(slot.sequence, length) else 0
 
     def _make_room(self) -> None:
         """The cache is full. Forget the stalest idle slot, or else make the newest generation wait."""

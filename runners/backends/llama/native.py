@@ -59,13 +59,24 @@ class Weights:
         size = lib.llama_token_to_piece(self.vocabulary, token, room, len(room), 0, True)
         return room.raw[:size]
 
-    def is_special(self, tag: str) -> bool:
-        """As llguidance sees it: such a token matches no text in a grammar."""
-        token = self.tokenize(tag)[-1]
+    def special_tokens(self) -> dict[str, int]:
+        """With their ids. For llguidance such a token matches no text in a grammar."""
         special = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
-        return self.piece(token) == tag.encode() and bool(
-            lib.llama_vocab_get_attr(self.vocabulary, token) & special
-        )
+        tokens = range(lib.llama_vocab_n_tokens(self.vocabulary))
+        found = (token for token in tokens if lib.llama_vocab_get_attr(self.vocabulary, token) & special)
+        return {
+            text: token for token in found if (text := self.piece(token).decode(errors="replace")).strip()
+        }
+
+    @property
+    def window(self) -> int:
+        """How many of the latest tokens its sliding layers see. 0 if it has none."""
+        return lib.llama_model_n_swa(self.pointer)
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Some of its layers keep a state for each sequence, which cannot be cut back to a prefix."""
+        return lib.llama_model_is_recurrent(self.pointer) or lib.llama_model_is_hybrid(self.pointer)
 
     def ends_text(self, token: int) -> bool:
         return lib.llama_vocab_is_eog(self.vocabulary, token)
@@ -96,8 +107,9 @@ class Context:
         options.n_threads = options.n_threads_batch = threads
         options.kv_unified = True  # Without it, copying part of a sequence aborts the process.
         if not (pointer := lib.llama_init_from_model(weights.pointer, options)):
+            cure = "--concurrency N, as each has a state" if weights.is_recurrent else "--set kv_tokens=N"
             raise UserError(
-                f"llama.cpp has no memory for {tokens} tokens of cache. Lower it with --set kv_tokens=N."
+                f"llama.cpp has no memory for {tokens} tokens in {sequences} sequences. Use less with {cure}."
             )
         memory = lib.llama_get_memory(pointer)
         assert memory
@@ -105,10 +117,7 @@ class Context:
         self._batch = lib.llama_batch_init(BATCH_TOKENS, 0, 1)
         self._width = lib.llama_vocab_n_tokens(weights.vocabulary)
         self.sequences, self.batch_tokens = sequences, lib.llama_n_batch(pointer)
-        # A recurrent state cannot be cut back to a prefix.
-        self.can_share = not (
-            lib.llama_model_is_recurrent(weights.pointer) or lib.llama_model_is_hybrid(weights.pointer)
-        )
+        self.can_share, self._window = not weights.is_recurrent, weights.window
 
     def decode(self, rows: Sequence[tuple[int, int, int, bool]]) -> bool:
         """Each row is (token, position, sequence, logits wanted). Return False if the cache is full."""
@@ -125,6 +134,11 @@ class Context:
 
     def logits(self, row: int) -> NDArray[np.float32]:
         return np.ctypeslib.as_array(lib.llama_get_logits_ith(self._pointer, row), (self._width,))
+
+    def holds(self, sequence: int, length: int) -> bool:
+        """Whether a sequence can go on from its first `length` tokens. Cells behind a window get reused."""
+        first_needed = max(0, length - self._window) if self._window else 0
+        return lib.llama_memory_seq_pos_min(self._memory, sequence) <= first_needed
 
     def cut(self, sequence: int, length: int) -> None:
         lib.llama_memory_seq_rm(self._memory, sequence, length, -1)

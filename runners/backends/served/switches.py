@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ....traces.errors import UserError
 from ....traces.wire.response import Json
-from ...loop.dialects.thinking import split_thinking
+from ...loop.think_tags import THINK
 from ...messages import Reply
 
 TEMPLATE_SWITCH = "chat_template_kwargs.enable_thinking"
@@ -38,7 +38,7 @@ class SwitchCheck:
         self._has_thought: Counter[bool] = Counter()
 
     def another_needed(self, is_on: bool, switch: Switch, reply: Reply) -> str | None:
-        text = reply.reasoning or split_thinking(reply.text).thought or ""
+        text = reply.reasoning or THINK.split(reply.text).thought or ""
         thought = bool(text.strip()) or (reply.reasoning_tokens or 0) > _EMPTY_THOUGHT_TOKENS
         if is_on and switch.name == TEMPLATE_SWITCH:
             self._has_thought[thought] += 1

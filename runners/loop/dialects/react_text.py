@@ -14,8 +14,9 @@ from ...envs.base import Environment, Exemplar
 from ...messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
 from ..abilities import Abilities
 from ..components import Components
+from ..think_tags import THINK
 from .base import Dialect, ModelView, ModulePrompt
-from .thinking import OPEN, split_thinking, thinking_for_chat
+from .thinking import thinking_for_chat
 
 _WORDS = tomllib.loads(prompts.text("react_text.toml"))
 _LABEL = r"[ \t*]*+{}[ \t]*+\d*+[ \t*]*+:\**+"
@@ -68,7 +69,7 @@ class ReactText(Dialect):
     def request(self, view: ModelView) -> Request:
         module, number = view.module, "" if view.module.one_shot else f" {len(view.turns) + 1}"
         thought_cue, action_cue = f"Thought{number}:", "Answer:" if module.one_shot else f"Action{number}:"
-        thinking = view.draft is not None and view.draft.startswith(OPEN)
+        thinking = view.draft is not None and view.draft.startswith(THINK.open)
         thought_due = self._dense(module) and (view.draft is None or thinking)
         lines = [view.preamble, "", *self._transcript(view.input, view.turns, module)]
         if view.note:
@@ -94,8 +95,8 @@ class ReactText(Dialect):
 
     def parse(self, reply: Reply, view: ModelView) -> Action | Fault | Draft:
         module, thought = view.module, view.draft
-        begun, thought = (thought, None) if thought and thought.startswith(OPEN) else ("", thought)
-        thinking = split_thinking(begun + reply.text)
+        begun, thought = (thought, None) if thought and thought.startswith(THINK.open) else ("", thought)
+        thinking = THINK.split(begun + reply.text)
         if thinking.unclosed:
             if view.draft is None and self.abilities.text and not reply.truncated:
                 return Draft(reply.text.lstrip())  # A stop string fired inside the block.

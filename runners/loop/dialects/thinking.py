@@ -1,31 +1,12 @@
-"""A reasoning model's think block."""
-
-from typing import NamedTuple
+"""What the component `thinking` asks of a model."""
 
 from ....traces.errors import UserError
 from ..components import Components
 
-OPEN, CLOSE = "<think>", "</think>"
 
-
-class Thinking(NamedTuple):
-    thought: str | None
-    rest: str
-    unclosed: bool = False
-
-
-def split_thinking(text: str, opened: bool = False) -> Thinking:
-    """Only a block at the very start is one. `opened` says that the prompt began it."""
-    body = text.lstrip()
-    if not (opened or body.startswith(OPEN)):
-        return Thinking(None, text)
-    thought, closed, rest = body.removeprefix(OPEN).partition(CLOSE)
-    return Thinking(thought.strip() or None, rest, not closed)
-
-
-def closed(text: str) -> str:
-    """Text that ends inside a block, with the block closed as templates close it."""
-    return f"{text.rstrip()}\n{CLOSE}\n\n"
+def thinking_for_template(components: Components) -> bool | None:
+    """None leaves it to the template. A cap asks for thinking, since some models think only when asked."""
+    return None if components.thinking == "template" else components.thinking != "off"
 
 
 def thinking_for_chat(components: Components) -> bool | None:

@@ -1,7 +1,6 @@
 """The tool-call dialect."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,14 +11,17 @@ from .....traces.errors import UserError
 from .....traces.wire.chat_completions import write_message
 from .... import prompts
 from ....envs.base import Environment
-from ....messages import Action, Draft, Fault, Reply, Request, Tool
+from ....messages import Action, Draft, Fault, Reply, Request
 from ...abilities import Abilities
 from ...components import Components
-from .. import thinking
+from ...think_tags import THINK, Thinking
 from ..base import Dialect, ModelView, ModulePrompt
-from .constraints import lark_grammar, reply_schema, without_nulls
+from ..thinking import thinking_for_chat, thinking_for_template
+from .constraints import reply_schema, without_nulls
 from .history import Form, history, spelled, tool_spec
-from .parsing import Found, Malformed, as_call, json_at, loose_calls, tagged_calls
+from .parsing import Found, Malformed, as_call, bare_call, json_at, loose_calls
+from .syntax.grammar import can_constrain, lark_grammar
+from .syntax.learning import Learned, learn
 from .validation import fault_in
 
 _CALL_AS_SHOWN = re.compile(r"([\w.-]+)\((.*)\)")
@@ -32,37 +34,45 @@ class ToolCalling(Dialect):
 
     def __init__(self, env: Environment, components: Components, abilities: Abilities) -> None:
         super().__init__(env, components, abilities)
-        self._template = abilities.template() if abilities.text else None
-        native = self._template.has_tool_calls if self._template else abilities.native_tools
-        self.learned = [native, self._template and self._template.source]
-        self._form: Form = "native" if native else "tags"
-        if components.constrain:
-            self.unused = self.unused | {"rescue"}
-            self._form = "json" if self.constraint == "json_schema" else self._form
-        self.wording = () if self._form == "native" else ("tool_call.jinja",)
-        self.hands_back = self._form == "native" and not self._template and abilities.shows_thinking
-        self._reasons = bool(self._template and self._template.has_thinking)
-        self._chat_thinking = None if self._template else thinking.thinking_for_chat(components)
-        if self._template and components.thinking != "template" and not self._reasons:
+        self.template = template = abilities.template() if abilities.text else None
+        self.calls = learned = (
+            learn(template) if template else Learned(lists_tools=abilities.native_tools, renders_calls=True)
+        )
+        self.learned = [learned.lists_tools, template and template.source]
+        self._form: Form = (
+            ("native" if learned.renders_calls else "listed") if learned.lists_tools else "tags"
+        )
+        if self.constraint == "lark" and not can_constrain(learned.syntax, abilities.special_tokens):
+            self.constraint = None
+        if components.constrain and self.constraint == "json_schema":
+            self._form, self.unused = "json", self.unused | {"rescue"}
+        self._lists_tools = self._form in ("tags", "json")
+        self.wording = ("tool_call.jinja",) * self._lists_tools
+        self.hands_back = self._form == "native" and not template and abilities.shows_thinking
+        self._tags = template.think_tags if template else THINK
+        self._thinking = thinking_for_template(components)
+        self._reasons = bool(template and template.has_thinking)
+        self._chat_thinking = None if self.template else thinking_for_chat(components)
+        if self.template and components.thinking != "template" and not self._reasons:
             raise UserError(
                 f"thinking={components.thinking} cannot be honoured: the chat template has no think block. "
                 "Use a reasoning model, or give its template with --set chat_template=FILE."
             )
 
     def preamble(self, module: ModulePrompt) -> str:
-        if self._form == "native":
+        if not self._lists_tools:
             return module.instructions.strip()
         listed = [to_json(tool_spec(tool)["function"]) for tool in module.tools]
         parts = {"instructions": module.instructions, "tools": listed, "json_replies": self._form == "json"}
         return prompts.template("tool_call.jinja").render(parts).strip()
 
     def request(self, view: ModelView) -> Request:
-        as_text = not self._template
+        as_text = not self.template or self.calls.arguments_as_text
         messages = [write_message(each, arguments_as_text=as_text) for each in self._conversation(view)]
-        tools = [*map(tool_spec, view.module.tools)] if self._form == "native" and view.module.tools else None
-        constraint = self._constraint(view.legal)
+        tools = [*map(tool_spec, view.module.tools)] if view.module.tools and not self._lists_tools else None
+        constraint = self._constraint(view)
         think, limit = self.components.thinking, self.components.max_new_tokens
-        if not self._template:
+        if not self.template:
             return Request(
                 tools=tools,
                 messages=messages,
@@ -70,23 +80,19 @@ class ToolCalling(Dialect):
                 thinking=self._chat_thinking,
                 max_tokens=limit,
             )
-        switch = {"enable_thinking": think == "on"} if think in ("off", "on") else {}
-        prompt = self._template.render(messages, tools=tools, **switch)
-        if think == "off" and self._template.opens_thinking:
-            prompt = thinking.closed(prompt)
+        prompt = self.template.prompt(messages, tools, self._thinking)
         if view.draft is None and self._thinks_apart(view):
             cap = think if isinstance(think, int) else limit
-            return Request(prompt=prompt, stop=(thinking.CLOSE,), max_tokens=cap)
+            return Request(prompt=prompt, stop=(self._tags.close,), max_tokens=cap)
         return Request(prompt=prompt + (view.draft or ""), constraint=constraint, max_tokens=limit)
 
     def parse(self, reply: Reply, view: ModelView) -> Action | Fault | Draft:
-        opened = bool(self._template and self._template.opens_thinking and self.components.thinking != "off")
-        thought, text, unclosed = thinking.split_thinking((view.draft or "") + reply.text, opened)
+        thought, text, unclosed = self._split((view.draft or "") + reply.text, view)
         thought = reply.reasoning or thought
         if view.draft is None and self._thinks_apart(view):
             capped = isinstance(self.components.thinking, int)
             if unclosed and (capped or not reply.truncated):
-                return Draft(thinking.closed(reply.text))
+                return Draft(self._tags.closed(reply.text))
             if not unclosed and (reply.truncated or view.legal is not None):
                 # It did not think. Its answer must not be cut by the cap, nor escape the constraint.
                 return Draft(reply.text if view.legal is None else reply.text.removesuffix(text))
@@ -118,8 +124,20 @@ class ToolCalling(Dialect):
             if lines and all(lines):
                 calls = [as_call({"name": line[1], "arguments": line[2]}) for line in lines if line]
         answer = to_json({"action": {"answer": action.answer}}) if self._form == "json" else action.answer
-        thought = thinking.closed(thinking.OPEN) if self._reasons and view.draft is None else ""
-        return Reply(thought + (spelled(calls, self._form) if calls else answer or ""))
+        thought = self._tags.closed(self._tags.open) if self._reasons and view.draft is None else ""
+        return Reply(thought + (spelled(calls, self._form, self.calls.syntax) if calls else answer or ""))
+
+    def _split(self, text: str, view: ModelView) -> Thinking:
+        tags, template = self._tags, self.template
+        opened = bool(template and self._thinking is not False and template.opens_thinking(self._thinking))
+        if (split := tags.split(text, opened)).rest is not text or (at := text.find(tags.close)) < 0:
+            return split
+        # A server's template may have begun the block. In a call, or in a sentence, its end tag is only text.
+        with suppress(Malformed):
+            found = self.calls.syntax.read(text, view.module.tools)
+            if at in found.span or not (found.calls or text.startswith("\n", at + len(tags.close))):
+                return split
+        return tags.split(text, opened=True)
 
     def _conversation(self, view: ModelView) -> list[Message]:
         messages = [Message.of("system", view.preamble)] if view.preamble else []
@@ -135,12 +153,14 @@ class ToolCalling(Dialect):
         think = self.components.thinking
         return self._reasons and think != "off" and (isinstance(think, int) or view.legal is not None)
 
-    def _constraint(self, legal: Sequence[Tool] | None) -> Any:
-        if legal is None:
+    def _constraint(self, view: ModelView) -> Any:
+        if view.legal is None:
             return None
         if self._form == "json":
-            return "json_schema", reply_schema(legal)
-        return "lark", lark_grammar(legal, self.abilities.special_tokens)
+            return "json_schema", reply_schema(view.legal)
+        return "lark", lark_grammar(
+            self.calls.syntax, view.module.tools, view.legal, self.abilities.special_tokens
+        )
 
     def _calls_in(self, reply: Reply, text: str, view: ModelView) -> Found:
         if reply.calls:
@@ -152,14 +172,20 @@ class ToolCalling(Dialect):
                 case {"action": call}:
                     return Found("", [without_nulls(as_call(call), view.module.tools)])
             raise Malformed('A reply is a JSON object with the key "action".')
-        loose = loose_calls(text) if self.components.rescue and "rescue" not in self.unused else None
+        loose = (
+            loose_calls(text) if self.components.rescue else None if view.legal is None else bare_call(text)
+        )
         # JSON that names no tool may well be the answer.
         if loose and not {call.name for call in loose.calls} <= {tool.name for tool in view.module.tools}:
             loose = None
         try:
-            found = tagged_calls(text)
+            if (found := self.calls.syntax.read(text, view.module.tools)).calls or not loose:
+                return found
         except Malformed:
             if not loose:
                 raise
-            return loose
-        return found if found.calls else loose or found
+        # A near miss may have slipped past the constraint.
+        for call in loose.calls:
+            if view.legal is not None and (fault := fault_in(call, view.legal)):
+                raise Malformed(fault.detail)
+        return loose

@@ -1,4 +1,4 @@
-"""Legal calls as a grammar, for llguidance, or as a JSON schema, which is what servers take."""
+"""Legal calls as a JSON schema, which is the constraint that servers take."""
 
 import json
 import re
@@ -7,35 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....messages import Call, Tool
-from .parsing import CLOSE, OPEN
 from .validation import fault_in
-
-# Spaced as chat templates write calls.
-_JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "lenient": True}
-
-
-def lark_grammar(legal: Sequence[Tool], special_tokens: Collection[str]) -> str:
-    """Any text, and then any number of legal calls."""
-    opening, closing = (tag if tag in special_tokens else json.dumps(tag) for tag in (OPEN, CLOSE))
-    if not legal:
-        return f"start: TEXT\nTEXT: /(?s:.*)/ & ~/(?s:.*){OPEN}(?s:.*)/"
-    rules = [
-        f'start: TEXT | lead call ("\\n" {opening} call)*',
-        # Text cannot hold a special token. An ordinary tag ends the text only if the rule is lazy.
-        f"{'lead' if OPEN in special_tokens else 'lead[lazy]'}: TEXT {opening}",
-        "TEXT: /(?s:.*)/",
-        f'call: "\\n{{\\"name\\": " ({" | ".join(f"tool_{n}" for n in range(len(legal)))}) "}}\\n" {closing}',
-    ]
-    for number, tool in enumerate(legal):
-        head = json.dumps(f'{json.dumps(tool.name, ensure_ascii=False)}, "arguments": ')
-        schema = {
-            "type": "object",
-            "additionalProperties": False,
-            **tool.parameters,
-            "x-guidance": _JSON_STYLE,
-        }
-        rules.append(f"tool_{number}: {head} %json {json.dumps(schema)}")
-    return "\n".join(rules)
 
 
 def reply_schema(legal: Sequence[Tool]) -> dict[str, Any]:

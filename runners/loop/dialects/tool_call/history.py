@@ -1,4 +1,4 @@
-"""A segment's turns as chat messages, in each of the three forms that calls travel in."""
+"""A segment's turns as chat messages, in each of the forms that calls travel in."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
@@ -8,21 +8,25 @@ from .....schema.messages import CallPart, Message, ResultPart
 from .....traces.wire.chat_completions import write_tool
 from ....messages import Action, Call, Tool, Turn
 from ....prompts import notes
-from .parsing import CLOSE, OPEN
+from .syntax.calls import TAGS, Syntax
 
-Form = Literal["native", "tags", "json"]
-"""`native` leaves tools and calls to the template or the server. The others put them in the messages."""
+Form = Literal["native", "listed", "tags", "json"]
+"""`native` leaves tools and calls to the template or the server, and `listed` only tools and results.
+
+The others put them all in the messages.
+"""
 
 
 def tool_spec(tool: Tool) -> dict[str, Any]:
     return write_tool(tool.name, tool.description, tool.parameters)
 
 
-def spelled(calls: Sequence[Call], form: Form) -> str:
-    objects = [{"name": call.name, "arguments": call.arguments} for call in calls]
+def spelled(calls: Sequence[Call], form: Form, syntax: Syntax = TAGS) -> str:
     if form == "json":
-        return "\n".join(to_json({"action": each}) for each in objects)
-    return "\n".join(f"{OPEN}\n{to_json(each)}\n{CLOSE}" for each in objects)
+        return "\n".join(
+            to_json({"action": {"name": call.name, "arguments": call.arguments}}) for call in calls
+        )
+    return syntax.write(calls)
 
 
 def history(turns: Sequence[Turn], form: Form) -> Iterator[Message]:
@@ -41,9 +45,12 @@ def history(turns: Sequence[Turn], form: Form) -> Iterator[Message]:
                 yield Message("tool", [ResultPart(result, call_id)])
         else:
             yield Message.of("assistant", spelled(turn.action.calls, form))
-            yield Message.of(
-                "user", "\n".join(f"<tool_response>\n{each}\n</tool_response>" for each in results)
-            )
+            if form == "listed":
+                yield from (Message("tool", [ResultPart(result)]) for result in results)
+            else:
+                yield Message.of(
+                    "user", "\n".join(f"<tool_response>\n{each}\n</tool_response>" for each in results)
+                )
 
 
 def _distinct_ids(calls: Sequence[Call], turn: int) -> list[str]:

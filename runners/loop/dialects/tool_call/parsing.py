@@ -1,19 +1,19 @@
-"""Find the calls in a reply. Only real structure counts: a tag inside a string, or in prose, is text."""
+"""Calls as JSON: those that are well formed, and near misses."""
 
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 from ....messages import Call
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
 MAX_DEPTH = 64
 
-_FIRST_CALL = re.compile(rf"^[ \t]*+{OPEN}|{OPEN}(?=\s*+\{{)", re.M)
 _SPACE = re.compile(r"\s*+")
 _LOOSE_CALL = re.compile(r'(?:\[\s*+)?\{\s*+"(?:name|tool|function|type|arguments|parameters)"')
+_BARE_CALL = re.compile(r'\{\s*+"name"\s?:\s?"[^"]++", "arguments": ')
 _LOOSE_TRIES = 8
 
 
@@ -26,6 +26,8 @@ class Found(NamedTuple):
     calls: list[Call]
     went_on: bool = False
     """Other text follows the calls, so no more of them were coming."""
+    span: range = range(0)
+    """Where in the text the calls are."""
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -40,7 +42,7 @@ def _decoder(strict: bool) -> json.JSONDecoder:
 def json_at(text: str, start: int = 0, *, strict: bool = True) -> tuple[Any, int]:
     """The value that begins there, and the place after it and any spaces."""
     try:
-        value, end = _decoder(strict).raw_decode(text, _skip(text, start))
+        value, end = _decoder(strict).raw_decode(text, skip(text, start))
     except (ValueError, RecursionError) as error:
         raise Malformed(
             f"The call is not valid JSON ({getattr(error, 'msg', 'a value is out of bounds')})."
@@ -53,7 +55,7 @@ def json_at(text: str, start: int = 0, *, strict: bool = True) -> tuple[Any, int
             if isinstance(each, dict | list)
         )
         if not (level := [item for items in nested for item in items]):
-            return value, _skip(text, end)
+            return value, skip(text, end)
     raise Malformed("The call is nested too deeply.")
 
 
@@ -71,18 +73,11 @@ def as_call(value: Any) -> Call:
     return Call(value["name"], arguments or {}, str(value["id"]) if value.get("id") else None)
 
 
-def tagged_calls(text: str) -> Found:
-    """The first run of calls. What follows may be the model playing the tools' part, and is dropped."""
-    if not (first := _FIRST_CALL.search(text)):
-        return Found(text, [])
-    calls, at = [], first.end() - len(OPEN)
-    while text.startswith(OPEN, at):
-        value, at = json_at(text, at + len(OPEN))
-        if not text.startswith(CLOSE, at):
-            raise Malformed(f"The call does not end with {CLOSE}.")
-        calls.append(as_call(value))
-        at = _skip(text, at + len(CLOSE))
-    return Found(text[: first.start()], calls, not OPEN.startswith(text[at:]))
+def bare_call(text: str) -> Found | None:
+    """A call with no marks around it, as a constraint completes one that the model began that way."""
+    start = _BARE_CALL.search(text)
+    with suppress(Malformed):
+        return Found(text[: start.start()], [as_call(json_at(text, start.start())[0])]) if start else None
 
 
 def loose_calls(text: str) -> Found | None:
@@ -106,5 +101,5 @@ def _loose_call(value: Any) -> Call:
     return as_call({"name": next(names, None), "arguments": next(arguments, None)})
 
 
-def _skip(text: str, at: int) -> int:
+def skip(text: str, at: int) -> int:
     return match.end() if (match := _SPACE.match(text, at)) else at

@@ -1,0 +1,1 @@
+"""How a model writes its calls: learned from its template, read from its replies, held to a grammar."""
