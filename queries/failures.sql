@@ -68,3 +68,37 @@ select
 from _failures left join _arm_labels using (arm_id)
 group by all
 order by env, model, strategy, scaffold, arm_id, aspect, count desc, kind;
+
+-- An arm most of whose failures may be due to a setting: the context overflowed, or the last reply was cut
+-- (`truncated`) or unreadable (`malformed`). `cause` is the commonest of the three.
+create view _hampered_arms as
+with
+    failed as materialized (
+        select env, arm_id, count(*) as n_failed,
+            list(struct_pack(trajectory_id, end_reason)) filter (end_reason not in ('finished', 'unknown')) as unfinished
+        from trajectories as t
+        where _metric('solved', t) = 0
+        group by env, arm_id
+        -- Most arms stop here, so their attempts are never read.
+        having 2 * len(unfinished) > n_failed
+    ),
+    suspects as materialized (select env, arm_id, n_failed, unnest(unfinished, recursive := true) from failed),
+    last_replies as (
+        select trajectory_id, arg_max(verdict, (step, attempt)) as verdict
+        from _file_attempts semi join suspects using (trajectory_id)
+        group by trajectory_id
+    ),
+    causes as (
+        select env, arm_id, n_failed, if(end_reason = 'context_overflow', end_reason, verdict) as cause, count(*) as n
+        from suspects left join last_replies using (trajectory_id)
+        where cause in ('context_overflow', 'truncated', 'malformed')
+        group by all
+    ),
+    arms as (
+        select env, arm_id, n_failed, sum(n)::bigint as n_hampered, arg_max(cause, (n, cause)) as cause
+        from causes
+        group by all
+        having 2 * n_hampered > n_failed
+    )
+from arms left join _arm_labels using (arm_id)
+order by env, cause, model, strategy, scaffold, arm_id;

@@ -16,7 +16,7 @@ from desk import call
 from formats.test_dialects import CALL, FILES, MESSAGES, SIMULATION
 
 from whyloop.runners import Action, Reply
-from whyloop.runners.loop.dialects.thinking import split_thinking
+from whyloop.runners.loop.think_tags import THINK
 from whyloop.runners.messages import Draft, Fault
 from whyloop.schema import Verdict
 from whyloop.traces import export_traces, import_traces
@@ -102,7 +102,7 @@ def test_thinking_is_split_off_and_nothing_after_it_is_lost():
     draw = random.Random(0)
     for _ in range(2000):
         text, opened = damaged(draw, draw.choice(REPLIES)), draw.random() < 0.5
-        thought, rest, unclosed = split_thinking(text, opened)
+        thought, rest, unclosed = THINK.split(text, opened)
         if opened or text.lstrip().startswith("<think>"):
             assert (rest, unclosed) == (text.partition("</think>")[2], "</think>" not in text)
             assert (thought or "") in text.partition("</think>")[0]

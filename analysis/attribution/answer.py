@@ -8,6 +8,7 @@ import duckdb
 
 from ..arms import tell_apart
 from ..connection import Row, fetch
+from .hampered import hampered_sentences
 from .question import Estimate
 from .wording import (
     POOLED_OVER_MODELS,
@@ -125,7 +126,7 @@ def asides_on(
     connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]
 ) -> dict[str, list[str]]:
     metric, factors = estimate.metric, estimate.choice.names
-    asides: dict[str, list[str]] = {}
+    asides = hampered_sentences(connection)
     if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
         for row in fetch(connection, "from noise_floor where n_tasks > 0"):
             asides.setdefault(row["env"], []).append(noise_sentence(row))
@@ -135,7 +136,7 @@ def asides_on(
     if metric not in ("solved", "score"):
         arms = tell_apart(fetch(connection, f"from cost_frontier where metric = '{metric}'"))
         for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
-            asides[env] = [frontier_sentence(list(best))]
+            asides.setdefault(env, []).append(frontier_sentence(list(best)))
     studies = fetch(connection, "select distinct study from runs where study is not null")
     for env in {effect["env"] for effect in effects}:
         own, said = [effect for effect in effects if effect["env"] == env], asides.get(env, [])

@@ -57,6 +57,14 @@ def decision(store: Store, progress: Progress) -> Iterator[str]:
         yield f"  {place_of(row)}, {effect_label(row)}: {row['verdict']}{figures}"
 
 
+def hampered(store: Store, plan_id: str) -> Iterator[str]:
+    from ...analysis.attribution.hampered import hampered_sentences
+    from ...analysis.connection import ask
+
+    for sentences in ask(store, hampered_sentences, where=in_plan(plan_id), only=["_hampered_arms"]).values():
+        yield from sentences
+
+
 def by_task(store: Store, plan_id: str) -> tuple[list[str], list[tuple[object, ...]]]:
     from ...analysis.connection import ask, table
     from ...traces.store.sql import literal

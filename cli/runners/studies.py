@@ -68,7 +68,7 @@ def run(
     from ...runners.study.catalogue import ArmPreview, preview
     from ...traces import Store
     from .progress import showing_progress, summary
-    from .results import by_task, decision, power_sentence, question
+    from .results import by_task, decision, hampered, power_sentence, question
 
     described = options.load_study(
         study,
@@ -107,6 +107,8 @@ def run(
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from None
     notice("\n".join(summary(progress)))
+    for sentence in hampered(Store(store), progress.plan_id) if progress.played else ():
+        notice(f"Warning: {sentence}")
     if described.until_decided:
         notice("\n".join(decision(Store(store), progress)))
     if form:

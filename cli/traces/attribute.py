@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,7 +19,7 @@ app = typer.Typer()
 
 _SQL = (
     *("_factors", "_unsplit", "_attribution", "_gate", "_flipped_tasks", "_side_costs"),
-    *("_totals", "_arm_counts", "noise_floor", "variance_shares", "cost_frontier"),
+    *("_totals", "_arm_counts", "_hampered_arms", "noise_floor", "variance_shares", "cost_frontier"),
 )
 
 
@@ -60,6 +61,7 @@ def attribute(
     """Say what each factor was worth."""
     from ...analysis.attribution import Question, estimate, gate
     from ...analysis.attribution.answer import asides_on, effects_of, unpaired
+    from ...analysis.attribution.hampered import hampered_sentences
     from ...analysis.connection import ask, table
     from ...traces import Store
     from .answer import print_answer
@@ -80,7 +82,9 @@ def attribute(
             show = partial(print, *comment(connection, found, faults), sep="\n")
         else:
             show = partial(print_rows, *table(connection, "from _attributed"), form)
-        return show, unpaired(connection, found), faults
+        # The table has these among its asides.
+        hampered = {} if form is Form.table else hampered_sentences(connection)
+        return show, [*unpaired(connection, found), *chain(*hampered.values())], faults
 
     show, notices, faults = ask(Store(store), find, study=study, where=where, scorer=scorer, only=_SQL)
     show()
