@@ -182,7 +182,8 @@ class Arms:
             "model": digest(model.name, model.identity, *dialect.learned),
             **self._first_fingerprints(dialect, code),
         }
-        revisions = identity.revisions(harness, strategy.modules)
+        # No model reads the prompts of a control.
+        revisions = {} if isinstance(model, Control) else identity.revisions(harness, strategy.modules)
         unscored = fingerprints | {"source": self._source_hash(code, scoring=False)}
         modules = [
             Module(

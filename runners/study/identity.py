@@ -19,8 +19,8 @@ from ..loop.dialects.tool_call.chat import ToolCalling
 from ..loop.dialects.tool_call.syntax.calls import TAGS
 from ..loop.harness import Harness
 from ..loop.strategies.base import Segment, Strategy
-from ..loop.thinking_room import THINKING_ROOM
 from ..loop.think_tags import THINK
+from ..loop.thinking_room import THINKING_ROOM
 from ..messages import Action, Call, Result, Tool, Turn
 
 FIRST_COMPONENTS = {

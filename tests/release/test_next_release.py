@@ -32,12 +32,18 @@ def release(store, tmp_path):
 
     def edit(*edits):
         copy = shutil.copytree(ROOT / "runners", tmp_path / "next" / "whyloop" / "runners")
+        shutil.copy(copy / "prompts" / "first_release" / "tool_call.jinja", copy / "prompts")
         for name, old, new in edits:
             text = (copy / name).read_text()
             assert old in text
             (copy / name).write_text(text.replace(old, new))
         env = os.environ | {"PYTHONPATH": str(tmp_path / "next")}
-        return lambda *words: command("runners", *words, "--store", store.path, env=env).stderr
+
+        def runners(*words):
+            said = command("runners", *words, "--store", store.path, env=env).stderr
+            return "".join(line for line in said.splitlines(keepends=True) if "Most failures" not in line)
+
+        return runners
 
     return edit
 

@@ -12,11 +12,13 @@ from pathlib import Path
 import pytest
 from support import ROOT, rows
 
-from whyloop.runners import Study, replay, run
+from whyloop.runners import Study, prompts, replay, run
+from whyloop.runners.study import identity
 from whyloop.runners.study.identity import REVISIONS
 from whyloop.traces import Store
 
 KEPT = Path(__file__).parent / "resumed"
+FIRST = {"tool_call.jinja": "first_release/tool_call.jinja"}
 
 
 @pytest.fixture
@@ -26,11 +28,20 @@ def store(tmp_path, monkeypatch):
     return Store("store")
 
 
+@pytest.fixture
+def first_wording(monkeypatch):
+    """As if the prompt that lists tools had not been changed on purpose."""
+    for module, name in [(prompts, "template"), (identity, "_text")]:
+        read = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda file, read=read: read(FIRST.get(file, file)))
+
+
 def executions(store):
     return rows(store, "select trajectory_id from _file_trajectories order by all")
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in KEPT.glob("*.toml")))
+@pytest.mark.usefixtures("first_wording")
 def test_a_study_plans_the_same_arms_and_episodes_and_plays_none(store, name, caplog, monkeypatch):
     if name == "served.toml":
         for revision in ("thinking_room", "thoughts_handed_back"):
@@ -41,12 +52,23 @@ def test_a_study_plans_the_same_arms_and_episodes_and_plays_none(store, name, ca
     assert "again" not in caplog.text
 
 
+def test_only_the_arms_that_read_our_list_of_tools_are_played_again_for_its_wording(store, caplog):
+    assert [run(Study.load(name), store).played for name in ("agent.toml", "helpdesk.toml", "loop.toml")] == [
+        0,
+        0,
+        5,
+    ]
+    assert "changed the prompt tool_call.jinja. So 4 stored arms are played again." in caplog.text
+
+
+@pytest.mark.usefixtures("first_wording")
 def test_only_a_model_that_may_think_is_played_again_for_it(store):
     run(Study.load("served.toml"), store)
     versions = "select model, count(distinct arm_id) from _file_arms where backend ^@ 'openai' group by all"
     assert dict(rows(store, versions)) == {"m": 2, "t": 1}
 
 
+@pytest.mark.usefixtures("first_wording")
 def test_a_search_gets_its_episodes_and_its_reflectors_reply_back(store):
     before = executions(store)
     assert len(runpy.run_path("search.py")["search"].tasks("train")) == 1
@@ -67,6 +89,7 @@ def test_the_stored_graph_study_is_whole(tmp_path):
         "strategy = 'react_then_cot_sc' and scaffold = 'exemplars=1'",
     ],
 )
+@pytest.mark.usefixtures("first_wording")
 def test_an_episode_replays_with_the_same_requests(store, where):
     def told(episode):
         steps = [(step.thought, step.action, step.observation, step.shown) for step in episode.steps]
