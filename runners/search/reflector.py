@@ -20,8 +20,8 @@ from ..boundary.budget import Budget
 from ..common.concurrency import complete
 from ..execution.executor import pool_with
 from ..loop.harness import derived_seed
-from ..loop.thinking_room import may_think, with_room
 from ..loop.think_tags import THINK
+from ..loop.thinking_room import may_think, with_room
 from ..messages import ContextOverflow, Reply, Request, attempt_of
 from ..study.sources import source_hashes
 from ..study.study import Study

@@ -19,7 +19,6 @@ from ....traces.wire.response import LIMITS, Json, Response, limit_in
 from ...loop.abilities import Abilities
 from ...loop.chat_template import ChatTemplate
 from ...loop.request_fields import OMIT, with_fields
-from ...loop.think_tags import THINK
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call, reply_from
 from ..base import Backend, OnText, Settings
 from ..stopping import StopStrings
