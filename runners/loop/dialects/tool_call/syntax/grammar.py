@@ -119,7 +119,7 @@ class _Grammar:
     def _members(self, members: Mapping[str, str], required: Sequence[str], separator: str) -> str:
         """In order, with those that are not required left out or not, and the separator only between two."""
         first = later = '""'
-        for key, member in reversed(members.items()):
+        for key, member in reversed([*members.items()]):
             is_optional = key not in required
             first = self._rule(f"{member} {later}" + f" | {first}" * is_optional)
             later = self._rule(f"({separator} {member}){'?' * is_optional} {later}")
