@@ -56,10 +56,10 @@ def replayed(store):
     return rows(store, f"{query} having count(distinct arm_id) > 1 order by all")
 
 
-def effects(store, study, **options):
-    return (
-        attribute(store, study=study, **options).select("model, factor, level, baseline, effect").fetchall()
-    )
+def effects(store, study):
+    # The first release stored no order of models, and a resume does.
+    found = attribute(store, study=study, baseline={"model": "chat"})
+    return found.select("model, factor, level, baseline, effect").fetchall()
 
 
 def test_every_component_says_at_what_value_it_matches_earlier_releases():
