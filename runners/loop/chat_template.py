@@ -45,6 +45,17 @@ def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+def _for_the_strict(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Some templates insist on every reply's reasoning, and Mistral's refuse a user's turn after a tool's."""
+    joined: list[dict[str, Any]] = []
+    for message in messages:
+        if message["role"] == "user" and joined and joined[-1]["role"] == "tool":
+            joined[-1]["content"] += f"\n\n{message['content']}"
+        else:
+            joined.append({"reasoning_content": "", **message})
+    return joined
+
+
 @dataclass(frozen=True)
 class ChatTemplate:
     source: str
@@ -91,14 +102,21 @@ class ChatTemplate:
         variables["add_generation_prompt"] = add_generation_prompt
         try:
             return self._run(messages=messages, **variables)
-        except TemplateFailed:  # Some insist on the reasoning of every earlier reply.
-            return self._run(messages=[{"reasoning_content": "", **each} for each in messages], **variables)
+        except TemplateFailed:
+            return self._run(
+                messages=_for_the_strict(messages), **variables | {"tools": variables.get("tools") or []}
+            )
 
     @cached_property
     def shows_system(self) -> bool:
-        """If not, a system message goes at the head of the first user message."""
+        """At every turn. If not, a system message goes at the head of the first user message."""
+        messages = [
+            {"role": "system", "content": "SYSTEM?"},
+            _QUESTION,
+            {"role": "assistant", "content": "!"},
+        ]
         try:
-            return "SYSTEM?" in self._run(messages=[{"role": "system", "content": "SYSTEM?"}, _QUESTION])
+            return "SYSTEM?" in self._run(messages=_for_the_strict(messages), tools=[])
         except TemplateFailed:
             return False
 

@@ -161,6 +161,13 @@ def test_a_template_with_no_system_role_and_todays_date_renders_the_same_every_d
     assert model.requests[0].prompt.startswith("01 Jan 2026[user]Keep notes.")
 
 
+def test_a_template_that_refuses_a_user_after_a_tool_can_still_be_asked_again(store):
+    refusal = "{% if messages[-1].role == 'user' and messages[2] %}{{ raise_exception('No.') }}{% endif %}"
+    model = speaking(ChatTemplate(refusal + FAMILIES["hermes"][0].source), call("read"), "", "done")
+    assert play(store, model).solved
+    assert "notes: []\n\nYour last reply was rejected." in model.requests[2].prompt
+
+
 def test_thinking_is_switched_off_and_capped_in_a_familys_own_tags(store):
     chat_template = FAMILIES["ministral"][0]
     play(store, model := speaking(chat_template, "done"), thinking="off")
