@@ -107,5 +107,5 @@ order by env, model, split_by, effect_id;
 -- Example: from attribution('scaffold', 'react')
 create macro attribution(factor, baseline := null, metric := 'solved', margin := null) as table
 select effects.* exclude (split_by, details)
-from _attribution('_unsplit', _as_list(factor), _as_list(baseline), metric, margin) as effects
+from _attribution(_once_called('_unsplit', factor), _as_list(factor), _as_list(baseline), metric, margin) as effects
 where effects.estimand != 'gap' and (from _check_factors(_as_list(factor), _as_list(baseline)));

@@ -1,5 +1,9 @@
 -- What can be a factor, the level at which each arm has it, and which level is the baseline.
 
+-- A table's name, made to depend on a macro's argument. DuckDB then stops binding that macro as it is created,
+-- which would take half of a connection's start.
+create macro _once_called(table_name, argument) as table_name || left(typeof(argument), 0);
+
 create macro _unset() as '(unset)';
 
 -- Every setting of every arm that has episodes. `value` is NULL where it is unknown, which is no difference,
@@ -137,7 +141,7 @@ from by_run join _file_arms using (run_id);
 -- environment and a model, or across models where `model` is NULL. A NULL among `given_baselines` asks for the default.
 create macro _levels(factor_names, given_baselines) as table
 with
-    all_settings as materialized (from _settings),
+    all_settings as materialized (from query_table(_once_called('_settings', factor_names))),
     arms as (
         select env, arm_id, list(struct_pack(name, kind, value, is_derived) order by name) as settings,
             bool_or(bool_or(is_outdated and not list_contains(factor_names, 'arm'))) over (partition by env) as omits_outdated

@@ -67,7 +67,9 @@ join (select distinct effect_id, env, model, factor, level, baseline from wanted
 join (select trajectory_id as level_id, replicate, task_id, split_by from query_table(episodes)) using (level_id);
 
 create macro _flips(factor_names, given_baselines) as table
-with examples as materialized (from _flipped_tasks('_unsplit', factor_names, given_baselines, 'solved', 'contrast'))
+with examples as materialized (
+    from _flipped_tasks(_once_called('_unsplit', factor_names), factor_names, given_baselines, 'solved', 'contrast')
+)
 select
     env,  -- The environment.
     model,  -- As in `attribution`.

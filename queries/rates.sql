@@ -38,6 +38,9 @@ select
     replicate,
     task_id,
     count(*) filter (_is_error(t)) as n_errors,
+    sum((end_reason = 'crashed')::int) as n_crashes,
+    min(solved_by) as first_scorer,
+    max(solved_by) as last_scorer,
     count(outcome) as n_scored,
     sum(outcome) as n_solved,
     sum(outcome) / count(outcome) as rate,
@@ -71,7 +74,8 @@ with
     -- Sums, so that the means of an arm weigh its tasks equally whatever their replicates.
     by_replicate as (
         select env, arm_id, replicate,
-            count(rate) as n_rated, fsum(rate) as rates, sum(n_errors) as errors,
+            count(rate) as n_rated, fsum(rate) as rates, sum(n_errors) as errors, sum(n_crashes) as crashes,
+            min(first_scorer) as first_scorer, max(last_scorer) as last_scorer,
             count(steps) as n_stepped, fsum(steps) as all_steps,
             count(chance + rate) as n_chances, fsum(chance) filter (rate is not null) as chances,
             count(ceiling + rate) as n_ceilings, fsum(ceiling) filter (rate is not null) as ceilings
@@ -82,6 +86,8 @@ with
         select env, arm_id,
             sum(n_rated)::bigint as n_tasks,
             sum(errors)::bigint as n_errors,
+            sum(crashes)::bigint as n_crashes,
+            list_sort(list_distinct([min(first_scorer), max(last_scorer)])) as scorers,
             sum(rates) / n_tasks as solve_rate,
             sum(all_steps) / sum(n_stepped) as mean_steps,
             sum(chances) / sum(n_chances) as chance,
@@ -91,13 +97,6 @@ with
         group by env, arm_id
     ),
     missing as (select env, arm_id, count(distinct episode_key) as n_missing from _unplayed group by all),
-    endings as (
-        select env, arm_id, sum(n_crashes)::bigint as n_crashes, list_sort(list_distinct(list(solved_by))) as scorers
-        from (
-            select env, arm_id, solved_by, count(*) filter (end_reason = 'crashed') as n_crashes from trajectories group by all
-        )
-        group by all
-    ),
     -- Only a step with a rejection or a retry can have ended on one, and such steps are few.
     invalid_turns as (
         select hash(trajectory_id) as episode
@@ -134,11 +133,10 @@ select
     list_stddev_samp(replicate_rates) as replicate_sd,  -- Their standard deviation. NULL with one replicate.
     tags,
     arm_id,
-    coalesce(endings.n_crashes, 0) as n_crashes,  -- Those of `n_errors` that crashed.
-    scorers  -- The scorers, with their versions, whose outcomes are in the rate. NULL with no episode.
+    coalesce(played.n_crashes, 0) as n_crashes,  -- Those of `n_errors` that crashed.
+    scorers  -- The scorer of its outcomes, with its version. Of several, the first and the last by name. NULL with no episode.
 from played
 full join missing using (env, arm_id)
-left join endings using (env, arm_id)
 left join turns using (env, arm_id)
 left join _arm_labels using (arm_id)
 where played.n_tasks is not null or not _is_filtered()

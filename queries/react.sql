@@ -18,7 +18,7 @@ from (values
 create macro react_ordering(baseline := 'react') as table
 with
     effects as materialized (
-        from _attribution('_unsplit', ['strategy'], [baseline], 'solved', null)
+        from _attribution(_once_called('_unsplit', baseline), ['strategy'], [baseline], 'solved', null)
         where estimand = 'contrast' and (from _check_factors(['strategy'], [baseline]))
     ),
     ours as (

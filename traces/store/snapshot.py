@@ -42,6 +42,11 @@ def open_snapshot(
     declare(connection, _views())
     if connection.execute("from _copies limit 1").fetchall():
         _hide_copies(connection)
+    if (
+        scorer is not None
+        or connection.execute("select 1 from _file_runs where command = 'rescore'").fetchone()
+    ):
+        connection.execute("insert into _rescored by name from _rescorings")
     if any(batch.damage for batch in batches):
         connection.execute("insert into _arms by name from _lost_arms")
     if study is not None:
@@ -127,9 +132,8 @@ def declare(connection: duckdb.DuckDBPyConnection, script: str, only: Collection
     if only is not None:
         wanted, kept = set(only), []
         for statement in reversed(re.split(r"(?m)^(?=create )", script)[1:]):
-            _, _, name, *words = re.findall(r"\w+", re.sub("--.*", "", statement))
-            if name in wanted:
-                wanted.update(words)
+            if re.split(r"\W", statement, maxsplit=3)[2] in wanted:
+                wanted.update(re.findall(r"\w+", re.sub("--.*", "", statement)))
                 kept.append(statement)
         script = "".join(reversed(kept))
     connection.execute(re.sub(r"(?m)^create view \w+(?= as\b)", r"\g<0> with (defer_binding)", script))

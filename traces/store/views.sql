@@ -28,7 +28,7 @@ from _file_trajectories anti join _arms using (arm_id);
 
 -- The outcomes that replace those stored with the episodes: the chosen scorer's, or else those of a rescoring.
 -- A label gives no outcome, and a number alone leaves `solved` as it was.
-create table _rescored as
+create view _rescorings as
 select
     trajectory_id,
     unnest(arg_max(struct_pack(scorer, version, score), (origin, score_index))),
@@ -38,6 +38,11 @@ from _file_scores
 where module_id is null and (solved is not null or score is not null) and (_scorer() is null or scorer = _scorer())
     and (_scorer() is not null or run_id in (select run_id from _file_runs where command = 'rescore'))
 group by trajectory_id;
+
+-- The snapshot fills it from those, unless there can be none.
+create table _rescored (
+    trajectory_id varchar, scorer varchar, version varchar, score double, solved boolean, solved_by varchar
+);
 
 -- What was stored with the episode `t`, unless that is of another scorer than the chosen one.
 create macro _as_played(t, value) as if(_scorer() is null or t.role = 'chance', value, null);
@@ -116,7 +121,7 @@ qualify row_number() over (
 ) > 1;
 
 -- The executions of each episode that was played again after a crash or a failure.
-create table _second_tries as
+create view _second_tries as
 select trajectory_id
 from _rivals
 where episode_key in (
