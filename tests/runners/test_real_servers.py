@@ -13,6 +13,7 @@ from desk import Desk
 from support import ROOT, needs, real_model
 
 from whyloop.runners import Study, run
+from whyloop.traces import UserError
 
 pytestmark = pytest.mark.model
 
@@ -34,12 +35,19 @@ JINJA = """\
 {%- endfor %}{% endif %}
 {%- endfor %}
 {%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""
+GO_EXAMPLES = "".join(
+    f"<|im_start|>user\nTask {n}<|im_end|>\n<|im_start|>assistant\n"
+    '<tool_call>\n{"name": "read", "arguments": {}}\n</tool_call><|im_end|>\n'
+    for n in range(5, 0, -1)
+)
 GO_TEMPLATE = """\
-{{ if .Tools }}Tools: {{ .Tools }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
-{{ .Content }}{{ range .ToolCalls }}<tool_call>{"name": "{{ .Function.Name }}", \
-"arguments": {{ .Function.Arguments }}}</tool_call>{{ end }}<|im_end|>
-{{ end }}<|im_start|>assistant
-"""
+{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}{{ range .ToolCalls }}<tool_call>
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+</tool_call>{{ end }}{{ end }}{{ if eq .Role "system" }}
+Tools: {{ json $.Tools }}{{ end }}<|im_end|>
+{{ if eq .Role "system" }}EXAMPLES{{ end }}{{ end }}<|im_start|>assistant
+""".replace("EXAMPLES", GO_EXAMPLES)
 
 
 def program(name, package):
@@ -94,14 +102,16 @@ class Reading(Desk):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_calls_and_results_travel_through_llama_server(store, llama_server, kind):
+@pytest.mark.parametrize("server", ["llama_server", "ollama"])
+def test_native_calls_and_their_results_travel(store, request, server, kind):
+    url = request.getfixturevalue(server)
     settings = {"native_tools": "on", "max_new_tokens": 40, "max_steps": 2, "regenerate": "off"}
-    run(Study(env=Reading(), models=f"{kind}:small@{llama_server}", set=settings), store)
+    run(Study(env=Reading(), models=f"{kind}:small@{url}", set=settings), store)
     [episode] = store.read()
     first, second = (step.attempts[0] for step in episode.steps)
     assert (episode.steps[0].tool_calls[0].result, '"type": "call"' in first.parts) == ("notes: []", True)
     assert second.prompt_tokens > first.prompt_tokens > 50
-    assert second.reused_tokens > 0
+    assert server == "ollama" or second.reused_tokens > 0
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -111,11 +121,10 @@ def test_llama_server_reports_an_overflow(store, llama_server, kind):
     assert store.read()[0].end_reason == "context_overflow"
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_tool_study_runs_against_ollama(store, ollama, kind):
-    settings = {"max_new_tokens": 16, "max_steps": 2, "regenerate": "off", "thinking": "off"}
-    run(Study(env=Desk(), models=f"{kind}:small@{ollama}", vary={"tools": []}, set=settings), store)
-    episodes = {each.arm.components["tools"]: each for each in store.read()}
-    assert [each.solved is not None for each in episodes.values()] == [True, True]
-    read = {name: each.steps[0].attempts[0].prompt_tokens for name, each in episodes.items()}
-    assert read["on"] > read["off"] + 50  # The tools reached it.
+@pytest.mark.parametrize(
+    ("kind", "settings", "cure"),
+    [("openai", {"thinking": "on"}, "Take thinking out"), ("openai-text", {}, "Name the model openai:small")],
+)
+def test_what_ollama_cannot_honour_is_refused(store, ollama, kind, settings, cure):
+    with pytest.raises(UserError, match=cure):
+        run(Study(env=Desk(), models=f"{kind}:small@{ollama}", set=settings), store)

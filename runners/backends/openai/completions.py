@@ -101,6 +101,9 @@ class ServedText(_Completions):
 
     async def open(self, concurrency: int) -> None:
         await super().open(concurrency)
+        self._refuse_ollama()
+
+    def _refuse_ollama(self) -> None:
         if self._server.is_ollama:
             raise UserError(
                 f"{self.url} is Ollama, which applies the model's template again to a text prompt. "
@@ -122,6 +125,7 @@ class ServedText(_Completions):
             return ChatTemplate(self._given_template)
         if told := self._server.llama_server:  # It adds the start token itself.
             return ChatTemplate(told["chat_template"], "", told.get("eos_token", ""))
+        self._refuse_ollama()
         log.warning(
             f"{self.url} tells no chat template, so ChatML is used. Give one with --set chat_template=FILE."
         )

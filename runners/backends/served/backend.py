@@ -187,7 +187,8 @@ class Served(Backend):
         cures = {name: f"Change request.{name}, or take it out." for name in request.fields or ()}
         if "temperature" not in request.optional:
             cures.setdefault("temperature", "Take temperature out of the study, and none is sent.")
-        for name in self._switch(request, adjustments).fields:
+        switch = self._switch(request, adjustments)
+        for name in [*switch.fields, "thinking"] if switch.name else ():
             cures.setdefault(name, "Take thinking out of the study, or set a request field in its place.")
         if name := next(iter(failure.names(cures)), None):
             return UserError(f"{self.url} refused {name}. It says: {failure.quoted} {cures[name]}")
