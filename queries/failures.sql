@@ -84,18 +84,20 @@ with
     ),
     suspects as materialized (select env, arm_id, n_failed, unnest(unfinished, recursive := true) from failed),
     last_replies as (
-        select trajectory_id, arg_max(verdict, (step, attempt)) as verdict
+        select trajectory_id, unnest(arg_max(struct_pack(verdict, completion_tokens), (step, attempt)))
         from _file_attempts semi join suspects using (trajectory_id)
         group by trajectory_id
     ),
     causes as (
-        select env, arm_id, n_failed, if(end_reason = 'context_overflow', end_reason, verdict) as cause, count(*) as n
+        select env, arm_id, n_failed, if(end_reason = 'context_overflow', end_reason, verdict) as cause,
+            count(*) as n, max(completion_tokens) as tokens
         from suspects left join last_replies using (trajectory_id)
         where cause in ('context_overflow', 'truncated', 'malformed')
         group by all
     ),
     arms as (
-        select env, arm_id, n_failed, sum(n)::bigint as n_hampered, arg_max(cause, (n, cause)) as cause
+        select env, arm_id, n_failed, sum(n)::bigint as n_hampered, arg_max(cause, (n, cause)) as cause,
+            max(tokens) as longest_reply
         from causes
         group by all
         having 2 * n_hampered > n_failed

@@ -14,7 +14,7 @@ def overflowing(request):
 @pytest.mark.parametrize(
     ("model", "setting"),
     [
-        (saying(Reply("Well, ", truncated=True)), "max_new_tokens"),
+        (saying(Reply("Well, ", truncated=True, completion_tokens=256)), "max_new_tokens above 256"),
         (saying("<tool_call>{oops"), "rescue"),
         (Scripted(overflowing), "context"),
         (saying("A wrong answer."), None),
