@@ -114,7 +114,7 @@ def test_tasks_keep_their_own_split_and_a_dead_model_stops_the_search(planted, s
 
     search = Search(Study(env=Labelled(), models=[Scripted(dead)]), store, train=5, validation=2, test=4)
     assert sorted(search.tasks("train") + search.tasks("validation")) == [f"s{n}" for n in range(3, 10)]
-    with pytest.raises(UserError, match=r"5 of 5 episodes ended in an error.*no one there"):
+    with pytest.raises(UserError, match=r"5 episodes .* ended in one error.*no one there"):
         search.evaluate(search.seed, search.tasks("train"))
     with pytest.raises(UserError, match=r"reflector scripted failed.*no one there"):
         search.ask("Well?")
