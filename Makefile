@@ -1,5 +1,5 @@
 PYTHON ?= python3
-SIZES ?= 135M 360M
+SIZES ?= granite smollm3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile

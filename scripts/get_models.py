@@ -1,9 +1,10 @@
-"""Write SmolLM2 to models/ as Q8_0 GGUF: the published file if the hub serves one, or else a conversion.
+"""Write the models that the studies and tests use to models/, as GGUF files.
 
-Usage: python scripts/get_models.py 135M 360M
+Each is converted from its makers' own weights, so that the same name means the same model everywhere.
+
+Usage: python scripts/get_models.py granite smollm3
 """
 
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -11,9 +12,16 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download
+FOLDER = Path(__file__).parent.parent / "models"
 
-MODELS = Path(__file__).parent.parent / "models"
+# Each name's repository on the Hugging Face hub, and its quantisation.
+MODELS = {
+    "granite": ("ibm-granite/granite-4.0-350m", "Q8_0"),
+    "smollm3": ("HuggingFaceTB/SmolLM3-3B", "Q4_0"),
+    "135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0"),
+    "360M": ("HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0"),
+    "1.7B": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q8_0"),
+}
 
 
 def converter(scratch: Path) -> Path:
@@ -28,27 +36,44 @@ def converter(scratch: Path) -> Path:
     return next(scratch.glob(pattern))
 
 
-def get(size: str, scratch: Path) -> None:
-    name = f"SmolLM2-{size}-Instruct"
-    target = MODELS / f"{name}-Q8_0.gguf"
+def convert(repository: str, kind: str, target: Path, scratch: Path) -> None:
+    from huggingface_hub import snapshot_download
+
+    source = snapshot_download(repository, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
+    options = ["--outtype", kind, "--model-name", repository.partition("/")[2], "--outfile", target]
+    subprocess.run([sys.executable, converter(scratch), source, *options], check=True)
+
+
+def quantise(source: Path, kind: str, target: Path) -> None:
+    import llama_cpp
+
+    options = llama_cpp.llama_model_quantize_default_params()
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), options):
+        sys.exit(f"llama.cpp could not quantise {source.name} to {kind}.")
+
+
+def get(repository: str, kind: str, scratch: Path) -> None:
+    target = FOLDER / f"{repository.partition('/')[2]}-{kind}.gguf"
     if target.exists():
         return
-    draft = target.with_suffix(".part")
-    try:
-        shutil.copyfile(hf_hub_download(f"HuggingFaceTB/{name}-GGUF", target.name.lower()), draft)
-    except OSError:
-        print(f"The hub serves no GGUF of {name}; converting its safetensors.", file=sys.stderr)
-        source = snapshot_download(
-            f"HuggingFaceTB/{name}", allow_patterns=["*.json", "*.safetensors", "*.txt"]
-        )
-        options = ["--outtype", "q8_0", "--model-name", name, "--outfile", draft]
-        subprocess.run([sys.executable, converter(scratch), source, *options], check=True)
+    draft = scratch / target.name
+    if kind == "Q8_0":
+        convert(repository, "q8_0", draft, scratch)
+    else:
+        # The converter writes nothing smaller than Q8_0.
+        whole = scratch / "whole.gguf"
+        convert(repository, "bf16", whole, scratch)
+        quantise(whole, kind, draft)
+        whole.unlink()
     draft.rename(target)
     print(f"Wrote {target}")
 
 
 if __name__ == "__main__":
-    MODELS.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
+    if unknown := [name for name in sys.argv[1:] if name not in MODELS]:
+        sys.exit(f"There is no model called {unknown[0]}. The names are {', '.join(MODELS)}.")
+    FOLDER.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
         for each in sys.argv[1:]:
-            get(each, Path(folder))
+            get(*MODELS[each], Path(folder))

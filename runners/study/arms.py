@@ -23,6 +23,7 @@ from ..loop.harness import Harness
 from ..loop.request_fields import REQUEST_PREFIX, fields_in
 from ..loop.strategies.base import Strategy
 from ..loop.strategies.react import strategy as react
+from ..loop.thinking_room import never_thinks
 from ..messages import ConstraintKind
 from . import identity
 from .environment import options_given
@@ -237,6 +238,9 @@ class Arms:
             raise UserError(
                 f"The model {label} knows only the {abilities.only[0]} study. Choose another --model."
             )
+        if components.thinking == "off" and "thinking" in self._study.set and never_thinks(abilities):
+            # It is so already, and the study may have another model that does think.
+            components = components.model_copy(update={"thinking": "template"})
         dialect = find("dialect", name, self._study.folder)(self._env, components, abilities)
         if components.constrain and not dialect.constraint:
             raise UserError(

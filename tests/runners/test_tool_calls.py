@@ -123,11 +123,17 @@ def test_a_constraint_starts_after_the_thinking(store):
     assert [bool(request.constraint) for request in model.requests] == [False, True]
 
 
-@pytest.mark.parametrize("settings", [{"thinking": "off"}, {"thinking": 64}, {"constrain": True}])
+@pytest.mark.parametrize("settings", [{"thinking": "on"}, {"thinking": 64}, {"constrain": True}])
 def test_a_switch_that_the_model_cannot_honour_is_refused(store, settings):
     with pytest.raises(UserError, match="honour"):
         play(store, saying("done"), **settings)
     assert not store.path.exists()
+
+
+def test_a_model_that_cannot_think_may_have_thinking_fixed_at_off_but_not_varied(store):
+    assert play(store, saying("done"), thinking="off").answer == "done"
+    with pytest.raises(UserError, match="honour"):
+        run(Study(env="tools", models=[saying("done")], vary={"thinking": ["template", "off"]}), store)
 
 
 PIECES = [
