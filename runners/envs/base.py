@@ -101,6 +101,10 @@ class Environment(ABC):
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         """Judge an episode from its record alone. The last score without a `module_id` is its outcome."""
 
+    def for_task(self, problem: Problem) -> "Environment":
+        """A copy with one task's `tools`, where each task brings its own in its `data`."""
+        return self
+
     def metadata(self, problem: Problem) -> Mapping[str, str]:
         """What is stored with each episode of a task, for `--by` and `--cluster`."""
         return {}

@@ -4,7 +4,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pydantic import ValidationError
@@ -37,6 +37,13 @@ class Job:
     sample: int
     seed: int
     role: Role
+
+    def __post_init__(self) -> None:
+        harness = self.arm.harness
+        if (env := harness.env.for_task(self.problem)) is not harness.env:
+            object.__setattr__(
+                self, "arm", replace(self.arm, harness=replace(harness, env=env, _prepared={}))
+            )
 
     @property
     def key(self) -> str:
