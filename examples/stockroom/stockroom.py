@@ -1,4 +1,4 @@
-"""A stockroom with five tools. Its 64 requests are in cases.json."""
+"""A stockroom with five tools. Its 120 requests are in cases.json."""
 
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,11 @@ COLUMNS = ("id", "name", "stock", "price", "shelf")
 ITEMS = [
     ("P-204", "hammer", 37, 18, "B7"),
     ("P-519", "ladder", 12, 96, "F2"),
-    ("P-863", "paintbrush", 85, 7, "C9"),
+    ("P-863", "paintbrush", 85, 27, "C9"),
     ("P-371", "drill", 14, 129, "A4"),
     ("P-648", "rope", 53, 23, "E6"),
     ("P-927", "shovel", 26, 34, "G1"),
-    ("P-155", "bucket", 78, 9, "D8"),
+    ("P-155", "bucket", 78, 19, "D8"),
     ("P-432", "wrench", 41, 16, "B3"),
     ("P-790", "torch", 69, 21, "A9"),
     ("P-286", "padlock", 94, 13, "C5"),
@@ -21,8 +21,32 @@ ITEMS = [
     ("P-058", "broom", 47, 11, "D2"),
     ("P-743", "saw", 19, 28, "E1"),
     ("P-309", "helmet", 56, 39, "F8"),
-    ("P-871", "funnel", 63, 4, "H3"),
+    ("P-871", "funnel", 63, 14, "H3"),
     ("P-495", "chisel", 22, 17, "H6"),
+    ("P-127", "trowel", 44, 15, "J2"),
+    ("P-582", "crowbar", 17, 31, "J5"),
+    ("P-936", "mallet", 28, 24, "K1"),
+    ("P-260", "clamp", 73, 12, "K4"),
+    ("P-674", "lantern", 35, 42, "L3"),
+    ("P-813", "rake", 29, 26, "L8"),
+    ("P-347", "stapler", 61, 22, "M2"),
+    ("P-708", "wheelbarrow", 11, 85, "M6"),
+    ("P-189", "tarpaulin", 46, 33, "N1"),
+    ("P-553", "screwdriver", 88, 10, "N7"),
+    ("P-962", "hatchet", 24, 37, "R3"),
+    ("P-418", "sander", 16, 74, "R9"),
+    ("P-235", "toolbox", 38, 49, "S4"),
+    ("P-697", "compass", 52, 29, "S8"),
+    ("P-841", "mop", 67, 20, "T2"),
+    ("P-376", "kettle", 25, 43, "T5"),
+    ("P-024", "apron", 59, 36, "U1"),
+    ("P-769", "spatula", 91, 25, "U6"),
+    ("P-502", "anvil", 13, 210, "V3"),
+    ("P-138", "pulley", 42, 57, "V7"),
+    ("P-985", "hinge", 76, 30, "W2"),
+    ("P-451", "battery", 83, 48, "W9"),
+    ("P-620", "whistle", 54, 32, "X4"),
+    ("P-893", "tripod", 21, 66, "X8"),
 ]
 
 
