@@ -1,21 +1,18 @@
 -- What each factor was worth: comparisons.sql, then contrasts.sql, then verdicts.sql.
 
--- Beside the public columns it has `split_by`, the gap, and what a reader or a gate needs of a row.
--- `sliced_by` has the names that `--by` was given. A gate corrects over all the rows that it reads.
-create macro _attribution(
-    episodes, factor_names, given_baselines, metric_name, given_margin, sliced_by := []::varchar[], is_gate := false
-) as table
+-- For a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
+-- what a reader or a gate needs of a row. `sliced_by` has the names that `--by` was given. A gate corrects over
+-- all the rows that it reads.
+create macro _estimates(compared, measured, metric_name, given_margin, sliced_by, is_gate) as table
 with
-    compared as materialized (from _comparisons(factor_names, given_baselines)),
-    measured as materialized (from _measured(episodes, metric_name)),
-    ranges as materialized (from _ranges('measured', metric_name)),
-    outcomes as materialized (from _outcomes('measured', 'ranges')),
-    designs as materialized (from _designs('compared', 'ranges')),
-    sums as materialized (from _comparison_sums('compared', 'outcomes')),
+    ranges as materialized (from _ranges(measured, metric_name)),
+    outcomes as materialized (from _outcomes(measured, 'ranges')),
+    designs as materialized (from _designs(compared, 'ranges')),
+    sums as materialized (from _comparison_sums(compared, 'outcomes')),
     bounds as materialized (select effect_id, bound, is_watched from _few('designs')),
     contrasts as materialized (
         select *, hash(effect_id, part) as row_id
-        from _task_contrasts('sums', 'bounds') join _tasks('measured') using (task)
+        from _task_contrasts('sums', 'bounds') join _tasks(measured) using (task)
         -- A task that an early stop left to some of the arms was not dropped: a random draw hides nothing.
         where is_met or effect_id not in (select effect_id from bounds where is_watched)
     ),
@@ -39,7 +36,7 @@ with
             if(_is_cost(metric_name), -1, 1) as better
         from _task_facts('contrasts')
         join designs using (effect_id)
-        join _arm_facts('compared', 'measured', 'outcomes') using (effect_id, part)
+        join _arm_facts(compared, measured, 'outcomes') using (effect_id, part)
     ),
     judged as materialized (from _verdicts('effects', 'contrasts')),
     described as (
@@ -50,7 +47,7 @@ with
                 [each for each in parts if not _goes_with('model', 'label', each)]
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
-        left join _model_effects('compared', 'sums') using (env, part, factor, level, baseline)
+        left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
     ),
     noted as (
         select *, _remarks(e, metric_name) as remarks, _grid_note(e) as grid_note, _slices_note(e) as slices_note
@@ -100,6 +97,14 @@ select
     ) as details
 from noted
 order by env, model, split_by, effect_id;
+
+create macro _attribution(
+    episodes, factor_names, given_baselines, metric_name, given_margin, sliced_by := []::varchar[], is_gate := false
+) as table
+with
+    compared as materialized (from _comparisons(factor_names, given_baselines)),
+    measured as materialized (from _measured(episodes, metric_name))
+from _estimates('compared', 'measured', metric_name, given_margin, sliced_by, is_gate);
 
 -- An effect of a factor on an environment and model, as `traces attribute` prints it. `factor` is a name or a
 -- list of names, and `baseline` a value or a list of values, where NULL picks the default. `metric` and `margin`
