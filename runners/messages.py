@@ -165,6 +165,10 @@ _TOKENS = (f"{kind}_tokens" for kind in ("prompt", "completion", "reused", "cach
 _USAGE = (*_TOKENS, "cost_usd", "served_by")
 
 
+def usage_of(reply: Reply | Attempt) -> dict[str, Any]:
+    return {name: getattr(reply, name) for name in _USAGE}
+
+
 def rejected_call(words: str) -> Reply:
     """It is a call with no name, so that it is recorded and replayed like any other."""
     return Reply(calls=[{"id": None, "name": None, "arguments": words}])
@@ -186,7 +190,7 @@ def attempt_of(reply: Reply, verdict: Verdict, request_edit: str | None = None) 
         thinking = f"<think>{reply.reasoning}</think>" if reply.reasoning else ""
         text = "".join([thinking, text, *(f"<tool_call>{to_json(call)}</tool_call>" for call in reply.calls)])
         parts = dump_parts(message.parts)
-    usage = {name: getattr(reply, name) for name in _USAGE}
+    usage = usage_of(reply)
     return Attempt(
         reply=text, parts=parts, verdict=verdict, shared=reply.shared, request_edit=request_edit, **usage
     )
@@ -194,7 +198,7 @@ def attempt_of(reply: Reply, verdict: Verdict, request_edit: str | None = None) 
 
 def recorded_reply(attempt: Attempt, **fields: Any) -> Reply:
     """The reverse of `attempt_of`."""
-    fields |= {name: getattr(attempt, name) for name in _USAGE}
+    fields |= usage_of(attempt)
     if attempt.parts is None:
         return Reply(attempt.reply, **fields)
     return reply_from(Message("assistant", load_parts(attempt.parts)), **fields)

@@ -43,6 +43,8 @@ class AgentTask:
     """The environment's, as chat completions take them."""
     call: Callable[[str, Any], Any] = field(repr=False)
     """Run a tool by name, with arguments as a dict or JSON, and return its text. An async agent awaits it."""
+    base_url: str = field(default="", repr=False)
+    """This episode's address at the proxy, for a client of your own. It takes any API key."""
 
 
 @dataclass(frozen=True)

@@ -4,32 +4,25 @@ import asyncio
 import json
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from ...schema import Step, Timing, ToolCall
-from ...traces.capture.outages import is_outage
-from ...traces.errors import UserError
-from ...traces.plugins import describe
-from ..backends.hosting import AgentHost, Gateway
-from ..backends.served.failures import RejectedCall
 from ..boundary.boundary import Boundary
-from ..boundary.supervisor import EpisodeOver
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..loop.dialects.tool_call.history import tool_spec
 from ..loop.dialects.tool_call.parsing import Malformed, as_call
 from ..loop.dialects.tool_call.validation import fault_in
-from ..loop.harness import derived_seed
 from ..loop.rules import ending, invents_id
-from ..messages import Action, ContextOverflow, Result, Turn
-from .base import Crash, Episode
+from ..messages import Action, Result, Turn
 from .function import AgentTask, PythonAgent
+from .outside import OutsideEpisode
+
+if TYPE_CHECKING:
+    from ..boundary.proxy import Address
 
 
-class AgentError(Exception):
-    """The agent was stopped by a fault of the server or of a tool."""
-
-
-class FunctionEpisode(Episode):
+class FunctionEpisode(OutsideEpisode):
     def __init__(
         self,
         agent: PythonAgent,
@@ -39,14 +32,11 @@ class FunctionEpisode(Episode):
         seed: str,
         boundary: Boundary,
     ) -> None:
-        self._agent, self._values, self._env, self._problem, self._seed = agent, values, env, problem, seed
-        self._boundary, self._model = boundary, boundary.pool["agent"]
-        assert isinstance(self._model.backend, AgentHost)  # No other gets an agent's arm.
-        self._host = self._model.backend
+        super().__init__(env, problem, seed, boundary)
+        self._agent, self._values = agent, values
         self._tools = [tool for tool in env.tools if not tool.final]
         self._turns: list[Turn] = []
         self._calls: list[tuple[ToolCall, float | None]] = []
-        self._tool_failed = False
 
     @property
     def steps(self) -> list[Step]:
@@ -75,33 +65,7 @@ class FunctionEpisode(Episode):
             for call, seconds in unclaimed
         ]
 
-    async def play(self) -> Outcome:
-        session, redact = await self._env.open(self._problem), self._boundary.chat.redact
-        try:
-            answer = await self._model.scheduler.in_turn(lambda: self._run(session))
-            answered = Outcome("finished", None if answer is None else redact(str(answer)))
-            outcome = self._boundary.supervisor.outcome or answered
-        except EpisodeOver:
-            raise AgentError("It used the client or the tools of another episode, which had ended.") from None
-        except Exception as error:
-            match self._host.meaning(error):
-                case ContextOverflow():
-                    outcome = Outcome("context_overflow")
-                case UserError() as fatal:
-                    raise fatal from None
-                case RejectedCall():
-                    outcome = Outcome("invalid_action")
-                case _ if self._tool_failed or is_outage(error) or self._boundary.chat.abort:
-                    raise AgentError(redact(describe(error))) from None
-                case _:
-                    raise Crash(redact(describe(error))) from None
-        finally:
-            await session.close()
-        if abort := self._boundary.chat.abort:
-            raise AgentError(f"The server ended a reply with {abort}.")
-        return Outcome(outcome.end_reason, outcome.answer, self.steps)
-
-    async def _run(self, session: Session) -> Any:
+    async def _run(self, session: Session, address: "Address") -> Outcome:
         agent, supervisor = self._agent, self._boundary.supervisor
 
         def call(name: str, arguments: Any = None) -> str:
@@ -110,20 +74,25 @@ class FunctionEpisode(Episode):
         async def call_async(name: str, arguments: Any = None) -> str:
             return await asyncio.wrap_future(supervisor.start(partial(self._call, session, name, arguments)))
 
-        gateway = Gateway(
-            self._boundary.generate, supervisor.start, supervisor.wait, self._boundary.chat.secrets
-        )
-        model, client = self._host.client_for_agent(gateway, is_async=agent.is_async)
         task = AgentTask(
             id=self._problem.id,
-            input=session.opening.text if session.opening else self._problem.input,
-            model=model,
-            seed=derived_seed(self._seed),
+            input=address.input,
+            model=self._host.model,
+            seed=self._seed,
             tools=[*map(tool_spec, self._tools)],
             call=call_async if agent.is_async else call,
+            base_url=f"{address.url}/v1",
         )
-        playing = partial(agent.function, task, agent.declared(self._values), client)
-        return await supervisor.run(playing, is_async=agent.is_async)
+        client_for = None
+        if task.model and find_spec("openai"):
+            from .client import client_for
+
+        def play() -> Any:
+            client = client_for and client_for(address, is_async=agent.is_async)
+            return agent.function(task, agent.declared(self._values), client)
+
+        answer = await supervisor.run(play, is_async=agent.is_async)
+        return Outcome("finished", None if answer is None else str(answer))
 
     async def _call(self, session: Session, name: str, arguments: Any) -> str:
         env, problem = self._env, self._problem

@@ -1,18 +1,24 @@
-"""A backend that an outside agent can play on, with a client of its own."""
+"""A backend that an outside agent can play on, with requests that the agent writes itself."""
 
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ...traces.wire.chat_completions import Completion
-from ..messages import Reply
+from ...schema.base import to_json
+from ...schema.messages import CallPart, Message
+from ...traces.capture.exchange import Exchange
+from ...traces.wire.events import JSON
+from ...traces.wire.formats import WIRES, Wire
+from ...traces.wire.replies import WholeReply
+from ...traces.wire.response import Json
+from ..messages import Reply, usage_of
 from .base import Backend
 
 
 @dataclass(frozen=True, kw_only=True)
 class RawReply(Reply):
-    """Its body is kept as it came, so that an agent that shares it gets every field."""
+    """Its body is kept as it came, so that the agent gets every field."""
 
     content_type: str
     body: str
@@ -20,38 +26,80 @@ class RawReply(Reply):
 
 @dataclass(frozen=True)
 class RawRequest:
-    """A request that an outside agent wrote, which reaches the server as it is."""
+    """A request that an outside agent wrote. It goes on in its own wire format."""
 
-    url: str
-    body: dict[str, Any]
-    send: Callable[[Completion], Awaitable[RawReply]]
-    """It fills the completion as the response comes, or raises `NoReply`."""
+    format: str
+    body: Json
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: str = ""
+    seed: int = 0
+    """For a local model, if the body has none."""
+    relay: Callable[[str], Awaitable[None]] | None = None
+    """Hands the agent a stream as it comes, all but its end. With none, the whole reply is held back."""
 
-    def as_json(self) -> dict[str, Any]:
-        return {"url": self.url, "body": self.body}
+    @property
+    def wire(self) -> Wire:
+        return WIRES[self.format]
+
+    def as_json(self) -> Json:
+        return {"format": self.format, "body": self.body}
+
+
+class Answer(NamedTuple):
+    """An HTTP response that is no generation."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
 
 
 class NoReply(Exception):
-    """The server refused a raw request, or broke off. What it did send has gone to the agent."""
+    """A raw request was refused, or its reply broke off."""
 
-
-class Gateway(NamedTuple):
-    """The boundary, as an agent's client sees it."""
-
-    generate: Callable[[RawRequest], Awaitable[Reply]]
-    start: Callable[[Callable[[], Awaitable[None]]], Future[None]]
-    """Runs a coroutine on the episode's event loop, from any thread."""
-    wait: Callable[[Future[None]], None]
-    """Raises what that did."""
-    secrets: set[str]
-    """Keys to keep out of the record."""
+    def __init__(self, answer: Answer, meaning: Exception) -> None:
+        """The agent gets `answer`. If it gives up there, the episode ends as `meaning` says."""
+        super().__init__(meaning)
+        self.answer, self.meaning = answer, meaning
 
 
 class AgentHost(Backend):
-    def client_for_agent(self, gateway: Gateway, *, is_async: bool) -> tuple[str, Any]:
-        """The model's name, and an `openai` client whose generations go through `gateway`."""
-        return "", None
+    model: str = ""
+    """What a request calls it."""
+    key: str = ""
+    """The API key, which no agent and no record gets to see."""
+    retries: int = 0
+    """How often the client that a Python agent is handed tries a request again."""
 
-    def meaning(self, error: Exception) -> Exception:
-        """An agent's failure as a `ContextOverflow`, a `RejectedCall` or a `UserError`, if it is one."""
-        return error
+    @abstractmethod
+    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
+        """A server's response goes into `exchange` as it comes. It raises `NoReply`."""
+
+    async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Answer:
+        """A request for something else than a generation. `path` follows `/v1`, and holds the query."""
+        if (method, path.partition("?")[0]) != ("GET", "/models"):
+            return refusal(404, f"{self.label} is served as chat completions alone, and not at {path}.")
+        listed = {"object": "list", "data": [{"id": self.model, "object": "model", "owned_by": "local"}]}
+        return Answer(200, {"content-type": JSON}, to_json(listed).encode())
+
+
+def refusal(status: int, message: str, code: str | None = None, *, final: bool = True) -> Answer:
+    """An error that the SDKs of OpenAI and of Anthropic both read. They do not try a `final` one again."""
+    error = {
+        "type": "invalid_request_error" if status < 500 else "api_error",
+        "message": message,
+        "code": code,
+    }
+    headers = {"content-type": JSON} | ({"x-should-retry": "false"} if final else {})
+    return Answer(status, headers, to_json({"type": "error", "error": error}).encode())
+
+
+def message_of(reply: Reply) -> Message:
+    calls = [CallPart(call.get("name"), call.get("arguments"), call.get("id")) for call in reply.calls]
+    return Message.of("assistant", reply.text or None, [*calls, *reply.opaque], reasoning=reply.reasoning)
+
+
+def written(reply: Reply, request: RawRequest) -> RawReply:
+    """A reply with a body made from its fields, in the request's format, and streamed if that asked so."""
+    whole = WholeReply(message_of(reply), str(request.body.get("model")), usage_of(reply), reply.truncated)
+    content_type, body = request.wire.write(whole, as_events=bool(request.body.get("stream")))
+    return RawReply(**vars(reply) | {"content_type": content_type, "body": body})

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from ...traces.capture.exchange import Exchange
+from ...traces.errors import UserError
 from ..loop.abilities import Abilities
 from ..messages import Reply, Request
 from .base import OnText
-from .hosting import AgentHost
+from .hosting import AgentHost, NoReply, RawReply, RawRequest, refusal
 
 
 class NoModel(AgentHost):
@@ -18,6 +20,10 @@ class NoModel(AgentHost):
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
         raise NotImplementedError("there is no model to ask")
+
+    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
+        said = "The agent asks for a model, and the study names none. Add --model openai:MODEL@URL."
+        raise NoReply(refusal(404, said), UserError(said))
 
 
 class Control(NoModel):

@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 
 from ...traces.capture.chat_log import ChatLog
+from ...traces.capture.exchange import Exchange
 from ..backends.base import OnText
-from ..backends.hosting import RawReply, RawRequest
+from ..backends.hosting import AgentHost, RawReply, RawRequest, message_of, written
 from ..envs.base import Session
-from ..messages import Call, Reply, Request, Result, changed
+from ..messages import Call, Reply, Request, Result, changed, usage_of
 from .interceptor import Interceptor, Place
 from .pool import Model, ModelRole, Pool
 from .supervisor import Supervisor
@@ -40,11 +41,9 @@ class Boundary:
     async def generate(
         self, request: Request | RawRequest, place: Place = _START, *, role: ModelRole = "agent"
     ) -> Reply:
-        def proceed() -> Awaitable[Reply]:
-            if isinstance(request, RawRequest):
-                return self._forward(request, self.pool[role])
-            return self._ask(request, self.pool[role])
-
+        if isinstance(request, RawRequest):
+            return await self._forward(request, self.pool[role])
+        proceed = partial(self._ask, request, self.pool[role])
         return await (self._interceptor.generate(request, place, proceed) if self._interceptor else proceed())
 
     async def call(self, session: Session, calls: Sequence[Call], place: Place = _START) -> list[Result]:
@@ -59,26 +58,38 @@ class Boundary:
         return self._paid(await self._once(request.as_json, generate, model), model)
 
     async def _forward(self, request: RawRequest, model: Model) -> Reply:
-        """It needs no turn at the model, since its agent holds one for the whole episode."""
-        exchange = self.chat.begin(request.body)
+        return (await self._exchange(request, model))[0]
+
+    async def _exchange(self, request: RawRequest, model: Model) -> tuple[RawReply, Exchange]:
+        """One generation. It needs no turn at the model, since its agent holds one for the whole episode."""
+        exchange, host = self.chat.begin(request.wire, request.body), model.backend
+        assert isinstance(host, AgentHost)
 
         async def generate() -> Reply:
             began = time.monotonic()
             try:
-                return changed(await request.send(exchange), seconds=time.monotonic() - began)
+                return changed(await host.forward(request, exchange), seconds=time.monotonic() - began)
             except BaseException:  # A stream that was broken off may have told its usage.
                 exchange.cost_usd = self._paid(Reply(**exchange.usage), model).cost_usd
                 raise
 
-        # It may hold no seed, and two samples must not become one.
-        reply = self._paid(await self._once(lambda: [self._seed, request.as_json()], generate, model), model)
+        async def proceed() -> Reply:
+            # It may hold no seed, and two samples must not become one.
+            return self._paid(
+                await self._once(lambda: [self._seed, request.as_json()], generate, model), model
+            )
+
+        reply = await (
+            self._interceptor.generate(request, _START, proceed) if self._interceptor else proceed()
+        )
         exchange.shared, exchange.cost_usd = reply.shared, reply.cost_usd
-        if reply.shared and isinstance(reply, RawReply):
-            exchange.hear(reply.body.encode(), is_stream=False, last=True)
+        if not exchange.answered:
+            exchange.give(message_of(reply), usage_of(reply), is_cut=reply.truncated)
+        if reply.shared:
             spared = (reply.seconds or 0) - (exchange.ended - exchange.began)
             exchange.began -= spared
             self.supervisor.charge(spared)
-        return reply
+        return reply if isinstance(reply, RawReply) else written(reply, request), exchange
 
     def _once(
         self, asked: Callable[[], object], generate: Callable[[], Awaitable[Reply]], model: Model

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from ..backends.base import Backend
 from ..common.concurrency import all_of
@@ -10,6 +11,9 @@ from ..messages import ConstraintKind, Reply, changed
 from .budget import Budget, Price
 from .scheduler import Scheduler
 from .sharing import Sharing
+
+if TYPE_CHECKING:
+    from .proxy import Proxy
 
 ModelRole = Literal["agent", "reflector"]
 
@@ -45,6 +49,13 @@ class Pool:
     def __getitem__(self, role: ModelRole) -> Model:
         return self._models[role]
 
+    @cached_property
+    def proxy(self) -> "Proxy":
+        """Where outside agents find the models. It starts when the first of them does."""
+        from .proxy import Proxy
+
+        return Proxy()
+
     async def prepare(self, constraints: Mapping[Backend, Collection[ConstraintKind]]) -> None:
         await all_of(backend.prepare(kinds) for backend, kinds in constraints.items())
 
@@ -65,6 +76,8 @@ class Pool:
             return self._models.setdefault(role, model)
 
     async def aclose(self) -> None:
+        if proxy := vars(self).pop("proxy", None):
+            await proxy.aclose()
         for role in list(self._models):
             await self._release(role)
 

@@ -82,14 +82,14 @@ class Supervisor:
         """Do something for the agent, on the episode's event loop. Any thread may call this."""
 
         async def tracked() -> T:
-            self._check()
+            self.check()
             task = asyncio.current_task()
             assert task
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             return await work()
 
-        self._check()
+        self.check()
         return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
 
     def wait(self, future: Future[T]) -> T:
@@ -98,7 +98,7 @@ class Supervisor:
         except CancelledError:
             raise EpisodeOver from None
 
-    def _check(self) -> None:
+    def check(self) -> None:
         # Once the agent has returned, a client that it keeps for later episodes goes on working.
         if self.outcome and not self._has_returned:
             raise EpisodeOver

@@ -1,22 +1,24 @@
-"""Work out an episode's steps from the chat requests and responses that passed by. It needs no store."""
+"""Work out an episode's steps from the requests and responses that passed by. It needs no store."""
 
 import json
 import threading
-import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...schema import ModuleId, Step, Verdict
-from ...schema.base import now
+from ...schema import ModuleId, Step
 from ...schema.messages import Message, ResultPart, dump_parts
 from ...schema.request_log import RequestLog
-from ..transcript import Transcript, parse_arguments, written
-from ..wire.chat_completions import Completion, read_message
-from ..wire.response import Delta, Json, limit_in
+from ..transcript import Transcript, written
+from ..wire.formats import RESPONSES, Wire
+from ..wire.response import Json
+from .exchange import MISSHAPEN, Exchange
 
 # Local servers take keys such as "none" and "EMPTY", which are also words.
 _SHORTEST_SECRET = 8
+# What changes least comes first, to be stored once.
+_ORDER = {"tools": -1, "messages": 1, "input": 1}
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
@@ -30,36 +32,8 @@ def redacted(fields: Json, secrets: Iterable[str]) -> Json:
     return json.loads(redact(json.dumps(fields), secrets))
 
 
-class Exchange(Completion):
-    """A completion, with its request and its times."""
-
-    def __init__(self, edit: str) -> None:
-        super().__init__()
-        self.edit = edit
-        self.started_at = now()
-        self.began = self.ended = time.monotonic()
-        self.shared = False
-        self.cost_usd: float | None = None
-
-    def receive(self, body: Json) -> Delta:
-        self.ended = time.monotonic()
-        return super().receive(body)
-
-    def attempt(self, request: Json, reply: Message) -> dict[str, Any]:
-        judged = {"verdict": self._verdict(request, reply), "parts": dump_parts(reply.parts)}
-        return {**self.usage, **judged, "shared": self.shared, "cost_usd": self.cost_usd}
-
-    def _verdict(self, request: Json, reply: Message) -> Verdict:
-        tools = request.get("tools") or []
-        functions = {tool["function"].get("name") for tool in tools if "function" in tool}
-        if (ending := self.ending(limit_in(request))) in ("cut", "rejected"):
-            return "truncated" if ending == "cut" else "malformed"
-        for call in reply.calls:
-            if call.name in functions and not isinstance(parse_arguments(call.arguments), dict):
-                return "malformed"
-            if call.name not in functions and len(functions) == len(tools) > 0:
-                return "unknown_tool"
-        return "accepted" if reply.calls or reply.text else "empty"
+def redacted_message(message: Message, secrets: Iterable[str]) -> Message:
+    return Message(message.role, [replace(part, **redacted(vars(part), secrets)) for part in message.parts])
 
 
 class ChatLog:
@@ -74,20 +48,20 @@ class ChatLog:
         self._requests = RequestLog()
         self._lock = threading.Lock()
 
-    def begin(self, request: dict[str, Any]) -> Exchange:
-        ordered = dict(sorted(request.items(), key=lambda item: (item[0] == "messages", item[0] != "tools")))
+    def begin(self, wire: Wire, request: Json) -> Exchange:
+        ordered = {name: request[name] for name in sorted(request, key=lambda name: _ORDER.get(name, 0))}
         with self._lock:
             self.model = self.model or request.get("model")
-            self._exchanges.append(exchange := Exchange(self._requests.edit(ordered)))
+            self._exchanges.append(exchange := Exchange(wire, self._requests.edit(ordered)))
         return exchange
 
     @property
     def abort(self) -> str | None:
         """How the server aborted a reply that was not asked for again, if it did."""
         requests, reasons = RequestLog(), {}
-        if any(each.is_aborted for each in self._exchanges):
+        if any(each.abort for each in self._exchanges):
             for each in list(self._exchanges):
-                reasons[requests.apply(each.edit)] = each.finish_reason if each.is_aborted else None
+                reasons[requests.apply(each.edit)] = each.abort
         return next(filter(None, reasons.values()), None)
 
     def redact(self, text: str) -> str:
@@ -98,12 +72,15 @@ class ChatLog:
         """Each conversation is a segment: a request that continues none starts another."""
         segments: list[_Segment] = []
         requests = RequestLog()
+        at_server: dict[str, list[Message]] = {}
         for exchange in list(self._exchanges):
             request = json.loads(self.redact(requests.apply(exchange.edit)))
-            sent = [read_message({"role": "user", **each}) for each in request.get("messages") or []]
+            sent = _conversation(request, exchange.wire, at_server)
             segment = _place(sent, segments, exchange)
             if exchange.answered:
-                segment.take(request, exchange, read_message(redacted(exchange.fields, self.secrets)))
+                segment.take(request, exchange, reply := redacted_message(exchange.message, self.secrets))
+                if exchange.response_id and exchange.wire is RESPONSES:
+                    at_server[exchange.response_id] = [*sent[bool(request.get("instructions")) :], reply]
         return [step for number, each in enumerate(segments) for step in each.steps(number, self.module_id)]
 
 
@@ -120,7 +97,8 @@ class _Segment:
 
     def take(self, request: dict[str, Any], exchange: Exchange, reply: Message) -> None:
         edit = self.requests.edit(request)
-        turn = self.transcript.add(reply, **exchange.attempt(request, reply), request_edit=edit)
+        told = exchange.attempt(request) | {"parts": dump_parts(reply.parts), "request_edit": edit}
+        turn = self.transcript.add(reply, **told)
         turn.attempts[:0] = self.rejected
         model_s = self.spent.get("model_s", 0) + exchange.ended - exchange.began
         turn.timing = {"started_at": exchange.started_at, **self.spent, "model_s": model_s}
@@ -143,6 +121,14 @@ class _Segment:
                     attempt["request_edit"] = final.edit(json.loads(drafts.apply(edit)))
             yield (step := turn.step(segment=number, module_id=module_id))
             final.advance(step)
+
+
+def _conversation(request: Json, wire: Wire, at_server: dict[str, list[Message]]) -> list[Message]:
+    """A request may leave its history to the server, and name only the response that it follows."""
+    with suppress(*MISSHAPEN):
+        sent, start = wire.read_request(request), bool(request.get("instructions"))
+        return [*sent[:start], *at_server.get(request.get("previous_response_id", ""), ()), *sent[start:]]
+    return []
 
 
 def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange) -> _Segment:

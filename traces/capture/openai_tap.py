@@ -11,7 +11,10 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
 
 from ..errors import UserError, log
-from .chat_log import ChatLog, Exchange
+from ..wire.events import Lines, event_in, object_in
+from ..wire.formats import wire_at
+from .chat_log import ChatLog
+from .exchange import Exchange
 
 Client = TypeVar("Client")
 
@@ -55,6 +58,7 @@ class _Listener:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._is_stream = False
+        self._lines, self._body = Lines(), bytearray()
 
     def follow(self, response: Any) -> Any:
         if not response.is_success:
@@ -83,20 +87,21 @@ class _Listener:
         return response
 
     def _hear(self, block: bytes, *, last: bool = False) -> None:
-        self._exchange.hear(block, is_stream=self._is_stream, last=last)
+        if self._is_stream:
+            for line in self._lines.add(block, last=last):
+                self._exchange.receive(event_in(line))
+        else:
+            self._body += block
+            if last:
+                self._exchange.receive(object_in(bytes(self._body)))
 
 
 def _listen(request: Any, chat_log: ChatLog) -> _Listener | None:
-    body = chat_body(request, chat_log.secrets)
-    return None if body is None else _Listener(chat_log.begin(body))
-
-
-def chat_body(request: Any, secrets: set[str]) -> dict[str, Any] | None:
-    """None unless the HTTP request asks for a chat completion. Its keys are added to `secrets`."""
+    """None unless the HTTP request asks for a generation."""
     for header in ("authorization", "api-key"):
-        secrets.add(request.headers.get(header, "").rpartition(" ")[2])
-    if request.method == "POST" and request.url.path.endswith("/chat/completions"):
-        return json.loads(request.content)
-    if request.method == "POST" and request.url.path.endswith(("/responses", "/completions")):
-        log.warning(f"Only chat completions are recorded, and not this call of {request.url.path}.")
+        chat_log.secrets.add(request.headers.get(header, "").rpartition(" ")[2])
+    if request.method == "POST" and (wire := wire_at(request.url.path)):
+        return _Listener(chat_log.begin(wire, json.loads(request.content)))
+    if request.method == "POST" and request.url.path.endswith("/completions"):
+        log.warning(f"Text completions are not recorded, and so neither is this call of {request.url.path}.")
     return None

@@ -9,7 +9,7 @@ from .response import Delta, Ending, Json, unless_cut
 
 FORMAT = "anthropic-messages"
 
-_THOUGHTS = ("thinking", "redacted_thinking")
+THOUGHTS = ("thinking", "redacted_thinking")
 _ENDINGS: dict[str | None, Ending] = {
     None: "aborted",
     "max_tokens": "cut",
@@ -28,7 +28,7 @@ def read_reply(blocks: Sequence[Json]) -> Message:
         parts.append(TextPart(text))
     calls = (each for each in blocks if each["type"] == "tool_use")
     parts += [CallPart(each.get("name"), each.get("input"), each.get("id")) for each in calls]
-    if any(each["type"] in _THOUGHTS for each in blocks):
+    if any(each["type"] in THOUGHTS for each in blocks):
         kept = [{"type": "tool_use"} if each["type"] == "tool_use" else each for each in blocks]
         parts.append(OpaquePart(FORMAT, {"content": kept}))
     return Message("assistant", parts)
@@ -82,6 +82,10 @@ class MessagesResponse:
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
 
+    @property
+    def answered(self) -> bool:
+        return bool(self._blocks or self._usage or self.finish_reason)
+
     def receive(self, body: Json) -> Delta:
         match body.get("type"):
             case "message" | "message_start":
@@ -127,7 +131,7 @@ class MessagesResponse:
             "completion_tokens": usage.get("output_tokens"),
             "reused_tokens": read,
             "cache_write_tokens": written,
-            "reasoning_tokens": usage.get("output_tokens_details", {}).get("thinking_tokens"),
+            "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
             "served_by": self._model,
         }
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from ...schema.base import to_json
@@ -134,18 +133,6 @@ class Completion:
         self._opaque: Json = {}
         self._calls: list[Json] = []
         self._by_index: dict[Any, Json] = {}
-        self._unread = bytearray()
-
-    def hear(self, block: bytes, *, is_stream: bool, last: bool = False) -> None:
-        """Take the next bytes of the body."""
-        self._unread += block
-        if last or (is_stream and b"\n" in block):
-            end = len(self._unread) if last else self._unread.rindex(b"\n")
-            heard, self._unread = self._unread[:end], self._unread[end:]
-            events = [line[5:] for line in heard.splitlines() if line.startswith(b"data:")]
-            for body in events or [heard]:
-                with suppress(ValueError, AttributeError, TypeError):  # `[DONE]`, or the client's to report.
-                    self.receive(json.loads(body))
 
     def receive(self, body: Json) -> Delta:
         """Take a whole response, or one chunk of a stream. Those of text completions are read too."""
@@ -167,11 +154,6 @@ class Completion:
         named: list[Ending] = [name for name, words in _ENDINGS.items() if re.fullmatch(words, reason, re.I)]
         tokens = self._latest.get("usage", {}).get("completion_tokens")
         return unless_cut(named[0] if named else "finished", bool(self._calls), tokens, limit)
-
-    @property
-    def is_aborted(self) -> bool:
-        """The server said so. A stream that merely stops may have been closed by its client."""
-        return self.finish_reason is not None and self.ending(None) == "aborted"
 
     @property
     def fields(self) -> Json:

@@ -17,17 +17,20 @@ _ENDINGS: dict[str | None, Ending] = {
 
 
 def read_reply(items: Sequence[Json]) -> Message:
-    """A reasoning item has to go back with the items that followed it, so all are kept."""
+    """A reasoning item goes back with the items that followed it, so all are kept, as unusual ones are."""
     said = [part for each in items if each["type"] == "message" for part in each.get("content") or ()]
     text = "".join(part.get("text") or part.get("refusal") or "" for part in said)
     thoughts = [each for each in items if each["type"] == "reasoning"]
     told = [part["text"] for each in thoughts for part in each.get("content") or each.get("summary") or ()]
     calls = [
-        CallPart(each.get("name"), each.get("arguments"), each.get("call_id"))
+        CallPart(each.get("name"), each.get("arguments", each.get("input")), each.get("call_id"))
         for each in items
-        if each["type"] == "function_call"
+        if each["type"] in ("function_call", "custom_tool_call")
     ]
-    opaque = [OpaquePart(FORMAT, {"output": [*items]})] if thoughts else []
+    is_plain = all(
+        each["type"] in ("message", "function_call") and not each.get("namespace") for each in items
+    )
+    opaque = [] if is_plain else [OpaquePart(FORMAT, {"output": [*items]})]
     return Message.of("assistant", text or None, [*calls, *opaque], reasoning="\n".join(told))
 
 
@@ -36,7 +39,7 @@ def write_items(message: Message) -> Iterator[Json]:
         for result in message.results:
             yield {"type": "function_call_output", "call_id": result.call_id, "output": result.text}
         return
-    calls = [*map(_call_item, message.calls)]
+    calls = [*map(call_item, message.calls)]
     if output := next((each.data["output"] for each in message.opaque if each.format == FORMAT), None):
         yield from [each | calls.pop(0) if each["type"] == "function_call" else each for each in output]
     elif message.text or not calls:
@@ -50,7 +53,7 @@ def write_tool(name: str, description: str, parameters: Mapping[str, Any]) -> Js
     return {"type": "function", **spec, "strict": False}
 
 
-def _call_item(call: CallPart) -> Json:
+def call_item(call: CallPart) -> Json:
     arguments = call.arguments if isinstance(call.arguments, str) else to_json(call.arguments)
     return {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": arguments}
 
@@ -60,6 +63,10 @@ class ResponsesResponse:
         self.finish_reason: str | None = None
         self._last: Json = {}
         self._done: list[Json] = []
+
+    @property
+    def answered(self) -> bool:
+        return bool(self._done or self._last.get("status") or self._last.get("output"))
 
     def receive(self, body: Json) -> Delta:
         match body.get("type"):

@@ -25,6 +25,11 @@ class Response(Protocol):
     finish_reason: str | None
     """In the provider's words. None until the reply has ended."""
 
+    @property
+    def answered(self) -> bool:
+        """Some of a reply has come."""
+        ...
+
     def receive(self, body: Json) -> Delta:
         """Take a whole response, or one event of a stream."""
         ...

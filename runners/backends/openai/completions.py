@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import openai
 
@@ -12,10 +11,8 @@ from ....traces.wire.response import Json, Response
 from ...loop.abilities import Abilities
 from ...loop.chat_template import CHATML, ChatTemplate
 from ...messages import Request
-from ..hosting import AgentHost, Gateway
 from ..served.backend import Served
 from ..served.switches import TEMPLATE_SWITCH
-from .agent_client import agent_client
 
 _CONSTRAINTS = ("json_schema", "gbnf")
 
@@ -70,15 +67,12 @@ class _Completions(ServedByOpenAI):
         return {name: {name: _SWITCHES[name][bool(request.thinking)]} for name in names}
 
 
-class ServedChat(_Completions, AgentHost):
+class ServedChat(_Completions):
     path = "/chat/completions"
 
     def abilities(self) -> Abilities:
         shows = not (provider := self._server.provider) or provider.shows_thinking
         return replace(super().abilities(), constraints=_CONSTRAINTS, shows_thinking=shows)
-
-    def client_for_agent(self, gateway: Gateway, *, is_async: bool) -> tuple[str, Any]:
-        return self.model, agent_client(self._connection.http, gateway, self._connection.options, is_async)
 
     def _write(self, request: Request) -> Json:
         body = {

@@ -3,7 +3,7 @@
 import json
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cached_property
@@ -12,20 +12,22 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from ....schema.base import storable
-from ....schema.messages import Message
-from ....traces.capture.chat_log import redact, redacted
+from ....traces.capture.chat_log import redact, redacted_message
+from ....traces.capture.exchange import Exchange
 from ....traces.errors import UserError, log
 from ....traces.wire.response import LIMITS, Json, Response, limit_in
 from ...loop.abilities import Abilities
 from ...loop.chat_template import ChatTemplate
 from ...loop.request_fields import OMIT, with_fields
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call, reply_from
-from ..base import Backend, OnText, Settings
+from ..base import OnText, Settings
+from ..hosting import AgentHost, Answer, RawReply, RawRequest
 from ..stopping import StopStrings
 from .address import Address
 from .adjustments import FOR_ONE_REQUEST, Adjustments, adjusted, asked_for, own_names
 from .connection import Connection
 from .failures import Failure, RejectedCall, ServerError
+from .forwarding import Upstream
 from .prices import list_price
 from .proof import prove
 from .server import Server
@@ -39,7 +41,7 @@ _WARNINGS = {
 }
 
 
-class Served(Backend):
+class Served(AgentHost):
     sdk: ClassVar[ModuleType]
     client: ClassVar[type[Any]]
     path: ClassVar[str]
@@ -64,7 +66,8 @@ class Served(Backend):
         }
         self.environment = {self.sdk.__name__: version(self.sdk.__name__)}
         self._connection = Connection(self.sdk, address, settings, self.usual_key_variable)
-        self.key_variable = self._connection.key_variable
+        self.key, self.key_variable = self._connection.key, self._connection.key_variable
+        self.retries, self._api_version = settings.retries, api_version
         self._server, self._check = Server(self.url, self._connection.key), SwitchCheck(self.url)
         self._learned: dict[str, Adjustments] = {}
         self._warned: set[str] = set() if self.takes_seed else {"seed"}
@@ -102,6 +105,15 @@ class Served(Backend):
 
     async def open(self, concurrency: int) -> None:
         self._connection.open(self.client)
+        root = self.url + "/v1" * self.path.startswith("/v1/")
+        self._upstream = Upstream(
+            self._connection.http,
+            root,
+            self.key,
+            self.key_variable,
+            self._settings.timeout,
+            self._api_version,
+        )
 
     async def close(self) -> None:
         await self._connection.close()
@@ -121,10 +133,11 @@ class Served(Backend):
             log.warning(f"{self.label} {_WARNINGS[name]}.")
         return replace(reply, adjustments=adjustments or None, seconds=time.monotonic() - began)
 
-    def meaning(self, error: Exception) -> Exception:
-        if not isinstance(error, self.sdk.APIError):
-            return error
-        return self._connection.failure(error).meaning(self.url, self.key_variable)
+    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
+        return await self._upstream.forward(request, exchange)
+
+    async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Answer:
+        return await self._upstream.pass_on(method, path, headers, body)
 
     async def _try(
         self, request: Request, adjustments: Adjustments, on_text: OnText | None
@@ -218,8 +231,8 @@ class Served(Backend):
                 raise ContextOverflow
             case "rejected":
                 return replace(rejected_call(reason), **response.usage)
-        parts = [replace(part, **redacted(vars(part), keys)) for part in response.message.parts]
-        reply = reply_from(Message("assistant", parts), truncated=ending == "cut", **response.usage)
+        message = redacted_message(response.message, keys)
+        reply = reply_from(message, truncated=ending == "cut", **response.usage)
         return replace(reply, text=text, truncated=False) if stopped else reply
 
     @cached_property

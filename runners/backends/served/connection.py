@@ -12,7 +12,7 @@ from ....traces.capture.chat_log import redact
 from ....traces.wire.response import Json
 from ..base import Settings
 from .address import Address
-from .failures import Failure
+from .failures import Failure, said_in
 from .server import provider_at
 
 
@@ -55,17 +55,13 @@ class Connection:
                     async for event in stream:
                         yield event
         except self._sdk.APIError as error:
-            raise self.failure(error) from None
+            raise self._failure(error) from None
 
-    def failure(self, error: Any) -> Failure:
+    def _failure(self, error: Any) -> Failure:
         """From the SDK's `APIError`."""
-        told = error.body.get("error", error.body) if isinstance(error.body, dict) else None
-        details = told if isinstance(told, dict) else {}
-        said = details["message"] if isinstance(details.get("message"), str) else error.message
-        more = [f"{key}: {details[key]}" for key in ("code", "type", "param", "metadata") if details.get(key)]
         is_down = type(error) is self._sdk.APIConnectionError and "Connect" in type(error.__cause__).__name__
         return Failure(
-            redact(f"{said} ({', '.join(more)})" if more else said, [self.key]),
+            redact(said_in(error.body, error.message), [self.key]),
             getattr(error, "status_code", None),
             unreachable=is_down and not self._reached,
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from ....traces.errors import UserError
 from ...messages import ContextOverflow
@@ -30,6 +31,15 @@ _NO_TOOLS = re.compile(
     re.I,
 )
 _MODERATED = re.compile(r"moderat|flagged|guardrail", re.I)
+
+
+def said_in(body: Any, otherwise: str) -> str:
+    """What the JSON of an error says."""
+    told = body.get("error", body) if isinstance(body, dict) else None
+    details = told if isinstance(told, dict) else {}
+    said = details["message"] if isinstance(details.get("message"), str) else otherwise
+    more = [f"{key}: {details[key]}" for key in ("code", "type", "param", "metadata") if details.get(key)]
+    return f"{said} ({', '.join(more)})" if more else said
 
 
 class ServerError(Exception):

@@ -1,0 +1,86 @@
+"""What the episodes of all outside agents share: an address at the proxy, and whose fault a failure is."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ...schema import Step
+from ...traces.capture.outages import is_outage
+from ...traces.errors import UserError
+from ...traces.plugins import describe
+from ..backends.hosting import AgentHost
+from ..backends.served.failures import RejectedCall
+from ..boundary.boundary import Boundary
+from ..boundary.supervisor import EpisodeOver
+from ..envs.base import Environment, Outcome, Problem, Session
+from ..loop.harness import derived_seed
+from ..messages import ContextOverflow
+from .base import Crash, Episode
+
+if TYPE_CHECKING:
+    from ..boundary.proxy import Address
+
+NO_KEY = "whyloop"
+"""What an agent has for an API key. Its secret is its address."""
+
+
+class AgentError(Exception):
+    """The agent was stopped by a fault of the server or of a tool."""
+
+
+class OutsideEpisode(Episode):
+    def __init__(self, env: Environment, problem: Problem, seed: str, boundary: Boundary) -> None:
+        self._env, self._problem, self._seed = env, problem, derived_seed(seed)
+        self._boundary, self._model = boundary, boundary.pool["agent"]
+        assert isinstance(self._model.backend, AgentHost)  # No other gets an agent's arm.
+        self._host = self._model.backend
+        self._tool_failed = False
+        boundary.chat.secrets.add(self._host.key)
+
+    @property
+    def steps(self) -> list[Step]:
+        return self._boundary.chat.steps()
+
+    @abstractmethod
+    async def _run(self, session: Session, address: "Address") -> Outcome:
+        """Play the agent under the supervisor. What it raises is taken for the agent's failure."""
+
+    async def play(self) -> Outcome:
+        session, chat = await self._env.open(self._problem), self._boundary.chat
+        try:
+            outcome = await self._model.scheduler.in_turn(lambda: self._hosted(session))
+        finally:
+            await session.close()
+        if chat.abort:
+            raise AgentError(f"The server ended a reply with {chat.abort}.")
+        return replace(outcome, answer=outcome.answer and chat.redact(outcome.answer), steps=self.steps)
+
+    async def _hosted(self, session: Session) -> Outcome:
+        from ..boundary.proxy import Address
+
+        boundary = self._boundary
+        given = session.opening.text if session.opening else self._problem.input
+        address = Address(self._host, boundary.generate, boundary.supervisor, given, self._seed)
+        try:
+            async with boundary.pool.proxy.serving(address):
+                outcome = await self._run(session, address)
+        except EpisodeOver:
+            raise AgentError("It used the tools of another episode, which had ended.") from None
+        except Exception as error:
+            return self._failed(error, address.fault)
+        return boundary.supervisor.outcome or outcome
+
+    def _failed(self, error: Exception, fault: Exception | None) -> Outcome:
+        """An agent that fails after a request that got no reply has failed because of that."""
+        chat = self._boundary.chat
+        match fault:
+            case ContextOverflow():
+                return Outcome("context_overflow")
+            case RejectedCall():
+                return Outcome("invalid_action")
+            case UserError():
+                raise fault from None
+        said = chat.redact(str(error) if isinstance(error, Crash) else describe(error))
+        if fault or self._tool_failed or is_outage(error) or chat.abort:
+            raise AgentError(said) from None
+        raise Crash(said) from None
