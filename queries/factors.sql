@@ -59,13 +59,18 @@ select
     key,
     name,
     case kind
-        when 'component' then coalesce(components[key], _unset())
+        when 'component' then coalesce(files[key], components[key], _unset())
         when 'tag' then coalesce(tags[key], _unset())
         when 'fingerprint' then fingerprints[key]
         else map {'arm': arm, 'model': model, 'strategy': strategy, 'scaffold': scaffold, 'backend': backend}[key]
     end as value,
-    -- A label that a later run gave the arm still finds it.
-    case name when 'arm' then [arm_id] when 'model' then models when 'scaffold' then scaffolds else [] end as aliases,
+    if(kind = 'component' and files[key] is not null, components[key], value) as content,
+    -- A label that a later run gave the arm still finds it, and so does a file's text.
+    case
+        when name = 'arm' then [arm_id] when name = 'model' then models when name = 'scaffold' then scaffolds
+        when content != value then [content, '@' || value]
+        else []
+    end as aliases,
     coalesce(cardinality(components), 0) > 0 as has_components,
     -- The components of our own arms say all that their scaffold's label does.
     name = 'arm' or name = 'scaffold' and has_components and map_contains(fingerprints, 'versions') as is_derived
@@ -163,15 +168,15 @@ with
     candidates as (
         select env, name, value, given, min(began) as began, count(distinct arm_id) as n_arms,
             list_append(flatten(list(aliases)), value) as known_as,
-            arg_min(declared[:list_position(declared, value) - 1], started_at) as declared_before,
-            list(value) over (partition by env, name) as played
+            arg_min(declared[:list_position(declared, content) - 1], started_at) as declared_before,
+            list(any_value(content)) over (partition by env, name) as played
         from offered left join _declared using (arm_id, name)
         group by env, name, value, given
     ),
     ranked as (
         select *, (
             value is distinct from given,
-            value not in (_unset(), 'off', 'false', 'all', 'react'),
+            value not in (_unset(), 'off', 'false', 'all', 'unchanged', 'react'),
             not list_contains(known_as, 'react'),
             coalesce(list_has_any(declared_before, played), false),
             began

@@ -33,6 +33,10 @@ class Arm(Record):
     backend: Text | None = None
     strategy: Text | None = None
     components: dict[Text, Text] = Field(default_factory=dict)
+    files: dict[Text, Text] = Field(default_factory=dict)
+    """For each component whose value was read from a file, the name by which that level is shown."""
+    neutral: dict[Text, Text] = Field(default_factory=dict)
+    """The components at a value that changes nothing. They are no part of `arm_id`."""
     tags: dict[Text, Text] = Field(default_factory=dict)
     fingerprints: dict[Text, Text] = Field(default_factory=dict)
     """A hash for each other part of the arm, so that analysis can name the one in which two arms differ.
@@ -45,3 +49,8 @@ class Arm(Record):
     adjustments: dict[Text, Text] = Field(default_factory=dict)
     """How its requests were changed for its server to take them. It is no part of `arm_id`."""
     modules: list[Module] = Field(default_factory=list)
+
+    @property
+    def levels(self) -> dict[str, str]:
+        """The components as they are shown."""
+        return self.components | self.files

@@ -32,14 +32,14 @@ def summary(episode: Trajectory) -> Fields:
         "model": arm.model,
         "strategy": arm.strategy,
         "scaffold": arm.scaffold,
-        "components": pairs(arm.components, " "),
+        "components": pairs(arm.levels, " "),
         "tags": pairs(arm.tags),
         "metadata": pairs(episode.metadata),
     }
 
 
 def settings(episode: Trajectory) -> dict[str, str]:
-    return {**episode.arm.components, **{f"tag {key}": value for key, value in episode.arm.tags.items()}}
+    return {**episode.arm.levels, **{f"tag {key}": value for key, value in episode.arm.tags.items()}}
 
 
 def ending(episode: Trajectory) -> Fields:

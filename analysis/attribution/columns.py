@@ -19,7 +19,10 @@ def column_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mappin
     if name in columns:
         return quoted(name)
     if name in settings:
-        return f"{settings[name].kind}s[{literal(settings[name].key)}]"
+        key = literal(settings[name].key)
+        return (
+            f"tags[{key}]" if settings[name].kind == "tag" else f"coalesce(files[{key}], components[{key}])"
+        )
     found = connection.execute("select distinct unnest(map_keys(metadata)) from trajectories order by 1")
     keys = [key for (key,) in found.fetchall()]
     wanted = name.removeprefix(METADATA).casefold()

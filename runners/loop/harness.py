@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
+from ...traces.wire.response import limit_in
 from ..envs.base import Environment, Exemplar, Problem
 from ..messages import Request, Result, Tool, Turn, changed
 from ..prompts import notes
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
+from .edits import FIELD, SYSTEM, TOOL, Edits, kind_of
 from .strategies.base import Segment
 from .thinking_room import may_think, with_room
 
@@ -23,28 +24,43 @@ class Harness:
     dialect: Dialect
     components: Components
     exemplars: Sequence[Exemplar] = ()
-    prompts: Mapping[str, str] = field(default_factory=dict)
+    edits: Edits = field(default_factory=lambda: Edits({}))
     chosen: Collection[str] = ()
     """The components that the study gives values."""
-    request_fields: Mapping[str, Any] = field(default_factory=dict)
     _prepared: dict[tuple[object, ...], tuple[ModulePrompt, str]] = field(default_factory=dict)
 
     def module(self, segment: Segment, kind: str | None = None) -> tuple[ModulePrompt, str]:
         """A segment's module, and its preamble for one kind of task."""
         key = (segment.module_id, segment.tools, segment.thinks, segment.prompt, kind)
         if key not in self._prepared:
+            acted: set[str] = set()
             one_shot = not (segment.tools and self.components.tools)
+            tools = [tool for tool in self.env.tools if tool.final or not one_shot]
+            offered = self.offered(tools, acted)
+            one_shot |= len(offered) < len(tools) and all(tool.final for tool in offered)
+            instructions = segment.prompt or self.env.instructions
             count = self.components.exemplars
             fitting = [each for each in self.exemplars if each.kind is None or kind in (None, each.kind)]
             module = ModulePrompt(
-                instructions=self.prompts.get(segment.module_id, segment.prompt or self.env.instructions),
+                instructions=self.edits.instructions(instructions, acted, segment.module_id),
                 exemplars=fitting[:count] if isinstance(count, int) else fitting,
-                tools=[tool for tool in self.env.tools if tool.final or not one_shot],
+                tools=offered,
                 thinks=segment.thinks,
                 one_shot=one_shot,
             )
             self._prepared[key] = module, self.dialect.preamble(module)
         return self._prepared[key]
+
+    def offered(self, tools: Sequence[Tool], acted: set[str]) -> list[Tool]:
+        return [
+            changed(tool, description=self.edits.description(tool.name, tool.description, acted))
+            for tool in tools
+            if not self.edits.withholds(tool.name, acted)
+        ]
+
+    @property
+    def prompts(self) -> Mapping[str, str]:
+        return self.edits.prompts
 
     @cached_property
     def notes(self) -> dict[str, str]:
@@ -65,10 +81,25 @@ class Harness:
         }
         return {name: notes[name] for name, is_usable in usable.items() if is_usable}
 
+    def inert(self, segments: Sequence[Segment], names: Collection[str]) -> set[str]:
+        """The components that cannot act in these segments: built-in ones, and those among `names`."""
+        idle = self.components.inert(self.dialect.unused, segments)
+        is_wordless, has_no_tools = PROMPT_PREFIX in idle, "tools" in idle or not self.components.tools
+        for name in names:
+            if (kind := kind_of(name)) and (
+                (is_wordless and kind not in (TOOL, FIELD)) or (has_no_tools and kind is TOOL)
+            ):
+                idle.add(name)
+        if "temperature" in self.edits.fields:
+            idle.add("temperature")
+        if limit_in(self.edits.fields):
+            idle.add("max_new_tokens")
+        return idle
+
     def shows_instructions(self, segments: Sequence[Segment]) -> bool:
         """Whether the model reads the environment's instructions in any of these segments."""
         own = (segment.prompt or segment.module_id in self.prompts for segment in segments)
-        return PROMPT_PREFIX not in self.dialect.unused and not all(own)
+        return PROMPT_PREFIX not in self.dialect.unused and SYSTEM not in self.edits.values and not all(own)
 
     @cached_property
     def thinks(self) -> bool:
@@ -115,7 +146,8 @@ class SegmentSetup:
         needed = self.harness.components.constrain or any(tool.ids for tool in env.tools)
         if self.module.one_shot or not needed:  # With nothing to look up, any answer is allowed.
             return self.module.tools
-        return env.legal(self.problem, self.opening, self._recalled(turns))
+        legal = env.legal(self.problem, self.opening, self._recalled(turns))
+        return [tool for tool in legal if not self.harness.edits.withholds(tool.name, set())]
 
     def remembered(self, results: Sequence[Result]) -> list[Result]:
         return [
@@ -147,7 +179,7 @@ class SegmentSetup:
             harness.dialect.request(view),
             temperature=harness.temperature(self.segment),
             seed=derived_seed(place),
-            fields=harness.request_fields or None,
+            fields=harness.edits.fields or None,
             optional=frozenset(() if is_chosen else ["temperature"]),
         )
         return with_room(request) if harness.gives_room else request

@@ -8,7 +8,7 @@ from typing import Any
 from ...traces.errors import UserError
 
 REQUEST_PREFIX = "request."
-OMIT = "omit"
+OMIT, UNCHANGED = "omit", "unchanged"
 
 _WORDS = {OMIT: None, "": None, "on": True, "off": False}
 _CONVERSATION = ("model", "messages", "input", "prompt", "system", "tools")
@@ -27,10 +27,12 @@ def spell_field(name: str, given: str) -> str:
         raise UserError(f"{name!r} names no field. Write it as in request.reasoning_effort.")
     if field.partition(".")[0] in _CONVERSATION:
         raise UserError(f"{name} cannot be set, as the study's model, prompts and tools decide it.")
+    if given.strip() == UNCHANGED:
+        return UNCHANGED
     if (value := _value(name, given)) is None:
         return OMIT
     is_word = isinstance(value, str) and value[:1].isalpha() and _value(name, value) == value
-    return value if is_word else json.dumps(value, ensure_ascii=False)
+    return value if is_word and value != UNCHANGED else json.dumps(value, ensure_ascii=False)
 
 
 def with_fields(body: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:

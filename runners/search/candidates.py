@@ -102,7 +102,12 @@ class Candidates:
     def _unedited(self, candidate: Candidate) -> dict[str, str]:
         harness = self._arm.harness
         modules = self.strategy(candidate).modules
-        return {segment.module_id: harness.module(segment)[0].instructions for segment in modules}
+        return {
+            each.module_id: harness.edits.prompt(
+                each.prompt or harness.env.instructions, set(), each.module_id
+            )
+            for each in modules
+        }
 
 
 def _literal(text: str) -> str:

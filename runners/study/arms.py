@@ -8,19 +8,19 @@ from typing import Any
 from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
 from ...traces.errors import UserError
-from ...traces.wire.response import limit_in
 from ..agents.function import PythonAgent
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
 from ..backends.none import Control
 from ..common.cache import content_hash
-from ..common.files import existing, file_of, read_text
+from ..common.files import existing, file_of
 from ..envs.base import Environment, Exemplar
 from ..loop.abilities import Abilities
-from ..loop.components import PROMPT_PREFIX, Components, spell
+from ..loop.components import Components, spell
 from ..loop.dialects.base import Dialect
+from ..loop.edits import Edits, check_tools, neutral_in
 from ..loop.harness import Harness
-from ..loop.request_fields import REQUEST_PREFIX, fields_in
+from ..loop.request_fields import REQUEST_PREFIX
 from ..loop.strategies.base import Strategy
 from ..loop.strategies.react import strategy as react
 from ..loop.thinking_room import never_thinks
@@ -96,7 +96,7 @@ class Arms:
 
     def changed(self, arm: PlannedArm, backend: Backend, values: Mapping[str, str]) -> PlannedArm:
         values = self._grid.spelled(values)
-        label = ",".join([arm.record.scaffold or "", *(f"{name}={value}" for name, value in values.items())])
+        label = self._grid.label(arm.record.scaffold, values)
         return self._arm(
             backend, arm.strategy, label, {**arm.values, **values}, {*arm.harness.chosen, *values}
         )
@@ -176,8 +176,8 @@ class Arms:
     ) -> PlannedArm:
         study, label = self._study, model.label
         stored, harness = self._harness(values, model.abilities(), label)
-        harness = replace(harness, chosen=chosen)
-        dialect, components = harness.dialect, harness.components
+        harness, neutral = replace(harness, chosen=chosen), neutral_in(stored)
+        dialect, hashed = harness.dialect, {name: stored[name] for name in stored.keys() - neutral}
         code = [dialect, strategy, model, *model.code]
         fingerprints = {
             "model": digest(model.name, model.identity, *dialect.learned),
@@ -196,43 +196,34 @@ class Arms:
             for segment in strategy.modules
         ]
         record = Arm(
-            arm_id=identity.arm_id(stored, strategy, study.tags, fingerprints | revisions),
-            play_id=identity.arm_id(stored, strategy, study.tags, unscored | revisions),
+            arm_id=identity.arm_id(hashed, strategy, study.tags, fingerprints | revisions),
+            play_id=identity.arm_id(hashed, strategy, study.tags, unscored | revisions),
             model=label,
             scaffold=scaffold,
             backend=model.name,
             strategy=strategy.name,
             components=stored,
+            files=self._grid.files(values),
+            neutral=neutral,
             tags=study.tags,
             fingerprints=identity.as_recorded(fingerprints),
             revisions=revisions,
             modules=modules,
         )
-        inert = components.inert(dialect.unused, strategy.modules)
-        inert |= {name for name in values if name.startswith(PROMPT_PREFIX) and PROMPT_PREFIX in inert}
-        if "temperature" in harness.request_fields:
-            inert.add("temperature")
-        if limit_in(dict(harness.request_fields)):
-            inert.add("max_new_tokens")
-        return PlannedArm(record, harness, strategy, values, inert)
+        return PlannedArm(record, harness, strategy, values, harness.inert(strategy.modules, values))
 
     def _harness(
         self, values: Mapping[str, str], abilities: Abilities, label: str
     ) -> tuple[dict[str, str], Harness]:
         """Also return the values with each file's content in place of its path."""
-        values, components = dict(values), Components.parse(values)
-        path = None
+        values = self._grid.read(values)
+        components, edits, path = Components.parse(values), Edits(values), None
+        check_tools(values, self._env)
         if isinstance(components.exemplars, str) and components.exemplars != "all":
             path = existing(self._study.folder, components.exemplars, "exemplars")
             values["exemplars"] = f"file:{content_hash(path)[:12]}"
         if path not in self._exemplars:
             self._exemplars[path] = list(self._env.exemplars(path))
-        texts = {}
-        for name, value in values.items():
-            if name.startswith(PROMPT_PREFIX):
-                if value.startswith("@"):
-                    values[name] = read_text(self._study.folder, value[1:], name).strip()
-                texts[name.removeprefix(PROMPT_PREFIX)] = values[name]
         name = self._study.dialect or (abilities.only[1] if abilities.only else self._env.dialect)
         if abilities.only and abilities.only != (self._env.name, name):
             raise UserError(
@@ -247,13 +238,13 @@ class Arms:
                 f"The model {label} cannot honour constrain=on in the {name} dialect. "
                 "Use --vary constrain=off, or a backend that can limit decoding, such as a .gguf file."
             )
-        if (fields := fields_in(values)) and not abilities.request_fields:
+        if (fields := edits.fields) and not abilities.request_fields:
             raise UserError(
                 f"{REQUEST_PREFIX}{next(iter(fields))} cannot act, as {label} has no server to send "
                 "it to. Take it out, or run that model in a study of its own."
             )
         exemplars = self._exemplars[path]
-        return values, Harness(self._env, dialect, components, exemplars, texts, request_fields=fields)
+        return values, Harness(self._env, dialect, components, exemplars, edits)
 
     def _strategy(self, given: str | Strategy) -> Strategy:
         found = find("strategy", given, self._study.folder) if isinstance(given, str) else given

@@ -8,6 +8,7 @@ from ...traces import Store
 from ..backends import model_forms
 from ..backends.base import Settings
 from ..loop.components import SCAFFOLDS, Components
+from ..loop.edits import KINDS
 from .missing import MissingEpisodes
 from .plan import Plan
 from .registry import built_in
@@ -37,8 +38,8 @@ def catalogue() -> Iterator[Entry]:
         yield Entry("study", name, None, Study.load(name).description)
     for name, field in Components.model_fields.items():
         yield Entry("component", name, field.title, field.description)
-    yield Entry("component", "prompt.MODULE", "TEXT, @FILE", "a module's instructions")
-    yield Entry("component", "request.FIELD", "JSON, TEXT, omit", "a field of the requests to a server")
+    for kind in KINDS:
+        yield Entry("component", kind.form, kind.values, kind.about)
     for name, values in SCAFFOLDS.items():
         yield Entry("scaffold", name, None, ", ".join(f"{key}={value}" for key, value in values.items()))
     for name, module in built_in("strategy").items():

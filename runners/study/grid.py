@@ -6,7 +6,8 @@ from itertools import product
 from ...traces.errors import UserError, unknown
 from ..agents.function import PythonAgent
 from ..loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
-from ..loop.request_fields import REQUEST_PREFIX, spell_field
+from ..loop.edits import KINDS, PROMPT, kind_of, spell_edit
+from .levels import file_label, is_file, text_of, warn_of_slips
 from .study import Study
 
 
@@ -31,6 +32,7 @@ class Grid:
             )
         else:
             self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
+            self._names += [kind.form for kind in KINDS if kind is not PROMPT]
             defaults = Components.parse(defaults).spelled()
         self._has_agent = agent is not None
         self._kind = "switch of the agent" if agent else "component"
@@ -47,6 +49,8 @@ class Grid:
             raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
         self._fixed = self.spelled(fixed)
         self.base = {**defaults, **self._fixed}
+        for name in self.chosen - self.switches.keys():
+            warn_of_slips(name, self._given(name), study.folder)
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, str], set[str]]]:
         """Each arm's label, its values, and the names of those that are not defaults."""
@@ -58,8 +62,39 @@ class Grid:
             overridden = {name: value for name, value in self._fixed.items() if own.get(name, value) != value}
             varied = overridden | {name: value for choice in chosen for name, value in choice.items()}
             values = self.base | own | varied
-            label = ",".join(filter(None, [scaffold, *(f"{name}={value}" for name, value in varied.items())]))
+            label = self.label(scaffold, varied)
             yield label or _matching_scaffold(values), values, {*self._fixed, *own, *varied}
+
+    def label(self, scaffold: str | None, values: Mapping[str, str]) -> str:
+        shown = {**values, **{name: f"@{file}" for name, file in self.files(values).items()}}
+        return ",".join(filter(None, [scaffold, *(f"{name}={value}" for name, value in shown.items())]))
+
+    def files(self, values: Mapping[str, str]) -> dict[str, str]:
+        """The label of each value that names a file."""
+        return {
+            name: file_label(value, self._given(name))
+            for name, value in values.items()
+            if self._names_file(name, value)
+        }
+
+    def read(self, values: Mapping[str, str]) -> dict[str, str]:
+        """With what each file holds in place of `@FILE`. Exemplars are the environment's to read."""
+        return {
+            name: self._spelled(
+                name, value[1:] if name == "exemplars" else text_of(name, value, self._study.folder)
+            )
+            if self._names_file(name, value)
+            else value
+            for name, value in values.items()
+        }
+
+    def _names_file(self, name: str, value: str) -> bool:
+        return is_file(value) and value not in self.switches.get(name, ())
+
+    def _given(self, name: str) -> list[str]:
+        """The values that the study gives a component."""
+        tables = [self._study.set, *self._scaffolds().values()]
+        return [*self._study.vary.get(name, ()), *(table[name] for table in tables if name in table)]
 
     @property
     def chosen(self) -> set[str]:
@@ -82,6 +117,8 @@ class Grid:
     def _every_value(self, name: str) -> Sequence[str]:
         self._check_name(name)
         values = self.switches.get(name) or (name in Components.model_fields and named_values(name))
+        if not values and (kind := kind_of(name)) and kind.is_switch:
+            return ["on", "off"]
         if not values:
             raise UserError(f"{name} has no fixed set of values. List them, as in --vary {name}=A,B.")
         return values
@@ -90,13 +127,17 @@ class Grid:
         """Check values, and give each its one spelling, so that `true` and `on` make the same arm."""
         for name in values:
             self._check_name(name)
-        if self.switches:
-            return {name: self._declared_value(name, value) for name, value in values.items()}
-        built_in = Components.parse(values).spelled()
         return {
-            name: spell_field(name, value) if name.startswith(REQUEST_PREFIX) else built_in.get(name, value)
+            name: value if self._names_file(name, value) else self._spelled(name, value)
             for name, value in values.items()
         }
+
+    def _spelled(self, name: str, value: str) -> str:
+        if name in self.switches:
+            return self._declared_value(name, value)
+        if name in Components.model_fields:
+            return Components.parse({name: value}).spelled()[name]
+        return spell_edit(name, value)
 
     def _declared_value(self, name: str, value: str) -> str:
         spellings = (value, value.lower(), {"true": "on", "false": "off"}.get(value.lower()))
@@ -105,7 +146,7 @@ class Grid:
         return found
 
     def _is_known(self, name: str) -> bool:
-        return name in self._names or (name.startswith(REQUEST_PREFIX) and not self._has_agent)
+        return name in self._names or (kind_of(name) not in (None, PROMPT) and not self._has_agent)
 
     def _check_name(self, name: str) -> None:
         if not self._is_known(name):

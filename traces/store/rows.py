@@ -20,7 +20,7 @@ def run_row(run: Run) -> Row:
 
 
 def arm_rows(arm: Arm, run_id: str) -> Iterator[tuple[str, Row]]:
-    names = ("components", "tags", "fingerprints", "revisions", "adjustments")
+    names = ("components", "tags", "fingerprints", "revisions", "adjustments", "files", "neutral")
     maps = {name: _map(getattr(arm, name)) for name in names}
     yield "arms", {**vars(arm), **maps, "run_id": run_id}
     for index, module in enumerate(arm.modules):

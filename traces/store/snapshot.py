@@ -39,7 +39,8 @@ def open_snapshot(
     connection.execute(f"create macro _scorer() as {literal(scorer)}::varchar")
     connection.execute(f"create macro _is_filtered() as {bool(where)}")
     connection.execute(f"create macro _damaged_origins() as {literal(damaged_origins(batches))}")
-    declare(connection, _views())
+    declare(connection, _script("views"))
+    _align_levels(connection)
     if connection.execute("from _copies limit 1").fetchall():
         _hide_copies(connection)
     if (
@@ -83,7 +84,8 @@ def open_executions(batches: list[Batch], start: str) -> duckdb.DuckDBPyConnecti
         scans["scores"] += f" union from ({_scan(batches, 'scores')}) where {wanted} and {later}"
     _declare_files(connection, scans)
     connection.execute("create macro _study() as null")
-    declare(connection, _views(), only=["_arms", "_steps", "_attempts"])
+    declare(connection, _script("views"), only=["_arms", "_steps", "_attempts"])
+    _align_levels(connection)
     return connection
 
 
@@ -106,8 +108,15 @@ def _among(column: str, values: Iterable[str]) -> str:
     return f"{column} in ({', '.join(map(literal, values)) or 'null'})"
 
 
-def _views() -> str:
-    return Path(__file__).with_name("views.sql").read_text(encoding="utf-8")
+def _script(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.sql").read_text(encoding="utf-8")
+
+
+def _align_levels(connection: duckdb.DuckDBPyConnection) -> None:
+    if connection.execute(
+        "select 1 from _file_arms where cardinality(files) + cardinality(neutral) > 0"
+    ).fetchone():
+        declare(connection, _script("levels"))
 
 
 def _declare_files(connection: duckdb.DuckDBPyConnection, scans: Mapping[str, str]) -> None:

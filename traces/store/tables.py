@@ -55,6 +55,8 @@ TABLES: dict[str, dict[str, str]] = {
         play_id="VARCHAR",
         revisions=MAP,
         adjustments=MAP,
+        files=MAP,
+        neutral=MAP,
     ),
     "modules": _columns(
         arm_id="VARCHAR",

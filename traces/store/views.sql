@@ -93,7 +93,8 @@ select
     metadata,  -- Whatever else its source recorded, such as a case's other keys.
     coalesce(latest.solved_by, case
         when stored.solved is not null then _as_played(stored, stored.scorer || coalesce(' ' || stored.version, ''))
-    end) as solved_by  -- The scorer that gave `solved`, and its version. NULL if none did.
+    end) as solved_by,  -- The scorer that gave `solved`, and its version. NULL if none did.
+    arm.files  -- For each component that was given as `@FILE`, the name of its level.
 from _file_trajectories as stored
 left join _arms as arm using (arm_id)
 left join _rescored as latest using (trajectory_id);
