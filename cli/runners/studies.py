@@ -22,6 +22,10 @@ def run(
     vary: options.Vary = None,
     set_: options.Set = None,
     data: options.Data = None,
+    map_: Annotated[
+        list[str] | None,
+        typer.Option("--map", metavar="COLUMN=THEIRS", help="Fill a task's column from theirs."),
+    ] = None,
     agent: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="Your loop, in place of ours.")
     ] = None,
@@ -79,6 +83,7 @@ def run(
         set=options.pairs("--set", set_),
         tags=options.pairs("--tag", tag),
         data=data,
+        map=options.pairs("--map", map_),
         agent=agent,
         only=options.commas(only),
         limit=limit,

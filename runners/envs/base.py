@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NewType
 
 from ...schema import EndReason, Score, Step
 from ...traces.errors import UserError
 from ..messages import Action, Call, Result, Tool, Turn
+
+StudyFolder = NewType("StudyFolder", Path)
+"""A factory's parameter of this type is given the folder in which the study's paths and modules start."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Problem:
     """JSON values. Editing them, like editing the rest, makes it a new task."""
     skip: str | None = None
     """Why it cannot be played."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """Its other columns, for the agent, the scorer and `--by`."""
+    folder: Path | None = None
+    """A command plays it in a copy of this. Its path is no part of the task, so `data` covers its content."""
 
     def __post_init__(self) -> None:
         for name in ("id", "input", "gold"):  # Numbers are common here, and mean their text.
@@ -47,6 +54,8 @@ class Outcome:
     end_reason: EndReason = "unknown"
     answer: str | None = None
     steps: list[Step] = field(default_factory=list)
+    folder: Path | None = None
+    """The copy in which a command ran, as it left it. It is gone once the episode is scored."""
 
 
 class Session(ABC):
@@ -80,6 +89,8 @@ class Environment(ABC):
     """The user's functions that it is made of. Their source files are part of the arm."""
     scoring_code: Sequence[object] = ()
     """Those of `code` that only judge an episode, and take no part in playing it."""
+    scores_slowly: bool = False
+    """`score` runs a command on what the episode left. So it gets a thread, and cannot be repeated later."""
     corpus_hash: str | None = None
     """Covers the content that all tasks share. It is part of each task."""
     forgiving: bool = False
@@ -107,7 +118,7 @@ class Environment(ABC):
 
     def metadata(self, problem: Problem) -> Mapping[str, str]:
         """What is stored with each episode of a task, for `--by` and `--cluster`."""
-        return {}
+        return problem.metadata
 
     def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
         """The tools that can be called now, with their arguments narrowed. Withheld results must not leak."""

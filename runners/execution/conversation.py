@@ -114,5 +114,7 @@ class Conversation:
             task=Task(env=plan.env.name, task_id=problem.id, input=text),
             role="ask",
             weights=backend.weights,
-            **vars(outcome),
+            end_reason=outcome.end_reason,
+            answer=outcome.answer,
+            steps=outcome.steps,
         )

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from ...traces.errors import UserError
 from ..common.cache import content_hash
 from ..common.files import locate
-from ..envs.base import Environment
+from ..envs.base import Environment, StudyFolder
 from .registry import find
 from .study import Study
 
@@ -34,6 +34,12 @@ def load_environment(study: Study) -> tuple[Environment, Any]:
         options["data"] = locate(study.folder, study.data)
         if not options["data"].exists():
             raise UserError(f"There is no {options['data']}. Check the path given as --data.")
+    parameters = {} if isinstance(code, Environment) else inspect.signature(code, eval_str=True).parameters
+    if study.map:
+        if "columns" not in parameters:
+            raise UserError(f"The environment {study.env} reads no table of tasks. Leave --map out.")
+        options["columns"] = study.map
+    options |= {name: study.folder for name, each in parameters.items() if each.annotation is StudyFolder}
     if not isinstance(code, Environment):
         try:
             inspect.signature(code).bind(**options)

@@ -75,6 +75,8 @@ class Study(BaseModel):
     name: str | None = None
     description: str | None = None
     data: Path | None = None
+    map: dict[str, str] = {}
+    """For a table of tasks, its own name for each of our columns."""
     models: Annotated[list[str | Backend], OneOrMore] = []
     model_label: str | None = None
     strategies: Annotated[list[str | Strategy], OneOrMore] = ["react"]
@@ -130,13 +132,13 @@ class Study(BaseModel):
         return loaded.updated(**changes)
 
     def updated(self, **changes: Any) -> Self:
-        """`set` and `tags` add to the study's own. `scaffolds` and `vary` each replace both."""
+        """`set`, `tags` and `map` add to the study's own. `scaffolds` and `vary` each replace both."""
         fields = dict(self)
         if changes.keys() & {"scaffolds", "vary"}:
             fields |= {"scaffolds": [], "vary": {}}
         if isinstance(self.scaffolds, dict) and isinstance(names := changes.get("scaffolds"), list):
             changes["scaffolds"] = {name: self.scaffolds.get(name, {}) for name in names}
-        for table in changes.keys() & {"set", "tags"}:
+        for table in changes.keys() & {"set", "tags", "map"}:
             changes[table] = fields[table] | changes[table]
         return type(self)(**fields | changes)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from ...schema import Task
 from ...schema.base import digest
@@ -16,10 +17,7 @@ class Tasks:
     def __init__(self, env: Environment, replicate: int, study: Study) -> None:
         self._env, self._replicate = env.name, replicate
         self.problems = _chosen(env, replicate, study)
-        self.hashes = [
-            digest(env.name, replicate, {**vars(each), "split": None}, env.corpus_hash)
-            for each in self.problems
-        ]
+        self.hashes = [digest(env.name, replicate, _content(each), env.corpus_hash) for each in self.problems]
 
     def __len__(self) -> int:
         return len(self.problems)
@@ -39,6 +37,13 @@ class Tasks:
             gold=problem.gold,
             task_hash=self.hashes[position],
         )
+
+
+def _content(problem: Problem) -> dict[str, Any]:
+    """`metadata` counts only where there is some, so that tasks from before it keep their hashes."""
+    content = {**vars(problem), "split": None}
+    del content["folder"], content["metadata"]
+    return content | ({"metadata": dict(problem.metadata)} if problem.metadata else {})
 
 
 def _chosen(env: Environment, replicate: int, study: Study) -> list[Problem]:

@@ -37,7 +37,7 @@ _OPERATIONAL = ("max_connections", "adaptive_connections", "max_retries", "timeo
 
 
 def recognise(source: TraceFile) -> bool:
-    return _is_zip(source) or dig(source.head, "eval", "task") is not None
+    return (_is_zip(source) and not source.is_workbook) or dig(source.head, "eval", "task") is not None
 
 
 def read(source: TraceFile) -> Iterator[Episode]:

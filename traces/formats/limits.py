@@ -4,6 +4,7 @@ from ..errors import UserError
 
 MAX_RECORD_BYTES = 128 << 20
 MAX_UNZIPPED_BYTES = 32 << 30
+MAX_WORKBOOK_BYTES = 2 << 30
 MAX_JSON_COLUMNS = 2000
 MAX_NESTING = 200
 """This much is always read. Python's and pydantic's own guards stop what goes far beyond it."""

@@ -63,6 +63,10 @@ class TraceFile:
         named = self.path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".traj")
         return self.opening.startswith((b'{"', b"[{", b"[[{")) or named
 
+    @property
+    def is_workbook(self) -> bool:
+        return self.path.suffix.lower() in (".xlsx", ".xlsm")
+
     @cached_property
     def head(self) -> dict[str, Any]:
         """The first JSON object, with each long array cut to one item. Empty if the file is not JSON."""

@@ -1,54 +1,77 @@
-"""Tables of outcomes, a row an episode: CSV as people save it, JSON lines or arrays, and Parquet."""
+"""Tables of outcomes, a row an episode: CSV as people save it, .xlsx, JSON lines or arrays, and Parquet."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ...schema.base import cell
 from ..errors import UserError
-from .columns import PARSERS, column_name, parser
+from .columns import PARSERS
+from .faults import FAULTS, cause_of
 from .limits import MAX_JSON_COLUMNS, MAX_RECORD_BYTES
 from .source import Rows, TraceFile, bounded_lines
 from .spreadsheet import csv_cell
+from .table_rows import (
+    CELLS_AT_ONCE,
+    HEADER_WITHIN_LINES,
+    ROWS_AT_ONCE,
+    compute,
+    count_known,
+    filled,
+    header_names,
+)
+from .workbook import workbook_rows
 
-compute: Any = pyarrow.compute  # Its functions are made as it loads, so a type checker sees none.
 arrow_csv: Any = pyarrow.csv
 
-SUFFIXES = (".csv", ".tsv", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 
 Block = tuple[list[pa.Array], Sequence[int], int]
 """Columns of text, the line on which each row ends, and the last line that was read."""
 
 _CSV_BLOCK = 2 << 20
-_ROWS_AT_ONCE = 50_000
-_CELLS_AT_ONCE = 2_000_000
 _BYTES_AT_ONCE = 16 << 20
-_HEADER_WITHIN_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def recognise(source: TraceFile) -> bool:
-    if _is_parquet(source) or source.path.suffix.lower() in SUFFIXES:
+    if _is_parquet(source) or source.is_workbook or source.path.suffix.lower() in SUFFIXES:
         return True
-    known = _known(source.head, source) if source.is_json else _header(source)[0]
+    known = count_known(source.head, source) if source.is_json else _header(source)[0]
     return known >= 2 or "solved" in source.head
 
 
 def read(source: TraceFile) -> Iterator[Rows]:
     if _is_parquet(source):
         return _parquet(source)
+    if source.is_workbook:
+        return workbook_rows(source)
     return _json(source) if source.is_json else _csv(source)
+
+
+def read_table(path: Path, names: Sequence[str]) -> tuple[list[str], list[tuple[str, dict[str, str]]]]:
+    """A table of another kind: its header, found by `names`, and each row with its place."""
+    source = TraceFile(path, names)
+    try:
+        stretches = list(read(source))
+    except FAULTS as error:
+        raise UserError(cause_of(error, source)) from None
+    empty = {name: "" for each in stretches for name in each.columns}
+    return [*empty], [
+        (f"{each.unit} {line}", empty | row)
+        for each in stretches
+        for line, row in zip(each.lines.to_pylist(), pa.table(each.columns).to_pylist(), strict=True)
+    ]
 
 
 def as_csv(connection: duckdb.DuckDBPyConnection) -> Iterator[str]:
@@ -72,15 +95,11 @@ def _is_parquet(source: TraceFile) -> bool:
     return source.start.startswith(b"PAR1") or source.path.suffix.lower() == ".parquet"
 
 
-def _known(names: Iterable[str], source: TraceFile) -> int:
-    return sum(bool(parser(name)) or name in source.mapped for name in set(map(column_name, names)))
-
-
 def _header(source: TraceFile) -> tuple[int, int, str]:
     """The line and separator that give the most of our column names: (how many, its index, separator)."""
-    lines = re.split("\r\n?|\n", source.start.decode("utf-8-sig", "replace"))[:_HEADER_WITHIN_LINES]
+    lines = re.split("\r\n?|\n", source.start.decode("utf-8-sig", "replace"))[:HEADER_WITHIN_LINES]
     options = [
-        (_known(line.split(mark), source), line.count(mark) > 0, -index, mark)
+        (count_known(line.split(mark), source), line.count(mark) > 0, -index, mark)
         for index, line in enumerate(lines)
         for mark in ",;\t|"
     ]
@@ -94,16 +113,12 @@ def _csv(source: TraceFile) -> Iterator[Rows]:
     with source.text(newline="") as file:
         lines = bounded_lines(file)
         line, header = next(_split(islice(lines, skipped, None), mark, skipped), (skipped + 1, []))
-        while header and not header[-1].strip():
-            header.pop()
-        names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise UserError(f"line {line} has the column {twice[0]!r} twice. Rename one.")
-        yield _filled({name: pa.array([], pa.string()) for name in names}, [])  # Names first, rows or none.
+        names = header_names(header, f"line {line}")
+        yield filled({name: pa.array([], pa.string()) for name in names}, [])  # Names first, rows or none.
         while block := file.read(_CSV_BLOCK) + next(lines, ""):
             parsed = _plain(block, names, mark, line) or _untidy(block, lines, names, mark, line)
             columns, numbers, line = parsed
-            yield _filled(dict(zip(names, map(_unguarded, columns), strict=True)), numbers)
+            yield filled(dict(zip(names, map(_unguarded, columns), strict=True)), numbers)
 
 
 def _plain(block: str, names: list[str], mark: str, line: int) -> Block | None:
@@ -158,16 +173,8 @@ def _unguarded(column: pa.Array) -> pa.Array:
     return compute.replace_substring_regex(column, f"^'({_FORMULA.pattern})", r"\1")
 
 
-def _filled(columns: dict[str, pa.Array], lines: Sequence[int], unit: str = "line") -> Rows:
-    """Without the empty rows."""
-    texts = compute.binary_join_element_wise(pa.repeat("", len(lines)), *columns.values(), "")
-    kept = compute.not_equal(compute.utf8_trim_whitespace(texts), "")
-    numbers = pa.array(lines, pa.int64()).filter(kept)
-    return Rows({name: column.filter(kept) for name, column in columns.items()}, numbers, unit)
-
-
 def _rows_at_once(row_bytes: float) -> int:
-    return max(1, min(_ROWS_AT_ONCE, int(_BYTES_AT_ONCE / (row_bytes + 1))))
+    return max(1, min(ROWS_AT_ONCE, int(_BYTES_AT_ONCE / (row_bytes + 1))))
 
 
 def _json(source: TraceFile) -> Iterator[Rows]:
@@ -187,10 +194,10 @@ def _json(source: TraceFile) -> Iterator[Rows]:
         for name, cells in columns.items():
             cells.append(cell(row.get(name)))
         lines.append(source.place)
-        if len(lines) == at_once or len(lines) * len(columns) > _CELLS_AT_ONCE:
-            yield _filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
+        if len(lines) == at_once or len(lines) * len(columns) > CELLS_AT_ONCE:
+            yield filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
             columns, lines = {name: [] for name in columns}, []
-    yield _filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
+    yield filled({name: pa.array(cells, pa.string()) for name, cells in columns.items()}, lines)
 
 
 def _parquet(source: TraceFile) -> Iterator[Rows]:
@@ -200,7 +207,7 @@ def _parquet(source: TraceFile) -> Iterator[Rows]:
         start = 1
         for batch in file.iter_batches(_rows_at_once(row_bytes)):
             columns = {name: _texts(batch[name]) for name in batch.schema.names}
-            yield _filled(columns, range(start, start := start + batch.num_rows), "row")
+            yield filled(columns, range(start, start := start + batch.num_rows), "row")
 
 
 def _texts(column: pa.Array) -> pa.Array:

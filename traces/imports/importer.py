@@ -1,24 +1,18 @@
 """Import files, each of them whole or not at all."""
 
 import os
-import sqlite3
 import tempfile
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-from pydantic import ValidationError
-
 from ...schema import Trajectory
 from ...schema.run import Run
 from .. import formats
 from ..errors import UserError, log
-from ..formats.limits import too_deep
+from ..formats.faults import FAULTS, cause_of
 from ..formats.source import NotTraces, Rows, TraceFile
 from ..store import StoreLike, as_store
 from ..store.writer import Writer
@@ -30,12 +24,6 @@ from .relabel import Relabel
 from .stage import Stage
 
 PathLike = str | os.PathLike[str]
-
-# What reading a file of the wrong shape raises, somewhere in a format.
-_FAULTS = (
-    *(UserError, OSError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error, sqlite3.Error),
-    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, pa.ArrowException),
-)
 
 
 @dataclass(kw_only=True)
@@ -89,13 +77,13 @@ def import_traces(
                 _stage_file(source, forced or formats.reader(kind), relabel, stage, samples)
                 added, present = stage.added, stage.present
                 stage.accept()
-            except _FAULTS as error:
+            except FAULTS as error:
                 stage.discard()
                 relabel.end_file(kept=False)
                 if isinstance(error, NotTraces) and not named:
                     log.info(f"Passed over {path}: {error}")
                 else:
-                    result.failed[path] = _cause(error, source)
+                    result.failed[path] = cause_of(error, source)
                     log.warning(f"{path} was not imported: {result.failed[path]}")
                 continue
             relabel.end_file(kept=True)
@@ -133,29 +121,3 @@ def _stage_file(
             stage.add(episodes.adopt(item), known_by="trajectory_id")
         else:
             stage.add(episodes.build(item), known_by="episode_key")
-
-
-def _cause(error: Exception, source: TraceFile) -> str:
-    if isinstance(error, RecursionError) or (
-        isinstance(error, ValidationError) and "recursion" in error.errors()[0]["type"]
-    ):
-        error = too_deep()
-    place = f"the record at line {source.place}" if isinstance(source.place, int) else source.place or "it"
-    match error:
-        case UserError():
-            return str(error)
-        case FileNotFoundError():
-            return "there is no such file, and no glob matches it. Check the path."
-        case UnicodeDecodeError():
-            return "it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8)."
-        case OSError() | EOFError() | zipfile.BadZipFile() | zlib.error() | pa.ArrowException():
-            return f"it cannot be read ({' '.join(str(error).split())}). Is it damaged, or cut short?"
-        case ValidationError():
-            first = error.errors()[0]
-            part = ".".join(map(str, first["loc"])) or "shape"
-            return f"{place} has a bad {part}: {first['msg']}. Mend or remove it."
-        case KeyError():
-            return f"{place} lacks the field {error}. Mend it, or name another format with --from."
-        case ValueError():
-            return f"in {place}, {error}."
-    return f"{place} is not shaped as its format says ({error}). Mend it, or name another format with --from."

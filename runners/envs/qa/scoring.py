@@ -1,0 +1,94 @@
+"""The scorer that a study names. Each is a function of a task and an outcome."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ....schema import Score
+from ....schema.base import digest
+from ....schema.display import shorten
+from ....traces.errors import UserError, unknown
+from ....traces.formats.columns import decimal_mark
+from ...common.cache import content_hash
+from ...common.files import file_of, load
+from ..base import Outcome, Problem
+from ..scorers import as_score, pass_or_fail, scorer_name
+from . import matching
+from .tasks import ReadGolds
+
+TIME_LIMIT_S = 60.0
+
+_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    version: str
+    score: Callable[[Problem, Outcome], Score]
+    read_golds: ReadGolds | None = None
+    """None if it needs no gold answer."""
+    code: Sequence[object] = ()
+    is_slow: bool = False
+
+    @property
+    def identity(self) -> list[str]:
+        """An edit of its code is seen in the arm's source."""
+        return [self.name] if self.code and not self.is_slow else [self.name, self.version]
+
+    def failure(self, feedback: str) -> Score:
+        return pass_or_fail(self.name, self.version, False, feedback, uses_gold=False)
+
+
+def _each(read: Callable[[str], str]) -> ReadGolds:
+    return lambda column: lambda gold: [*map(read, matching.alternatives(gold))]
+
+
+def _numbers(column: Sequence[str]) -> Callable[[str], list[str]]:
+    return _each(partial(matching.read_number, decimal_mark=decimal_mark(column)))(column)
+
+
+_BUILT_IN: dict[str, tuple[Callable[..., bool], ReadGolds]] = {
+    "match": (matching.is_match, _each(str)),
+    "contains": (matching.contains, _each(str)),
+    "number": (matching.is_near, _numbers),
+    "regex": (matching.is_found, lambda column: lambda gold: [matching.read_pattern(gold)]),
+    "json": (matching.is_same_json, lambda column: lambda gold: [matching.read_json(gold)]),
+}
+
+
+def scorer_named(given: str, home: Path, tolerance: float | None, time_limit: float) -> Scorer:
+    name = given.strip().lower()
+    if tolerance is not None and name != "number":
+        raise UserError("tolerance is for the scorer number. Add --set scorer=number, or take it out.")
+    if ":" in given:
+        return _function(given, home)
+    if name not in _BUILT_IN:
+        raise unknown("scorer", given, [*_BUILT_IN, "MODULE:FUNCTION", "cmd:COMMAND"])
+    holds, read_golds = _BUILT_IN[name]
+    holds = partial(holds, tolerance=tolerance) if tolerance else holds
+    version = f"{_VERSION}, within {tolerance}" if tolerance else _VERSION
+
+    def score(problem: Problem, outcome: Outcome) -> Score:
+        solved = any(holds(outcome.answer, gold) for gold in problem.data["accepted"])
+        wrong = f"The gold answer is {shorten(problem.gold or '', 200)}"
+        return pass_or_fail(name, version, solved, "Right." if solved else wrong)
+
+    return Scorer(name, version, score, read_golds)
+
+
+def _function(spec: str, home: Path) -> Scorer:
+    function: Callable[[Problem, Outcome], Any] = load(spec, home)
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        raise UserError(f"The scorer {spec} has to be a function of (task, outcome).") from None
+    version = digest(content_hash(file := file_of(spec, home)))[:8]
+
+    def score(problem: Problem, outcome: Outcome) -> Score:
+        return as_score(function(problem, outcome), function, version)
+
+    return Scorer(scorer_name(function), version, score, code=[function, file])
