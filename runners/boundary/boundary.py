@@ -43,7 +43,10 @@ class Boundary:
     ) -> Reply:
         if isinstance(request, RawRequest):
             return await self._forward(request, self.pool[role])
-        proceed = partial(self._ask, request, self.pool[role])
+
+        def proceed() -> Awaitable[Reply]:  # A gold program never gets here, and has no model.
+            return self._ask(request, self.pool[role])
+
         return await (self._interceptor.generate(request, place, proceed) if self._interceptor else proceed())
 
     async def call(self, session: Session, calls: Sequence[Call], place: Place = _START) -> list[Result]:
