@@ -2,6 +2,6 @@
 
 from .connection import connect
 from .reflection import Reflection, reflections
-from .relations import attribute, decided
+from .relations import attribute, decided, proposal
 
-__all__ = ["Reflection", "attribute", "connect", "decided", "reflections"]
+__all__ = ["Reflection", "attribute", "connect", "decided", "proposal", "reflections"]

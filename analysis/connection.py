@@ -17,7 +17,7 @@ Row = dict[str, Any]
 _FOLDER = Path(queries.__file__).parent
 # Other topics build on these, and each of them on those before it.
 _FOUNDATIONS = (
-    *("statistics", "rates", "factors", "pairs", "grids", "comparisons", "outcomes", "contrasts"),
+    *("statistics", "rates", "designs", "factors", "pairs", "grids", "comparisons", "outcomes", "contrasts"),
     *("stopping", "verdicts", "effects", "notes", "attribution"),
 )
 TOPICS = (*_FOUNDATIONS, *sorted({path.stem for path in _FOLDER.glob("*.sql")}.difference(_FOUNDATIONS)))

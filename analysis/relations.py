@@ -6,10 +6,11 @@ import duckdb
 
 from ..traces.errors import log
 from ..traces.store import StoreLike
-from .attribution import JUDGED_CONTRASTS, Question, estimate
+from .attribution import JUDGED_CONTRASTS, Question, estimate, metric_named
 from .attribution.answer import unpaired
 from .attribution.factors import Baseline
 from .attribution.outcome_tables import OutcomeTable, store_of
+from .attribution.screens import proposed_cuts
 from .connection import ask, fetch
 
 
@@ -76,6 +77,14 @@ def decided(
     )
     verdicts = contrasts.select("env, model, factor, level, verdict").fetchall()
     return [] if any(verdict == "undecided" for *_, verdict in verdicts) else verdicts
+
+
+def proposal(store: StoreLike, design_id: str, *, metric: str = "solved") -> dict[str, list[str]]:
+    """The question for `run(study, store, confirm=proposal)`: the parts that each set leaves out.
+
+    `lean` lacks every part that the screen did not show to help. `fallback` keeps the runners-up among those.
+    """
+    return ask(store, lambda connection: proposed_cuts(connection, design_id, metric_named(metric)))
 
 
 def _listed(one_or_many: str | Sequence[str]) -> Sequence[str]:

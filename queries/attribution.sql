@@ -1,5 +1,7 @@
 -- What each factor was worth: comparisons.sql, then contrasts.sql, then verdicts.sql.
 
+create macro _is_gated(estimand) as estimand in ('contrast', 'shapley', 'screen', 'leave-one-out');
+
 -- For a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
 -- what a reader or a gate needs of a row. `sliced_by` has the names that `--by` was given. A gate corrects over
 -- all the rows that it reads.
@@ -27,7 +29,7 @@ with
             is_ours or has_weights and not weights_differ as is_controlled,
             without / span as baseline_mean,
             baseline_errors + level_errors > 0 as has_errors,
-            if(is_gate and estimand in ('contrast', 'shapley'), null, [env, model, estimand]) as family,
+            if(is_gate and _is_gated(estimand), null, [env, model, estimand]) as family,
             case when len(sliced_by) > 0 then [
                 if(list_contains(sliced_by, 'env'), null, env), if(list_contains(sliced_by, 'model'), null, model),
                 estimand, factor, level, baseline

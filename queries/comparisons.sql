@@ -29,6 +29,8 @@ create macro _as_list(one_or_many) as
 -- Stops the query unless every factor and baseline is in the store. An empty result would read as no effect.
 create macro _check_factors(factor_names, given_baselines) as table
 select coalesce(bool_and(case
+    when not coalesce(found.varies, false) and asked in (select unnest(contrasts).factor from _stored_designs)
+        then error(format('The factor ''{}'' was varied in a design. Its row is in `screen()`.', asked))
     when found.name is null
         then error(format('Unknown factor ''{}''. They are listed in the view `factors`.', asked))
     when not list_contains(levels || aliases, given)

@@ -12,7 +12,7 @@ create view _settings as
 with
     played as materialized (
         select env, _arms.*, began, last_planned, models, scaffolds
-        from (select distinct env, arm_id from trajectories)
+        from (select distinct env, arm_id from trajectories anti join _design_arms using (arm_id))
         join _arms using (arm_id)
         left join (
             select arm_id, min(started_at) as began, max(started_at) as last_planned,

@@ -76,7 +76,7 @@ with
     failed as materialized (
         select env, arm_id, count(*) as n_failed,
             list(struct_pack(trajectory_id, end_reason)) filter (end_reason not in ('finished', 'unknown')) as unfinished
-        from trajectories as t
+        from trajectories as t anti join _design_arms using (arm_id)
         where _metric('solved', t) = 0
         group by env, arm_id
         -- Most arms stop here, so their attempts are never read.

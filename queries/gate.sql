@@ -6,7 +6,7 @@ create macro _gate(effects, failing) as table
 with read as (
     select *, unnest(details), count(*) over () as n_rows
     from query_table(effects)
-    where estimand in ('contrast', 'shapley')
+    where _is_gated(estimand)
 )
 select *, case
     when n_tasks = 0 then 'no_pair'

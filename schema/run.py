@@ -34,3 +34,8 @@ class Planned(NamedTuple):
     task_id: str
     sample: int
     role: Role = "study"
+    design_id: str | None = None
+    sides: str | None = None
+    """For each contrast of its design: `+` if it has the level, `-` if the baseline, or else `.`."""
+    is_whole: bool | None = None
+    """Its design takes nothing out of it."""

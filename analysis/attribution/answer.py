@@ -10,6 +10,7 @@ from ..arms import tell_apart
 from ..connection import Row, fetch
 from .hampered import hampered_sentences
 from .question import Estimate
+from .screens import Screen, screens_of
 from .wording import (
     POOLED_OVER_MODELS,
     counted,
@@ -24,6 +25,7 @@ from .wording import (
     repeated_looks_sentence,
     several_studies_sentence,
     slices_sentences,
+    split_of,
     unpaired_sentences,
     variance_sentence,
 )
@@ -42,13 +44,21 @@ class Answer:
     """The row of `_totals`."""
     unpaired: list[str]
     """Why some or all of what was asked for is in no effect."""
+    screens: list[Screen]
 
     @classmethod
     def gather(cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> Self:
         """Read it from the connection that made `estimate`."""
         effects = effects_of(connection)
         asides, [totals] = asides_on(connection, estimate, effects), fetch(connection, "from _totals")
-        return cls(estimate, effects, asides, totals, unpaired(connection, estimate))
+        return cls(
+            estimate,
+            effects,
+            asides,
+            totals,
+            unpaired(connection, estimate),
+            screens_of(connection, estimate),
+        )
 
     @property
     def metric(self) -> str:
@@ -72,6 +82,11 @@ class Answer:
             return [
                 "There are no episodes here yet.",
                 "Play some with “runners run”, or bring yours with “traces import”.",
+            ]
+        if self.screens:
+            return [
+                f"On {place_of(self.screens[0].rows[0])}, {self.screens[0].finding()}",
+                *self.screens[0].advice(),
             ]
         if not self.effects:
             return ["There is nothing to compare yet.", "That takes two arms that met the same tasks."]
@@ -118,7 +133,12 @@ class Answer:
 
 
 def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
-    rows = fetch(connection, "select *, unnest(details), split_by::varchar as split_key from _explained")
+    """All but those of a design, which `screens_of` has."""
+    query = """
+        select *, unnest(details), split_by::varchar as split_key from _explained
+        where estimand in ('contrast', 'gap', 'shapley', 'interaction')
+    """
+    rows = fetch(connection, query)
     return [row | {"split": split_of(row)} for row in rows]
 
 
@@ -172,17 +192,15 @@ def once_each(effects: list[Row]) -> list[Row]:
 
 
 def unpaired(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[str]:
-    if not estimate.choice.factors:
+    if not estimate.choice.factors and not (
+        estimate.screened and fetch(connection, "from _screened limit 1")
+    ):
         return [nothing_varies_sentence(fetch(connection, "from _arm_counts"), estimate.question.by)]
     return list(
         unpaired_sentences(
             estimate.choice, fetch(connection, "select factor, level, baseline from _explained")
         )
     )
-
-
-def split_of(row: Row) -> str | None:
-    return ", ".join(f"{name}={value}" for name, value in (row["split_by"] or {}).items()) or None
 
 
 def place_of(row: Row) -> str:

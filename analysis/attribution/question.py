@@ -8,6 +8,7 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
+from ..connection import fetch
 from .columns import METADATA, cluster_sql, column_sql, quoted
 from .factors import Baseline, Choice, choose, stored_factors
 
@@ -42,14 +43,23 @@ class Estimate:
     """The SQL of each `--by` column."""
     cluster: str | None
     """The SQL of the `--cluster` column."""
+    screened: Sequence[str] = ()
+    """The factors that were asked for and that a design has varied. `choice` has the others."""
 
     @property
     def effects_sql(self) -> str:
+        return self.on_episodes("_attribution", self.choice.as_arguments(), *self._options)
+
+    @property
+    def screen_sql(self) -> str:
+        return self.on_episodes("_screen", "'_latest_designs'", *self._options)
+
+    @property
+    def _options(self) -> list[str]:
         question = self.question
-        arguments = [self.choice.as_arguments(), literal(self.metric), str(question.margin or "null")]
+        arguments = [literal(self.metric), str(question.margin or "null")]
         arguments += [f"sliced_by := {literal([*question.by])}"] * bool(question.by)
-        arguments += ["is_gate := true"] * question.is_gate
-        return self.on_episodes("_attribution", *arguments)
+        return arguments + ["is_gate := true"] * question.is_gate
 
     def flips_sql(self, estimand: str) -> str:
         arguments = self.choice.as_arguments(), literal(self.metric), literal(estimand)
@@ -76,26 +86,53 @@ def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estim
     # The factors and the comparisons both read the view of this name, which would scan the episodes for each.
     connection.execute("create temp table if not exists _settings as from _settings")
     known = stored_factors(connection)
-    choice = choose(known, question.factors, question.baseline, held=question.by)
+    designed = _designed_factors(connection)
+    screened = [name for name in question.factors or designed if name in designed]
+    plain = [
+        name for name in question.factors if name not in designed or (name in known and known[name].varies)
+    ]
+    is_all_screened = bool(question.factors) and not plain
+    choice = Choice() if is_all_screened else choose(known, plain, question.baseline, held=question.by)
+    if is_all_screened and question.baseline:
+        raise UserError("A design has fixed the baselines of these factors. Leave out --baseline.")
     # Rows are split by environment and model already.
     splits = {
         name: column_sql(connection, name, known) for name in question.by if name not in ("env", "model")
     }
     cluster = question.cluster and cluster_sql(connection, question.cluster, known)
-    found = Estimate(question, choice, metric, splits, cluster)
-    connection.execute(f"create or replace temp table _explained as {found.effects_sql}")
+    found = Estimate(question, choice, metric, splits, cluster, screened)
+    connection.execute(f"create or replace temp table _explained as {_explained_sql(connection, found)}")
     own = connection.sql("from _explained").columns
     # A task's key may be called as one of these is, such as `level`.
     sliced = [
         f"split_by.{quoted(name)} as {quoted(METADATA * (name.lower() in own) + name)}" for name in splits
     ]
-    at = own.index("split_by")
+    at, of_parts = own.index("split_by"), own[own.index("tokens") :] if screened else []
     connection.execute(f"""
         create or replace temp view _attributed as
-        select {", ".join([*own[:at], *sliced, *own[at + 1 : own.index("details")]])}
+        select {", ".join([*own[:at], *sliced, *own[at + 1 : own.index("details")], *of_parts])}
         from _explained where estimand != 'gap'
     """)
     return found
+
+
+def _designed_factors(connection: duckdb.DuckDBPyConnection) -> list[str]:
+    if not fetch(connection, "select 1 from _file_designs limit 1"):
+        return []
+    connection.execute("create temp table if not exists _latest_designs as from _latest_designs")
+    query = "select distinct unnest(contrasts).factor from _latest_designs where confirms is null"
+    return [name for (name,) in connection.execute(query).fetchall()]
+
+
+def _explained_sql(connection: duckdb.DuckDBPyConnection, found: Estimate) -> str:
+    """A design is judged whole, however few of its factors were asked for: in the table `_screened`."""
+    if not found.screened:
+        return found.effects_sql
+    connection.execute(f"create or replace temp table _screened as {found.screen_sql}")
+    asked = f"list_contains({literal([*found.screened])}, factor)" if found.question.factors else "true"
+    return f"from _screened where {asked}" + f" union all by name ({found.effects_sql})" * bool(
+        found.choice.factors
+    )
 
 
 def metric_named(name: str) -> str:

@@ -95,6 +95,14 @@ def effect_figures(effect: Row) -> str:
     return "{} [{}, {}]".format(*(figure(value, "+") for value in values))
 
 
+def cautious_figures(effect: Row) -> str:
+    return effect_figures(effect | {"ci_low": effect["cautious_low"], "ci_high": effect["cautious_high"]})
+
+
+def split_of(row: Row) -> str | None:
+    return ", ".join(f"{name}={value}" for name, value in (row["split_by"] or {}).items()) or None
+
+
 def verdict_sentence(effect: Row, metric: str) -> str:
     """For a row of the macro `_attribution`."""
     if effect["verdict"] is None:

@@ -21,7 +21,7 @@ from .charts import Line
 from .figure import Figure, Section, Source, of_env
 from .markup import MOST_ENVS, Link
 
-_COLOURS = {"helps": "good", "hurts": "bad", "no effect": "muted", "undecided": "warn", None: "violet"}
+COLOURS = {"helps": "good", "hurts": "bad", "no effect": "muted", "undecided": "warn", None: "violet"}
 _KINDS = {"gap": "Shares", "shapley": "Shares", "contrast": "Contrasts", "interaction": "Interactions"}
 _FEW_EFFECTS = 8
 
@@ -131,7 +131,7 @@ def _forest_lines(effects: list[Row], url: Callable[[Row], str | None], name_pla
                 effect["level"] if is_named_by_level(effect) else effect_label(effect),
                 f"{verdict} {effect_figures(effect)}",
                 verdict if size is None else f"{verdict} {figure(size, '+')}",
-                _COLOURS[effect["verdict"]],
+                COLOURS[effect["verdict"]],
                 url(effect),
                 None if size is None else (effect["ci_low"], effect["ci_high"]),
                 size,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 from markupsafe import Markup
@@ -20,6 +20,24 @@ _CHART_ROWS = 240
 _ROWS_IN_ONE_CHART = 60
 
 
+class Passage(NamedTuple):
+    text: str
+    verdict: str | None = None
+    about: str = ""
+    worth: float = 0
+    """Its shade, from -1 to 1."""
+    is_cut: bool = False
+
+
+class Text(NamedTuple):
+    title: str
+    passages: list[Passage]
+
+    def as_diff(self) -> str:
+        lines = ((each.is_cut, line) for each in self.passages for line in each.text.splitlines())
+        return "\n".join(f"{'-' if is_cut else ' '} {line}".rstrip() for is_cut, line in lines)
+
+
 @dataclass
 class Figure:
     title: str
@@ -28,6 +46,7 @@ class Figure:
     chart: Chart
     notes: list[str] = field(default_factory=list)
     is_table_open: bool = False
+    texts: list[Text] = field(default_factory=list)
 
     @cached_property
     def html(self) -> Markup:
@@ -55,7 +74,7 @@ class Source:
 
     @cached_property
     def rates(self) -> list[Row]:
-        return tell_apart(fetch(self.connection, "from solve_rates"))
+        return tell_apart(fetch(self.connection, "from solve_rates where arm_id not in (from _design_arms)"))
 
     @cached_property
     def envs(self) -> list[str]:
@@ -63,12 +82,12 @@ class Source:
 
     @property
     def most_rows(self) -> int:
-        return min(_CHART_ROWS // len(self.envs[:MOST_ENVS]), _ROWS_IN_ONE_CHART)
+        return min(_CHART_ROWS // (len(self.envs[:MOST_ENVS]) or 1), _ROWS_IN_ONE_CHART)
 
     def arm_rows(self, view: str) -> list[Row]:
         """The rows of a view, with each arm under the name that it has among all arms."""
         scaffolds = {(row["env"], row["arm_id"]): row["scaffold"] for row in self.rates}
-        rows = fetch(self.connection, f"from {view}")
+        rows = fetch(self.connection, f"from {view} where arm_id not in (from _design_arms)")
         return [row | {"scaffold": scaffolds[row["env"], row["arm_id"]]} for row in rows]
 
     def by_env(self, rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:

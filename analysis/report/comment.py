@@ -27,7 +27,7 @@ def comment(
     yield ""
     contrasts = [row for row in answer.effects if row["estimand"] == "contrast"]
     shown = sorted(contrasts, key=lambda row: _WORST_FIRST.index(row["verdict"]))[:_MOST_ROWS]
-    notes = answer.unpaired
+    notes = answer.unpaired + [each for screen in answer.screens[:1] for each in screen.advice()]
     if shown:
         yield from _table(connection, estimate, shown)
         yield ""

@@ -9,7 +9,7 @@ from ..attribution import Question, estimate
 from ..attribution.answer import Answer, place_of
 from ..attribution.wording import effect_label
 from ..connection import Row, fetch
-from ..pages import effects, outcomes
+from ..pages import effects, outcomes, screens
 from ..pages.figure import Section, Source
 from ..pages.pairs import Comparison, StepPair, flips_sql, with_divergences
 
@@ -52,6 +52,7 @@ class Contents:
     def gather(cls, connection: duckdb.DuckDBPyConnection, question: Question, transcripts: bool) -> Self:
         answer, source = Answer.gather(connection, estimate(connection, question)), Source(connection)
         sections = [
+            screens.parts(source, answer),
             effects.shares(source, answer),
             effects.waterfalls(source, answer),
             outcomes.solve_rates(source),

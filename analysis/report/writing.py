@@ -26,6 +26,8 @@ _TOPICS = (
     "contrasts",
     "stopping",
     "attribution",
+    "designs",
+    "screens",
     "flips",
     "overview",
 )

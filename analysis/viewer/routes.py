@@ -10,7 +10,7 @@ from ...traces import UserError
 from ..attribution import METRICS, estimate, metric_named
 from ..attribution.answer import Answer, place_of
 from ..connection import Row, fetch
-from ..pages import effects, outcomes
+from ..pages import effects, outcomes, screens
 from ..pages.figure import Source
 from ..pages.pairs import Comparison, flips_sql, read_episodes, replay_command, with_divergences
 from ..reading import request_of
@@ -121,6 +121,7 @@ def version() -> Response:
 def _overview(connection: Connection) -> Context:
     answer, source = Answer.gather(connection, estimate(connection, asked())), Source(connection, link)
     sections = [
+        screens.parts(source, answer),
         effects.shares(source, answer),
         effects.waterfalls(source, answer),
         outcomes.solve_rates(source),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...analysis.attribution.answer import once_each
+from ...analysis.attribution.screens import Screen
 from ...analysis.attribution.wording import (
     OBSERVATIONAL,
     as_sentence,
@@ -13,7 +14,9 @@ from ...analysis.attribution.wording import (
     verdict_sentence,
 )
 from ...analysis.connection import Row
+from .bars import bars
 from .layout import one_line, prose_width, say, sections
+from .screens import print_screens
 
 _SHARES = "The gap between all factors on and all at their baselines, and its shares"
 _TITLES = {
@@ -26,7 +29,12 @@ _LONGEST_LABEL = 26
 _INDENT = 4
 
 
-def print_answer(effects: list[Row], asides: dict[str, list[str]], metric: str) -> None:
+def print_answer(
+    screens: list[Screen], effects: list[Row], asides: dict[str, list[str]], metric: str
+) -> None:
+    said_below = {effect["env"] for effect in effects}
+    print_screens(screens, {env: texts for env, texts in asides.items() if env not in said_below})
+    print(end="\n" * bool(screens and effects))
     effects = once_each(effects)
     rows = [effect | {"line": line} for effect, line in zip(effects, _lines(effects), strict=True)]
     last_of_env = {row["env"]: row for row in rows}
@@ -65,30 +73,8 @@ def _lines(effects: list[Row]) -> Iterator[str]:
     labels, numbers = [one_line(effect_label(each)) for each in effects], list(map(effect_figures, effects))
     label_width = max((len(label) for label in labels if len(label) <= _LONGEST_LABEL), default=0)
     number_width = max(map(len, numbers), default=0)
-    bars = _bars(effects, max(prose_width() - label_width - number_width - len("confounded") - 8, 8))
-    for effect, label, number, bar in zip(effects, labels, numbers, bars, strict=True):
+    drawn = bars(effects, max(prose_width() - label_width - number_width - len("confounded") - 8, 8))
+    for effect, label, number, bar in zip(effects, labels, numbers, drawn, strict=True):
         if len(label) > label_width:
             label = one_line(label, prose_width() - 2) + "\n  " + " " * label_width
         yield f"  {label:{label_width}}  {number:>{number_width}}  {bar}  {effect['verdict'] or 'confounded'}"
-
-
-def _bars(effects: list[Row], width: int) -> list[str]:
-    """On one scale, a bar from zero to each effect, which a thin line brackets with its interval."""
-    keys = ("ci_low", "effect", "ci_high")
-    values = [0, *(effect[key] for effect in effects for key in keys if effect[key] is not None)]
-    least, span = min(values), max(values) - min(values) or 1
-
-    def place(value: float) -> int:
-        return round((value - least) / span * (width - 1))
-
-    def bar(effect: Row) -> str:
-        cells = [" "] * width
-        if effect["effect"] is not None:
-            zero, low, point, high = place(0), *(place(effect[key]) for key in keys)
-            cells[min(zero, point) : max(zero, point)] = "█" * abs(point - zero)
-            cells[low:high] = "─" * (high - low)
-            cells[zero] = "┼" if low <= zero <= high else "│"
-            cells[low], cells[high], cells[point] = "├", "┤", "●"
-        return "".join(cells)
-
-    return [bar(effect) for effect in effects]

@@ -20,6 +20,7 @@ app = typer.Typer()
 _SQL = (
     *("_factors", "_unsplit", "_attribution", "_gate", "_flipped_tasks", "_side_costs"),
     *("_totals", "_arm_counts", "_hampered_arms", "noise_floor", "variance_shares", "cost_frontier"),
+    *("_latest_designs", "_screen", "_sets"),
 )
 
 
@@ -62,6 +63,7 @@ def attribute(
     from ...analysis.attribution import Question, estimate, gate
     from ...analysis.attribution.answer import asides_on, effects_of, unpaired
     from ...analysis.attribution.hampered import hampered_sentences
+    from ...analysis.attribution.screens import screens_of
     from ...analysis.connection import ask, table
     from ...traces import Store
     from .answer import print_answer
@@ -75,7 +77,8 @@ def attribute(
         faults = gate.faults(connection, failing) if failing else None
         if form is Form.table:
             effects = effects_of(connection)
-            show = partial(print_answer, effects, asides_on(connection, found, effects), found.metric)
+            asides, screens = asides_on(connection, found, effects), screens_of(connection, found)
+            show = partial(print_answer, screens, effects, asides, found.metric)
         elif form is Form.comment:
             from ...analysis.report.comment import comment
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ...schema import Arm, Attempt, Module, Score, Step, Task, Timing, ToolCall, Trajectory
 from ...schema.base import Record, to_json
+from ...schema.design import Design
 from ...schema.run import Run
 
 Row = dict[str, Any]
@@ -17,6 +18,11 @@ def run_row(run: Run) -> Row:
     as_json = {"config": to_json(run.config), "levels": to_json(run.levels)}
     maps = {name: _map(getattr(run, name)) for name in ("environment", "added_components")}
     return {**vars(run), **as_json, **maps}
+
+
+def design_row(design: Design, run_id: str) -> Row:
+    row = design.model_dump()
+    return row | {name: to_json(row[name]) for name in ("contrasts", "pieces", "cuts")} | {"run_id": run_id}
 
 
 def arm_rows(arm: Arm, run_id: str) -> Iterator[tuple[str, Row]]:

@@ -9,12 +9,13 @@ from typing import Protocol, Self
 import pyarrow as pa
 
 from ...schema import Arm, Score, Trajectory
+from ...schema.design import Design
 from ...schema.run import Planned, Run
 from ..errors import UserError
 from .batches import commit_marks
 from .compaction import compact
 from .publish import in_pieces, new_origin, publish
-from .rows import Row, arm_rows, run_row, score_rows, trajectory_rows
+from .rows import Row, arm_rows, design_row, run_row, score_rows, trajectory_rows
 
 FLUSH_EVERY_S = 1.0
 COMPACT_EVERY_BATCHES = 100
@@ -59,10 +60,11 @@ class Writer:
         if not self._run_rows:
             compact(self._root)
 
-    def plan(self, arms: Iterable[Arm], episodes: Iterable[Planned]) -> None:
+    def plan(self, arms: Iterable[Arm], episodes: Iterable[Planned], designs: Iterable[Design] = ()) -> None:
         """Record the run with its arms' labels, and the episodes that it means to have."""
         for arm in arms:
             self._add(self._rows_of_new(arm))
+        self._add(("designs", design_row(design, self.run.run_id)) for design in designs)
         rows = ({**episode._asdict(), "plan_id": self.run.plan_id} for episode in episodes)
         self.flush({"plans": in_pieces("plans", rows)})
 

@@ -1,0 +1,116 @@
+"""The section that shows a screen: each part's effect, and the prompt itself, shaded by what it is worth."""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from ..attribution.answer import Answer, place_of
+from ..attribution.screens import GROUPS, Screen, cost_of, part_label, tokens_of
+from ..attribution.wording import cautious_figures, effect_figures, figure, quantity
+from ..connection import Row
+from . import charts
+from .charts import Line
+from .effects import COLOURS
+from .figure import Figure, Passage, Section, Source, Text, of_env
+from .markup import MOST_ENVS
+
+_TITLES = {"system": "The system prompt", "tools": "The tools"}
+_SET_COLOURS = {"not worse": "good", "worse": "bad"}
+
+
+class _Scale(NamedTuple):
+    rows: dict[str, Row]
+    largest: float
+
+
+def parts(source: Source, answer: Answer) -> Section:
+    figures = []
+    for screen in answer.screens[:MOST_ENVS]:
+        sql = of_env(answer.estimate.screen_sql, screen.rows[0]["env"])
+        figures += [_confirmation(source, screen, sql)] if screen.confirmations else []
+        figures.append(_parts(source, screen, sql))
+    return Section(
+        "parts",
+        "What each part was worth",
+        f"The change in {quantity(answer.metric)} on the same tasks, with its 95% interval.",
+        figures,
+        "No part was taken out. Screen a prompt and its tools with --ablate.",
+    )
+
+
+def _parts(source: Source, screen: Screen, sql: str) -> Figure:
+    lines, rows = [], []
+    for group, own in screen.grouped():
+        lines += [Line(GROUPS[group])] * ("proposed" in screen.sets)
+        for row in own:
+            lines.append(_line(part_label(row), row, effect_figures(row), ("ci_low", "ci_high")))
+            rows.append(
+                {
+                    "part": part_label(row),
+                    "effect": effect_figures(row),
+                    "verdict": row["verdict"] or "confounded",
+                    "tokens": tokens_of(row) or None,
+                    "per 1,000 episodes": cost_of(row) or None,
+                    "proposal": row["proposal"] and row["proposal"] + ", unsure" * row["is_unsure"],
+                }
+            )
+    axis = f"change in {quantity(screen.metric)}"
+    made = source.figure(place_of(screen.rows[0]), sql, rows, charts.intervals, lines, axis)
+    made.notes += [
+        " ".join(screen.method()),
+        *screen.warnings(),
+        *filter(None, [" ".join(screen.proposal())]),
+    ]
+    made.texts = [*_texts(screen)]
+    return made
+
+
+def _confirmation(source: Source, screen: Screen, sql: str) -> Figure:
+    lines, rows = [], []
+    for row in screen.confirmations:
+        label, figures = f"{row['level']} vs {row['baseline']}", cautious_figures(row)
+        lines.append(_line(label, row, figures, ("cautious_low", "cautious_high")))
+        rows.append({"sets": label, "effect": figures, "verdict": row["verdict"] or "confounded"})
+    title, axis = f"{place_of(screen.rows[0])}: the confirmation", f"change in {quantity(screen.metric)}"
+    made = source.figure(title, sql, rows, charts.intervals, lines, axis)
+    made.notes += [screen.confirmation_method(), " ".join(screen.conclusion())]
+    return made
+
+
+def _line(label: str, row: Row, figures: str, ends: tuple[str, str]) -> Line:
+    verdict, size = row["verdict"] or "confounded", row["effect"]
+    return Line(
+        label,
+        f"{verdict} {figures}",
+        verdict if size is None else f"{verdict} {figure(size, '+')}",
+        (COLOURS | _SET_COLOURS)[row["verdict"]],
+        None,
+        None if size is None else (row[ends[0]], row[ends[1]]),
+        size,
+    )
+
+
+def _texts(screen: Screen) -> Iterator[Text]:
+    scale = _Scale(
+        {row["factor"]: row for row in screen.rows}, max(abs(row["effect"] or 0) for row in screen.rows)
+    )
+    for source, pieces in groupby(screen.pieces, lambda piece: piece["source"]):
+        passages = [_passage(piece, scale) for piece in pieces if piece["text"].strip()]
+        yield Text(_TITLES.get(source, source), passages)
+
+
+def _passage(piece: Row, scale: _Scale) -> Passage:
+    text = piece["text"].strip("\r\n")
+    if piece["source"] == "tools":
+        tool = json.loads(text)
+        text = ": ".join(filter(None, [tool["name"], tool.get("description")]))
+    if not (row := scale.rows.get(piece["name"])) or row["effect"] is None:
+        return Passage(text, "pinned" if piece["is_pinned"] else None)
+    worth = row["effect"] * row["better"] / (scale.largest or 1)
+    about = ", ".join(
+        filter(None, [f"{figure(row['effect'], '+')}", f"{tokens_of(row)} tokens", row["proposal"]])
+    )
+    # What is not shown is drawn faintly, whatever its size.
+    strength = 1 if row["verdict"] in ("helps", "hurts") else 0.35
+    return Passage(text, row["verdict"] or "confounded", about, worth * strength, row["proposal"] == "cut")

@@ -1,0 +1,145 @@
+-- What each part of a prompt is worth, what it costs, and whether the set without the others is as good.
+-- docs/statistics.md explains the proposal and the confirmation.
+
+-- The designs of a plan, and those that they confirm.
+create macro _designs_of(plan) as table
+with
+    stored as materialized (
+        select *, count(*) over (partition by confirms) as n_tries from query_table(_once_called('_stored_designs', plan))
+    ),
+    own as (from stored semi join (from _file_plans where plan_id = plan) using (design_id))
+from own union all from stored where design_id in (select confirms from own);
+
+-- Text has about four characters to a token.
+create macro _tokens_by_length(text) as ceil(length(text) / 4)::bigint;
+
+-- For a table of `_placed`, the requests of each design's first tasks: enough to count what is the same in all.
+create macro _first_requests(placed) as table
+with sampled as materialized (
+    from query_table(placed) qualify dense_rank() over (partition by design_id order by hash(replicate, task_id)) <= 25
+)
+from sampled join (
+    select trajectory_id, count(*) as n_requests, arg_min_null(prompt_tokens, (step, attempt)) as first_tokens
+    from _file_attempts semi join sampled using (trajectory_id)
+    group by trajectory_id
+) using (trajectory_id);
+
+-- The tokens of each part. The design that shows its effect on an outcome also shows, with no noise, what it adds
+-- to a first request as the model counts. A part that is read later, or a model that does not count, leaves its length.
+create macro _part_tokens(designs, contrasts, requests) as table
+with
+    by_task as (
+        select design_id, factor,
+            avg(first_tokens) filter (sides[position] = '+') - avg(first_tokens) filter (sides[position] = '-') as added
+        from query_table(requests) join query_table(contrasts) using (design_id)
+        group by design_id, factor, replicate, task_id
+    ),
+    counted as (select design_id, factor, round(median(added))::bigint as added from by_task group by all),
+    pieces as (select design_id, unnest(pieces, recursive := true) from query_table(designs))
+select design_id, factor, coalesce(added > 0, false) as tokens_are_counted,
+    if(tokens_are_counted, added, _tokens_by_length(text)) as tokens
+from (select *, name as factor from pieces where not is_pinned) left join counted using (design_id, factor)
+where factor is not null;
+
+-- A design that solves under half of what the whole set does has little left in which to see a difference.
+create macro _design_facts(designs, placed, measured, requests, metric_name) as table
+with
+    outcomes as (
+        select design_id, count(*) as n_episodes, sum(is_error::int)::bigint as n_errors,
+            avg(value) filter (is_whole) as whole_mean, avg(value) filter (not is_whole) as reduced_mean
+        from query_table(placed) join query_table(measured) using (trajectory_id)
+        group by design_id
+    ),
+    usage as (
+        select design_id, coalesce(avg(n_requests) filter (is_whole), avg(n_requests)) as n_requests
+        from query_table(requests)
+        group by design_id
+    )
+select design_id, kind, confirms, n_tries, n_held_out, at_once, shared_draws, input_price, cuts, margin as own_margin,
+    n_episodes, n_errors, whole_mean, reduced_mean, n_requests,
+    coalesce(kind = 'screen' and not _is_cost(metric_name) and reduced_mean < whole_mean / 2, false) as is_floored
+from query_table(designs) left join outcomes using (design_id) left join usage using (design_id);
+
+-- For a table of `_latest_designs`, the rows of `_estimates` with what follows from them for each part and set.
+create macro _screen(
+    episodes, designs, metric_name, given_margin, sliced_by := []::varchar[], is_gate := false
+) as table
+with
+    designed as materialized (from _design_contrasts(designs)),
+    placed as materialized (from _placed(designs, episodes)),
+    whole_measured as materialized (from _measured(episodes, metric_name)),
+    requests as materialized (from _first_requests('placed')),
+    compared as materialized (from _side_weights('designed')),
+    measured as materialized (from _on_sides('whole_measured', 'placed', 'designed')),
+    costed as (
+        select
+            effects.*, design_id, tokens_are_counted, tokens as part_tokens, facts as design,
+            coalesce(given_margin, own_margin, details.margin) as allowed_loss,
+            allowed_loss + details.better * effect as slack,
+            tokens is not null and n_tasks > 0 and verdict != 'never acted'
+                and not _is_cost(metric_name) and len(sliced_by) = 0 as is_proposed
+        from _estimates('compared', 'measured', metric_name, given_margin, sliced_by, is_gate) as effects
+        join (select effect_id, design_id from designed) on effect_id = details.effect_id
+        join _design_facts(designs, 'placed', 'whole_measured', 'requests', metric_name) as facts using (design_id)
+        left join _part_tokens(designs, 'designed', 'requests') using (design_id, factor)
+    )
+select
+    * exclude (part_tokens, is_proposed, slack) replace (
+        case
+            when estimand != 'confirmation' or verdict is null then verdict
+            when if(details.better > 0, -cautious_low, cautious_high) <= allowed_loss then 'not worse'
+            when if(details.better > 0, cautious_high, -cautious_low) < 0 then 'worse'
+            else 'undecided'
+        end as verdict,
+        case
+            when estimand != 'confirmation' then n_needed
+            when slack > 0 and if(details.better > 0, -cautious_low, cautious_high) > allowed_loss and cautious_low * cautious_high <= 0
+                then ceil(n_tasks * pow((if(details.better > 0, effect - cautious_low, cautious_high - effect)) / slack, 2))::bigint
+        end as n_needed,
+        round(baseline_mean + effect, 10) + 0.0 as level_mean
+    ),
+    part_tokens as tokens,  -- What the part adds to a request. NULL for a factor that is no part.
+    round(1000 * tokens * design.n_requests)::bigint as tokens_per_1000,  -- What it adds to the requests of a thousand episodes. NULL if none was recorded.
+    tokens_per_1000 * design.input_price / 1e6 as dollars_per_1000,  -- Those tokens at the price of input, before any cache. NULL without a price.
+    case when is_proposed then if(verdict = 'helps', 'keep', 'cut') end as proposal,  -- `keep` if it helps, or else `cut`. NULL for what is no part or was not judged, and for a cost.
+    coalesce(proposal = 'cut' and verdict = 'undecided', false) as is_unsure,  -- It is cut though its verdict is `undecided`.
+    is_unsure and effect > (ci_high - ci_low) / 2 / _z95() as is_runner_up  -- It is unsure, and more than one standard error above 0. The fallback set keeps it.
+from costed
+order by env, model, split_by, estimand = 'confirmation', details.effect_id;
+
+-- For a table of `_screen`, what each proposal and each set of a confirmation would save. A set is confirmed if it is
+-- not worse than any that it was played against, and the leanest of those is the one to use.
+create macro _sets(screened) as table
+with
+    parts as materialized (from query_table(screened) where tokens is not null),
+    played as (
+        select design.confirms as design_id, level as name, any_value(design.cuts[level]) as cut,
+            case when bool_and(verdict is not distinct from 'not worse') then 'not worse'
+                when bool_or(verdict = 'worse') then 'worse' else 'undecided' end as verdict
+        from query_table(screened)
+        where estimand = 'confirmation'
+        group by all
+    ),
+    sets as (
+        select design_id, 'proposed' as name, coalesce(list(factor) filter (proposal = 'cut'), []) as cut, null as verdict
+        from parts group by design_id having count(proposal) > 0
+        union all by name
+        from played
+    )
+select
+    design_id, name, cut, sets.verdict, sum(tokens)::bigint as all_tokens,
+    sum(if(list_contains(cut, factor), tokens, 0))::bigint as tokens,
+    sum(tokens_per_1000 * list_contains(cut, factor)::int)::bigint as tokens_per_1000,
+    sum(dollars_per_1000 * list_contains(cut, factor)::int) as dollars_per_1000,
+    coalesce(len(cut) = max(len(cut)) filter (sets.verdict = 'not worse') over (partition by design_id), false)
+        and sets.verdict is not distinct from 'not worse' as is_confirmed
+from sets join parts using (design_id)
+group by design_id, name, cut, sets.verdict;
+
+-- A part that `--ablate` took out, or a level in a design that is no full grid, as `traces attribute` prints it. It has
+-- the latest design of each environment and model. After `--confirm` it also has a row for each two sets that were
+-- played, whose estimand is `confirmation` and whose verdict is `not worse`, `worse` or `undecided`.
+-- Example: from screen()
+create macro screen(metric := 'solved', margin := null) as table
+select effects.* exclude (split_by, details, design_id, design, tokens_are_counted, allowed_loss)
+from _screen(_once_called('_unsplit', metric), _once_called('_latest_designs', metric), metric, margin) as effects;
