@@ -1,22 +1,46 @@
 -- From an effect to its evidence: the tasks that a factor flipped, and where their episodes part.
 
--- For a table of (baseline_id, level_id), each field of each step in which the two episodes differ.
+-- For a table of (baseline_id, level_id), the steps of each two episodes side by side, and the fields that differ.
+-- What a conversation opens with is its prompt. One may have more of that, so the steps after it are lined up.
 -- `source` differs where one of them has ended.
-create macro _step_differences(episode_pairs) as table
+create macro _step_pairs(episode_pairs) as table
 with
-    ids as (select distinct baseline_id, level_id from query_table(episode_pairs)),
-    a as (select baseline_id, level_id, _steps.* from ids join _steps on trajectory_id = baseline_id),
-    b as (select baseline_id, level_id, _steps.* from ids join _steps on trajectory_id = level_id),
-    fields as (
-        select
-            baseline_id, level_id, step,
-            unnest(range(5)) as place,
-            unnest(['source', 'thought', 'action', 'observation', 'shown']) as field,
-            unnest([a.source, a.thought, a.action, a.observation, a.shown]) as first,
-            unnest([b.source, b.thought, b.action, b.observation, b.shown]) as second
-        from a full join b using (baseline_id, level_id, step)
-    )
-from fields where first is distinct from second;
+    ids as materialized (select distinct baseline_id, level_id from query_table(episode_pairs)),
+    marked as (
+        select *,
+            action is null and not bool_or(source = 'model') over (partition by trajectory_id, segment order by step)
+                as is_prompt
+        from _steps
+        where trajectory_id in (select unnest([baseline_id, level_id]) from ids)
+    ),
+    counted as (
+        select *, sum((not is_prompt)::int) over (partition by trajectory_id order by step) + is_prompt::int as turn
+        from marked
+    ),
+    placed as materialized (
+        select *, if(is_prompt, row_number() over (partition by trajectory_id, turn, is_prompt order by step desc), 0) as lead
+        from counted
+    ),
+    a as (select baseline_id, level_id, placed.* from ids join placed on trajectory_id = baseline_id),
+    b as (select baseline_id, level_id, placed.* from ids join placed on trajectory_id = level_id)
+select
+    baseline_id, level_id,
+    row_number() over (partition by baseline_id, level_id order by turn, lead desc) - 1 as step,
+    [a.step, b.step] as own_steps,
+    lead > 0 as is_prompt,
+    [
+        {'place': each[1], 'field': each[2], 'first': each[3], 'second': each[4]}
+        for each in list_zip(
+            range(5), ['source', 'thought', 'action', 'observation', 'shown'],
+            [a.source, a.thought, a.action, a.observation, a.shown], [b.source, b.thought, b.action, b.observation, b.shown]
+        )
+        if each[3] is distinct from each[4]
+    ] as changes
+from a full join b using (baseline_id, level_id, turn, lead);
+
+-- Each field of each of those steps in which the two behave differently. The prompt is what was varied, so it is left out.
+create macro _step_differences(episode_pairs) as table
+select baseline_id, level_id, step, unnest(changes, recursive := true) from _step_pairs(episode_pairs) where not is_prompt;
 
 -- For a table of (baseline_id, level_id), where each two episodes part. Those that never do have no row.
 create macro _divergences(episode_pairs) as table
@@ -81,7 +105,7 @@ select
     contrast,  -- Its solve rate at the level minus that at the baseline. Above 0 is a win.
     baseline_id,  -- An episode of it at the baseline.
     level_id,  -- One at the level, with the other outcome. `traces diff` takes the two.
-    diverges_at,  -- The first step at which they differ. NULL if none does, or they have no steps.
+    diverges_at,  -- The first step at which they differ, after their prompts. If one prompt has more steps, it is numbered as in that episode. NULL if none does, or they have no steps.
     differs_in  -- `thought`, `action`, `observation`, `shown`, or `source` where one had ended. NULL as above.
 from examples left join _divergences('examples') using (baseline_id, level_id)
 order by env, model, factor, level, contrast, replicate, try_cast(task_id as bigint), task_id;

@@ -3,7 +3,6 @@
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import duckdb
@@ -15,7 +14,6 @@ from ...traces.store.sql import literal
 from ..attribution import Estimate
 from ..attribution.wording import divergence_sentence
 from ..connection import Row, fetch
-from ..reading import differences
 
 
 def flips_sql(estimate: Estimate, effect: Row) -> str:
@@ -58,28 +56,52 @@ def with_divergences(connection: duckdb.DuckDBPyConnection, flips: list[Row]) ->
 class StepPair(NamedTuple):
     number: int
     steps: tuple[Step | None, Step | None]
-    changed: set[str]
+    changed: list[str]
     """The fields in which they differ."""
+    own_numbers: list[int | None]
+    """Each episode's own, which is less if its prompt has fewer steps."""
+    is_prompt: bool
 
 
 @dataclass
 class Comparison:
     episodes: tuple[Trajectory, Trajectory]
-    differences: list[Row]
-    """The rows of the macro `_step_differences`, in order."""
+    steps: list[StepPair]
 
     @classmethod
     def read(cls, connection: duckdb.DuckDBPyConnection, first_id: str, second_id: str) -> Self:
         first, second = read_episodes(connection, [first_id, second_id])
-        return cls((first, second), differences(connection, first_id, second_id).records())
+        return cls.of(connection, first, second)
+
+    @classmethod
+    def of(cls, connection: duckdb.DuckDBPyConnection, first: Trajectory, second: Trajectory) -> Self:
+        first_id, second_id = literal(first.trajectory_id), literal(second.trajectory_id)
+        query = f"""
+            with pair as (select {first_id} as baseline_id, {second_id} as level_id)
+            select step, own_steps, is_prompt, [each.field for each in changes]
+            from _step_pairs('pair') order by step
+        """
+        steps = [
+            StepPair(number, (_step(first, own[0]), _step(second, own[1])), changed, own, is_prompt)
+            for number, own, is_prompt, changed in connection.execute(query).fetchall()
+        ]
+        return cls((first, second), steps)
+
+    @cached_property
+    def parting(self) -> StepPair | None:
+        """Where their behaviour first differs."""
+        return next((pair for pair in self.steps if pair.changed and not pair.is_prompt), None)
 
     @property
     def diverges_at(self) -> int | None:
-        return self.differences[0]["step"] if self.differences else None
+        return self.parting.number if self.parting else None
 
     @property
     def sentence(self) -> str:
-        return divergence_sentence(self.diverges_at, self.differences[0]["field"] if self.differences else "")
+        if self.parting:
+            return divergence_sentence(self.parting.number, self.parting.changed[0])
+        is_same = not any(pair.changed for pair in self.steps)
+        return divergence_sentence(None, "") if is_same else "They differ only in their prompts."
 
     @cached_property
     def settings(self) -> list[dict[str, str]]:
@@ -93,21 +115,17 @@ class Comparison:
             for own, other in [(first, second), (second, first)]
         ]
 
-    @cached_property
-    def steps(self) -> list[StepPair]:
-        changed: dict[int, set[str]] = {}
-        for row in self.differences:
-            changed.setdefault(row["step"], set()).add(row["field"])
-        aligned = enumerate(zip_longest(self.episodes[0].steps, self.episodes[1].steps))
-        return [StepPair(number, steps, changed.get(number, set())) for number, steps in aligned]
-
     def replay_command(self, side: int, store: str | None = None) -> str | None:
         """Play one side again from the divergence, with the other's components and model."""
         own, other = self.episodes[side], self.episodes[1 - side]
-        if self.diverges_at is None or self.diverges_at >= len(own.steps):
+        if not self.parting or (step := self.parting.own_numbers[side]) is None:
             return None
         changes = {
             key: value for key, value in other.arm.components.items() if own.arm.components.get(key) != value
+        }
+        # A name with a hash in it is that of a file which has been edited since.
+        changes |= {
+            key: f"@{name}" for key, name in other.arm.files.items() if key in changes and "@" not in name
         }
         # A store has a model's label and a file's hash, and the command needs the things themselves.
         flags = [
@@ -116,7 +134,11 @@ class Comparison:
             for word in ("--set", f"{key}={'FILE' if value.startswith('file:') else value}")
         ]
         flags += ["--model", "MODEL"] * (other.arm.model != own.arm.model)
-        return replay_command(own, self.diverges_at, store, *flags)
+        return replay_command(own, step, store, *flags)
+
+
+def _step(episode: Trajectory, number: int | None) -> Step | None:
+    return None if number is None else episode.steps[number]
 
 
 def replay_command(episode: Trajectory, step: int, store: str | None, *flags: str) -> str | None:

@@ -101,17 +101,17 @@ def diff(
 ) -> None:
     """Compare two episodes, from the first step at which they differ."""
     from ...analysis.connection import ask, require_folder
+    from ...analysis.pages.pairs import Comparison
     from ...analysis.reading import differences
     from ...traces import Store
     from .transcript import print_comparison
 
     opened = require_folder(Store(store))
     first, second = opened.get(first_id), opened.get(second_id)
-    found = ask(opened, lambda db: differences(db, first.trajectory_id, second.trajectory_id))
     if form is Format.table:
-        print_comparison(first, second, found.records())
+        print_comparison(ask(opened, lambda db: Comparison.of(db, first, second)))
     else:
-        print_rows(*found, form)
+        print_rows(*ask(opened, lambda db: differences(db, first.trajectory_id, second.trajectory_id)), form)
 
 
 def _print_episodes(episodes: list[Row]) -> None:

@@ -1,11 +1,13 @@
 """One episode, or two, as a terminal shows them."""
 
-from itertools import groupby
+from typing import TYPE_CHECKING
 
-from ...analysis.attribution.wording import divergence_sentence
 from ...schema import Trajectory
 from ...schema.display import ending, rejections, settings, step_fields, step_title, summary
 from .layout import Row, one_line, print_field, say
+
+if TYPE_CHECKING:
+    from ...analysis.pages.pairs import Comparison, StepPair
 
 _INDENT = 16
 
@@ -22,30 +24,37 @@ def print_transcript(episode: Trajectory) -> None:
     _print_fields(ending(episode))
 
 
-def print_comparison(first: Trajectory, second: Trajectory, differences: list[Row]) -> None:
-    """`differences` are the rows of the macro `_step_differences`."""
-    a, b = (summary(each) | settings(each) | ending(each) for each in (first, second))
+def print_comparison(comparison: "Comparison") -> None:
+    a, b = (summary(each) | settings(each) | ending(each) for each in comparison.episodes)
     for name in a | b:
         if name not in ("components", "tags") and (a.get(name) != b.get(name) or name == "task"):
             _print_sides(name, a.get(name), b.get(name))
     print()
-    if not differences:
-        return say(f"Their {len(first.steps)} steps are the same." if first.steps else "They have no steps.")
-    parting = differences[0]
-    for number, step in enumerate(first.steps[: parting["step"]]):
-        say(f"Step {number}, the same: {one_line(step.action or step.observation or step.thought or '', 60)}")
-    say(divergence_sentence(parting["step"], parting["field"]))
-    for number, fields in groupby(differences, lambda row: row["step"]):
-        print(f"\nStep {number}")
-        sides = [
-            step_fields(each.steps[number]) if number < len(each.steps) else {} for each in (first, second)
-        ]
-        changed = {row["field"] for row in fields}
-        for name in ("thought", "action", "observation", "shown"):
-            texts = [side.get(name) for side in sides]
-            if name == "shown" and name in changed and any(texts) and all(sides):
-                texts = [text or "(the whole observation)" for text in texts]
-            _print_sides(f"  {name}", *texts)
+    steps, parting = comparison.steps, comparison.parting
+    if not any(pair.changed for pair in steps):
+        return say(f"Their {len(steps)} steps are the same." if steps else "They have no steps.")
+    start = parting.number if parting else len(steps)
+    for pair in steps[:start]:
+        if pair.changed:
+            _print_pair(pair)
+        elif step := pair.steps[0]:
+            said = step.action or step.observation or step.thought or ""
+            say(f"Step {pair.number}, the same: {one_line(said, 60)}")
+    say(comparison.sentence)
+    for pair in steps[start:]:
+        if pair.changed:
+            print()
+            _print_pair(pair)
+
+
+def _print_pair(pair: "StepPair") -> None:
+    print(f"Step {pair.number}" + ", their prompts" * pair.is_prompt)
+    sides = [step_fields(step) if step else {} for step in pair.steps]
+    for name in ("thought", "action", "observation", "shown"):
+        texts = [side.get(name) for side in sides]
+        if name == "shown" and name in pair.changed and any(texts) and all(sides):
+            texts = [text or "(the whole observation)" for text in texts]
+        _print_sides(f"  {name}", *texts)
 
 
 def _print_fields(fields: Row, margin: str = "") -> None:

@@ -21,7 +21,9 @@ def fault_in_calls(reply: Reply, offered: Tools, withheld: Collection[str]) -> F
     tools = _functions(offered)
     try:
         if not reply.calls:
-            TAGS.read(THINK.split(reply.text).rest, tools)  # A call that the server could not read stays text.
+            TAGS.read(
+                THINK.split(reply.text).rest, tools
+            )  # A call that the server could not read stays text.
         elif reply.truncated:
             return Fault("truncated", "It was cut at the token limit; be brief.")
         for given in reply.calls:
@@ -61,5 +63,7 @@ def _functions(offered: Tools) -> list[Tool]:
 
 def _fault_in(given: object, tools: list[Tool]) -> Fault | None:
     call = as_call(given)
-    with suppress(Exception):  # The agent's schema may be one that no validator takes, and the model is not to blame.
+    with suppress(
+        Exception
+    ):  # The agent's schema may be one that no validator takes, and the model is not to blame.
         return fault_in(call, tools)

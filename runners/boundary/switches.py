@@ -33,7 +33,9 @@ class WireSwitches:
         """`values` are without the switches that the agent declares, which are its own to apply."""
         self.neutral = neutral_in(values) | dict(values.items() & NEUTRAL.items())
         self._edits = Edits(values)
-        self._components = Components.parse(NEUTRAL | {name: values[name] for name in NEUTRAL if name in values})
+        self._components = Components.parse(
+            NEUTRAL | {name: values[name] for name in NEUTRAL if name in values}
+        )
         self.names = (self._edits.values.keys() | (NEUTRAL.keys() & values)) - self.neutral.keys()
         """Those that can act."""
         if f"{REQUEST_PREFIX}stream" in self.names:
@@ -63,7 +65,9 @@ class WireSwitches:
         edits, window = self._edits, self._components.window
 
         def describe(tool: str, text: str) -> str | None:
-            return withheld.add(tool) if edits.withholds(tool, acted) else edits.description(tool, text, acted)
+            return (
+                withheld.add(tool) if edits.withholds(tool, acted) else edits.description(tool, text, acted)
+            )
 
         def noted(name: str, new: Json) -> Json:
             acted.update([name] * (new != body))

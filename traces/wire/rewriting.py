@@ -33,16 +33,22 @@ def history_is_at_server(body: Json) -> bool:
 def with_system(body: Json, format: str, edit: Callable[[str], str]) -> Json:
     """The system prompt is the format's field for it, and the system messages that open the conversation."""
     turns, field = _turns(body, format), _PROMPT.get(format, "")
-    count = next((n for n, turn in enumerate(turns) if turn.get("role") not in ("system", "developer")), len(turns))
+    count = next(
+        (n for n, turn in enumerate(turns) if turn.get("role") not in ("system", "developer")), len(turns)
+    )
     opening = turns[:count]
     contents = [*filter(None, [body.get(field)]), *(turn.get("content") for turn in opening)]
-    if not contents and history_is_at_server(body):  # The first request had the prompt, and it was edited there.
+    if not contents and history_is_at_server(
+        body
+    ):  # The first request had the prompt, and it was edited there.
         return body
     old = "\n\n".join(text_of(each) or "" for each in contents)
     if (new := edit(old)) == old:
         return body
 
-    if old.strip() and new.startswith(old.rstrip()):  # What is there keeps its place, and its marks for a cache.
+    if old.strip() and new.startswith(
+        old.rstrip()
+    ):  # What is there keeps its place, and its marks for a cache.
         addition = new.removeprefix(old.rstrip())
         if not opening:
             return body | {field: _extended(body[field], addition)}
@@ -57,7 +63,9 @@ def with_system(body: Json, format: str, edit: Callable[[str], str]) -> Json:
     if body.get(field) or format == MESSAGES:
         return rest | {field: _replaced(body.get(field), new)}
     first = opening[0] if opening else {"role": "system"}
-    return rest | {_TURNS[format]: [first | {"content": _replaced(first.get("content"), new)}, *turns[count:]]}
+    return rest | {
+        _TURNS[format]: [first | {"content": _replaced(first.get("content"), new)}, *turns[count:]]
+    }
 
 
 def with_tools(body: Json, describe: Describe) -> Json:
@@ -74,7 +82,9 @@ def with_tools(body: Json, describe: Describe) -> Json:
             del body["tool_choice"]
         elif allowed:
             holder = holder | {"tools": allowed}
-            body["tool_choice"] = choice | ({"allowed_tools": holder} if "allowed_tools" in choice else holder)
+            body["tool_choice"] = choice | (
+                {"allowed_tools": holder} if "allowed_tools" in choice else holder
+            )
     return body
 
 
