@@ -27,7 +27,11 @@ def run(
         typer.Option("--map", metavar="COLUMN=THEIRS", help="Fill a task's column from theirs."),
     ] = None,
     agent: Annotated[
-        str | None, typer.Option(metavar="MODULE:FUNCTION", help="Your loop, in place of ours.")
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION|cmd:COMMAND", help="Your agent, in place of our loop."),
+    ] = None,
+    source: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="More files whose edit plays episodes again.")
     ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="ID,ID", help="Only these tasks.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N tasks.")] = None,
@@ -99,6 +103,7 @@ def run(
         max_cost=max_cost,
         shard=shard,
     )
+    described = described.updated(sources=[*described.sources, *(source or ())])
     if dry_run:
         arms = preview(described, Store(store))
         print_rows(ArmPreview._fields, arms, form or Format.table)

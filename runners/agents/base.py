@@ -18,9 +18,17 @@ class Episode(ABC):
     """Those of all its replies."""
 
     @property
+    def metadata(self) -> Mapping[str, str]:
+        """What is stored with it, whatever becomes of it."""
+        return {}
+
+    @property
     @abstractmethod
     def steps(self) -> list[Step]:
         """Those so far, so that an interruption loses none."""
 
     @abstractmethod
     async def play(self) -> Outcome: ...
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release what was kept for the scorer."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from ...traces.errors import UserError
 from ..common.files import load
@@ -45,11 +45,15 @@ class AgentTask:
     """Run a tool by name, with arguments as a dict or JSON, and return its text. An async agent awaits it."""
     base_url: str = field(default="", repr=False)
     """This episode's address at the proxy, for a client of your own. It takes any API key."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """The task's other columns."""
 
 
 @dataclass(frozen=True)
 class PythonAgent:
     function: Callable[[AgentTask, dict[str, Any], Any], Any]
+
+    time_limit: ClassVar[float | None] = None
 
     @classmethod
     def load(cls, given: str | Callable[..., Any], folder: Path) -> Self:
@@ -65,6 +69,10 @@ class PythonAgent:
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def code(self) -> list[object]:
+        return [self.function]
 
     @property
     def is_async(self) -> bool:

@@ -67,6 +67,7 @@ class FunctionEpisode(OutsideEpisode):
 
     async def _run(self, session: Session, address: "Address") -> Outcome:
         agent, supervisor = self._agent, self._boundary.supervisor
+        address.may_mix = True
 
         def call(name: str, arguments: Any = None) -> str:
             return supervisor.wait(supervisor.start(partial(self._call, session, name, arguments)))
@@ -82,6 +83,7 @@ class FunctionEpisode(OutsideEpisode):
             tools=[*map(tool_spec, self._tools)],
             call=call_async if agent.is_async else call,
             base_url=f"{address.url}/v1",
+            metadata=dict(self._env.metadata(self._problem)),
         )
         client_for = None
         if task.model and find_spec("openai"):
@@ -91,7 +93,9 @@ class FunctionEpisode(OutsideEpisode):
             client = client_for and client_for(address, is_async=agent.is_async)
             return agent.function(task, agent.declared(self._values), client)
 
-        answer = await supervisor.run(play, is_async=agent.is_async)
+        # On our own event loop, a client that blocks would keep the proxy from answering it.
+        playing = partial(self._boundary.pool.aside.run, play) if agent.is_async else play
+        answer = await supervisor.run(playing, is_async=agent.is_async)
         return Outcome("finished", None if answer is None else str(answer))
 
     async def _call(self, session: Session, name: str, arguments: Any) -> str:

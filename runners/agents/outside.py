@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...schema import Step
@@ -35,6 +36,7 @@ class OutsideEpisode(Episode):
         assert isinstance(self._model.backend, AgentHost)  # No other gets an agent's arm.
         self._host = self._model.backend
         self._tool_failed = False
+        self._folder: Path | None = None
         boundary.chat.secrets.add(self._host.key)
 
     @property
@@ -53,7 +55,8 @@ class OutsideEpisode(Episode):
             await session.close()
         if chat.abort:
             raise AgentError(f"The server ended a reply with {chat.abort}.")
-        return replace(outcome, answer=outcome.answer and chat.redact(outcome.answer), steps=self.steps)
+        answer = outcome.answer and chat.redact(outcome.answer)
+        return replace(outcome, answer=answer, steps=self.steps, folder=self._folder)
 
     async def _hosted(self, session: Session) -> Outcome:
         from ..boundary.proxy import Address
@@ -66,6 +69,8 @@ class OutsideEpisode(Episode):
                 outcome = await self._run(session, address)
         except EpisodeOver:
             raise AgentError("It used the tools of another episode, which had ended.") from None
+        except AgentError:
+            raise
         except Exception as error:
             return self._failed(error, address.fault)
         return boundary.supervisor.outcome or outcome
@@ -82,5 +87,7 @@ class OutsideEpisode(Episode):
                 raise fault from None
         said = chat.redact(str(error) if isinstance(error, Crash) else describe(error))
         if fault or self._tool_failed or is_outage(error) or chat.abort:
-            raise AgentError(said) from None
+            raise AgentError(
+                f"{said} Before that: {fault}" if fault and not is_outage(error) else said
+            ) from None
         raise Crash(said) from None

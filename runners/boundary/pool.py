@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from ..backends.base import Backend
-from ..common.concurrency import all_of
+from ..common.concurrency import OtherLoop, all_of
 from ..messages import ConstraintKind, Reply, changed
 from .budget import Budget, Price
 from .scheduler import Scheduler
@@ -56,6 +56,11 @@ class Pool:
 
         return Proxy()
 
+    @cached_property
+    def aside(self) -> OtherLoop:
+        """Where the user's async agents run."""
+        return OtherLoop()
+
     async def prepare(self, constraints: Mapping[Backend, Collection[ConstraintKind]]) -> None:
         await all_of(backend.prepare(kinds) for backend, kinds in constraints.items())
 
@@ -76,8 +81,9 @@ class Pool:
             return self._models.setdefault(role, model)
 
     async def aclose(self) -> None:
-        if proxy := vars(self).pop("proxy", None):
-            await proxy.aclose()
+        for name in ("aside", "proxy"):
+            if started := vars(self).pop(name, None):
+                await started.aclose()
         for role in list(self._models):
             await self._release(role)
 

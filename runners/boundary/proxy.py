@@ -11,6 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
+from ...traces.capture.exchange import MISSHAPEN
 from ...traces.errors import log
 from ...traces.wire.events import STREAM, object_in
 from ...traces.wire.formats import Wire, wire_at
@@ -22,6 +23,8 @@ OWN_MODEL = "x-whyloop-own-model"
 """A request with this header keeps the model that it names."""
 
 _LARGEST_REQUEST = 256 << 20
+# A shorter input may be in any text by chance.
+_SHORTEST_TELLING = 20
 # Anthropic's SDK adds a /v1 of its own to the one that OpenAI's needs.
 _PATH = re.compile(r"/([^/]*)(?:/+v1(?=/))*(.*)")
 
@@ -36,9 +39,12 @@ class Address:
     input: str = ""
     """The task's, by which another episode's requests are told from its own."""
     seed: int = 0
+    may_mix: bool = False
+    """Its agent shares a process with those of other episodes, and so may share a client."""
     url: str = ""
     fault: Exception | None = None
     """Why its latest request for a generation got none."""
+    has_asked: bool = False
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
 
 
@@ -100,6 +106,10 @@ class Proxy:
         if request.method == "POST" and (wire := wire_at(path)):
             if (body := object_in(content)) is None:
                 return _response(refusal(400, "The body of the request is not a JSON object."))
+            if address.may_mix and self._is_foreign(address, wire, body):
+                self._warn(f"A request came under another task's episode, and was refused. {_KEPT_CLIENT}")
+                return _response(refusal(409, f"This is the address of another episode. {_KEPT_CLIENT}"))
+            address.has_asked = True
             return await self._generate(request, address, wire, body)
         if ".." in path:
             return _response(refusal(404, f"There is nothing at {path}."))
@@ -145,6 +155,16 @@ class Proxy:
                 request.transport.close()
         return stream
 
+    def _is_foreign(self, address: Address, wire: Wire, body: dict[str, Any]) -> bool:
+        """It lacks this task's input, and has that of an episode whose own address has heard nothing."""
+        silent = {each.input for each in self._open.values() if not each.has_asked} - {address.input, ""}
+        with suppress(*MISSHAPEN):
+            messages = wire.read_request(body) if silent else []
+            said = [each.text or "" for each in messages if each.role == "user"]
+            if not any(_holds(each.text or "", address.input) for each in messages):
+                return any(_holds(text, other) for text in said for other in silent)
+        return False
+
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
@@ -153,6 +173,10 @@ class Proxy:
 
 _KEPT_CLIENT = "An agent has to make its client anew in each episode, from task.base_url."
 _GONE = refusal(410, f"No episode is being played at this address. {_KEPT_CLIENT}")
+
+
+def _holds(text: str, given: str) -> bool:
+    return given.strip() in text if len(given) >= _SHORTEST_TELLING else given == text
 
 
 def _response(answer: Answer) -> web.Response:

@@ -2,13 +2,15 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_CLOSING_S = 2
 
 
 @asynccontextmanager
@@ -68,6 +70,36 @@ class Background(Generic[T]):
         with suppress(RuntimeError):  # Its loop is closed.
             task.get_loop().call_soon_threadsafe(task.cancel)
         wait([self.result])
+
+
+class OtherLoop:
+    """An event loop for code that may block it."""
+
+    def __init__(self) -> None:
+        self._background = Background(asyncio.Event().wait())
+
+    async def run(self, function: Callable[[], Awaitable[T]]) -> T:
+        """Cancelling this cancels the function, and waits for it to clean up."""
+        ended: Future[None] = Future()
+        ended.set_running_or_notify_cancel()
+
+        async def main() -> T:
+            try:
+                return await function()
+            except SystemExit as error:  # It would stop the loop, with all that is on it.
+                raise RuntimeError(f"It called exit({error.code!r}).") from None
+            finally:
+                ended.set_result(None)
+
+        try:
+            return await asyncio.wrap_future(self._background.start(main()))
+        except asyncio.CancelledError:
+            await asyncio.wrap_future(ended)
+            raise
+
+    async def aclose(self) -> None:
+        with suppress(TimeoutError):  # What is still blocking it is left behind.
+            await asyncio.wait_for(in_thread(self._background.cancel), _CLOSING_S)
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:

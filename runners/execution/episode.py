@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ...schema import Score, Trajectory
@@ -9,13 +10,14 @@ from ...schema.base import now
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..agents.base import Crash, Episode
-from ..agents.function_episode import FunctionEpisode
+from ..agents.loading import agent_episode
 from ..agents.loop_episode import LoopEpisode
 from ..backends.base import OnText
 from ..backends.hosting import RawRequest
 from ..boundary.boundary import Boundary
 from ..boundary.interceptor import AskModel, Interceptor, Place
 from ..boundary.pool import Pool
+from ..common.concurrency import in_thread
 from ..loop.harness import Harness
 from ..messages import Reply, Request
 from ..scoring.episode import score
@@ -53,7 +55,7 @@ def episode_of(
         pool, seed=seed, share=share, time_limit=arm.time_limit, interceptor=interceptor, on_text=on_text
     )
     if arm.agent:
-        return FunctionEpisode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
+        return agent_episode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
     return LoopEpisode(arm.harness, arm.strategy, job.problem, seed, boundary, changes)
 
 
@@ -70,7 +72,7 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
             "role": job.role,
         }
         given = known | {"episode_key": job.key, "started_at": started_at} | extra | fields
-        given["metadata"] = {**env.metadata(job.problem), **given.get("metadata", {})}
+        given["metadata"] = {**episode.metadata, **env.metadata(job.problem), **given.get("metadata", {})}
         keep(Trajectory(**given))
 
     if job.problem.skip is not None:
@@ -79,7 +81,8 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
         return record(end_reason="finished", scores=[Score(scorer="chance", score=env.chance(job.problem))])
     try:
         outcome = await episode.play()
-        scores = score(env, job.problem, outcome, episode.parts)
+        judge = partial(score, env, job.problem, outcome, episode.parts)
+        scores = await in_thread(judge) if env.scores_slowly else judge()
     except (asyncio.CancelledError, UserError):
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)
@@ -90,3 +93,5 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
         record(end_reason="error", error=describe(error), steps=episode.steps)
     else:
         record(end_reason=outcome.end_reason, answer=outcome.answer, steps=outcome.steps, scores=scores)
+    finally:
+        await episode.aclose()

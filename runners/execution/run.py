@@ -23,6 +23,7 @@ from .common_faults import CommonFaults
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
 from .server_checks import ServerChecks
+from .unrecorded import UnrecordedAgent
 
 
 @dataclass(kw_only=True)
@@ -100,7 +101,7 @@ class StudyRun:
         self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
         self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
         self.missing = missing = MissingEpisodes(plan, store)
-        self._checks = ServerChecks(store)
+        self._checks, self._unrecorded = ServerChecks(store), UnrecordedAgent(self._budget)
         self._faults = {
             each: CommonFaults(missing.begun_arms, len(plan.tasks[each.replicate])) for each in plan.backends
         }
@@ -164,6 +165,8 @@ class StudyRun:
             self._count(trajectory)
             self._checks.see(trajectory)
             faults.see(trajectory)
+            if study.agent and study.models:
+                self._unrecorded.see(trajectory)
             # A stream that was cut off has not told its usage yet, and a rejected call has none.
             is_whole = trajectory.end_reason not in ("budget", "aborted")
             has_replies = any(

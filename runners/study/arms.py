@@ -8,7 +8,8 @@ from typing import Any
 from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
 from ...traces.errors import UserError
-from ..agents.function import PythonAgent
+from ..agents.command import FOLDER, CommandAgent
+from ..agents.loading import Agent, is_command, load_agent
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
 from ..backends.none import Control
@@ -43,7 +44,7 @@ class PlannedArm:
     values: Mapping[str, str]
     """The component values as the study gave them, paths included."""
     inert: Collection[str] = ()
-    agent: PythonAgent | None = None
+    agent: Agent | None = None
     """It plays in place of the strategy and the loop."""
     time_limit: float | None = None
     shares: bool = True
@@ -59,12 +60,18 @@ class Arms:
         self._study, self._env = study, env
         self._strategies = [self._strategy(each) for each in study.strategies]
         modules = {segment.module_id for each in self._strategies for segment in each.modules}
-        self._agent = None if study.agent is None else PythonAgent.load(study.agent, study.folder)
+        self._agent = None if study.agent is None else load_agent(study.agent, study.folder, study.set)
         _check_agent_options(study, self._agent)
+        settings = [*settings, FOLDER] if is_command(study.agent) else settings
         self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
-        files = [*(file_of(each, study.folder) for each in named), *declared_sources(study)]
+        files = [
+            *(file_of(each, study.folder) for each in named if not is_command(each)),
+            *declared_sources(study),
+        ]
+        if isinstance(self._agent, CommandAgent):
+            self._agent.introduce(env, declared_sources(study))
         self._code = [env, env_code, *env.code, *files]
         # Our own environments declare their settings. An outside one may forget to.
         self._options = options_given(study, env_code) if source_hashes([env_code]) else {}
@@ -97,6 +104,8 @@ class Arms:
     def changed(self, arm: PlannedArm, backend: Backend, values: Mapping[str, str]) -> PlannedArm:
         values = self._grid.spelled(values)
         label = self._grid.label(arm.record.scaffold, values)
+        if self._agent:
+            return self._agent_arm(self._agent, backend, label, {**arm.values, **values})
         return self._arm(
             backend, arm.strategy, label, {**arm.values, **values}, {*arm.harness.chosen, *values}
         )
@@ -117,19 +126,21 @@ class Arms:
         return values | {name: moved[name] for name in moved.keys() & dialect.unused & type(dialect).unused}
 
     def _agent_arm(
-        self, agent: PythonAgent, backend: Backend, scaffold: str, values: Mapping[str, str]
+        self, agent: Agent, backend: Backend, scaffold: str, values: Mapping[str, str]
     ) -> PlannedArm:
         if not isinstance(backend, AgentHost):
             raise UserError(
-                f"An agent needs a chat server, and {backend.label} is none. Serve the model, "
-                "for instance with llama-server, and name it as --model openai:MODEL@URL."
+                f"An agent needs a chat server, and {backend.label} is none. Name a server's model, as in "
+                "--model openai:MODEL@URL, or a .gguf file."
             )
         plain, study = self.control("gold"), self._study
-        if study.time_limit:
-            values = {**values, TIME_LIMIT: spell(study.time_limit)}
-        fingerprints = self._first_fingerprints(plain.harness.dialect, [agent.function])
+        if time_limit := study.time_limit or agent.time_limit:
+            values = {**values, TIME_LIMIT: spell(time_limit)}
+        if isinstance(agent, CommandAgent):
+            agent.key_variables.add(backend.key_variable)
+        fingerprints = self._first_fingerprints(plain.harness.dialect, agent.code)
         fingerprints["model"] = digest(backend.name, backend.identity)
-        unscored = fingerprints | {"source": self._source_hash([agent.function], scoring=False)}
+        unscored = fingerprints | {"source": self._source_hash(agent.code, scoring=False)}
         record = Arm(
             arm_id=digest(values, agent.name, study.tags, fingerprints),
             play_id=digest(values, agent.name, study.tags, unscored),
@@ -148,7 +159,7 @@ class Arms:
             values=values,
             inert=(),
             agent=agent,
-            time_limit=study.time_limit,
+            time_limit=time_limit,
             shares=study.share_agent,
         )
 
@@ -253,7 +264,7 @@ class Arms:
         return found
 
 
-def _check_agent_options(study: Study, agent: PythonAgent | None) -> None:
+def _check_agent_options(study: Study, agent: Agent | None) -> None:
     if agent is None and study.time_limit:
         raise UserError("--time-limit is for --agent. Limit whyloop's own loop with --set max_steps=N.")
     if agent is None and study.share_agent:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import product
 
 from ...traces.errors import UserError, unknown
-from ..agents.function import PythonAgent
+from ..agents.loading import Agent
 from ..loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
 from ..loop.edits import KINDS, PROMPT, kind_of, spell_edit
 from .levels import file_label, is_file, text_of, warn_of_slips
@@ -18,7 +18,7 @@ class Grid:
         defaults: Mapping[str, str],
         modules: Collection[str],
         settings: Collection[str],
-        agent: PythonAgent | None,
+        agent: Agent | None,
     ) -> None:
         """`settings` are the other keys of `set`. An agent has only the components that it declares."""
         self._study = study

@@ -11,13 +11,14 @@ from typing import Any
 from ...schema.base import digest
 from ...traces.errors import UserError
 from ..common.cache import content_hash
+from ..common.folders import folder_hash
 from .study import Study
 
 _OURS = Path(__file__).parent.parent.resolve()
 
 
 def source_hashes(things: Iterable[Any]) -> list[str]:
-    """Of files, and of whatever defines these functions, classes or instances, unless that is ours."""
+    """Of paths, and of whatever defines these functions, classes or instances, unless that is ours."""
     return sorted({each for thing in things for each in _hashes(thing)})
 
 
@@ -41,7 +42,7 @@ def definition(thing: Any) -> Any:
 
 def _hashes(thing: Any) -> Iterator[str]:
     if isinstance(thing, Path):
-        yield content_hash(thing)
+        yield folder_hash(thing) if thing.is_dir() else content_hash(thing)
         return
     defined = definition(thing)
     code = getattr(defined, "__code__", None)

@@ -21,10 +21,10 @@ _SHORTEST_SECRET = 8
 _ORDER = {"tools": -1, "messages": 1, "input": 1}
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
+def redact(text: str, secrets: Iterable[str], stand_in: str = "[redacted]") -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
+            text = text.replace(secret, stand_in)
     return text
 
 

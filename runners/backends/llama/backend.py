@@ -15,7 +15,8 @@ from ...common.cache import content_hash
 from ...loop.abilities import Abilities
 from ...loop.chat_template import ChatTemplate
 from ...messages import Reply, Request
-from ..base import Backend, OnText, Settings
+from ..base import OnText, Settings
+from ..chat_serving import ChatServing
 from .engine import Engine
 from .generation import Generation
 from .native import MAX_SEQUENCES, Context, Weights
@@ -33,7 +34,7 @@ def default_threads() -> int:
     return joblib.cpu_count(only_physical_cores=True)
 
 
-class Llama(Backend):
+class Llama(ChatServing):
     name = "llama.cpp"
 
     def __init__(self, path: Path, settings: Settings, template: str | None = None) -> None:
@@ -47,6 +48,7 @@ class Llama(Backend):
             self._special_tokens, self._is_sliding = weights.special_tokens(), weights.window > 0
         self._chat_template = ChatTemplate(source, *marks) if (source := template or own) else None
         self.label, self.weights = path.stem, content_hash(path)
+        self.model = self.label
         self.identity = {"weights": self.weights, "context": settings.context, "template": template}
         self.environment = {
             **{package: version(package) for package in ("llama-cpp-python", "llguidance")},

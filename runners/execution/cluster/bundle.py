@@ -16,8 +16,11 @@ from ray.cloudpickle import cloudpickle
 from ....schema.base import digest
 from ....traces.errors import UserError
 from ....traces.plugins import describe
+from ...agents.function import PythonAgent
+from ...agents.loading import is_command
 from ...backends.base import Backend
 from ...common.cache import content_hash
+from ...common.commands import Command
 from ...common.files import file_of
 from ...loop.chat_template import ChatTemplate
 from ...study.plan import Plan
@@ -101,11 +104,17 @@ def _facts(plan: Plan) -> dict[str, Any]:
 def _modules(plan: Plan) -> Iterator[tuple[str, Path]]:
     study = plan.study
     for spec in (study.env, study.agent):
-        if isinstance(spec, str) and ":" in spec:
+        if isinstance(spec, str) and ":" in spec and not is_command(spec):
             yield Path(spec.rpartition(":")[0]).name.removesuffix(".py"), file_of(spec, study.folder)
+    if is_command(study.agent):
+        yield from Command.load(str(study.agent), study.folder).files.items()
     things = [plan.env, *plan.env.code, *(each for model in plan.backends for each in (model, *model.code))]
     for arm in plan.every_arm:
-        things += [arm.strategy, arm.harness.dialect, *([arm.agent.function] if arm.agent else [])]
+        things += [
+            arm.strategy,
+            arm.harness.dialect,
+            *(arm.agent.code if isinstance(arm.agent, PythonAgent) else []),
+        ]
     for name in {getattr(definition(thing), "__module__", None) or "" for thing in things} - {"__main__"}:
         file = getattr(sys.modules.get(name), "__file__", None)
         if file and not name.startswith("whyloop.") and Path(file).is_file():

@@ -17,6 +17,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from ...agents.command import FOLDER
+from ...agents.loading import is_command
+from ...common.commands import Command
 from ...common.files import locate
 from ...study.environment import environment_options
 from ...study.registry import find
@@ -57,6 +60,9 @@ class Files:
                 self.too_large.add(path if len(left) > 1 else left[0])
             return os.path.relpath(path, folder)
 
+        if is_command(study.agent):
+            for path in Command.load(str(study.agent), folder).files.values():
+                take(path)
         changes = _renamed(study, take) | {
             "sources": [glob.escape(take(path)) for path in declared_sources(study)],
             "folder": Path(os.path.relpath(folder)),
@@ -114,7 +120,7 @@ def _link(copy: Path, original: Path) -> None:
 def _renamed(study: Study, rename: Callable[[Path], str]) -> dict[str, Any]:
     """The fields that can name a file or a folder, with each such name passed through `rename`."""
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
-    may_be_folders = {"data"} | {
+    may_be_folders = {"data", FOLDER} | {
         name
         for name, option in environment_options(code).items()
         if Path in (option.annotation, *get_args(option.annotation))

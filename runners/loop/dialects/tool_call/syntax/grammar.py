@@ -16,10 +16,15 @@ _ANY = "/(?s:.*)/"
 
 
 def lark_grammar(
-    syntax: Syntax, tools: Sequence[Tool], legal: Sequence[Tool], special_tokens: Collection[str]
+    syntax: Syntax,
+    tools: Sequence[Tool],
+    legal: Sequence[Tool],
+    special_tokens: Collection[str],
+    *,
+    must_call: bool = False,
 ) -> str:
     """Any text, and then any number of legal calls. One that begins as bare JSON has to be legal too."""
-    return _Grammar(syntax, special_tokens).of(tools, legal)
+    return _Grammar(syntax, special_tokens).of(tools, legal, must_call)
 
 
 def can_constrain(syntax: Syntax, special_tokens: Collection[str]) -> bool:
@@ -37,7 +42,7 @@ class _Grammar:
         tags = sorted((each for each in special_tokens if each in marks and not each.isalnum()), key=len)
         self._parts = re.compile(f"({'|'.join(map(re.escape, [SLOT, *reversed(tags)]))})")
 
-    def of(self, tools: Sequence[Tool], legal: Sequence[Tool]) -> str:
+    def of(self, tools: Sequence[Tool], legal: Sequence[Tool], must_call: bool) -> str:
         syntax, trigger = self._syntax, self._syntax.trigger
         banned = [_bare_start(tool) for tool in tools if all(tool.name != each.name for each in legal)]
         banned += [_regex(trigger)] * bool(trigger and not legal)
@@ -45,7 +50,7 @@ class _Grammar:
         before, behind = (f"({self._mark(each)})?" if each.strip() else "" for each in syntax.answer)
         replies = [f"{before} TEXT {behind}"]
         for tool in legal:
-            lead = self._rule(f"TEXT /{_bare_start(tool)}/", lazy=True)
+            lead = self._rule(f"{'' if must_call else 'TEXT '}/{_bare_start(tool)}/", lazy=True)
             key = json.dumps(f', "{syntax.keys[1] if syntax.keys and not trigger else "arguments"}": ')
             replies.append(f'{before} {lead} {key} {self._json(_whole(tool))} "}}"')
         if legal and trigger:
@@ -57,6 +62,10 @@ class _Grammar:
             opening = self._mark(syntax.opening.lstrip().removeprefix(trigger))
             lead, ending = self._text_until(trigger, "TEXT"), self._mark(syntax.ending)
             replies.append(f"{before} {lead} {opening} {call} {more} {ending}")
+            if must_call:
+                replies = [f"{self._mark(trigger)} {opening} {call} {more} {ending}"]
+        elif must_call:
+            del replies[0]
         return "\n".join([f"start: {' | '.join(replies)}", *self._rules])
 
     def _arguments(self, tool: Tool) -> str:

@@ -1,0 +1,112 @@
+"""Play an episode with a command, which finds the proxy through its environment."""
+
+import asyncio
+import os
+from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from ...traces.capture.chat_log import redact
+from ...traces.errors import UserError
+from ..backends.served.failures import ServerError
+from ..boundary.boundary import Boundary
+from ..common.commands import task_variables
+from ..common.folders import copy_folder
+from ..common.processes import MOST_OUTPUT, Process
+from ..envs.base import Environment, Outcome, Problem, Session
+from .base import Crash
+from .command import FOLDER, CommandAgent
+from .outside import NO_KEY, AgentError, OutsideEpisode
+
+if TYPE_CHECKING:
+    from ..boundary.proxy import Address
+
+COPY_PREFIX = "whyloop-episode-"
+
+_NOT_STARTED = "Cannot start "
+_USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+
+
+class CommandEpisode(OutsideEpisode):
+    def __init__(
+        self, agent: CommandAgent, env: Environment, problem: Problem, seed: str, boundary: Boundary
+    ) -> None:
+        super().__init__(env, problem, seed, boundary)
+        self._agent, self._process = agent, Process()
+        self._scratch: TemporaryDirectory[str] | None = None
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return {"stderr": self._boundary.chat.redact(said)} if (said := self._process.stderr) else {}
+
+    async def aclose(self) -> None:
+        if self._scratch:
+            await asyncio.to_thread(self._scratch.cleanup)
+
+    async def _run(self, session: Session, address: "Address") -> Outcome:
+        agent, process, supervisor = self._agent, self._process, self._boundary.supervisor
+        try:
+            self._folder = copy = await asyncio.to_thread(self._copy)
+            run = partial(
+                process.run,
+                agent.command.words_for(address.input, copy),
+                stdin=address.input * agent.command.reads_stdin,
+                folder=copy,
+                variables=self._variables(address, copy),
+            )
+            code = await supervisor.run(run, is_async=True)
+        except (
+            OSError,
+            ValueError,
+            UserError,
+        ) as error:  # Such as an input that is too long for an argument.
+            raise AgentError(f"{_NOT_STARTED}the command: {error}") from None
+        last_words = process.stderr.strip().rpartition("\n")[2][-500:]
+        if process.printed_too_much:
+            raise Crash(f"The command printed more than {MOST_OUTPUT >> 20} MiB, and was stopped.")
+        if code == 127 and last_words.startswith(_NOT_STARTED):
+            address.fault = UserError(f"{last_words} Check the command given as --agent.")
+        if code:
+            raise Crash(f"The command ended with exit code {code}. {last_words}".strip())
+        # Many a program prints that its server failed, and calls that a success.
+        if code == 0 and isinstance(address.fault, ServerError | UserError):
+            raise Crash("The command ended with its last request unanswered.")
+        return Outcome("finished", process.stdout.strip())
+
+    def _copy(self) -> Path | None:
+        if not (folder := self._problem.folder or self._agent.folder):
+            if self._agent.replaced:
+                raise UserError(f"A file is changed only in a copy of its folder. Add --set {FOLDER}=DIR.")
+            return None
+        self._scratch = TemporaryDirectory(prefix=COPY_PREFIX, ignore_cleanup_errors=True)
+        copy_folder(folder, copy := Path(self._scratch.name, folder.resolve().name), self._agent.replaced)
+        return copy
+
+    def _variables(self, address: "Address", copy: Path | None) -> dict[str, str]:
+        keys, problem = self._agent.key_variables, self._problem
+        return (
+            (leading_to(address.url, keys) if self._host.model else dict(os.environ))
+            | task_variables(problem.id, self._env.metadata(problem))
+            | {"WHYLOOP_MODEL": self._host.model, "WHYLOOP_SEED": str(self._seed)}
+            | ({"PWD": str(copy)} if copy else {})
+        )
+
+
+def leading_to(url: str, key_variables: Collection[str], *, hides_keys: bool = True) -> dict[str, str]:
+    """Our environment, with the proxy for a server, and without these keys under whatever name."""
+    variables = dict(os.environ)
+    if hides_keys:
+        held = variables.keys() & {*_USUAL_KEYS, "ANTHROPIC_AUTH_TOKEN", *key_variables}
+        keys = {variables[name].strip() for name in held}
+        variables = {name: redact(text, keys, NO_KEY) for name, text in variables.items()}
+        variables |= dict.fromkeys([*_USUAL_KEYS, *held], NO_KEY)
+    direct = ",".join(filter(None, [variables.get("no_proxy") or variables.get("NO_PROXY"), "127.0.0.1"]))
+    # LiteLLM and LangChain look at the older names first.
+    return (
+        variables
+        | dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], f"{url}/v1")
+        | dict.fromkeys(["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"], url)
+        | dict.fromkeys(["no_proxy", "NO_PROXY"], "*" if direct.startswith("*,") else direct)
+    )

@@ -1,0 +1,54 @@
+"""Learn what an outside agent sends, with no model."""
+
+from contextlib import aclosing
+
+from ...traces.capture.exchange import Exchange
+from ...traces.errors import UserError
+from ..backends.hosting import RawReply, RawRequest, written
+from ..backends.none import NoModel
+from ..boundary.boundary import Boundary
+from ..boundary.budget import Budget
+from ..boundary.pool import Pool
+from ..envs.base import Environment, Outcome, Problem
+from ..loop.components import spell
+from ..messages import Reply
+from .base import Crash
+from .loading import Agent, agent_episode
+from .outside import AgentError
+
+_MOST_REQUESTS = 4
+_WAITING_S = 120
+
+
+class _Listener(NoModel):
+    def __init__(self, model: str) -> None:
+        super().__init__()
+        self.model = model
+        self.requests: list[RawRequest] = []
+        self.boundary: Boundary
+
+    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
+        self.requests.append(request)
+        if request.body.get("tools") or len(self.requests) >= _MOST_REQUESTS:
+            self.boundary.supervisor.end(Outcome("aborted"))
+        return written(Reply("Done."), request)
+
+
+async def first_requests(agent: Agent, env: Environment, problem: Problem, model: str) -> list[RawRequest]:
+    """Up to the first that offers tools, as an agent may begin with a side request, such as for a title.
+
+    The earlier ones are answered with a word, so no tool is called. `model` is the name that it is told.
+    """
+    listener, failure = _Listener(model), ""
+    defaults = {name: spell(values[0]) for name, values in agent.components.items()}
+    async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
+        await pool.assign("agent", listener)
+        listener.boundary = Boundary(pool, time_limit=_WAITING_S)
+        async with aclosing(agent_episode(agent, defaults, env, problem, "", listener.boundary)) as episode:
+            try:
+                await episode.play()
+            except (Crash, AgentError) as error:
+                failure = f" {error}"
+    if not listener.requests:
+        raise UserError(f"The agent {agent.name} sent no request to the proxy in task {problem.id}.{failure}")
+    return listener.requests

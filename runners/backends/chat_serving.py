@@ -1,0 +1,114 @@
+"""Serve a model that continues a prompt as chat completions, tool calls included."""
+
+from dataclasses import replace
+from typing import Any
+
+from ...schema.base import digest, to_json
+from ...schema.messages import CallPart, Message
+from ...traces.capture.exchange import MISSHAPEN, Exchange
+from ...traces.errors import UserError
+from ...traces.transcript import parse_arguments
+from ...traces.wire.chat_completions import read_tool, write_message
+from ...traces.wire.formats import CHAT
+from ...traces.wire.response import Json, limit_in
+from ..loop.chat_template import TemplateFailed
+from ..loop.dialects.tool_call.parsing import Found, Malformed
+from ..loop.dialects.tool_call.syntax.grammar import lark_grammar
+from ..loop.dialects.tool_call.syntax.learning import learn
+from ..messages import Call, ContextOverflow, Reply, Request, Tool, changed
+from .hosting import AgentHost, NoReply, RawReply, RawRequest, refusal, written
+from .served.failures import ServerError
+
+_UNASKED_LIMIT = 2048
+
+
+class ChatServing(AgentHost):
+    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
+        try:
+            prompted, tools = self._prompted(request)
+        except (TemplateFailed, *MISSHAPEN) as error:
+            said = f"{self.label} cannot take this request: {error}"
+            raise NoReply(refusal(400, said), ServerError(said)) from None
+        except UserError as error:
+            raise NoReply(refusal(400, str(error)), error) from None
+        try:
+            reply = await self.generate(prompted)
+        except ContextOverflow as overflow:
+            said = "The request exceeds the model's maximum context length."
+            raise NoReply(refusal(400, said, "context_length_exceeded"), overflow) from None
+        return written(self._parsed(reply, prompted, tools, request.body), request)
+
+    def _prompted(self, request: RawRequest) -> tuple[Request, list[Tool]]:
+        if request.wire is not CHAT:
+            raise UserError(
+                f"The agent speaks {request.format}, and {self.label} is served as chat completions alone. "
+                "Have the agent use those, or serve the model with llama-server and name it openai:MODEL@URL."
+            )
+        body, template = request.body, self.abilities().template()
+        specs, learned = body.get("tools") if body.get("tool_choice") != "none" else None, learn(template)
+        if specs and not learned.lists_tools:
+            raise UserError(
+                f"The agent offers tools, and the chat template of {self.label} has no place for them. "
+                "Choose a model that calls tools, or give a template with --set chat_template=FILE."
+            )
+        if (body.get("n") or 1) > 1:
+            raise ValueError("n has to be 1.")
+        tools = [Tool(*read_tool(each)) for each in specs or ()]
+        messages = [self._shown(each) for each in CHAT.read_request(body)]
+        stop, seed = body.get("stop") or (), body.get("seed")
+        return Request(
+            prompt=template.prompt(messages, specs or None, _thinking(body)),
+            constraint=self._constraint(body, tools),
+            stop=(stop,) if isinstance(stop, str) else tuple(stop),
+            max_tokens=int(limit_in(body) or _UNASKED_LIMIT),
+            temperature=float(body.get("temperature") or 0),
+            seed=request.seed + len(messages) if seed is None else abs(int(seed)),
+        ), tools
+
+    def _shown(self, message: Message) -> Json:
+        """As its template takes it."""
+        learned = learn(self.abilities().template())
+        calls = [replace(each, arguments=parse_arguments(each.arguments)) for each in message.calls]
+        if calls and not learned.renders_calls:
+            text = learned.syntax.write([Call(each.name or "", each.arguments) for each in calls])
+            return {"role": "assistant", "content": "\n".join(filter(None, [message.text, text]))}
+        parts = [*(part for part in message.parts if not isinstance(part, CallPart)), *calls]
+        fields = write_message(Message(message.role, parts), arguments_as_text=learned.arguments_as_text)
+        return fields | {"content": fields["content"] or ""}
+
+    def _constraint(self, body: Json, tools: list[Tool]) -> Any:
+        choice, wanted = body.get("tool_choice"), body.get("response_format") or {}
+        if tools and (choice == "required" or isinstance(choice, dict)):
+            named = [
+                each for each in tools if choice == "required" or each.name == choice["function"]["name"]
+            ]
+            if not named:
+                raise ValueError("tool_choice names none of its tools.")
+            abilities = self.abilities()
+            syntax = learn(abilities.template()).syntax
+            return "lark", lark_grammar(syntax, tools, named, abilities.special_tokens, must_call=True)
+        # Beside tools, a schema would forbid every call.
+        if not tools and wanted.get("type") in ("json_object", "json_schema"):
+            return "json_schema", wanted.get("json_schema", {}).get("schema", {"type": "object"})
+        return None
+
+    def _parsed(self, reply: Reply, request: Request, tools: list[Tool], body: Json) -> Reply:
+        """A call that cannot be read stays text, for the agent or `rescue` to make sense of."""
+        template, thinking = self.abilities().template(), _thinking(body)
+        is_open = thinking is not False and template.opens_thinking(thinking)
+        thought, text, _ = template.think_tags.split(reply.text, is_open)
+        try:
+            found = learn(template).syntax.read(text, tools) if tools else Found(text, [])
+        except Malformed:
+            found = Found(text, [])
+        most = 1 if body.get("parallel_tool_calls") is False else None
+        calls = [
+            {"id": digest(request.prompt, n)[:9], "name": call.name, "arguments": to_json(call.arguments)}
+            for n, call in enumerate(found.calls[:most])
+        ]
+        return changed(reply, text=found.before.strip(), calls=calls, reasoning=thought or None)
+
+
+def _thinking(body: Json) -> bool | None:
+    effort = body.get("reasoning_effort")
+    return (body.get("chat_template_kwargs") or {}).get("enable_thinking", effort and effort != "none")
