@@ -83,6 +83,8 @@ class Trajectory(Record):
     """The last one that has no `module_id` and is no label is the episode's outcome."""
     started_at: Time | None = None
     metadata: dict[Text, Text] = Field(default_factory=dict)
+    acted: dict[Text, bool] = Field(default_factory=dict)
+    """Whether a component changed anything in this episode. Of one that is not here, that is unknown."""
 
     # Each total defaults to its sum over the steps. An import may know a total and not its parts.
     n_steps: int | None = None

@@ -24,6 +24,11 @@ class Episode(ABC):
 
     @property
     @abstractmethod
+    def acted(self) -> Mapping[str, bool]:
+        """Whether each component has changed anything so far, where that can be seen."""
+
+    @property
+    @abstractmethod
     def steps(self) -> list[Step]:
         """Those so far, so that an interruption loses none."""
 

@@ -1,6 +1,6 @@
 """Play an episode with our own loop: run its strategy, and take what each segment needs to the boundary."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -30,7 +30,13 @@ class LoopEpisode(Episode):
         self._harness, self._strategy, self._problem, self._seed = harness, strategy, problem, seed
         self._boundary, self._changes = boundary, changes
         self._segments: list[list[Step]] = []
+        self._acted: set[str] = set()
         self.parts = {}
+
+    @property
+    def acted(self) -> Mapping[str, bool]:
+        harness = self._changes[-1][1] if self._changes else self._harness
+        return harness.acted(self._strategy.modules, self._acted)
 
     @property
     def steps(self) -> list[Step]:
@@ -84,7 +90,7 @@ class LoopEpisode(Episode):
     def _setup(self, number: int, segment: Segment, opening: Result | None) -> SegmentSetup:
         begun = [(place, harness) for place, harness in self._changes if place.segment <= number]
         changes = {place.step if place.segment == number else 0: harness for place, harness in begun}
-        return SegmentSetup(self._harness, self._problem, segment, self._seed, opening, changes)
+        return SegmentSetup(self._harness, self._problem, segment, self._seed, opening, changes, self._acted)
 
     def _provide(
         self, need: Generate | CallTools, session: Session, segment: int, step: int

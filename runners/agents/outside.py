@@ -43,6 +43,10 @@ class OutsideEpisode(Episode):
     def steps(self) -> list[Step]:
         return self._boundary.chat.steps()
 
+    @property
+    def acted(self) -> dict[str, bool]:
+        return self._boundary.acted
+
     @abstractmethod
     async def _run(self, session: Session, address: "Address") -> Outcome:
         """Play the agent under the supervisor. What it raises is taken for the agent's failure."""

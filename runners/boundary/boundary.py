@@ -13,6 +13,7 @@ from ..messages import Call, Reply, Request, Result, changed, usage_of
 from .interceptor import Interceptor, Place
 from .pool import Model, ModelRole, Pool
 from .supervisor import Supervisor
+from .switches import WireSwitches
 
 _START = Place()
 
@@ -27,11 +28,19 @@ class Boundary:
         time_limit: float | None = None,
         interceptor: Interceptor | None = None,
         on_text: OnText | None = None,
+        switches: WireSwitches | None = None,
     ) -> None:
         """`seed` names the task and the sample. Without `share`, every generation is its own."""
         self.pool, self.supervisor = pool, Supervisor(time_limit)
         self._seed, self._share, self._interceptor, self._on_text = seed, share, interceptor, on_text
+        self.switches = switches
         self._asked: set[str] = set()
+        self._acted: set[str] = set()
+
+    @property
+    def acted(self) -> dict[str, bool]:
+        """Whether each of the switches has changed a raw request or its reply."""
+        return {name: name in self._acted for name in self.switches.names} if self.switches else {}
 
     @cached_property
     def chat(self) -> ChatLog:
@@ -61,12 +70,18 @@ class Boundary:
         return self._paid(await self._once(request.as_json, generate, model), model)
 
     async def _forward(self, request: RawRequest, model: Model) -> Reply:
-        return (await self._exchange(request, model))[0]
+        send = partial(self._exchange, model)
+        if self.switches and self.switches.names:
+            return await self.switches.generate(request, send, self._acted)
+        return (await send(request, None))[0]
 
-    async def _exchange(self, request: RawRequest, model: Model) -> tuple[RawReply, Exchange]:
+    async def _exchange(
+        self, model: Model, request: RawRequest, replaces: Exchange | None
+    ) -> tuple[RawReply, Exchange]:
         """One generation. It needs no turn at the model, since its agent holds one for the whole episode."""
         exchange, host = self.chat.begin(request.wire, request.body), model.backend
         assert isinstance(host, AgentHost)
+        exchange.replaces = replaces
 
         async def generate() -> Reply:
             began = time.monotonic()

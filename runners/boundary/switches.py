@@ -1,6 +1,6 @@
 """An arm's components, applied to the requests that an outside agent writes and the replies that it gets."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +19,7 @@ from ..messages import Fault, Reply, changed, rejected_call
 from ..prompts import notes
 from .raw_calls import fault_in_calls, rescued
 
-NEUTRAL = {"window": "all", "regenerate": "off", "rescue": "off"}
+ON_THE_WIRE = {"window": "all", "regenerate": "off", "rescue": "off"}
 """The built-in components that work on the wire, each with the value at which it does nothing."""
 
 WITHHELD_PREFIX = "withheld_"
@@ -31,12 +31,12 @@ Send = Callable[[RawRequest, Exchange | None], Awaitable[tuple[RawReply, Exchang
 class WireSwitches:
     def __init__(self, values: Mapping[str, str]) -> None:
         """`values` are without the switches that the agent declares, which are its own to apply."""
-        self.neutral = neutral_in(values) | dict(values.items() & NEUTRAL.items())
+        self.neutral = neutral_in(values) | dict(values.items() & ON_THE_WIRE.items())
         self._edits = Edits(values)
         self._components = Components.parse(
-            NEUTRAL | {name: values[name] for name in NEUTRAL if name in values}
+            ON_THE_WIRE | {name: values[name] for name in ON_THE_WIRE if name in values}
         )
-        self.names = (self._edits.values.keys() | (NEUTRAL.keys() & values)) - self.neutral.keys()
+        self.names = (self._edits.values.keys() | (ON_THE_WIRE.keys() & values)) - self.neutral.keys()
         """Those that can act."""
         if f"{REQUEST_PREFIX}stream" in self.names:
             raise UserError(f"{REQUEST_PREFIX}stream cannot be set, as the agent expects what it asked for.")
@@ -45,12 +45,18 @@ class WireSwitches:
     def wording(self) -> dict[str, str]:
         """What it may say to the model. It is part of the arm."""
         used = {"window": "withheld", "regenerate": "retry"}
-        return {note: notes[note] for name, note in used.items() if name in self.names}
+        return {f"notes.{note}": notes[note] for name, note in used.items() if name in self.names}
+
+    def check(self, model: str, fields: Collection[str] | None) -> None:
+        """`fields` are those that a local model reads. A server is sent any."""
+        for name in self._edits.fields:
+            if fields is not None and name.partition(".")[0] not in fields:
+                raise UserError(
+                    f"{REQUEST_PREFIX}{name} cannot act, as {model} reads only: {', '.join(fields)}."
+                )
 
     async def generate(self, request: RawRequest, send: Send, acted: set[str]) -> RawReply:
         """`acted` gains the components that changed something."""
-        if not self.names:
-            return (await send(request, None))[0]
         withheld: set[str] = set()
         try:
             request = replace(request, body=self._edited(request, acted, withheld))

@@ -52,7 +52,13 @@ def episode_of(
     # A repeat measures the noise, and the text of an `ask` is shown as it is generated.
     share = arm.shares and job.role not in ("repeat", "ask")
     boundary = Boundary(
-        pool, seed=seed, share=share, time_limit=arm.time_limit, interceptor=interceptor, on_text=on_text
+        pool,
+        seed=seed,
+        share=share,
+        time_limit=arm.time_limit,
+        interceptor=interceptor,
+        on_text=on_text,
+        switches=arm.switches,
     )
     if arm.agent:
         return agent_episode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
@@ -70,6 +76,7 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
             "sample": job.sample,
             "seed": job.seed,
             "role": job.role,
+            "acted": episode.acted,
         }
         given = known | {"episode_key": job.key, "started_at": started_at} | extra | fields
         given["metadata"] = {**episode.metadata, **env.metadata(job.problem), **given.get("metadata", {})}

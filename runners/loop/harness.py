@@ -7,13 +7,15 @@ from functools import cached_property
 
 from ...traces.wire.response import limit_in
 from ..envs.base import Environment, Exemplar, Problem
-from ..messages import Request, Result, Tool, Turn, changed
+from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, Turn, changed
 from ..prompts import notes
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
 from .edits import FIELD, SYSTEM, TOOL, Edits, kind_of
 from .strategies.base import Segment
 from .thinking_room import may_think, with_room
+
+_WATCHED = ("tools", "scratchpad", "window", "constrain", "regenerate", "rescue", "max_steps")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Harness:
             acted: set[str] = set()
             one_shot = not (segment.tools and self.components.tools)
             tools = [tool for tool in self.env.tools if tool.final or not one_shot]
+            if segment.tools and one_shot and self.env.tools:
+                acted.add("tools")
             offered = self.offered(tools, acted)
             one_shot |= len(offered) < len(tools) and all(tool.final for tool in offered)
             instructions = segment.prompt or self.env.instructions
@@ -47,6 +51,7 @@ class Harness:
                 tools=offered,
                 thinks=segment.thinks,
                 one_shot=one_shot,
+                shaped_by=frozenset(acted),
             )
             self._prepared[key] = module, self.dialect.preamble(module)
         return self._prepared[key]
@@ -96,6 +101,16 @@ class Harness:
             idle.add("max_new_tokens")
         return idle
 
+    def acted(self, segments: Sequence[Segment], seen: Collection[str]) -> dict[str, bool]:
+        """For an episode in which those in `seen` acted. What a model makes of the others cannot be seen."""
+        edits = (name for name in self.edits.values if kind_of(name) is not FIELD)
+        known = {name: name in seen for name in (*_WATCHED, *edits)}
+        return known | dict.fromkeys(self.inert(segments, self.edits.values) - {PROMPT_PREFIX}, False)
+
+    @cached_property
+    def without_rescue(self) -> Dialect:
+        return changed(self.dialect, components=self.dialect.components.model_copy(update={"rescue": False}))
+
     def shows_instructions(self, segments: Sequence[Segment]) -> bool:
         """Whether the model reads the environment's instructions in any of these segments."""
         own = (segment.prompt or segment.module_id in self.prompts for segment in segments)
@@ -127,6 +142,8 @@ class SegmentSetup:
     opening: Result | None = None
     changes: Mapping[int, Harness] = field(default_factory=dict)
     """The harness that takes over at a step, in a replay."""
+    acted: set[str] = field(default_factory=set)
+    """The components that have changed something in the episode so far."""
 
     def at(self, step: int) -> "SegmentSetup":
         return replace(self, harness=self.changes[step]) if step in self.changes else self
@@ -162,14 +179,28 @@ class SegmentSetup:
     def view(self, turns: Sequence[Turn], legal: Sequence[Tool]) -> ModelView:
         components = self.harness.components
         task = self.opening.text if self.opening else self.problem.input
+        recalled = self._recalled(turns)
+        n_results = sum(len(turn.results) for turn in turns)
+        window = components.window if isinstance(components.window, int) else None
+        acting = {
+            "scratchpad": n_results and not components.scratchpad,
+            "window": window and n_results > window,
+            "constrain": components.constrain,
+        }
+        self.acted.update(self.module.shaped_by, filter(acting.get, acting))
         return ModelView(
             *self.harness.module(self.segment, self.problem.kind),
             input="\n".join(filter(None, [task, self.segment.context])),
-            turns=_visible(
-                self._recalled(turns), components.window if isinstance(components.window, int) else None
-            ),
+            turns=_visible(recalled, window),
             legal=legal if components.constrain else None,
         )
+
+    def parse(self, reply: Reply, view: ModelView) -> Action | Fault | Draft:
+        harness = self.harness
+        parsed = harness.dialect.parse(reply, view)
+        if harness.components.rescue and parsed != harness.without_rescue.parse(reply, view):
+            self.acted.add("rescue")
+        return parsed
 
     def request(self, view: ModelView, attempt: int) -> Request:
         place = f"{self.seed}/{self.segment.module_id}/{self.segment.draw}/{len(view.turns)}/{attempt}"

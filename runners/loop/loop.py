@@ -63,6 +63,7 @@ def play(setup: SegmentSetup, steps: list[Step]) -> Loop:
         turns.append(Turn(action, results))
         if ended := ending(env, turns):
             return end(ended.end_reason, ended.answer)
+    setup.acted.add("max_steps")
     return end("step_limit")
 
 
@@ -74,10 +75,12 @@ def _decide(
     while True:
         request = setup.request(view, log.attempts_made)
         reply = yield Generate(request, view, log.attempts_made)
-        parsed = rejection_in(reply) or setup.harness.dialect.parse(reply, view)
+        parsed = rejection_in(reply) or setup.parse(reply, view)
         if isinstance(parsed, Action):
             parsed = fault_in(parsed, setup, turns) or replace(parsed, opaque=reply.opaque)
         log.attempt(request, reply, parsed)
+        if isinstance(parsed, Fault) and setup.harness.components.regenerate:
+            setup.acted.add("regenerate")
         if isinstance(parsed, Draft):
             view = replace(view, draft=parsed.text)
         elif isinstance(parsed, Action) or not setup.harness.components.regenerate:

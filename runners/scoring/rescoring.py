@@ -107,6 +107,8 @@ def _by_environment(episode: Trajectory, env: Environment, problems: dict[str, P
     problem = problems.get(episode.task.task_id)
     if problem is None or (env.name, storable(problem.input)) != (episode.task.env, episode.task.input):
         raise UserError(f"The task {episode.task.task_id} has changed or is gone. Narrow --where.")
+    if env.scores_slowly:
+        raise UserError("These episodes were scored by a command, on files that are gone. Play them again.")
     if episode.role == "chance":
         return [Score(scorer="chance", score=env.chance(problem))]
     whole = env.score(

@@ -13,6 +13,7 @@ from ..agents.loading import Agent, is_command, load_agent
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
 from ..backends.none import Control
+from ..boundary.switches import WireSwitches
 from ..common.cache import content_hash
 from ..common.files import existing, file_of
 from ..envs.base import Environment, Exemplar
@@ -49,6 +50,8 @@ class PlannedArm:
     time_limit: float | None = None
     shares: bool = True
     """Its generations may be those of another arm."""
+    switches: WireSwitches | None = None
+    """What is done to its agent's requests."""
 
     @property
     def constraint(self) -> ConstraintKind | None:
@@ -141,14 +144,20 @@ class Arms:
         fingerprints = self._first_fingerprints(plain.harness.dialect, agent.code)
         fingerprints["model"] = digest(backend.name, backend.identity)
         unscored = fingerprints | {"source": self._source_hash(agent.code, scoring=False)}
+        stored = self._grid.read(values)
+        switches = WireSwitches({name: stored[name] for name in stored if name not in agent.components})
+        switches.check(backend.label, getattr(backend, "fields", None))
+        hashed = {name: stored[name] for name in stored.keys() - switches.neutral} | switches.wording
         record = Arm(
-            arm_id=digest(values, agent.name, study.tags, fingerprints),
-            play_id=digest(values, agent.name, study.tags, unscored),
+            arm_id=digest(hashed, agent.name, study.tags, fingerprints),
+            play_id=digest(hashed, agent.name, study.tags, unscored),
             model=backend.label,
             scaffold=scaffold,
             backend=backend.name,
             strategy=agent.name,
-            components=dict(values),
+            components=stored,
+            files=self._grid.files(values),
+            neutral=switches.neutral,
             tags=self._study.tags,
             fingerprints=fingerprints,
             modules=[Module(module_id=ModuleId("agent"), model=backend.label)],
@@ -156,8 +165,9 @@ class Arms:
         return replace(
             plain,
             record=record,
-            values=values,
+            values={**values, **{name: stored[name] for name in agent.components}},
             inert=(),
+            switches=switches,
             agent=agent,
             time_limit=time_limit,
             shares=study.share_agent,

@@ -5,6 +5,7 @@ from itertools import product
 
 from ...traces.errors import UserError, unknown
 from ..agents.loading import Agent
+from ..boundary.switches import ON_THE_WIRE
 from ..loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
 from ..loop.edits import KINDS, PROMPT, kind_of, spell_edit
 from .levels import file_label, is_file, text_of, warn_of_slips
@@ -20,21 +21,18 @@ class Grid:
         settings: Collection[str],
         agent: Agent | None,
     ) -> None:
-        """`settings` are the other keys of `set`. An agent has only the components that it declares."""
+        """`settings` are the other keys of `set`. An agent has its own switches, and the wire's."""
         self._study = study
         self.switches = (
             {name: [*map(spell, values)] for name, values in agent.components.items()} if agent else {}
         )
         if agent:
-            self._names, defaults = (
-                [*self.switches],
-                {name: values[0] for name, values in self.switches.items()},
-            )
+            self._names = [*{**self.switches, **ON_THE_WIRE}]
+            defaults = {name: values[0] for name, values in self.switches.items()}
         else:
             self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
-            self._names += [kind.form for kind in KINDS if kind is not PROMPT]
             defaults = Components.parse(defaults).spelled()
-        self._has_agent = agent is not None
+        self._names += [kind.form for kind in KINDS if kind is not PROMPT]
         self._kind = "switch of the agent" if agent else "component"
         if agent and (
             ours := (study.set.keys() | study.vary.keys()) & Components.model_fields.keys() - {*self._names}
@@ -42,7 +40,7 @@ class Grid:
             raise UserError(
                 f"An agent replaces whyloop's loop, so {', '.join(sorted(ours))} cannot act. Take that out "
                 "of the study, or declare it with @switches. "
-                f"The agent has: {', '.join(self._names) or 'no switch'}."
+                f"The agent has: {', '.join(self._names)}."
             )
         fixed = {name: value for name, value in study.set.items() if self._is_known(name)}
         for name in study.set.keys() - {*fixed, *settings}:
@@ -146,7 +144,7 @@ class Grid:
         return found
 
     def _is_known(self, name: str) -> bool:
-        return name in self._names or (kind_of(name) not in (None, PROMPT) and not self._has_agent)
+        return name in self._names or kind_of(name) not in (None, PROMPT)
 
     def _check_name(self, name: str) -> None:
         if not self._is_known(name):

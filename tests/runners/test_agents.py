@@ -88,7 +88,7 @@ def test_an_agents_overflow_is_its_own_doing(store):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"vary": {"regenerate": []}}, "regenerate cannot act.*The agent has: shout, rounds"),
+        ({"vary": {"scratchpad": []}}, "scratchpad cannot act.*The agent has: shout, rounds"),
         ({"set": {"rounds": 9}}, "Choose from: 2, 1"),
         ({"agent": lambda task: ""}, "task, components, client"),
         ({"models": "tiny"}, "needs a chat server"),

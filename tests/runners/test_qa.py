@@ -11,7 +11,7 @@ import pytest
 from support import rows
 
 from whyloop.analysis import attribute
-from whyloop.runners import Outcome, Scripted, Study, run
+from whyloop.runners import Outcome, Scripted, Study, rescore, run
 from whyloop.runners.envs.qa import environment
 from whyloop.traces import UserError, import_traces
 
@@ -172,3 +172,25 @@ def test_only_an_edited_task_or_another_scorer_is_played_again(store, tmp_path):
     assert run(study, store).played == 1
     assert run(study.updated(set={"scorer": "contains"}), store).played == 2
     assert rows(store, "select task_id, scorer from trajectories where solved") == [("b", "contains")]
+
+
+def test_a_command_scores_the_answer_and_what_the_agent_left_in_its_folder(store, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "check.sh").write_text(
+        '[ "$WHYLOOP_TASK_ID" = 3 ] && sleep 60\n'
+        'echo "on $WHYLOOP_TASK_TOPIC"; [ "$(cat)" = "$WHYLOOP_TASK_GOLD" ] && [ -f made ]\n'
+    )
+    tasks = [{"input": text, "gold": "yes", "folder": "work", "topic": "x"} for text in ("yes", "no", "yes")]
+    settings = {"scorer": "cmd:sh check.sh", "scorer_time_limit": 2}
+    data = table(tmp_path / "t.csv", tasks)
+    run(Study(env="qa", data=data, folder=tmp_path, agent="cmd:tee made", set=settings), store)
+    assert rows(
+        store,
+        "select s.solved, feedback from scores s join trajectories using (trajectory_id) order by task_id",
+    ) == [
+        (True, "Exit code 0. on x"),
+        (False, "Exit code 1. on x"),
+        (False, "It took over 2 s."),
+    ]
+    with pytest.raises(UserError, match="files that are gone"):
+        rescore(store)

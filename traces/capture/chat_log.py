@@ -73,10 +73,17 @@ class ChatLog:
         segments: list[_Segment] = []
         requests = RequestLog()
         at_server: dict[str, list[Message]] = {}
+        placed: dict[Exchange, tuple[list[Message], _Segment]] = {}
         for exchange in list(self._exchanges):
             request = json.loads(self.redact(requests.apply(exchange.edit)))
-            sent = _conversation(request, exchange.wire, at_server)
-            segment = _place(sent, segments, exchange)
+            if exchange.replaces:
+                sent, segment = placed[exchange.replaces]
+                if exchange.replaces.answered:
+                    segment.reject()
+            else:
+                sent = _conversation(request, exchange.wire, at_server)
+                segment = _place(sent, segments, exchange)
+            placed[exchange] = sent, segment
             if exchange.answered:
                 segment.take(request, exchange, reply := redacted_message(exchange.message, self.secrets))
                 if exchange.response_id and exchange.wire is RESPONSES:

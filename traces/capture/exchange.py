@@ -26,6 +26,8 @@ class Exchange:
         """Set by one that judges the reply more closely than the log does."""
         self.repaired: Message | None = None
         """What the agent was given in place of the reply."""
+        self.replaces: Exchange | None = None
+        """The one whose reply was rejected, if this asks again for the same step."""
         self.response_id: str | None = None
         self._given: tuple[Message, Json, bool] | None = None
 

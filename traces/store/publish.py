@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .batches import MANIFEST_KEY, VERSION_KEY, batch_file, checksum
-from .tables import COMMIT_TABLE, FORMAT_VERSION, MAP, TABLES
+from .tables import COMMIT_TABLE, FLAGS, FORMAT_VERSION, MAP, TABLES
 
 # Writing a row group takes several times its size in memory.
 _ROW_GROUP_BYTES = 4 << 20
@@ -26,6 +26,7 @@ _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
     "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
     MAP: pa.map_(pa.string(), pa.string()),
+    FLAGS: pa.map_(pa.string(), pa.bool_()),
 }
 
 

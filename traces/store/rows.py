@@ -57,7 +57,8 @@ def trajectory_rows(trajectory: Trajectory, run_id: str) -> Iterator[tuple[str, 
     outcome = vars(trajectory.outcome) if trajectory.outcome else {}
     outcome = {**outcome, "solved": trajectory.solved}
     row = {**outcome, **vars(trajectory.arm), **vars(trajectory.task), **vars(trajectory)}
-    yield "trajectories", {**row, "run_id": run_id, "metadata": _map(trajectory.metadata)}
+    maps = {"metadata": _map(trajectory.metadata), "acted": _map(trajectory.acted)}
+    yield "trajectories", {**row, "run_id": run_id, **maps}
 
 
 def arm_from(row: Row, modules: list[Row]) -> Arm:
@@ -107,6 +108,6 @@ def _result_of(call: Row, observation: str | None) -> str | None:
     return observation[call["result_start"] - 1 :][: call["result_length"]]
 
 
-def _map(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
+def _map(mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
     # DuckDB compares maps in order.
     return sorted(mapping.items())

@@ -7,6 +7,7 @@ would misread a new file.
 FORMAT_VERSION = 1
 
 MAP = "MAP(VARCHAR, VARCHAR)"
+FLAGS = "MAP(VARCHAR, BOOLEAN)"
 
 # A batch counts once its file of this table exists, so that file is published last.
 COMMIT_TABLE = "trajectories"
@@ -177,5 +178,6 @@ TABLES: dict[str, dict[str, str]] = {
         duration_s="DOUBLE",
         started_at="TIMESTAMPTZ",
         metadata=MAP,
+        acted=FLAGS,
     ),
 }

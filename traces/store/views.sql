@@ -94,7 +94,8 @@ select
     coalesce(latest.solved_by, case
         when stored.solved is not null then _as_played(stored, stored.scorer || coalesce(' ' || stored.version, ''))
     end) as solved_by,  -- The scorer that gave `solved`, and its version. NULL if none did.
-    arm.files  -- For each component that was given as `@FILE`, the name of its level.
+    arm.files,  -- For each component that was given as `@FILE`, the name of its level.
+    acted  -- Whether each component changed anything in the episode. NULL for one of which that is unknown.
 from _file_trajectories as stored
 left join _arms as arm using (arm_id)
 left join _rescored as latest using (trajectory_id);

@@ -36,7 +36,7 @@ class Questions(Environment):
             self._extract = extract and re.compile(extract)
         except re.error as error:
             raise UserError(f"extract is not a regular expression: {error}. Mend it.") from None
-        self.settings = {"scorer": scorer.identity, "extract": extract}
+        self.settings = {"scorer": [scorer.name, scorer.settings], "extract": extract}
         self.code = self.scoring_code = scorer.code
         self.scores_slowly = scorer.is_slow
 

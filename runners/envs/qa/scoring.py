@@ -1,6 +1,8 @@
 """The scorer that a study names. Each is a function of a task and an outcome."""
 
+import asyncio
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +15,10 @@ from ....schema.display import shorten
 from ....traces.errors import UserError, unknown
 from ....traces.formats.columns import decimal_mark
 from ...common.cache import content_hash
+from ...common.commands import PREFIX, Command, task_variables
+from ...common.concurrency import complete
 from ...common.files import file_of, load
+from ...common.processes import Process
 from ..base import Outcome, Problem
 from ..scorers import as_score, pass_or_fail, scorer_name
 from . import matching
@@ -22,6 +27,7 @@ from .tasks import ReadGolds
 TIME_LIMIT_S = 60.0
 
 _VERSION = "1"
+_FEEDBACK = 2000
 
 
 @dataclass(frozen=True)
@@ -29,15 +35,12 @@ class Scorer:
     name: str
     version: str
     score: Callable[[Problem, Outcome], Score]
+    settings: object = None
+    """What decides its scores beside its name and its code."""
     read_golds: ReadGolds | None = None
     """None if it needs no gold answer."""
     code: Sequence[object] = ()
     is_slow: bool = False
-
-    @property
-    def identity(self) -> list[str]:
-        """An edit of its code is seen in the arm's source."""
-        return [self.name] if self.code and not self.is_slow else [self.name, self.version]
 
     def failure(self, feedback: str) -> Score:
         return pass_or_fail(self.name, self.version, False, feedback, uses_gold=False)
@@ -60,10 +63,14 @@ _BUILT_IN: dict[str, tuple[Callable[..., bool], ReadGolds]] = {
 }
 
 
-def scorer_named(given: str, home: Path, tolerance: float | None, time_limit: float) -> Scorer:
+def scorer_named(
+    given: str, home: Path = Path(), tolerance: float | None = None, time_limit: float = TIME_LIMIT_S
+) -> Scorer:
     name = given.strip().lower()
     if tolerance is not None and name != "number":
         raise UserError("tolerance is for the scorer number. Add --set scorer=number, or take it out.")
+    if given.startswith(PREFIX):
+        return _command(Command.load(given, home), time_limit)
     if ":" in given:
         return _function(given, home)
     if name not in _BUILT_IN:
@@ -77,7 +84,7 @@ def scorer_named(given: str, home: Path, tolerance: float | None, time_limit: fl
         wrong = f"The gold answer is {shorten(problem.gold or '', 200)}"
         return pass_or_fail(name, version, solved, "Right." if solved else wrong)
 
-    return Scorer(name, version, score, read_golds)
+    return Scorer(name, version, score, version, read_golds)
 
 
 def _function(spec: str, home: Path) -> Scorer:
@@ -92,3 +99,30 @@ def _function(spec: str, home: Path) -> Scorer:
         return as_score(function(problem, outcome), function, version)
 
     return Scorer(scorer_name(function), version, score, code=[function, file])
+
+
+def _command(command: Command, time_limit: float) -> Scorer:
+    """It reads the answer on stdin, and runs where the agent did. Exit code 0 is solved."""
+    files = [*command.files.values()]
+    name, version = "exit_code", digest(command.words, time_limit, [*map(content_hash, files)])[:8]
+
+    def score(problem: Problem, outcome: Outcome) -> Score:
+        if problem.folder and not outcome.folder:
+            raise UserError(f"The scorer {command} checks a folder, and only a {PREFIX} agent works in one.")
+        process, columns = Process(), {**problem.metadata, "gold": problem.gold or ""}
+        running = process.run(
+            command.words_for(problem.input, outcome.folder),
+            stdin=outcome.answer or "",
+            folder=outcome.folder,
+            variables={**os.environ, **task_variables(problem.id, columns)},
+        )
+        try:
+            code = complete(asyncio.wait_for(running, time_limit))
+        except TimeoutError:  # It may be running what the agent wrote.
+            return pass_or_fail(name, version, False, f"It took over {time_limit:g} s.", uses_gold=False)
+        if code == 127 and process.stderr.startswith("Cannot start "):
+            raise UserError(f"{process.stderr.strip()} Check the command given as scorer.")
+        said = (process.stdout + process.stderr).strip()[-_FEEDBACK:]
+        return pass_or_fail(name, version, code == 0, f"Exit code {code}. {said}".strip())
+
+    return Scorer(name, version, score, [command.words, time_limit], code=files, is_slow=True)

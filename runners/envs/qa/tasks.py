@@ -6,12 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ....schema.base import digest
 from ....traces.errors import UserError, log, unknown
 from ....traces.formats.columns import column_name, parse_label
 from ....traces.formats.table import read_table
-from ...common.cache import content_hash
 from ...common.files import locate
+from ...common.folders import folder_hash
 from ..base import Problem
 
 ReadGolds = Callable[[Sequence[str]], Callable[[str], Any]]
@@ -32,7 +31,6 @@ _USUAL = {
     "split": ["split"],
 }
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
-_NOT_CONTENT = {".git", "__pycache__"}
 
 
 def read_tasks(path: Path, mapped: Mapping[str, str], read_golds: ReadGolds | None) -> list[Problem]:
@@ -101,7 +99,7 @@ def _problems(
 ) -> list[Problem]:
     read_gold = read_golds([row[names["gold"]] for _, row in rows]) if read_golds else None
     own = {names.get(ours) for ours in ("id", "input", "gold")}
-    hash_of, first_seen, problems = cache(_folder_hash), {}, []
+    hash_of, first_seen, problems = cache(folder_hash), {}, []
     for number, (place, row) in enumerate(rows, 1):
         row = {name: text.replace("\r\n", "\n").strip() for name, text in row.items()}
         cells = {ours: row[name] for ours, name in names.items()}
@@ -131,10 +129,3 @@ def _problems(
             )
         )
     return problems
-
-
-def _folder_hash(folder: Path) -> str:
-    inner = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return digest(
-        {path.as_posix(): content_hash(folder / path) for path in inner if not _NOT_CONTENT & {*path.parts}}
-    )

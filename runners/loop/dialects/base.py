@@ -20,6 +20,8 @@ class ModulePrompt:
     thinks: bool
     one_shot: bool
     """The first reply is the answer."""
+    shaped_by: frozenset[str] = frozenset()
+    """The components that made it other than the environment's own."""
 
 
 @dataclass(frozen=True)
