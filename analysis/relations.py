@@ -75,8 +75,10 @@ def decided(
     contrasts = attribute(store, factors, baseline=baseline, margin=margin, where=where).filter(
         JUDGED_CONTRASTS
     )
-    verdicts = contrasts.select("env, model, factor, level, verdict").fetchall()
-    return [] if any(verdict == "undecided" for *_, verdict in verdicts) else verdicts
+    # A component that has not acted yet may well do so on a later task.
+    if contrasts.filter("verdict = 'undecided' or n_needed is not null").fetchall():
+        return []
+    return contrasts.select("env, model, factor, level, verdict").fetchall()
 
 
 def proposal(store: StoreLike, design_id: str, *, metric: str = "solved") -> dict[str, list[str]]:

@@ -43,12 +43,13 @@ with
     judged as materialized (from _verdicts('effects', 'contrasts')),
     described as (
         select
-            *,
+            * replace (if(n_acted = 0 and n_tasks > 0 and is_sound, 'never acted', verdict) as verdict),
             _separating_note(
                 [each for each in parts if each.name = 'model'],
                 [each for each in parts if not _goes_with('model', 'label', each)]
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
+        left join _acting('designs', compared, measured) using (effect_id, part)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
     ),
     noted as (
@@ -75,11 +76,11 @@ select
     case
         when not is_sound then 'confounded' when is_controlled then 'controlled' else 'observational'
     end as basis,  -- `controlled` (our runs, or equal weights), `observational` (only names match) or `confounded`.
-    verdict,  -- `helps`, `hurts`, `no effect` or `undecided`. NULL if confounded.
+    verdict,  -- `helps`, `hurts`, `no effect` or `undecided`, or `never acted` if `n_acted` is 0. NULL if confounded.
     case
         when verdict = 'undecided' and hangs_on_missing then n_tasks + n_dropped
         else ceil(n_units_needed * n_tasks / scored.n)::bigint
-    end as n_needed,  -- The tasks in all that would decide it, if the rest were like these. NULL if decided, or past 10 million.
+    end as n_needed,  -- The tasks in all that would decide it, if the rest were like these. After `never acted`, those that would rule out a rare effect. NULL if decided, or past 10 million.
     nullif(array_to_string(_without_nulls(
         [case when is_watched then 'by the rule for repeated looks' end, grid_note] || remarks || [slices_note]
     ), '; '), '') as note,  -- All else that a reader should know, such as what else differs, and what is missing. NULL if there is nothing to say.
@@ -93,6 +94,7 @@ select
     level_errors,  -- The same of the level's arms.
     p_errors,  -- The test of the effect on those errors, task by task. NULL if there are none.
     p_slices,  -- With `--by`, the test that this effect is the same in every slice. NULL otherwise.
+    n_acted,  -- The episodes in which the component changed a request or a reply. NULL if unknown, as for a model, an import or an older store.
     struct_pack(
         effect_id, margin, better, hangs_on_missing, is_watched, is_clustered, n_units := scored.n, n_met, is_selective,
         baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks

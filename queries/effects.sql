@@ -48,6 +48,40 @@ select
 from by_judge join _few('sides') using (arm) left join selective using (arm, part)
 group by effect_id, part;
 
+-- For a table of `_designs`, in how many episodes each effect's components changed anything. It is NULL unless
+-- that is known of every episode. An interaction needs both of its factors to act, and a scaffold any of its parts.
+create macro _acting(designs, comparisons, measured) as table
+with
+    named as (
+        select effect_id, estimand, unnest(case
+            when estimand = 'interaction' then string_split(factor, ' x ')
+            when factor in ('scaffold', 'arm') then list_distinct([each.name for each in parts])
+            else [factor]
+        end) as name
+        from query_table(designs)
+    ),
+    sides as (select distinct effect_id, hash(env, arm_id) as arm from query_table(comparisons) where weight != 0),
+    conducts as (
+        select hash(arm_id, acted) as conduct, acted, components, neutral
+        from (select distinct arm_id, acted from _file_trajectories) join _arms using (arm_id)
+    ),
+    episodes as (select arm, part, conduct, count(*) as n from query_table(measured) group by all),
+    -- An arm that lacks a component, or has it at its neutral value, needs no record.
+    by_name as (
+        select effect_id, estimand, part, case
+            when count(acted[name]) > 0 and bool_and(acted[name] is not null or components[name] is null or neutral[name] is not null)
+            then coalesce(sum(n) filter (acted[name]), 0)::bigint
+        end as n_acted
+        from episodes join conducts using (conduct) join _few('sides') using (arm) join _few('named') using (effect_id)
+        group by effect_id, estimand, part, name
+    )
+select effect_id, part, case
+    when estimand = 'interaction' then if(min(n_acted) = 0, 0, null)
+    when count(n_acted) = count(*) then max(n_acted)
+end as n_acted
+from by_name
+group by effect_id, estimand, part;
+
 -- For a table of `_measured`, a row for each task. A task that is in no cluster is a cluster of its own.
 create macro _tasks(measured) as table
 select

@@ -1,16 +1,19 @@
 -- What fails a gate, and what its comment shows.
 
 -- For a table of `_attribution`, each row that a gate reads and why it fails, or NULL. `failing` is the list that
--- `--fail-on` was given. A gate must not pass what it could not judge. An interaction is no verdict on a factor.
+-- `--fail-on` was given. A gate must not pass what it could not judge. An interaction is no verdict on a factor,
+-- and a change that acted with one model or in one slice has been tried.
 create macro _gate(effects, failing) as table
 with read as (
-    select *, unnest(details), count(*) over () as n_rows
+    select *, unnest(details), count(*) over () as n_rows,
+        bool_and(verdict is not distinct from 'never acted') over (partition by factor, level) as is_untried
     from query_table(effects)
     where _is_gated(estimand)
 )
 select *, case
     when n_tasks = 0 then 'no_pair'
     when verdict is null then 'confounded'
+    when is_untried then 'verdict'
     when list_contains(failing, verdict) then 'verdict'
     when errors_rise and n_rows * p_errors < 0.05 then 'errors'
     when list_contains(failing, 'worse') and if(better > 0, -cautious_low, cautious_high) > margin then 'worse'

@@ -65,6 +65,10 @@ create macro _design_notes(e) as [
     case when e.averages_levels then 'another factor with several levels counts as their mean' end
 ];
 
+create macro _acting_note(e) as case when e.verdict in ('no effect', 'undecided') and 2 * e.n_acted < e.n_tasks then
+    format('it acted in only {}', if(e.n_acted = 1, '1 episode', e.n_acted || ' episodes'))
+end;
+
 create macro _spread_notes(e) as [
     case when e.model is null and e.model_effects[1].effect < 0 and e.model_effects[-1].effect > 0 then format(
         'its sign changes between models, from {} with {} to {} with {}',
@@ -81,7 +85,7 @@ create macro _spread_notes(e) as [
 ];
 
 create macro _remarks(e, metric_name) as _without_nulls(
-    [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e)]
+    [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e), _acting_note(e)]
     || _sample_notes(e) || _design_notes(e) || _spread_notes(e)
 );
 

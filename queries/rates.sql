@@ -25,7 +25,7 @@ select
     model,  -- The model's label. NULL if unknown.
     strategy,  -- NULL if unknown.
     scaffold,  -- The label of the component values. Two arms can share one. NULL if unknown.
-    components,  -- The value of every component.
+    if(cardinality(files) > 0, map_concat(components, files), components) as components,  -- The value of every component, or the name of its file.
     tags,  -- What the user declared with `--tag`.
     arm_id  -- The arm.
 from _arms;

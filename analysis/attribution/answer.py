@@ -71,7 +71,9 @@ class Answer:
             (
                 row
                 for row in self.effects
-                if row["n_tasks"] and row["verdict"] and row["estimand"] != "interaction"
+                if row["n_tasks"]
+                and row["verdict"] not in (None, "never acted")
+                and row["estimand"] != "interaction"
             ),
             key=lambda row: (not _is_decided(row), row["estimand"] != "gap", -abs(row["effect"])),
         )
@@ -90,8 +92,17 @@ class Answer:
             ]
         if not self.effects:
             return ["There is nothing to compare yet.", "That takes two arms that met the same tasks."]
-        if not (judged := self.judged):
-            return ["No effect can be judged: each one is confounded, or has no scored task."]
+        idle = [
+            row for row in self.effects if row["estimand"] == "contrast" and row["verdict"] == "never acted"
+        ]
+        tried = {row["factor"] for row in self.judged}
+        names = [row["factor"] for row in _first_of_each_factor(idle) if row["factor"] not in tried]
+        untested = [f"Not tested: {listed(names)} never acted."] * bool(names)
+        if not self.judged:
+            return untested or ["No effect can be judged: each one is confounded, or has no scored task."]
+        return self._findings(self.judged) + untested
+
+    def _findings(self, judged: list[Row]) -> list[str]:
         lead = judged[0]
         if not _is_decided(lead):
             n_open = sum(row["verdict"] == "undecided" for row in judged)

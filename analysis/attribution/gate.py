@@ -10,7 +10,7 @@ from ..connection import Row, fetch
 from .answer import place_of
 from .wording import figure, listed
 
-CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided")
+CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided", "never acted")
 
 
 def conditions(given: Iterable[str]) -> list[str]:

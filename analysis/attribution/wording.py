@@ -1,5 +1,6 @@
 """Say in a sentence what a row of SQL found."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ..connection import Row
@@ -18,6 +19,16 @@ DIFFERENCES = {
     "shown": "in what the model was shown",
 }
 
+_IDLE = {
+    r"tool\..+\.description": "no request offered that tool with another description. Check its name",
+    r"tool\..+": "no request offered that tool. Check its name",
+    r"section\..+": "no prompt had that section",
+    r"system|prompt\..+": "it changed no prompt",
+    "window": "no request had more results than the window shows",
+    "regenerate": "no reply was rejected",
+    "rescue": "no call needed rescuing",
+    "max_steps": "no episode reached the limit",
+}
 _QUANTITIES = {
     "solved": "the solve rate",
     "score": "the score",
@@ -112,6 +123,8 @@ def verdict_sentence(effect: Row, metric: str) -> str:
     tasks = counted(effect["n_tasks"], "task")
     tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
     tasks += f" in {counted(effect['n_units'], 'cluster')}" if effect["is_clustered"] else ""
+    if effect["verdict"] == "never acted":
+        return f"Not tested: over {tasks}, {why_idle(effect)}."
     if effect["verdict"] == "no effect":
         return f"Moves {quantity(metric)} by less than {figure(effect['margin'])}, over {tasks}."
     if effect["hangs_on_missing"]:
@@ -136,6 +149,14 @@ def verdict_sentence(effect: Row, metric: str) -> str:
     else:
         change = f"{'Raises' if rises else 'Lowers'} {quantity(metric)} by {size}"
     return f"{change}: wins {effect['wins']:,} and loses {effect['losses']:,} of {tasks}."
+
+
+def why_idle(effect: Row) -> str:
+    """For an effect that `never acted`."""
+    if effect["estimand"] == "interaction":
+        return "one of the two never acted"
+    reasons = (why for pattern, why in _IDLE.items() if re.fullmatch(pattern, effect["factor"]))
+    return next(reasons, "it changed nothing that the model was asked")
 
 
 def _cautious_range(effect: Row) -> str:

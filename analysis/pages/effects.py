@@ -21,7 +21,14 @@ from .charts import Line
 from .figure import Figure, Section, Source, of_env
 from .markup import MOST_ENVS, Link
 
-COLOURS = {"helps": "good", "hurts": "bad", "no effect": "muted", "undecided": "warn", None: "violet"}
+COLOURS = {
+    "helps": "good",
+    "hurts": "bad",
+    "no effect": "muted",
+    "undecided": "warn",
+    "never acted": "violet",
+    None: "violet",
+}
 _KINDS = {"gap": "Shares", "shapley": "Shares", "contrast": "Contrasts", "interaction": "Interactions"}
 _FEW_EFFECTS = 8
 

@@ -10,7 +10,7 @@ from ..attribution.wording import as_sentence, counted, effect_figures, effect_l
 from ..connection import Row, fetch
 from ..pages.markup import as_markdown
 
-_WORST_FIRST = ["hurts", None, "undecided", "helps", "no effect"]
+_WORST_FIRST = ["hurts", None, "never acted", "undecided", "helps", "no effect"]
 _MOST_ROWS, _MOST_TASKS, _MOST_REASONS = 5, 8, 3
 _COSTS = {"dollars": "${:.4f}", "tokens": "{:,.0f} tokens", "seconds": "{:.3g} s"}
 

@@ -73,7 +73,7 @@ def _lines(effects: list[Row]) -> Iterator[str]:
     labels, numbers = [one_line(effect_label(each)) for each in effects], list(map(effect_figures, effects))
     label_width = max((len(label) for label in labels if len(label) <= _LONGEST_LABEL), default=0)
     number_width = max(map(len, numbers), default=0)
-    drawn = bars(effects, max(prose_width() - label_width - number_width - len("confounded") - 8, 8))
+    drawn = bars(effects, max(prose_width() - label_width - number_width - len("never acted") - 8, 8))
     for effect, label, number, bar in zip(effects, labels, numbers, drawn, strict=True):
         if len(label) > label_width:
             label = one_line(label, prose_width() - 2) + "\n  " + " " * label_width
