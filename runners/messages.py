@@ -1,6 +1,9 @@
 """What passes between the loop, dialects, backends and environments."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -9,6 +12,8 @@ from ..schema.base import to_json
 from ..schema.messages import CallPart, Message, OpaquePart, dump_parts, load_parts
 
 T = TypeVar("T")
+
+_CALL_AS_SHOWN = re.compile(r"([^\s(]+)\(\s*(\{.*\})?\s*\)")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,20 @@ class Call:
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
     call_id: str | None = field(default=None, compare=False)
+
+
+def shown(calls: Sequence[Call]) -> str:
+    """As a step's `action` has them."""
+    return "\n".join(f"{call.name}({to_json(call.arguments)})" for call in calls)
+
+
+def calls_shown(text: str) -> list[Call]:
+    """Undo `shown`. Any other text has no calls."""
+    lines = [_CALL_AS_SHOWN.fullmatch(line.strip()) for line in text.strip().split("\n")]
+    with suppress(ValueError, RecursionError):
+        if all(lines):
+            return [Call(line[1], json.loads(line[2] or "{}")) for line in lines if line]
+    return []
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The tool-call dialect."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ from .....traces.errors import UserError
 from .....traces.wire.chat_completions import write_message
 from .... import prompts
 from ....envs.base import Environment
-from ....messages import Action, Draft, Fault, Reply, Request
+from ....messages import Action, Draft, Fault, Reply, Request, calls_shown, shown
 from ...abilities import Abilities
 from ...components import Components
 from ...think_tags import THINK, Thinking
@@ -23,8 +22,6 @@ from .parsing import Found, Malformed, as_call, bare_call, json_at, loose_calls
 from .syntax.grammar import can_constrain, lark_grammar
 from .syntax.learning import Learned, learn
 from .validation import fault_in
-
-_CALL_AS_SHOWN = re.compile(r"([\w.-]+)\((.*)\)")
 
 
 class ToolCalling(Dialect):
@@ -111,18 +108,14 @@ class ToolCalling(Dialect):
                 else Fault("empty", "It was empty.", thought)
             )
         thought = "\n".join(filter(None, [thought, found.before.strip()])) or None
-        shown = "\n".join(f"{call.name}({to_json(call.arguments)})" for call in found.calls)
+        text = shown(found.calls)
         for call in found.calls:
             if fault := fault_in(call, view.module.tools):
-                return replace(fault, thought=thought, text=shown)
-        return Action(found.calls, thought=thought, text=shown)
+                return replace(fault, thought=thought, text=text)
+        return Action(found.calls, thought=thought, text=text)
 
     def say(self, action: Action, view: ModelView) -> Reply:
-        calls = action.calls
-        with suppress(Malformed):
-            lines = [_CALL_AS_SHOWN.fullmatch(line.strip()) for line in (action.text or "").splitlines()]
-            if lines and all(lines):
-                calls = [as_call({"name": line[1], "arguments": line[2]}) for line in lines if line]
+        calls = calls_shown(action.text or "") or action.calls
         answer = to_json({"action": {"answer": action.answer}}) if self._form == "json" else action.answer
         thought = self._tags.closed(self._tags.open) if self._reasons and view.draft is None else ""
         return Reply(thought + (spelled(calls, self._form, self.calls.syntax) if calls else answer or ""))
