@@ -48,7 +48,9 @@ class Bfcl(Environment):
 def calls_made(outcome: Outcome) -> list[Call]:
     """BFCL also judges calls that do not fit their schema, which the loop rejects and only shows."""
     if accepted := calls_in(outcome):
-        return [Call(each.name, each.arguments if isinstance(each.arguments, dict) else {}) for each in accepted]
+        return [
+            Call(each.name, each.arguments if isinstance(each.arguments, dict) else {}) for each in accepted
+        ]
     last = outcome.steps[-1]
     if last.attempts and last.attempts[-1].verdict in ("unknown_tool", "bad_arguments"):
         return calls_shown(last.action or "") or [Call("")]  # Its name may be no name at all.
