@@ -73,7 +73,7 @@ def test_each_task_shows_its_own_tools_as_json_schemas(store, data):
         "irrelevance": (False, True),
     }
     assert '"number"' in asked["multiple"] and '"dict"' not in asked["multiple"]
-    assert rows(store, "select ceiling from solve_rates") == [(1,)]
+    assert rows(store, "select bool_and(solved) from controls") == [(True,)]
 
 
 def test_a_missing_set_or_answer_is_named(store, data):
@@ -131,4 +131,4 @@ def test_the_scorer_agrees_with_the_official_checker_on_near_misses(store):
     assert 0.3 < sum(solved for *_, solved in judged) / 2400 < 0.8
     for name, reply, solved in judged:
         assert solved == official["is_right"](name, [{tool: given} for tool, given in said[reply]]), name
-    assert rows(store, "select ceiling from solve_rates") == [(1,)]
+    assert rows(store, "select bool_and(solved) from controls") == [(True,)]
