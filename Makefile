@@ -3,25 +3,32 @@ SIZES ?= granite smollm3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+GET_MODELS := $(BIN)/python scripts/get_models.py
 TORCH := torch==2.13.0
 
 # The tests start the commands hundreds of times, and should not compile them anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-models test-integration test-harbor lint models bench docs
+.PHONY: demo finding test test-models test-integration test-harbor lint models bench docs
 
 demo: .venv/has-torch
 	$(BIN)/runners run graph
 	$(BIN)/traces rates --study graph
 	$(BIN)/traces attribute --study graph --factor scaffold --baseline react
 
+finding: .venv/has-models
+	$(GET_MODELS) granite
+	$(BIN)/runners run examples/stockroom/finding.toml
+	$(BIN)/traces attribute --study finding
+
 test: .venv/has-torch .venv/has-test
 	$(PYTEST) -m "not model and not integration"
 
-test-models: models .venv/has-test
+test-models: .venv/has-models .venv/has-test
+	$(GET_MODELS) 135M granite
 	$(PYTEST) -m model
 
-test-integration: .venv/has-torch .venv/has-test .venv/has-ray
+test-integration: .venv/has-torch .venv/has-test .venv/has-ray .venv/has-bfcl
 	$(PYTEST) -m "integration and not model" --ignore tests/harbor
 
 # In the Python 3.12 environment that .ci/run makes.
@@ -35,9 +42,8 @@ lint: .venv/has-torch .venv/has-test .venv/has-llama .venv/has-alfworld .venv/ha
 	$(BIN)/pyright
 	$(BIN)/lint-imports
 
-# llama-cpp-python compiles from source, which takes minutes, so the demo and the tests do without it.
-models: .venv/has-torch .venv/has-llama .venv/has-convert
-	$(BIN)/python scripts/get_models.py $(SIZES)
+models: .venv/has-models
+	$(GET_MODELS) $(SIZES)
 
 docs: .venv/has-torch
 	$(BIN)/python scripts/sql_reference.py
@@ -46,7 +52,8 @@ docs: .venv/has-torch
 	$(BIN)/python scripts/public_api.py
 
 # The peers are in the environments that .ci/run makes.
-bench: models .venv/has-test .venv/has-ray
+bench: .venv/has-models .venv/has-test .venv/has-ray
+	$(GET_MODELS) 135M
 	for benchmark in benchmarks/[a-z]*.py; do $(BIN)/python $$benchmark || failed=1; done; test -z "$$failed"
 
 # A bare `torch` brings gigabytes of CUDA on Linux. Where pip knows no CPU build, uv finds one.
@@ -54,6 +61,15 @@ bench: models .venv/has-test .venv/has-ray
 	$(PYTHON) -m venv .venv
 	$(INSTALL) '$(TORCH)+cpu' 2>/dev/null || \
 		{ $(INSTALL) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend cpu '$(TORCH)'; }
+	touch $@
+
+# llama-cpp-python compiles from source, which takes minutes, so the demo and the tests do without it.
+.venv/has-models: .venv/has-torch .venv/has-llama .venv/has-convert
+	touch $@
+
+# Only its data and its checker are used, and its dependencies are heavy.
+.venv/has-bfcl: .venv/ready
+	$(INSTALL) --no-deps bfcl-eval==2026.3.23
 	touch $@
 
 # ALFWorld's planner calls a bare `python` while it builds.

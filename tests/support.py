@@ -36,9 +36,10 @@ def needs(available, what):
     return available
 
 
-def real_model():
+def real_model(name="135M"):
+    """The smallest one, or `granite` where a model has to make real tool calls."""
     needs(importlib.util.find_spec("llama_cpp"), "llama-cpp-python: run `make models`")
-    return str(needs(next(ROOT.glob("models/*135M*.gguf"), None), "the 135M model: run `make models`"))
+    return str(needs(next(ROOT.glob(f"models/*{name}*.gguf"), None), f"`make models SIZES={name}`"))
 
 
 def command(program, *args, code=0, **options):

@@ -75,7 +75,21 @@ def test_the_public_studies_ask_for_their_data(play, study):
 def test_the_example_prints_an_attribution(store):
     example = ROOT / "examples" / "own_tools.py"
     assert len(example.read_text().splitlines()) < 60
-    arguments = [sys.executable, example, real_model(), store.path]
+    arguments = [sys.executable, example, real_model("granite"), store.path]
     printed = subprocess.check_output(arguments, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     assert all(word in printed for word in ["shapley", "regenerate", "constrain"])
     assert rows(store, "select count(solved) from trajectories") == [(12,)]
+    assert rows(store, "select bool_and(solved) from trajectories where task_id = 'by-id'") == [(True,)]
+
+
+@pytest.mark.model
+def test_the_finding_repeats_episodes_of_the_stored_study(store):
+    real_model("granite")
+    study = ROOT / "examples" / "stockroom" / "finding.toml"
+    command("runners", "run", study, "--only", "hammer-act", "--set", "threads=1", "--store", store.path)
+    calls = """
+        select components['constrain'], solved, list(name order by step), bool_or(invented_id)
+        from trajectories join tool_calls using (trajectory_id) group by all order by all
+    """
+    like = "task_id = 'hammer-act' and model like 'granite%' and scaffold like '%regenerate=on,rescue=off'"
+    assert rows(store, calls) == rows(Store(ROOT / "examples/results/stockroom"), calls, where=like)
