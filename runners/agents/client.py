@@ -8,7 +8,7 @@ import openai
 
 from ...traces.capture.openai_tap import keep_open
 from ..boundary.proxy import OWN_MODEL, Address
-from .outside import NO_KEY
+from .variables import NO_KEY
 
 _playing: ContextVar[Address] = ContextVar("playing")
 

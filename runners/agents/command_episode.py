@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ...traces.capture.chat_log import redact
 from ...traces.errors import UserError
 from ..backends.served.failures import ServerError
 from ..boundary.boundary import Boundary
@@ -18,7 +17,8 @@ from ..common.processes import MOST_OUTPUT, Process
 from ..envs.base import Environment, Outcome, Problem, Session
 from .base import Crash
 from .command import FOLDER, CommandAgent
-from .outside import NO_KEY, AgentError, OutsideEpisode
+from .outside import AgentError, OutsideEpisode
+from .variables import leading_to
 
 if TYPE_CHECKING:
     from ..boundary.proxy import Address
@@ -39,14 +39,14 @@ class CommandEpisode(OutsideEpisode):
 
     @property
     def metadata(self) -> Mapping[str, str]:
-        return {"stderr": self._boundary.chat.redact(said)} if (said := self._process.stderr) else {}
+        return {"stderr": self.boundary.chat.redact(said)} if (said := self._process.stderr) else {}
 
     async def aclose(self) -> None:
         if self._scratch:
             await asyncio.to_thread(self._scratch.cleanup)
 
     async def _run(self, session: Session, address: "Address") -> Outcome:
-        agent, process, supervisor = self._agent, self._process, self._boundary.supervisor
+        agent, process, supervisor = self._agent, self._process, self.boundary.supervisor
         try:
             self._folder = copy = await asyncio.to_thread(self._copy)
             run = partial(
@@ -85,28 +85,11 @@ class CommandEpisode(OutsideEpisode):
         return copy
 
     def _variables(self, address: "Address", copy: Path | None) -> dict[str, str]:
-        keys, problem = self._agent.key_variables, self._problem
+        others = os.environ.keys() & {"ANTHROPIC_AUTH_TOKEN", *self._agent.key_variables}
+        keys, problem = {*_USUAL_KEYS, *others}, self._problem
         return (
             (leading_to(address.url, keys) if self._host.model else dict(os.environ))
             | task_variables(problem.id, self._env.metadata(problem))
             | {"WHYLOOP_MODEL": self._host.model, "WHYLOOP_SEED": str(self._seed)}
             | ({"PWD": str(copy)} if copy else {})
         )
-
-
-def leading_to(url: str, key_variables: Collection[str], *, hides_keys: bool = True) -> dict[str, str]:
-    """Our environment, with the proxy for a server, and without these keys under whatever name."""
-    variables = dict(os.environ)
-    if hides_keys:
-        held = variables.keys() & {*_USUAL_KEYS, "ANTHROPIC_AUTH_TOKEN", *key_variables}
-        keys = {variables[name].strip() for name in held}
-        variables = {name: redact(text, keys, NO_KEY) for name, text in variables.items()}
-        variables |= dict.fromkeys([*_USUAL_KEYS, *held], NO_KEY)
-    direct = ",".join(filter(None, [variables.get("no_proxy") or variables.get("NO_PROXY"), "127.0.0.1"]))
-    # LiteLLM and LangChain look at the older names first.
-    return (
-        variables
-        | dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], f"{url}/v1")
-        | dict.fromkeys(["ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"], url)
-        | dict.fromkeys(["no_proxy", "NO_PROXY"], "*" if direct.startswith("*,") else direct)
-    )

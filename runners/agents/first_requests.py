@@ -1,5 +1,6 @@
 """Learn what an outside agent sends, with no model."""
 
+from collections.abc import Mapping
 from contextlib import aclosing
 
 from ...traces.capture.exchange import Exchange
@@ -34,17 +35,20 @@ class _Listener(NoModel):
         return written(Reply("Done."), request)
 
 
-async def first_requests(agent: Agent, env: Environment, problem: Problem, model: str) -> list[RawRequest]:
+async def first_requests(
+    agent: Agent, env: Environment, problem: Problem, model: str, values: Mapping[str, str] | None = None
+) -> list[RawRequest]:
     """Up to the first that offers tools, as an agent may begin with a side request, such as for a title.
 
-    The earlier ones are answered with a word, so no tool is called. `model` is the name that it is told.
+    The earlier ones are answered with a word, so no tool is called. `model` is the name that it is told,
+    and `values` are those of its own switches that are not the default.
     """
     listener, failure = _Listener(model), ""
-    defaults = {name: spell(values[0]) for name, values in agent.components.items()}
+    values = {name: spell(each[0]) for name, each in agent.components.items()} | dict(values or {})
     async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
         await pool.assign("agent", listener)
         listener.boundary = Boundary(pool, time_limit=_WAITING_S)
-        async with aclosing(agent_episode(agent, defaults, env, problem, "", listener.boundary)) as episode:
+        async with aclosing(agent_episode(agent, values, env, problem, "", listener.boundary)) as episode:
             try:
                 await episode.play()
             except (Crash, AgentError) as error:

@@ -41,7 +41,7 @@ class FunctionEpisode(OutsideEpisode):
     @property
     def steps(self) -> list[Step]:
         """A call that the agent ran belongs to the reply that asked for it, or else to a step of its own."""
-        chat, unclaimed = self._boundary.chat, list(self._calls)
+        chat, unclaimed = self.boundary.chat, list(self._calls)
 
         def ran(asked: ToolCall) -> ToolCall:
             for index, (call, _) in enumerate(unclaimed):
@@ -66,7 +66,7 @@ class FunctionEpisode(OutsideEpisode):
         ]
 
     async def _run(self, session: Session, address: "Address") -> Outcome:
-        agent, supervisor = self._agent, self._boundary.supervisor
+        agent, supervisor = self._agent, self.boundary.supervisor
         address.may_mix = True
 
         def call(name: str, arguments: Any = None) -> str:
@@ -94,7 +94,7 @@ class FunctionEpisode(OutsideEpisode):
             return agent.function(task, agent.declared(self._values), client)
 
         # On our own event loop, a client that blocks would keep the proxy from answering it.
-        playing = partial(self._boundary.pool.aside.run, play) if agent.is_async else play
+        playing = partial(self.boundary.pool.aside.run, play) if agent.is_async else play
         answer = await supervisor.run(playing, is_async=agent.is_async)
         return Outcome("finished", None if answer is None else str(answer))
 
@@ -110,7 +110,7 @@ class FunctionEpisode(OutsideEpisode):
             result = Result(refusal, is_error=True)
         else:
             try:
-                [result] = await self._boundary.call(session, [call])
+                [result] = await self.boundary.call(session, [call])
             except Exception:
                 self._tool_failed = True
                 raise
@@ -118,5 +118,5 @@ class FunctionEpisode(OutsideEpisode):
         done = {"result": result.text, "is_error": result.is_error, "invented_id": invented}
         self._calls.append((ToolCall(name=name, arguments=call.arguments, **done), result.seconds))
         if not refusal and (outcome := ending(env, self._turns)):
-            self._boundary.supervisor.end(outcome)
+            self.boundary.supervisor.end(outcome)
         return result.text

@@ -21,9 +21,6 @@ from .base import Crash, Episode
 if TYPE_CHECKING:
     from ..boundary.proxy import Address
 
-NO_KEY = "whyloop"
-"""What an agent has for an API key. Its secret is its address."""
-
 
 class AgentError(Exception):
     """The agent was stopped by a fault of the server or of a tool."""
@@ -32,7 +29,7 @@ class AgentError(Exception):
 class OutsideEpisode(Episode):
     def __init__(self, env: Environment, problem: Problem, seed: str, boundary: Boundary) -> None:
         self._env, self._problem, self._seed = env, problem, derived_seed(seed)
-        self._boundary, self._model = boundary, boundary.pool["agent"]
+        self.boundary, self._model = boundary, boundary.pool["agent"]
         assert isinstance(self._model.backend, AgentHost)  # No other gets an agent's arm.
         self._host = self._model.backend
         self._tool_failed = False
@@ -41,18 +38,18 @@ class OutsideEpisode(Episode):
 
     @property
     def steps(self) -> list[Step]:
-        return self._boundary.chat.steps()
+        return self.boundary.chat.steps()
 
     @property
     def acted(self) -> dict[str, bool]:
-        return self._boundary.acted
+        return self.boundary.acted
 
     @abstractmethod
     async def _run(self, session: Session, address: "Address") -> Outcome:
         """Play the agent under the supervisor. What it raises is taken for the agent's failure."""
 
     async def play(self) -> Outcome:
-        session, chat = await self._env.open(self._problem), self._boundary.chat
+        session, chat = await self._env.open(self._problem), self.boundary.chat
         try:
             outcome = await self._model.scheduler.in_turn(lambda: self._hosted(session))
         finally:
@@ -65,7 +62,7 @@ class OutsideEpisode(Episode):
     async def _hosted(self, session: Session) -> Outcome:
         from ..boundary.proxy import Address
 
-        boundary = self._boundary
+        boundary = self.boundary
         given = session.opening.text if session.opening else self._problem.input
         address = Address(self._host, boundary.generate, boundary.supervisor, given, self._seed)
         try:
@@ -81,7 +78,7 @@ class OutsideEpisode(Episode):
 
     def _failed(self, error: Exception, fault: Exception | None) -> Outcome:
         """An agent that fails after a request that got no reply has failed because of that."""
-        chat = self._boundary.chat
+        chat = self.boundary.chat
         match fault:
             case ContextOverflow():
                 return Outcome("context_overflow")

@@ -23,6 +23,11 @@ _UNASKED_LIMIT = 2048
 
 
 class ChatServing(AgentHost):
+    fields = (
+        *("temperature", "seed", "stop", "max_tokens", "max_completion_tokens", "response_format"),
+        *("tool_choice", "parallel_tool_calls", "reasoning_effort", "chat_template_kwargs"),
+    )
+
     async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
         try:
             prompted, tools = self._prompted(request)
@@ -62,7 +67,7 @@ class ChatServing(AgentHost):
             stop=(stop,) if isinstance(stop, str) else tuple(stop),
             max_tokens=int(limit_in(body) or _UNASKED_LIMIT),
             temperature=float(body.get("temperature") or 0),
-            seed=request.seed + len(messages) if seed is None else abs(int(seed)),
+            seed=request.seed if seed is None else abs(int(seed)),
         ), tools
 
     def _shown(self, message: Message) -> Json:

@@ -1,7 +1,7 @@
 """A backend that an outside agent can play on, with requests that the agent writes itself."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -67,6 +67,8 @@ class AgentHost(Backend):
     """What a request calls it."""
     key: str = ""
     """The API key, which no agent and no record gets to see."""
+    fields: Collection[str] | None = None
+    """Those of a request that it reads. None for a server, which is sent any."""
     retries: int = 0
     """How often the client that a Python agent is handed tries a request again."""
 
@@ -102,4 +104,5 @@ def written(reply: Reply, request: RawRequest) -> RawReply:
     """A reply with a body made from its fields, in the request's format, and streamed if that asked so."""
     whole = WholeReply(message_of(reply), str(request.body.get("model")), usage_of(reply), reply.truncated)
     content_type, body = request.wire.write(whole, as_events=bool(request.body.get("stream")))
-    return RawReply(**vars(reply) | {"content_type": content_type, "body": body})
+    fields: Json = {**vars(reply), "content_type": content_type, "body": body}
+    return RawReply(**fields)

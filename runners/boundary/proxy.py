@@ -44,7 +44,7 @@ class Address:
     url: str = ""
     fault: Exception | None = None
     """Why its latest request for a generation got none."""
-    has_asked: bool = False
+    requests: int = 0
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
 
 
@@ -109,7 +109,7 @@ class Proxy:
             if address.may_mix and self._is_foreign(address, wire, body):
                 self._warn(f"A request came under another task's episode, and was refused. {_KEPT_CLIENT}")
                 return _response(refusal(409, f"This is the address of another episode. {_KEPT_CLIENT}"))
-            address.has_asked = True
+            address.requests += 1
             return await self._generate(request, address, wire, body)
         if ".." in path:
             return _response(refusal(404, f"There is nothing at {path}."))
@@ -134,7 +134,7 @@ class Proxy:
         if headers.pop(OWN_MODEL, None) is None and address.host.model:
             body["model"] = address.host.model
         query = request.rel_url.raw_query_string
-        raw = RawRequest(wire.format, body, headers, query, address.seed, relay)
+        raw = RawRequest(wire.format, body, headers, query, address.seed + address.requests, relay)
         try:
             reply = await address.generate(raw)
             assert isinstance(reply, RawReply)
@@ -157,7 +157,7 @@ class Proxy:
 
     def _is_foreign(self, address: Address, wire: Wire, body: dict[str, Any]) -> bool:
         """It lacks this task's input, and has that of an episode whose own address has heard nothing."""
-        silent = {each.input for each in self._open.values() if not each.has_asked} - {address.input, ""}
+        silent = {each.input for each in self._open.values() if not each.requests} - {address.input, ""}
         with suppress(*MISSHAPEN):
             messages = wire.read_request(body) if silent else []
             said = [each.text or "" for each in messages if each.role == "user"]

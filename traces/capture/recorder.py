@@ -32,7 +32,7 @@ class Recording:
         self._ending: dict[str, Any] = {"end_reason": "finished"}
 
     def wrap(self, client: Client) -> Client:
-        """A copy of an `openai.OpenAI` or `AsyncOpenAI` whose chat completions become steps."""
+        """A copy of an `openai.OpenAI` or `AsyncOpenAI` whose generations become steps."""
         return tap(client, self._chat)
 
     def step(
@@ -90,6 +90,14 @@ class Recording:
             self._ending["scores"] = [Score(scorer="recorded", solved=solved, score=score, feedback=feedback)]
 
 
+def chat_of(recording: Recording) -> ChatLog:
+    return recording._chat
+
+
+def fail(recording: Recording, end_reason: EndReason, error: str) -> None:
+    recording._ending = {"end_reason": end_reason, "error": recording._chat.redact(error)}
+
+
 @contextmanager
 def record(
     task_id: object,
@@ -121,7 +129,7 @@ def record(
         yield recording
     except BaseException as error:
         reason = "aborted" if not isinstance(error, Exception) else "error" if is_outage(error) else "crashed"
-        recording._ending = {"end_reason": reason, "error": chat.redact(f"{type(error).__name__}: {error}")}
+        fail(recording, reason, f"{type(error).__name__}: {error}")
         raise
     finally:
         steps = chat.steps()

@@ -24,7 +24,7 @@ _FRAMING = {
     *("host", "connection", "keep-alive", "upgrade", "expect", "te", "proxy-authorization"),
     *("content-length", "content-encoding", "transfer-encoding", "accept-encoding"),
 }
-_KEYS = {"authorization", "x-api-key", "api-key"}
+KEY_HEADERS = {"authorization", "x-api-key", "api-key"}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 # A response that is read to its end leaves its connection for the next request.
 _DRAINING_S = 0.05
@@ -35,11 +35,12 @@ class Upstream:
     http: httpx2.AsyncClient
     url: str
     """Up to and with its `/v1`."""
-    key: str | None
-    """None leaves the agent's own."""
+    key: str
     key_variable: str
     timeout: float
     api_version: str | None = None
+    stand_in: str | None = None
+    """If given, a request that carries another key than this keeps it."""
     _reached: bool = False
     _tells_usage: bool = True
 
@@ -76,14 +77,15 @@ class Upstream:
 
     async def _send(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> httpx2.Response:
         path, _, query = path.partition("?")
-        unsent = _FRAMING | (_KEYS if self.key else set())
-        sent = {name.lower(): value for name, value in headers.items() if name.lower() not in unsent}
-        if self.key and (path.startswith(MESSAGES.path) or "anthropic-version" in sent):
-            sent["x-api-key"] = self.key
-        elif self.key:
-            sent |= {"authorization": f"Bearer {self.key}"} | (
-                {"api-key": self.key} if self.api_version else {}
+        sent = {name.lower(): value for name, value in headers.items() if name.lower() not in _FRAMING}
+        own = {sent[name].rpartition(" ")[2] for name in KEY_HEADERS & sent.keys()}
+        if self.stand_in is None or self.stand_in in own:
+            is_anthropic = path.startswith(MESSAGES.path) or "anthropic-version" in sent
+            names = (
+                ["x-api-key"] if is_anthropic else ["authorization", *["api-key"] * bool(self.api_version)]
             )
+            sent = {name: value for name, value in sent.items() if name not in KEY_HEADERS}
+            sent |= {name: "Bearer " * (name == "authorization") + self.key for name in names if self.key}
         if self.api_version:
             query = urlencode(dict(parse_qsl(query)) | {"api-version": self.api_version})
         url = f"{self.url}{path}?{query}".removesuffix("?")
@@ -155,4 +157,4 @@ class Upstream:
         )
 
     def _redacted(self, text: str) -> str:
-        return redact(text, [self.key or ""])
+        return redact(text, [self.key])

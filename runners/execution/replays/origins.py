@@ -34,17 +34,16 @@ class Origin:
         return jobs[1:]
 
 
-def find_origin(store: Store, episode: Trajectory, study: Study | None, model: str | None) -> Origin:
+def study_of(store: Store, episode: Trajectory, given: Study | None) -> Study:
     if episode.role in ("gold", "chance", "ask"):
         raise UserError(
             f"{episode.trajectory_id} is a {episode.role} episode. Replay one of a study: traces ls"
         )
-    if study is None:
-        run_id = store.run_id_of(episode.trajectory_id)
-        needs = ["env", "agent", "models", "strategies"]
-        study = stored_study(store, run_id, needs=needs, cure="Call this from Python, with study=...")
-    if study.agent:
-        raise UserError("An agent's own loop cannot be restored to a step. Run it again with more --samples.")
+    needs, cure = ["env", "agent", "models", "strategies"], "Call this from Python, with study=..."
+    return given or stored_study(store, store.run_id_of(episode.trajectory_id), needs=needs, cure=cure)
+
+
+def find_origin(episode: Trajectory, study: Study, model: str | None) -> Origin:
     plan = Plan(study.updated(only=[episode.task.task_id]))
     key = episode.metadata.get("replay_key", episode.episode_key)
     for backend in plan.backends:

@@ -4,27 +4,27 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-from ....schema import Step, Trajectory
+from ....schema import Arm, Step, Trajectory
 from ....schema.base import digest, new_id
 from ....schema.run import Run
 from ....traces import Store
 from ....traces.errors import UserError, log
 from ....traces.store import StoreLike, as_store
 from ....traces.store.writer import Writer
-from ...boundary.interceptor import Place
 from ...common.concurrency import complete
 from ...loop.components import spell
+from ...loop.request_fields import OMIT
 from ...study.plan import Job
 from ...study.study import Study, config_of
-from ..episode import episode_of, play_job
+from ..episode import play_job
 from ..executor import pool_with, surroundings
 from .change import Change
-from .origins import Origin, find_origin
-from .playback import Playback, places
+from .origins import Origin, find_origin, study_of
+from .restoring import restored
 
-RESAMPLING_TEMPERATURE = 0.7
+RESAMPLING_TEMPERATURE = "0.7"
 
 
 def replay(
@@ -47,7 +47,8 @@ def replay(
     store = as_store(store)
     values = {name: spell(value) for name, value in (set or {}).items()}
     change = Change(step, values, model, action, observation, seed)
-    return _replay_all(store, store.get(trajectory_id), [change], study, allow_side_effects, {})[0]
+    original = store.get(trajectory_id)
+    return _replay_all(store, original, [change], study_of(store, original, study), allow_side_effects, {})[0]
 
 
 def blame(
@@ -62,23 +63,18 @@ def blame(
     store = as_store(store)
     if replays < 1:
         raise UserError(f"replays cannot be {replays}. Give how often to play each step anew.")
-    original, blame_id, warmer = store.get(trajectory_id), new_id(), {}
+    original, blame_id = store.get(trajectory_id), new_id()
     if original.solved is None:
         raise UserError(
             f"{original.trajectory_id} has no outcome ({original.end_reason}). Blame a scored episode."
         )
-    arm = original.arm
-    is_sent = "temperature" not in arm.adjustments and "request.temperature" not in arm.components
-    if (
-        is_sent
-        and arm.components.get("temperature") == "0"
-        and not all(each.temperature for each in arm.modules)
-    ):
+    study = study_of(store, original, study)
+    warmer = _loosened(original) if study.agent else _warmed(original.arm)
+    if RESAMPLING_TEMPERATURE in warmer.values():
         log.info(
             "This arm decodes greedily and would repeat itself, so replays sample at temperature "
             f"{RESAMPLING_TEMPERATURE}."
         )
-        warmer = {"temperature": str(RESAMPLING_TEMPERATURE)}
     steps = [number for number, step in enumerate(original.steps) if step.source == "model"]
     changes = [
         Change(step, warmer, seed=secrets.randbits(62)) for step in steps or [0] for _ in range(replays)
@@ -87,11 +83,29 @@ def blame(
     return blame_id
 
 
+def _warmed(arm: Arm) -> dict[str, str]:
+    is_sent = "temperature" not in arm.adjustments and "request.temperature" not in arm.components
+    is_greedy = arm.components.get("temperature") == "0" and not all(each.temperature for each in arm.modules)
+    return {"temperature": RESAMPLING_TEMPERATURE} if is_sent and is_greedy else {}
+
+
+def _loosened(episode: Trajectory) -> dict[str, str]:
+    """What keeps an outside agent from repeating itself. A local model is greedy by default."""
+    asked = [episode.request(number) or {} for number, step in enumerate(episode.steps) if step.attempts]
+    unsaid = 0 if episode.weights else None
+    values = (
+        {"request.temperature": RESAMPLING_TEMPERATURE}
+        if any(each.get("temperature", unsaid) == 0 for each in asked)
+        else {}
+    )
+    return values | ({"request.seed": OMIT} if any("seed" in each for each in asked) else {})
+
+
 def _replay_all(
     store: Store,
     original: Trajectory,
     changes: Sequence[Change],
-    study: Study | None,
+    study: Study,
     allow_side_effects: bool,
     metadata: dict[str, str],
 ) -> list[Trajectory]:
@@ -100,7 +114,9 @@ def _replay_all(
     model = next((each.model for each in reversed([*inherited, changes[0]]) if each.model), None)
     for change in changes:
         _check(original, change)
-    origin = find_origin(store, original, study, model)
+    if study.agent:
+        _check_for_agent(changes[0], allow_side_effects)
+    origin = find_origin(original, study, model)
     with closing(origin.plan.env) as env:
         if (
             env.side_effects
@@ -133,6 +149,16 @@ def _check(original: Trajectory, change: Change) -> None:
         )
 
 
+def _check_for_agent(change: Change, allow_side_effects: bool) -> None:
+    if change.observation is not None:
+        raise UserError("An agent passes on its tools' results itself, so --observation cannot act.")
+    if not allow_side_effects:
+        raise UserError(
+            "A replay starts the agent again, and its tools run again. "
+            "If that is safe, add --allow-side-effects."
+        )
+
+
 def _still_holding(inherited: Sequence[Change], step: int) -> list[Change]:
     """A replay of a replay keeps its arm, and the observations that it put in place before that step."""
     return [
@@ -147,25 +173,21 @@ async def _play(
     chains: Sequence[Sequence[Change]],
     metadata: dict[str, str],
 ) -> list[Trajectory]:
-    where, played = places(original) or [Place(0, 0)], []
+    played: list[Trajectory] = []
     prepared = [(chain, origin.jobs_after(chain)) for chain in chains]
     backend, study = origin.backend, origin.plan.study
 
-    def keep(trajectory: Trajectory) -> None:
-        if trajectory.end_reason != "aborted":
-            writer.write(trajectory)
-            played.append(trajectory)
-
     async def play(each: tuple[Sequence[Change], list[Job]]) -> None:
         chain, jobs = each
-        changes = [
-            (where[change.step], change, job.arm.harness) for change, job in zip(chain, jobs, strict=True)
-        ]
-        job, harnesses = jobs[-1], [(place, harness) for place, _, harness in changes]
-        # It is recorded under its last arm, and begins under the first.
-        episode = episode_of(
-            replace(job, arm=origin.job.arm), pool, Playback(original, changes), changes=harnesses
-        )
+        episode, check = restored(original, origin.job, chain, jobs, pool)
+
+        def keep(trajectory: Trajectory) -> None:
+            if trajectory.end_reason != "aborted":
+                if trajectory.end_reason != "error":
+                    check()
+                writer.write(trajectory)
+                played.append(trajectory)
+
         about = {
             "replay_of": original.trajectory_id,
             "replay_step": str(chain[-1].step),
@@ -174,7 +196,7 @@ async def _play(
             "replay_key": origin.job.key,
         }
         await play_job(
-            job,
+            jobs[-1],
             episode,
             keep,
             episode_key=digest(new_id()),

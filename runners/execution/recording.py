@@ -1,0 +1,55 @@
+"""Store what a program asks of its models, with no study."""
+
+import asyncio
+import shlex
+import shutil
+import signal
+from collections.abc import Sequence
+from contextlib import aclosing
+from typing import Any
+
+from ...traces.capture.chat_log import ChatLog
+from ...traces.capture.recorder import chat_of, fail, record
+from ...traces.errors import UserError, log, require
+from ...traces.store import StoreLike, as_store, make_folder
+from ..agents.variables import NO_KEY, leading_to
+from ..boundary.boundary import Boundary
+from ..boundary.budget import Budget
+from ..boundary.pool import Pool
+from ..common.concurrency import complete
+
+
+def record_command(
+    words: Sequence[str], store: StoreLike, task_id: str | None, **labels: Any
+) -> tuple[str, int]:
+    """Run it on our own terminal, and return its episode's id and its exit code. `labels` are `record`'s."""
+    require("httpx2", extra="openai", purpose="Recording a command")
+    if not shutil.which(words[0]):
+        raise UserError(f"There is no program {words[0]} that can be run. Check its name.")
+    make_folder(store := as_store(store))
+    with record(task_id or shlex.join(words), store=store, **labels) as recording:
+        code, fault = complete(_run(words, chat := chat_of(recording)))
+        if fault or code:
+            reason = "aborted" if code == 128 + signal.SIGINT else "error" if fault else "crashed"
+            fail(recording, reason, f"The command ended with exit code {code}. {fault or ''}".strip())
+    if chat.model is None:
+        log.warning(
+            f"{words[0]} made no recorded call. It has to take its server from OPENAI_BASE_URL or "
+            "ANTHROPIC_BASE_URL."
+        )
+    return recording.trajectory_id, code
+
+
+async def _run(words: Sequence[str], chat: ChatLog) -> tuple[int, Exception | None]:
+    from ..backends.served.own_servers import OwnServers
+    from ..boundary.proxy import Address
+
+    host = OwnServers(NO_KEY, chat.secrets)
+    async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
+        await pool.assign("agent", host)
+        boundary = Boundary(pool)
+        boundary.chat = chat
+        async with pool.proxy.serving(Address(host, boundary.generate, boundary.supervisor)) as address:
+            process = await asyncio.create_subprocess_exec(*words, env=leading_to(address.url, host.hidden))
+            code = await process.wait()
+    return code if code >= 0 else 128 - code, address.fault
