@@ -64,6 +64,14 @@ def test_a_sheet_is_read_as_a_spreadsheet_shows_it(tmp_path):
     assert found == [("1", "42"), ("2", "0.3"), ("3", "2024-02-01"), ("4", "true")]
 
 
+def test_untidy_cells_are_tidied_or_named(tmp_path, caplog):
+    (path := tmp_path / "t.csv").write_text(
+        ",id,input,gold,town\n,1.0,?,x,Zu\u0308rich\n,2.0,?,x,ZÜRICH\n", "utf-8"
+    )
+    assert tasks_in(path)[0] == {"id": "1", "input": "?", "gold": "x", "town": "Zürich"}
+    assert "has both 'Zürich' and 'ZÜRICH'" in caplog.text
+
+
 def test_outcomes_are_imported_from_a_sheet_too(store, tmp_path):
     outcomes = [{"Task ID": 1, "Model": "m", "Solved": True}, {"Task ID": 2, "Model": "m", "Solved": 0}]
     assert import_traces(table(tmp_path / "t.xlsx", outcomes, above=[["Results"]]), store).added == 2
@@ -89,6 +97,7 @@ def test_map_settles_which_column_is_which(tmp_path):
         ),
         ("id,input,gold\n1,x,y\n\n1,z,y\n", {}, "line 4 has the id '1', and so has line 2"),
         ("input,gold\nx,\n", {}, "line 2 has nothing under 'gold'"),
+        ("input,gold\nx,#N/A\n", {}, "line 2 has the error #N/A"),
         ("input,gold\n", {}, "it has no tasks"),
         ("input,gold,folder\nx,y,lost\n", {}, "line 2 names the folder"),
         ("input,gold\nx,many\n", {"scorer": "number"}, "in line 2, the gold answer 'many' is not a number"),
@@ -113,6 +122,7 @@ def test_a_mistake_names_its_cause(tmp_path, text, options, message):
         ("match", "The Hague", ["hague", "**The  Hague.**"], ["The Hague, I think", ""]),
         ("match", "A", ["a.", "(A)"], ["", "the", "B"]),
         ("match", "-3.14", ["−3.14", "-3.14."], ["3.14", "-314", "-3 14"]),
+        ("match", "1000.0", ["1,000", "1000"], ["1.000", "100"]),
         ("match", "C++", ["c++"], ["C", "C#"]),
         ("match", "U.S.", ["US"], ["U"]),
         ("match", "Zürich", ["Zu\u0308rich"], ["Zurich"]),

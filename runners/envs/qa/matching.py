@@ -31,7 +31,7 @@ _JSON_TRIES = 20
 def words(text: str) -> list[str]:
     """Without case, punctuation and a leading article. A number keeps its sign and its point."""
     text = _INSIDE_A_WORD.sub("", " ".join(map(_plain, text.split())).casefold())
-    found = [each for each in _WORD.findall(text) if not _is_punctuation(each)]
+    found = [_ungrouped(each) for each in _WORD.findall(text) if not _is_punctuation(each)]
     match found:
         case ["the" | "a" | "an", noun, *_] if len(noun) > 1:  # "A" and "A B" may be choices.
             return found[1:]
@@ -106,6 +106,13 @@ def read_json(gold: str) -> str:
 def _plain(word: str) -> str:
     """Python sorts a run of accents in quadratic time, so text far longer than any word stays as it is."""
     return (unicodedata.normalize("NFKC", word) if len(word) < 1000 else word).replace("\u2212", "-")
+
+
+def _ungrouped(token: str) -> str:
+    """1,000 and 1000.0 are 1000, as spreadsheets save them either way. But 3.10 is not 3.1."""
+    if _THOUSANDS.fullmatch(token.removeprefix("-")):
+        token = token.replace(",", "")
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.00?", token)) else token
 
 
 def _is_punctuation(token: str) -> bool:

@@ -12,7 +12,9 @@ from ....traces.formats.table import read_table
 from ...common.files import locate
 from ...common.folders import folder_hash
 from ..base import Problem
+from .matching import words
 
+Rows = Sequence[tuple[str, dict[str, str]]]
 ReadGolds = Callable[[Sequence[str]], Callable[[str], Any]]
 """Given the whole column, a function that reads one gold answer or raises a `ValueError`."""
 
@@ -30,6 +32,8 @@ _USUAL = {
     "kind": ["kind"],
     "split": ["split"],
 }
+_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!)")
+_FEW_VALUES = 50
 _PLACEHOLDER = re.compile(r"\{(\w[\w .-]*)\}")
 
 
@@ -43,10 +47,12 @@ def read_tasks(path: Path, mapped: Mapping[str, str], read_golds: ReadGolds | No
         headers, rows = read_table(path, [*usual, *map(column_name, mapped.values())])
         if not rows:
             raise UserError("it has no tasks. Give it a header, and a row for each.")
+        rows = _tidied(rows)
         names = _chosen(headers, mapped, ["input", "gold"] if read_golds else ["input"])
         problems = _problems(rows, names, path.parent, read_golds)
     except UserError as error:
         raise UserError(f"Cannot use {path}: {error}") from None
+    _warn_of_spellings(problems)
     if guessed := [f"{ours} from {name!r}" for ours, name in names.items() if column_name(name) != ours]:
         log.info(f"{path.name}: reading {', '.join(guessed)}.")
     return problems
@@ -63,6 +69,31 @@ def filled(template: str, problem: Problem) -> str:
         return by_name[name]
 
     return _PLACEHOLDER.sub(cell, template)
+
+
+def _tidied(rows: Rows) -> Rows:
+    """Without the columns that have neither a name nor a cell, as beside a table that is set off."""
+    unnamed = (name for name in rows[0][1] if re.fullmatch(r"column \d+", name))
+    blank = {name for name in unnamed if not any(row[name].strip() for _, row in rows)}
+    return [
+        (
+            place,
+            {name: parse_label(row[name].replace("\r\n", "\n")) or "" for name in row if name not in blank},
+        )
+        for place, row in rows
+    ]
+
+
+def _warn_of_spellings(problems: Sequence[Problem]) -> None:
+    """Only for a column of few values, which is what `--by` is for."""
+    for name in problems[0].metadata:
+        values, first = dict.fromkeys(each.metadata[name] for each in problems), {}
+        for value in values if len(values) <= _FEW_VALUES else ():
+            if (twin := first.setdefault(tuple(words(value)), value)) != value:
+                log.warning(
+                    f"The column {name!r} has both {twin!r:.40} and {value!r:.40}. --by keeps them apart."
+                )
+                break
 
 
 def _chosen(headers: Sequence[str], mapped: Mapping[str, str], needed: Sequence[str]) -> dict[str, str]:
@@ -92,7 +123,7 @@ def _chosen(headers: Sequence[str], mapped: Mapping[str, str], needed: Sequence[
 
 
 def _problems(
-    rows: Sequence[tuple[str, dict[str, str]]],
+    rows: Rows,
     names: Mapping[str, str],
     home: Path,
     read_golds: ReadGolds | None,
@@ -101,12 +132,15 @@ def _problems(
     own = {names.get(ours) for ours in ("id", "input", "gold")}
     hash_of, first_seen, problems = cache(folder_hash), {}, []
     for number, (place, row) in enumerate(rows, 1):
-        row = {name: text.replace("\r\n", "\n").strip() for name, text in row.items()}
         cells = {ours: row[name] for ours, name in names.items()}
         for ours in ["id", "input", *["gold"] * bool(read_gold)]:
             if cells.get(ours) == "":
                 raise UserError(f"{place} has nothing under {names[ours]!r}. Fill it in, or remove the row.")
-        task_id = parse_label(cells.get("id", "")) or str(number)
+            if _ERROR.fullmatch(cells.get(ours, "")):
+                raise UserError(
+                    f"{place} has the error {cells[ours]} under {names[ours]!r}. Mend its formula."
+                )
+        task_id = re.sub(r"^(\d+)\.0$", r"\1", cells.get("id", str(number)))  # As pandas may save it.
         if first_seen.setdefault(task_id, place) != place:
             raise UserError(f"{place} has the id {task_id!r}, and so has {first_seen[task_id]}. Change one.")
         try:
