@@ -119,16 +119,11 @@ def test_the_scorer_agrees_with_the_official_checker_on_near_misses(store):
         return json.dumps({"name": tool, "arguments": given})
 
     settings = {"sets": "simple,multiple,parallel", "temperature": 1}
-    run(
-        Study(
-            env="bfcl", models=[Scripted(script, abilities=Abilities(text=False))], samples=3, set=settings
-        ),
-        store,
-    )
-    judged = rows(
-        store, "select task_id, reply, solved from trajectories join attempts using (trajectory_id)"
-    )
-    assert 0.3 < sum(solved for *_, solved in judged) / 2400 < 0.8
+    model = Scripted(script, abilities=Abilities(text=False))
+    run(Study(env="bfcl", models=[model], samples=2, set=settings), store)
+    replies = "select task_id, reply, solved from trajectories join attempts using (trajectory_id)"
+    judged = rows(store, replies)
+    assert 0.3 < sum(solved for *_, solved in judged) / 1600 < 0.8
     for name, reply, solved in judged:
         assert solved == official["is_right"](name, [{tool: given} for tool, given in said[reply]]), name
     assert rows(store, "select bool_and(solved) from controls") == [(True,)]

@@ -74,10 +74,12 @@ def _is_allowed(value: Any, schema: Mapping[str, Any], options: Sequence[Any]) -
     if declared is float and type(value) is int:
         value = float(value)
     items = _TYPES[schema["items"]["type"]] if declared is list else None
-    is_declared = type(value) is declared and (not items or _items_fit(value, items, options))
-    if not is_declared or _type_of(options) not in (None, declared):
-        # An answer of another type than its parameter stands for a variable, which has to match exactly.
-        return (is_declared or type(value) is _type_of(options)) and value in options
+    if type(value) not in (declared, _type_of(options)):
+        return False
+    if items and isinstance(value, list) and not _items_fit(value, items, options):
+        return False
+    if _type_of(options) not in (None, declared):
+        return value in options  # An answer of another type than its parameter stands for a variable.
     if declared is dict:
         return any(_object_fits(value, each) for each in options)
     if items is dict:
