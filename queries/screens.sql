@@ -107,6 +107,16 @@ select
 from costed
 order by env, model, split_by, estimand = 'confirmation', details.effect_id;
 
+-- For a table of `_screen`, the parts that each of the two proposed sets leaves out.
+create macro _proposals(screened) as table
+select
+    design_id,
+    coalesce(list(factor) filter (proposal = 'cut'), []) as lean,
+    coalesce(list(factor) filter (proposal = 'cut' and not is_runner_up), []) as fallback
+from query_table(screened)
+group by design_id
+having count(proposal) > 0;
+
 -- For a table of `_screen`, what each proposal and each set of a confirmation would save. A set is confirmed if it is
 -- not worse than any that it was played against, and the leanest of those is the one to use.
 create macro _sets(screened) as table
@@ -121,8 +131,7 @@ with
         group by all
     ),
     sets as (
-        select design_id, 'proposed' as name, coalesce(list(factor) filter (proposal = 'cut'), []) as cut, null as verdict
-        from parts group by design_id having count(proposal) > 0
+        select design_id, 'proposed' as name, lean as cut from _proposals(screened)
         union all by name
         from played
     )

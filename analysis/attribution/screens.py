@@ -112,7 +112,7 @@ class Screen:
             margin = figure(self.rows[0]["margin"])
             said.append(
                 f"{n_unsure} of those {'is' if n_unsure == 1 else 'are'} unsure: "
-                f"an effect of over {margin} is not ruled out."
+                f"it is not ruled out that each moves {quantity(self.metric)} by over {margin}."
             )
         if not self.confirmations:
             flags = "--confirm" if self.design["n_held_out"] else "--holdout 0.5 --confirm"
@@ -195,19 +195,15 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
 
 
 def proposed_cuts(connection: duckdb.DuckDBPyConnection, design_id: str, metric: str) -> dict[str, list[str]]:
-    [cuts] = fetch(
-        connection,
-        f"""
-        with asked as materialized (
-            select *, 0 as n_tries from _stored_designs where design_id = {literal(design_id)}
-        )
-        select
-            list(factor) filter (proposal = 'cut') as lean,
-            list(factor) filter (proposal = 'cut' and not is_runner_up) as fallback
-        from _screen('_unsplit', 'asked', {literal(metric)}, null)
-        """,
-    )
-    return {name: cut or [] for name, cut in cuts.items()}
+    query = f"""
+        with
+            asked as materialized (
+                select *, 0 as n_tries from _stored_designs where design_id = {literal(design_id)}
+            ),
+            screened as (from _screen('_unsplit', 'asked', {literal(metric)}, null))
+        select lean, fallback from _proposals('screened')
+    """
+    return next(iter(fetch(connection, query)), {})
 
 
 def group_of(row: Row) -> Group:
@@ -231,7 +227,7 @@ def cost_of(row: Row) -> str:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
+    return f"${amount:,.2f}" if amount >= 10 else f"${amount:.3f}"
 
 
 def _some(names: list[str]) -> str:

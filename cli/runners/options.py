@@ -23,6 +23,27 @@ Tags = Annotated[list[str] | None, _many("--tag", "KEY=VALUE", "Declare part of 
 Data = Annotated[Path | None, typer.Option(metavar="PATH", help="The tasks.")]
 
 
+def _of_designs(metavar: str | None, about: str) -> Any:
+    return typer.Option(metavar=metavar, help=about, show_default=False)
+
+
+Ablate = Annotated[
+    list[str] | None,
+    _of_designs("system|tools|FILE", "Find what each of its parts is worth. Repeat it for more."),
+]
+Grain = Annotated[str | None, _of_designs("G", "Cut at headings, subheadings, paragraphs, bullets or lines.")]
+Pin = Annotated[list[str] | None, _of_designs("PART", "Never take this out. Repeat it for more.")]
+Design = Annotated[str | None, _of_designs("D", "full, screen or leave-one-out. --ablate screens.")]
+AtOnce = Annotated[int | None, _of_designs("N", "A screen varies at most N factors in an episode.")]
+Draws = Annotated[int | None, _of_designs("N", "Tasks share N draws of a screen, and so a prompt cache.")]
+Budget = Annotated[int | None, _of_designs("N", "The episodes to spend, on tasks and then on samples.")]
+Holdout = Annotated[float | None, _of_designs("SHARE|N", "Keep these tasks from the screen, for --confirm.")]
+Confirm = Annotated[bool | None, _of_designs(None, "Play the proposed lean set on the held-out tasks.")]
+Keep = Annotated[list[str] | None, _of_designs("PART", "Put this back in the lean set. Repeat it for more.")]
+Margin = Annotated[float | None, _of_designs("LOSS", "What a confirmed set may lose: 0.05 unless given.")]
+Out = Annotated[Path | None, _of_designs("DIR", "Where --confirm writes the lean set: lean unless given.")]
+
+
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     from ...traces import UserError
 

@@ -21,6 +21,18 @@ def run(
     scaffold: options.Scaffolds = None,
     vary: options.Vary = None,
     set_: options.Set = None,
+    ablate: options.Ablate = None,
+    grain: options.Grain = None,
+    pin: options.Pin = None,
+    design: options.Design = None,
+    at_once: options.AtOnce = None,
+    draws: options.Draws = None,
+    budget: options.Budget = None,
+    holdout: options.Holdout = None,
+    confirm: options.Confirm = None,
+    keep: options.Keep = None,
+    margin: options.Margin = None,
+    out: options.Out = None,
     data: options.Data = None,
     map_: Annotated[
         list[str] | None,
@@ -75,6 +87,7 @@ def run(
     from ... import runners
     from ...runners.study.catalogue import ArmPreview, preview
     from ...traces import Store
+    from . import designs
     from .progress import showing_progress, summary
     from .results import by_task, decision, hampered, power_sentence, question
 
@@ -84,6 +97,17 @@ def run(
         strategies=options.commas(strategy),
         scaffolds=options.commas(scaffold),
         vary=options.varied(vary),
+        ablate=options.commas(ablate),
+        grain=grain,
+        pin=pin,
+        design=design,
+        at_once=at_once,
+        draws=draws,
+        budget=budget,
+        holdout=holdout,
+        confirm=confirm,
+        keep=keep,
+        margin=margin,
         set=options.pairs("--set", set_),
         tags=options.pairs("--tag", tag),
         data=data,
@@ -104,6 +128,9 @@ def run(
         shard=shard,
     )
     described = described.updated(sources=[*described.sources, *(source or ())])
+    lean_folder = designs.lean_folder(described, out)
+    if dry_run and described.has_design:
+        return designs.print_preview(described, Store(store), form or Format.table)
     if dry_run:
         arms = preview(described, Store(store))
         print_rows(ArmPreview._fields, arms, form or Format.table)
@@ -111,7 +138,12 @@ def run(
     try:
         with showing_progress() as show:
             progress = runners.run(
-                described, Store(store), until=question(described), on_progress=show, ray=ray
+                described,
+                Store(store),
+                until=question(described),
+                confirm=designs.question(described),
+                on_progress=show,
+                ray=ray,
             )
     except KeyboardInterrupt:
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
@@ -121,6 +153,8 @@ def run(
         notice(f"Warning: {sentence}")
     if described.until_decided:
         notice("\n".join(decision(Store(store), progress)))
+    if described.has_design and not progress.remaining:
+        designs.conclude(described, Store(store), progress, lean_folder, is_quiet=bool(form))
     if form:
         print_rows(*by_task(Store(store), progress.plan_id), form)
     if progress.errors and not progress.played:

@@ -1,7 +1,7 @@
 """Stop a run whose every episode would end in the same error."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ...schema import Trajectory
@@ -21,28 +21,34 @@ class _Start:
 
 
 class CommonFaults:
-    def __init__(self, working: Collection[str], tasks: int) -> None:
-        """`working` are the arms that have finished an episode. What is left of them may be hard cases."""
-        self._cleared, self._tasks = set(working), min(tasks, FIRST_FEW)
+    def __init__(self, working: Collection[str], tasks: int, *, as_one: bool = False) -> None:
+        """`working` are the arms that have finished an episode. What is left of them may be hard cases.
+
+        The arms of a design count `as_one`, since each may have a single episode.
+        """
+        self._name_of: Callable[[str], str] = (lambda _: "") if as_one else str
+        self._cleared, self._tasks = set(map(self._name_of, working)), min(tasks, FIRST_FEW)
         self._starts: dict[str, _Start] = {}
 
     def watching(self, jobs: Iterable[Job]) -> Iterator[Job]:
         for job in jobs:
-            if (arm_id := job.arm.record.arm_id) not in self._cleared and job.problem.skip is None:
+            if (
+                arm_id := self._name_of(job.arm.record.arm_id)
+            ) not in self._cleared and job.problem.skip is None:
                 start = self._starts.setdefault(arm_id, _Start())
                 if len(start.tasks) < self._tasks:
                     start.tasks.setdefault(job.task.task_id, False)
             yield job
 
     def see(self, episode: Trajectory) -> None:
-        arm = episode.arm
-        if (start := self._starts.get(arm.arm_id)) is None or episode.end_reason in ("skipped", "aborted"):
+        arm, arm_id = episode.arm, self._name_of(episode.arm.arm_id)
+        if (start := self._starts.get(arm_id)) is None or episode.end_reason in ("skipped", "aborted"):
             return
         # Ids and counts differ from one telling of a fault to the next.
         start.errors.append(re.sub(r"[\w-]*\d[\w-]*", "", episode.error or ""))
         if episode.end_reason != "error" or start.errors[-1] != start.errors[0]:
-            self._cleared.add(arm.arm_id)
-            del self._starts[arm.arm_id]
+            self._cleared.add(arm_id)
+            del self._starts[arm_id]
             return
         if episode.task.task_id in start.tasks:
             start.tasks[episode.task.task_id] = True

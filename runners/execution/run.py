@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 
@@ -20,6 +20,7 @@ from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
 from ..study.study import Study, config_of
 from .common_faults import CommonFaults
+from .confirmation import Propose, confirmation
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
 from .server_checks import ServerChecks
@@ -48,18 +49,29 @@ class Progress:
     def remaining(self) -> int:
         return self.planned - self.stored_before - self.played - self.skipped - self.errors - self.saved
 
+    def then(self, later: "Progress") -> "Progress":
+        """The two together, under the later one's plan."""
+        sums = {
+            name: value + vars(later)[name]
+            for name, value in vars(self).items()
+            if isinstance(value, int | float)
+        }
+        return replace(later, **sums, last_error=later.last_error or self.last_error)
+
 
 def run(
     study: Study,
     store: StoreLike,
     *,
     until: Until | None = None,
+    confirm: Propose | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     ray: str | None = None,
 ) -> Progress:
     """Play what is missing. Interrupt it at any moment: the same call goes on from there.
 
     With `until=whyloop.analysis.decided` it plays in rounds, and stops once every contrast has a verdict.
+    With `confirm=whyloop.analysis.proposal` it follows a screen with the sets that the screen proposes.
     `ray` is the address of a Ray cluster to play on, or "local" to start one.
     """
     store = as_store(store)
@@ -68,11 +80,20 @@ def run(
             "This study has until_decided, and a run computes no statistic. "
             "Call run(study, store, until=decided), with decided from whyloop.analysis."
         )
-    plan = Plan(study)
+    if study.confirm and confirm is None:
+        raise UserError(
+            "This study has confirm, and a run computes no statistic. "
+            "Call run(study, store, confirm=proposal), with proposal from whyloop.analysis."
+        )
+    study = study.updated(confirm=bool(confirm), until_decided=bool(until))
+    plan, budget = Plan(study), Budget(study.max_cost)
     try:
-        study_run = StudyRun(plan, store, on_progress, until)
+        study_run = StudyRun(plan, store, on_progress, until, budget)
         study_run.missing.explain()
-        return complete(study_run.play(ray))
+        progress = complete(study_run.play(ray))
+        if confirm and not progress.remaining and (confirming := confirmation(plan, store, confirm)):
+            return progress.then(complete(StudyRun(confirming, store, on_progress, None, budget).play(ray)))
+        return progress
     finally:
         plan.env.close()
 
@@ -103,7 +124,10 @@ class StudyRun:
         self.missing = missing = MissingEpisodes(plan, store)
         self._checks, self._unrecorded = ServerChecks(store), UnrecordedAgent(self._budget)
         self._faults = {
-            each: CommonFaults(missing.begun_arms, len(plan.tasks[each.replicate])) for each in plan.backends
+            each: CommonFaults(
+                missing.begun_arms, len(plan.tasks[each.replicate]), as_one=bool(plan.schedule)
+            )
+            for each in plan.backends
         }
         self.progress = Progress(
             plan_id=plan.plan_id,

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from ...traces.errors import UserError, unknown
 from ..envs.base import Environment
 from .components import PROMPT_PREFIX
 from .request_fields import UNCHANGED, fields_in, spell_field
+from .sections import every_section, without
 
 SYSTEM, ADDITION = "system", "system.add"
 
@@ -40,9 +41,17 @@ TOOL = Kind("tool.NAME", r"tool\.(.+)", "on, off", "off: the model is not offere
 FIELD = Kind(
     "request.FIELD", r"request\..*", "unchanged, JSON, TEXT, omit", "a field of the requests to a server"
 )
+FILE_SECTION = Kind(
+    "file.PATH#HEADING", r"file\.[^#]+#.+", "on, off", "off: a command's file lacks this section", "on"
+)
+SECTION = Kind(
+    "section.HEADING", r"section\.(.+)", "on, off", "off: the system prompt lacks this section", "on"
+)
 KINDS = (
     Kind(SYSTEM, SYSTEM, "unchanged, TEXT", "the system prompt"),
     Kind(ADDITION, re.escape(ADDITION), "unchanged, TEXT", "a paragraph at the end of the system prompt"),
+    SECTION,
+    FILE_SECTION,
     PROMPT,
     DESCRIPTION,
     TOOL,
@@ -50,6 +59,7 @@ KINDS = (
 )
 
 
+@cache
 def kind_of(name: str) -> Kind | None:
     return next((kind for kind in KINDS if re.fullmatch(kind.pattern, name, re.S)), None)
 
@@ -105,7 +115,7 @@ class Edits:
 
     def instructions(self, text: str, acted: set[str], module: str | None = None) -> str:
         """A system prompt, or the instructions of one of our modules."""
-        text = self.prompt(text, acted, module)
+        text = self._without_sections(self.prompt(text, acted, module), acted)
         if addition := self.values.get(ADDITION):
             acted.add(ADDITION)
             text = "\n\n".join(filter(None, [text.rstrip(), addition]))
@@ -125,6 +135,13 @@ class Edits:
 
     def description(self, tool: str, text: str, acted: set[str]) -> str:
         return self._replaced(f"tool.{tool}.description", text, acted)
+
+    def _without_sections(self, text: str, acted: set[str]) -> str:
+        if not (off := {name.removeprefix("section.") for name in self.values if kind_of(name) is SECTION}):
+            return text
+        found = {section.name for section in every_section(text)} & off
+        acted.update(f"section.{name}" for name in found)
+        return without(text, found).rstrip() if found else text
 
     def _replaced(self, name: str, text: str, acted: set[str]) -> str:
         """Space at the ends is no change, since a file's is not read."""

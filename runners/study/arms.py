@@ -28,10 +28,11 @@ from ..loop.strategies.react import strategy as react
 from ..loop.thinking_room import never_thinks
 from ..messages import ConstraintKind
 from . import identity
+from .agent_files import AgentFiles
 from .environment import options_given
-from .grid import Grid
+from .grid import Cell, Grid
 from .registry import find
-from .sources import declared_sources, source_hashes
+from .sources import declared_sources, definition, source_hashes
 from .study import Study
 
 TIME_LIMIT = "time_limit"
@@ -67,6 +68,8 @@ class Arms:
         _check_agent_options(study, self._agent)
         settings = [*settings, FOLDER] if is_command(study.agent) else settings
         self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
+        self.files = AgentFiles(self._agent, env)
+        self._source_hashes: dict[tuple[object, ...], str] = {}
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
         files = [
@@ -90,11 +93,15 @@ class Arms:
         """The components that the study gives values."""
         return self._grid.chosen | ({TIME_LIMIT} if self._study.time_limit else set())
 
-    def of(self, backend: Backend) -> list[PlannedArm]:
-        """A model's arms. Of two that differ only in their labels, the first is kept."""
+    @property
+    def axes(self) -> dict[str, list[str]]:
+        return self._grid.axes
+
+    def of(self, backend: Backend, cell: Cell | None = None) -> list[PlannedArm]:
+        """A model's arms, or one cell's. Of two that differ only in their labels, the first is kept."""
         arms: dict[str, PlannedArm] = {}
         for strategy in self._strategies:
-            for scaffold, values, chosen in self._grid:
+            for scaffold, values, chosen in self._grid.crossed([cell]) if cell else self._grid:
                 if self._agent:
                     arm = self._agent_arm(self._agent, backend, scaffold, values)
                 else:
@@ -168,7 +175,7 @@ class Arms:
             values={**values, **{name: stored[name] for name in agent.components}},
             inert=(),
             switches=switches,
-            agent=agent,
+            agent=self.files.cut(agent, stored),
             time_limit=time_limit,
             shares=study.share_agent,
         )
@@ -183,9 +190,13 @@ class Arms:
         }
 
     def _source_hash(self, code: Iterable[object], *, scoring: bool = True) -> str:
-        left_out = () if scoring else self._env.scoring_code
-        own = (each for each in self._code if not any(each is other for other in left_out))
-        return digest(source_hashes([*own, *code]))
+        # A design has thousands of arms, all of the same code.
+        key = (scoring, *(each if isinstance(each, Path) else definition(each) for each in code))
+        if key not in self._source_hashes:
+            left_out = () if scoring else self._env.scoring_code
+            own = (each for each in self._code if not any(each is other for other in left_out))
+            self._source_hashes[key] = digest(source_hashes([*own, *key[1:]]))
+        return self._source_hashes[key]
 
     def _arm(
         self,
@@ -240,6 +251,7 @@ class Arms:
         values = self._grid.read(values)
         components, edits, path = Components.parse(values), Edits(values), None
         check_tools(values, self._env)
+        self.files.cut(None, values)  # Our loop has no such file, which this says.
         if isinstance(components.exemplars, str) and components.exemplars != "all":
             path = existing(self._study.folder, components.exemplars, "exemplars")
             values["exemplars"] = f"file:{content_hash(path)[:12]}"

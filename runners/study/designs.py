@@ -1,4 +1,4 @@
-"""Designs that are not full grids: which combinations of levels a task meets. docs/statistics.md has the method."""
+"""Designs that are not full grids: which combinations of levels a task meets."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,11 @@ from ...schema.design import Contrast
 Row = tuple[str, ...]
 """A level of each factor."""
 Block = dict[Row, str]
-"""Each row's sides: for each contrast, `+` if it has the level, `-` if the baseline, and `.` if it is not in it."""
+"""Each row's sides: for each contrast, `+` if it has the level, `-` if the baseline, or else `.`."""
+
+WHOLE = "whole"
+# Against the fallback too, or cutting a part that hurts would hide the loss of one that helps.
+_CONFIRMED_BY = [("lean", WHOLE), ("lean", "fallback"), ("fallback", WHOLE)]
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,22 @@ class Factors:
             )
             for row in sorted(varied, reverse=True)
         }
+
+
+def sets_to_confirm(lean: Sequence[str], fallback: Sequence[str]) -> dict[str, list[str]]:
+    """The parts that each set lacks, without a set that is the whole one or the lean one over again."""
+    cuts = {"lean": sorted(lean), "fallback": sorted(fallback)}
+    return {name: cut for name, cut in cuts.items() if cut and (name == "lean" or cut != cuts["lean"])}
+
+
+def confirming(sets: Iterable[str]) -> tuple[list[Contrast], dict[str, str]]:
+    """The contrasts of a confirmation, and the sides of each set and of the whole one."""
+    names = [WHOLE, *sets]
+    pairs = [(a, b) for a, b in _CONFIRMED_BY if a in names and b in names]
+    sides = {
+        name: "".join("+" if name == a else "-" if name == b else "." for a, b in pairs) for name in names
+    }
+    return [Contrast(factor="set", level=a, baseline=b) for a, b in pairs], sides
 
 
 def _groups(order: Sequence[int], at_once: int | None) -> list[Sequence[int]]:

@@ -11,6 +11,9 @@ from ..loop.edits import KINDS, PROMPT, kind_of, spell_edit
 from .levels import file_label, is_file, text_of, warn_of_slips
 from .study import Study
 
+Cell = tuple[str | None, dict[str, str]]
+"""Values for the varied components, and a label if they are too many to be one."""
+
 
 class Grid:
     def __init__(
@@ -52,15 +55,28 @@ class Grid:
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, str], set[str]]]:
         """Each arm's label, its values, and the names of those that are not defaults."""
-        axes = [
-            [self.spelled({name: value}) for value in values or self._every_value(name)]
-            for name, values in sorted(self._study.vary.items())
-        ]
-        for (scaffold, own), chosen in product(self._scaffolds().items(), product(*axes)):
+        axes = self.axes
+        return self.crossed([(None, dict(zip(axes, row, strict=True))) for row in product(*axes.values())])
+
+    @property
+    def axes(self) -> dict[str, list[str]]:
+        """The levels of each varied component."""
+        return {
+            name: [
+                *dict.fromkeys(
+                    self.spelled({name: value})[name] for value in given or self._every_value(name)
+                )
+            ]
+            for name, given in sorted(self._study.vary.items())
+        }
+
+    def crossed(self, cells: Sequence[Cell]) -> Iterator[tuple[str, dict[str, str], set[str]]]:
+        """Each cell in each scaffold, as `__iter__` gives them."""
+        for (scaffold, own), (name, cell) in product(self._scaffolds().items(), cells):
             overridden = {name: value for name, value in self._fixed.items() if own.get(name, value) != value}
-            varied = overridden | {name: value for choice in chosen for name, value in choice.items()}
+            varied = overridden | cell
             values = self.base | own | varied
-            label = self.label(scaffold, varied)
+            label = ",".join(filter(None, [scaffold, name])) if name else self.label(scaffold, varied)
             yield label or _matching_scaffold(values), values, {*self._fixed, *own, *varied}
 
     def label(self, scaffold: str | None, values: Mapping[str, str]) -> str:

@@ -29,7 +29,8 @@ class MissingEpisodes:
                     self.begun_arms.add(job.arm.record.arm_id)
                 else:
                     self.to_play[backend] += 1
-                    self._arms_to_play[job.arm.record.arm_id] = job.arm.record
+                    if job.is_whole is not False:  # The whole arm speaks for those of its design.
+                        self._arms_to_play[job.arm.record.arm_id] = job.arm.record
 
     def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         jobs = self._plan.jobs(backend, positions)
@@ -49,4 +50,4 @@ class MissingEpisodes:
         plan = self._plan
         backends = [] if self._finished and self._store.has_plan(plan.plan_id) else [*plan.backends, None]
         planned = (job.planned for backend in backends for job in plan.jobs(backend))
-        writer.plan((arm.record for arm in plan.every_arm), planned)
+        writer.plan((arm.record for arm in plan.every_arm), planned, plan.designs.values())

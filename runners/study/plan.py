@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ...schema import Role, Task
 from ...schema.base import digest, storable
+from ...schema.design import Design
 from ...schema.run import Planned
 from ...traces.errors import UserError, log
 from ..backends import open_model
@@ -19,6 +20,8 @@ from ..backends.none import NoModel
 from ..envs.base import Problem
 from .arms import Arms, PlannedArm
 from .environment import environment_options, load_environment
+from .portions import afford
+from .schedule import Schedule, check_design
 from .study import Study, explained
 from .tasks import Tasks
 
@@ -37,6 +40,9 @@ class Job:
     sample: int
     seed: int
     role: Role
+    design_id: str | None = None
+    sides: str | None = None
+    is_whole: bool | None = None
 
     def __post_init__(self) -> None:
         harness = self.arm.harness
@@ -56,12 +62,14 @@ class Job:
     @property
     def planned(self) -> Planned:
         task, arm_id = self.task, self.arm.record.arm_id
-        return Planned(self.key, arm_id, task.env, task.replicate, task.task_id, self.sample, self.role)
+        place = task.env, task.replicate, task.task_id, self.sample, self.role
+        return Planned(self.key, arm_id, *place, self.design_id, self.sides, self.is_whole)
 
 
 class Plan:
     def __init__(self, study: Study, like: "Plan | None" = None) -> None:
         """`like` lends its environment and models, which can take long to load."""
+        check_design(study)
         self.study = study
         self.shard = _shard(study.shard or "1/1")
         self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
@@ -69,13 +77,20 @@ class Plan:
             study, self.env, env_code, [*Settings.model_fields, *environment_options(env_code)]
         )
         self.backends = like.backends if like else self._open_models()
-        self.arms = {backend: self.builder.of(backend) for backend in self.backends}
+        replicates = sorted({backend.replicate for backend in self.backends})
+        self.tasks = {each: Tasks(self.env, each, study) for each in replicates}
+        self.schedule = Schedule(study, self.builder, self.backends, self.tasks) if study.has_design else None
+        self.study = self.schedule.study if self.schedule else study
+        arms_of = self.schedule.arms if self.schedule else self.builder.of
+        self.arms = {backend: arms_of(backend) for backend in self.backends}
+        per_task = sum(map(len, self.arms.values()))
+        self.samples = (
+            study.samples if self.schedule else afford(study, self.tasks.values(), per_task).samples
+        )
         for name in sorted(study.vary.keys() | study.set.keys()):
             if not like and all(name in arm.inert for arms in self.arms.values() for arm in arms):
                 log.warning(f"The component {name} cannot act in any arm of this study.")
         self._gold, self._chance = map(self.builder.control, ["gold", "chance"])
-        replicates = sorted({backend.replicate for backend in self.backends})
-        self.tasks = {each: Tasks(self.env, each, study) for each in replicates}
 
     @property
     def name(self) -> str:
@@ -85,9 +100,14 @@ class Plan:
     def plan_id(self) -> str:
         arms = [(arm.record.arm_id, backend.replicate) for backend, each in self.arms.items() for arm in each]
         tasks = [task_hash for each in self.tasks.values() for task_hash in each.hashes]
+        design = [self.schedule.identity] if self.schedule else []
         return digest(
-            arms, self._gold.record.arm_id, tasks, self.study.samples, self.study.seed, self.study.aa
+            arms, self._gold.record.arm_id, tasks, self.samples, self.study.seed, self.study.aa, *design
         )
+
+    @cached_property
+    def designs(self) -> dict[Backend, Design]:
+        return self.schedule.records(self.plan_id, self.env.name) if self.schedule else {}
 
     @property
     def every_arm(self) -> list[PlannedArm]:
@@ -113,9 +133,14 @@ class Plan:
             yield from self._controls()
             return
         arms, seed, tasks = self.arms[backend], self.study.seed, self.tasks[backend.replicate]
+        if self.schedule:  # It has an order of its own, and no rounds.
+            design = self.designs.get(backend)
+            for position, sample, arm, *place in self.schedule.turns[backend] if design else ():
+                yield Job(arm, *tasks[position], position, sample, seed, "study", design.design_id, *place)
+            return
         for position in range(len(tasks)) if positions is None else positions:
             problem, task = tasks[position]
-            for sample in range(self.study.samples):
+            for sample in range(self.samples):
                 for arm in arms:
                     yield Job(arm, problem, task, position, sample, seed, "study")
                 if self.study.aa:

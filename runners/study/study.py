@@ -6,7 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,7 @@ from ..boundary.budget import Price
 from ..envs.base import Environment
 from ..loop.components import spell
 from ..loop.request_fields import REQUEST_PREFIX
+from ..loop.sections import Grain
 from ..loop.strategies.base import Strategy
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}
@@ -68,6 +69,24 @@ Value = Annotated[
 Values = Annotated[dict[str, Value], BeforeValidator(_fixed)]
 
 
+Word = BeforeValidator(lambda value: value.lower().replace("_", "-") if isinstance(value, str) else value)
+
+
+class FirstRequest(BaseModel):
+    """What an agent tells its model before any task."""
+
+    system: str = ""
+    tools: list[dict[str, Any]] = []
+    passing: list[str] = []
+    """The sections that another task's prompt lacks."""
+
+
+class Proposal(BaseModel):
+    design_id: str
+    cuts: dict[str, list[str]]
+    """The parts that each set lacks."""
+
+
 class Study(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
 
@@ -84,6 +103,22 @@ class Study(BaseModel):
     agent: str | Callable[..., Any] | None = None
     scaffolds: Annotated[list[str] | dict[str, Values], OneOrMore] = []
     vary: Annotated[dict[str, list[Value]], BeforeValidator(_varied)] = {}
+    ablate: Annotated[list[str], OneOrMore] = []
+    """`system`, `tools` or the path of a file that the agent reads."""
+    grain: Annotated[Grain | None, Word] = None
+    pin: Annotated[list[str], OneOrMore] = []
+    design: Annotated[Literal["full", "screen", "leave-one-out"] | None, Word] = None
+    at_once: PositiveInt | None = None
+    draws: PositiveInt | None = None
+    budget: PositiveInt | None = None
+    holdout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    confirm: bool = False
+    keep: Annotated[list[str], OneOrMore] = []
+    margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    first_request: FirstRequest | None = None
+    """Of an outside agent. A run fills it in, so that a worker or a replay finds the same parts."""
+    proposals: dict[str, Proposal] = {}
+    """By the id of each model's whole arm. A run fills them in to plan its confirmation."""
     set: Values = {}
     tags: Values = {}
     sources: Annotated[list[str], OneOrMore] = []
@@ -110,6 +145,11 @@ class Study(BaseModel):
             super().__init__(**fields)
         except ValidationError as error:
             raise explained(error, Study) from None
+
+    @property
+    def has_design(self) -> bool:
+        """Its arms are not simply the grid of what it varies."""
+        return bool(self.ablate) or self.design not in (None, "full")
 
     @classmethod
     def load(cls, study: str | os.PathLike[str], **changes: Any) -> Self:

@@ -1,6 +1,6 @@
 """The tasks that a study takes from its environment."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
@@ -18,6 +18,11 @@ class Tasks:
         self._env, self._replicate = env.name, replicate
         self.problems = _chosen(env, replicate, study)
         self.hashes = [digest(env.name, replicate, _content(each), env.corpus_hash) for each in self.problems]
+
+    def keep(self, positions: Collection[int]) -> None:
+        """Only these, in the order that they had."""
+        self.problems = [self.problems[position] for position in sorted(positions)]
+        self.hashes = [self.hashes[position] for position in sorted(positions)]
 
     def __len__(self) -> int:
         return len(self.problems)

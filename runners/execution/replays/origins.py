@@ -44,7 +44,9 @@ def study_of(store: Store, episode: Trajectory, given: Study | None) -> Study:
 
 
 def find_origin(episode: Trajectory, study: Study, model: str | None) -> Origin:
-    plan = Plan(study.updated(only=[episode.task.task_id]))
+    # Which arms a task meets in a design, and whether it is played at all, can depend on the other tasks.
+    is_drawn = study.has_design or study.budget
+    plan = Plan(study if is_drawn else study.updated(only=[episode.task.task_id]))
     key = episode.metadata.get("replay_key", episode.episode_key)
     for backend in plan.backends:
         if job := next((job for job in plan.jobs(backend) if job.key == key), None):

@@ -1,0 +1,74 @@
+"""Store the studies that NumPy drew as a run would, each as an environment, and ask the product."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from whyloop.analysis import connect
+from whyloop.schema import Arm
+from whyloop.schema.design import Design
+from whyloop.schema.run import Run
+from whyloop.traces import Store
+from whyloop.traces.store.publish import arrow_schema
+from whyloop.traces.store.writer import Writer
+
+ARM = Arm(arm_id="whole", model="simulated")
+
+_EPISODES = """
+    select *, row_number() over ()::varchar as episode_key, episode_key as trajectory_id, 'whole' as arm_id,
+        'study' as role, 0 as replicate, 0 as sample, 'finished' as end_reason, 's' as scorer, $run as run_id
+    from drawn
+"""
+
+
+class Played(NamedTuple):
+    """A design, and the task, sides and outcome of each of its episodes."""
+
+    design: Design
+    tasks: np.ndarray
+    sides: Sequence[str]
+    solved: np.ndarray
+
+
+@contextmanager
+def judged(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection whose table `screened` has the rows of `_screen`."""
+    sizes = [len(each.tasks) for each in studies]
+    drawn = pa.table(
+        {
+            "env": np.repeat([each.design.env for each in studies], sizes),
+            "design_id": np.repeat([each.design.design_id for each in studies], sizes),
+            "task_id": np.concatenate([each.tasks for each in studies]),
+            "sides": [sides for each in studies for sides in each.sides],
+            "solved": np.concatenate([each.solved for each in studies]),
+        }
+    )
+    run, scratch = Run(command="run"), duckdb.connect()
+    scratch.register("drawn", drawn)
+    episodes = scratch.sql(_EPISODES, params={"run": run.run_id}).to_arrow_table()
+    with tempfile.TemporaryDirectory() as folder:
+        with Writer(store := Store(folder), run) as writer:
+            writer.plan([ARM], [], [each.design for each in studies])
+            writer.flush({table: [_as_table(episodes, table)] for table in ("plans", "trajectories")})
+        with connect(store) as connection:
+            connection.execute("set enable_progress_bar = false")
+            connection.execute(
+                "create table screened as from _screen('_unsplit', '_latest_designs', 'solved', null)"
+            )
+            yield connection
+
+
+def _as_table(episodes: pa.Table, table: str) -> pa.Table:
+    schema = arrow_schema(table)
+    columns = [
+        episodes[each.name].cast(each.type)
+        if each.name in episodes.column_names
+        else pa.nulls(len(episodes), each.type)
+        for each in schema
+    ]
+    return pa.table(columns, schema=schema)

@@ -1,0 +1,134 @@
+"""Find the parts that `--ablate` takes out: the sections of a prompt or a file, and the tools."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ...schema.design import Piece
+from ...traces.errors import UserError, unknown
+from ..loop.edits import PROMPT, kind_of, spell_edit
+from ..loop.sections import every_section, split
+from .agent_files import AgentFiles
+from .study import FirstRequest, Study
+
+SYSTEM, TOOLS = "system", "tools"
+
+
+def sources_of(study: Study, files: AgentFiles) -> list[str]:
+    """`system`, `tools`, and the path of each file within the agent's folder."""
+
+    def source(given: str) -> str:
+        if given.lower() in (SYSTEM, TOOLS):
+            return given.lower()
+        path = given.removeprefix("@")
+        return SYSTEM if study.set.get(SYSTEM) == f"@{path}" else files.within_folder(path)
+
+    sources = [*dict.fromkeys(map(source, study.ablate))]
+    for name in study.vary if SYSTEM in sources else ():
+        if name == SYSTEM or kind_of(name) is PROMPT:
+            raise UserError(f"--ablate system cuts one prompt, and {name} is varied. Fix it with --set.")
+    return sources
+
+
+def pieces_of(study: Study, sources: Sequence[str], sent: FirstRequest, files: AgentFiles) -> list[Piece]:
+    """All that is ablated, in order."""
+    has_several = len({*sources} - {TOOLS}) > 1
+    pins = Names("--pin", study.pin)
+    pieces: list[Piece] = []
+    for source in sources:
+        if source == TOOLS:
+            pieces += _tools(study, sent.tools, pins)
+        elif source == SYSTEM:
+            pieces += _sections(study, source, sent.system, "section.", pins, sent.passing)
+        else:
+            prefix = f"section.{source}#" if has_several else "section."
+            pieces += _sections(study, source, files.text(source), prefix, pins)
+    pins.check([piece.name for piece in pieces if piece.name])
+    Names("--keep", study.keep).check(components_of(pieces))
+    if pieces and not components_of(pieces):
+        raise UserError("Every part is pinned, so there is nothing to take out. Leave out a --pin.")
+    return pieces
+
+
+def components_of(pieces: Iterable[Piece]) -> dict[str, str]:
+    """For each part that is not pinned, the component that switches it."""
+    return {
+        piece.name: piece.name
+        if piece.source in (SYSTEM, TOOLS)
+        else f"file.{piece.source}#{piece.name.removeprefix('section.').removeprefix(f'{piece.source}#')}"
+        for piece in pieces
+        if piece.name and not piece.is_pinned
+    }
+
+
+class Names:
+    """Parts as a user types them: in any letter case, with or without `section.` or `tool.`, or as a glob."""
+
+    def __init__(self, flag: str, typed: Sequence[str]) -> None:
+        self._flag, self._typed, self._used = flag, typed, set[str]()
+
+    def __contains__(self, name: str) -> bool:
+        self._used |= (found := self._matching(name))
+        return bool(found)
+
+    def _matching(self, name: str) -> set[str]:
+        spellings = {name.casefold(), name.partition(".")[2].casefold(), name.rpartition("#")[2].casefold()}
+        return {
+            typed
+            for typed in self._typed
+            if any(each == typed.casefold() or fnmatchcase(each, typed.casefold()) for each in spellings)
+        }
+
+    def check(self, known: Collection[str]) -> None:
+        """Refuse one that has matched nothing so far, and matches none of these."""
+        for name in known:
+            self._used |= self._matching(name)
+        for typed in self._typed:
+            if typed not in self._used:
+                raise unknown(f"part for {self._flag}", typed, known)
+
+
+def _tools(study: Study, tools: Sequence[dict[str, Any]], pins: Names) -> Iterator[Piece]:
+    if not tools:
+        raise UserError(
+            "--ablate tools found no tool that the model is offered on every task. Leave it out"
+            + ("." if study.agent else ", or name an agent that has tools with --agent.")
+        )
+    for tool in tools:
+        if not _is_off(study, name := f"tool.{tool['name']}"):
+            text = json.dumps(tool, ensure_ascii=False)
+            yield Piece(source=TOOLS, name=name, text=text, is_pinned=name in pins or name in study.set)
+
+
+def _sections(
+    study: Study, source: str, text: str, prefix: str, pins: Names, passing: Collection[str] = ()
+) -> Iterator[Piece]:
+    called = "the system prompt" if source == SYSTEM else source
+    if not text.strip():
+        cure = "Give one with --set system=@FILE" if source == SYSTEM else "Name another file"
+        raise UserError(f"There is nothing to take out of {called}: it is empty. {cure}.")
+    if not (sections := split(text, study.grain)):
+        raise UserError(
+            f"There is nowhere to cut {called}: it has no {study.grain or 'headings or second paragraph'}. "
+            "Choose another --grain, such as lines, or part its text with blank lines."
+        )
+    # To pin a heading is to pin what is under it, at any grain.
+    pinned = [each for each in every_section(text) if prefix + each.name in pins]
+    at = 0
+    for section in sections:
+        if section.start > at:
+            yield Piece(source=source, text=text[at : section.start])
+        name, own, at = prefix + section.name, text[section.start : section.end], section.end
+        is_pinned = any(each.start < section.end and section.start < each.end for each in pinned)
+        if section.name in passing:
+            yield Piece(source=source, text=own)
+        elif not _is_off(study, name):
+            yield Piece(source=source, name=name, text=own, is_pinned=is_pinned or name in study.set)
+    if text[at:]:
+        yield Piece(source=source, text=text[at:])
+
+
+def _is_off(study: Study, name: str) -> bool:
+    """`--set` has taken it out of every arm."""
+    return spell_edit(name, study.set.get(name, "on")) == "off"

@@ -1,0 +1,189 @@
+"""A screen and its confirmation, in our own loop."""
+
+from pathlib import Path
+
+import pytest
+from support import benchmark, rows
+
+from whyloop.analysis import attribute, connect, proposal
+from whyloop.runners import replay, run
+from whyloop.traces import Store, UserError
+
+IDLE = {"section.Role", "section.Filler", "tool.get_jokes"}
+
+
+def screened(store, estimand="screen"):
+    found = connect(store).sql("from screen()").filter(f"estimand = '{estimand}'")
+    records = [dict(zip(found.columns, row, strict=True)) for row in found.fetchall()]
+    return {
+        row["factor"] if estimand != "confirmation" else (row["level"], row["baseline"]): row
+        for row in records
+    }
+
+
+@pytest.fixture(scope="module")
+def confirmed(study, tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("confirmed"))
+    given = study(100, holdout=50, prices={"scripted": {"input": 2, "output": 0}})
+    return given, store, run(given, store, confirm=proposal)
+
+
+def test_a_screen_finds_each_parts_worth_and_counts_its_tokens(confirmed):
+    _, store, _ = confirmed
+    parts = screened(store)
+    decided = {name: row["verdict"] for name, row in parts.items() if row["verdict"] in ("helps", "hurts")}
+    assert decided == {"section.Key": "helps", "tool.get_facts": "helps", "section.Tone": "hurts"}
+    assert {name for name, row in parts.items() if row["proposal"] == "cut"} == IDLE | {"section.Tone"}
+    key = parts["section.Key"]
+    assert key["ci_low"] < 0.4 < key["ci_high"] and key["n_tasks"] == 50
+    assert key["tokens"] == len(r"# Key\nThe key is swordfish.\n\n")
+    assert key["dollars_per_1000"] == pytest.approx(key["tokens"] * 1000 * 2 / 1e6)
+
+
+def test_a_confirmation_meets_no_task_of_the_screen_and_a_second_run_plays_nothing(confirmed):
+    given, store, progress = confirmed
+    query = "select list(distinct task_id) from plans where role = 'study' group by plan_id"
+    [(one,), (other,)] = rows(store, query)
+    assert len(one) == len(other) == 50 and not {*one} & {*other}
+    assert screened(store, "confirmation")["lean", "whole"]["verdict"] == "not worse"
+    again = run(given, store, confirm=proposal)
+    assert (again.played, again.stored_before) == (0, progress.played)
+
+
+def test_the_terminal_and_the_report_say_what_to_cut_and_show_no_share(confirmed, shell):
+    store = confirmed[1].path
+    said = shell("traces", "attribute", "--store", store)
+    assert "Proposal: cut 4 of 6 parts" in said and "The lean set is confirmed" in said
+    assert "It is no Shapley share" in said and "confounded" not in said
+    shell("traces", "report", "--store", store, "--out", "report.html")
+    page = Path("report.html").read_text()
+    assert "<script>alert" not in page and "draw-" not in page
+    assert 'var(--good); --shade: 36%">\n<pre># Key' in page and page.count("passage is-cut") == 4
+
+
+def test_one_part_can_be_asked_for_sliced_and_gated(confirmed, shell):
+    command = ["traces", "attribute", "--store", confirmed[1].path, "--factor", "section.Tone"]
+    sliced = shell(*command, "--where", "task_id < 't3'", "--by", "seed", "--format", "json")
+    assert [(row["factor"], row["estimand"], row["proposal"]) for row in sliced] == [
+        ("section.Tone", "screen", None)
+    ]
+    assert "section.Tone=on on tools" in shell(*command, "--fail-on", "hurts", code=1)
+
+
+def test_an_episode_of_a_screen_can_be_replayed(confirmed):
+    given, store, _ = confirmed
+    [(drawn, answer)] = rows(
+        store, "select trajectory_id, answer from trajectories where scaffold like 'draw%' limit 1"
+    )
+    replay(store, drawn, study=given)
+    assert rows(store, "select answer from replays") == [(answer,)]
+
+
+def test_stand_ins_are_kept_even_where_cutting_a_harmful_part_would_hide_their_loss(study, store):
+    def chance(sent):
+        return (
+            0.3
+            + 0.3 * ("get_facts" in sent or "get_jokes" in sent)
+            - 0.3 * ("rude" in sent)
+            + 0.3 * ("fish" in sent)
+        )
+
+    def propose(store, design_id):
+        return {"lean": ["section.Tone", "tool.get_facts", "tool.get_jokes"], "fallback": ["section.Tone"]}
+
+    run(study(84, chance, holdout=80), store, confirm=propose)
+    assert {pair: row["verdict"] for pair, row in screened(store, "confirmation").items()} == {
+        ("lean", "whole"): "not worse",
+        ("lean", "fallback"): "worse",
+        ("fallback", "whole"): "not worse",
+    }
+
+
+def test_a_worse_lean_set_names_what_to_try_again_and_keep_puts_it_back(study, store, shell):
+    given = study(33, lambda sent: "get_facts" in sent, holdout=30, ablate="tools", margin=0.2)
+    run(given, store, confirm=lambda *_: {"lean": ["tool.get_facts", "tool.get_jokes"]})
+    assert "The lean set is worse. Try tool.get_facts again" in shell(
+        "traces", "attribute", "--store", store.path
+    )
+    run(given.updated(keep=["GET_FACTS"]), store, confirm=proposal)
+    said = shell("traces", "attribute", "--store", store.path)
+    assert "This is try 2" in said and "The lean set is confirmed: cut 1 of 2 parts" in said
+
+
+def test_a_floored_screen_says_so(study, store, shell):
+    run(study(10, lambda sent: all(word in sent for word in ("fish", "rude", "get_facts"))), store)
+    assert "seldom succeeds" in shell("traces", "attribute", "--store", store.path)
+
+
+@pytest.mark.parametrize(("design", "estimand"), [("leave-one-out", "leave-one-out"), ("screen", "screen")])
+def test_any_vary_takes_a_design_with_any_number_of_levels(study, store, design, estimand):
+    vary = {"system.add": ["unchanged", "fish", "fowl"], "tool.get_facts": [], "scratchpad": []}
+    run(study(8, lambda sent: "fowl" in sent, prompt="Hi.", ablate=[], vary=vary, design=design), store)
+    assert attribute(store).select("estimand, factor, level, effect").fetchall() == [
+        (estimand, "scratchpad", "on", 0),
+        (estimand, "system.add", "fish", 0),
+        (estimand, "system.add", "fowl", 1),
+        (estimand, "tool.get_facts", "on", 0),
+    ]
+
+
+def test_a_full_design_has_shapley_shares_beside_its_parts(study, store):
+    run(study(6, lambda sent: "get_facts" in sent, ablate="tools", design="full"), store)
+    effects = attribute(store).filter("factor = 'tool.get_facts'").select("estimand, effect").fetchall()
+    assert dict(effects) == {"screen": 1, "contrast": 1, "shapley": 1}
+
+
+@pytest.mark.parametrize(("budget", "tasks", "samples"), [(20, 2, 1), (32, 4, 1), (70, 4, 2)])
+def test_a_budget_buys_tasks_and_then_samples(study, store, budget, tasks, samples):
+    assert budget - 8 < run(study(4, budget=budget), store).played <= budget
+    assert rows(store, "select count(distinct task_id), max(sample) + 1 from trajectories") == [
+        (tasks, samples)
+    ]
+
+
+def test_more_tasks_add_to_a_screen_and_shared_draws_share_their_arms(study, store, tmp_path):
+    first = run(study(3), store)
+    assert run(study(5), store).stored_before == first.played
+    run(study(6, draws=2), shared := Store(tmp_path / "shared"))
+    assert rows(shared, "select count(distinct arm_id) <= 17 from trajectories") == [(True,)]
+
+
+def test_a_task_that_a_run_left_half_played_is_in_no_effect(study, store):
+    given = study(4, prices={"scripted": {"input": 1e6, "output": 0}}, max_cost=7000, concurrency=1)
+    played = run(given, store).played
+    assert 9 < played < 27 and played % 9
+    assert {row["n_tasks"] for row in screened(store).values()} == {played // 9}
+
+
+def test_a_fault_in_every_episode_stops_a_screen(study, store):
+    with pytest.raises(UserError, match="all ended in one error"):
+        run(study(40, lambda sent: 1 / 0), store)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"pin": ["Rule"]}, "section.Role"),
+        ({"pin": ["*"]}, "Every part is pinned"),
+        ({"prompt": "One line."}, "nowhere to cut"),
+        ({"holdout": 4}, "4 of 4 tasks"),
+        ({"budget": 7}, "each takes 8 episodes"),
+        ({"keep": ["Role"]}, "--keep needs --confirm"),
+        ({"confirm": True, "holdout": 2}, "computes no statistic"),
+        ({"design": "leave_one_out", "at_once": 2}, "--at-once needs a screen"),
+        ({"ablate": ["AGENTS.md"]}, "Only a cmd: agent"),
+        ({"ablate": [], "design": "screen"}, "nothing to vary"),
+        ({"vary": {"system": ["a", "b"]}}, "cuts one prompt"),
+    ],
+)
+def test_what_cannot_act_is_refused(study, store, fields, cause):
+    with pytest.raises(UserError, match=cause):
+        run(study(**fields), store)
+
+
+@pytest.mark.integration
+def test_a_screen_finds_what_leave_one_out_misses():
+    screens = benchmark("screens")
+    found, _ = screens.findings(screens.MIXED, screens.Way(), 100)
+    missed, _ = screens.findings(screens.MIXED, screens.Way("leave-one-out"), 100)
+    assert sum(found) / 4 > 0.85 and max(missed) < 0.2
