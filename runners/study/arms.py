@@ -20,7 +20,7 @@ from ..envs.base import Environment, Exemplar
 from ..loop.abilities import Abilities
 from ..loop.components import Components, spell
 from ..loop.dialects.base import Dialect
-from ..loop.edits import Edits, check_tools, neutral_in
+from ..loop.edits import FILE_SECTION, Edits, check_tools, kind_of, neutral_in
 from ..loop.harness import Harness
 from ..loop.request_fields import REQUEST_PREFIX
 from ..loop.strategies.base import Strategy
@@ -152,7 +152,10 @@ class Arms:
         fingerprints["model"] = digest(backend.name, backend.identity)
         unscored = fingerprints | {"source": self._source_hash(agent.code, scoring=False)}
         stored = self._grid.read(values)
-        switches = WireSwitches({name: stored[name] for name in stored if name not in agent.components})
+        in_files = {name for name in Edits(stored).values if kind_of(name) is FILE_SECTION}
+        switches = WireSwitches(
+            {name: stored[name] for name in stored if name not in {*agent.components, *in_files}}
+        )
         switches.check(backend.label, getattr(backend, "fields", None))
         hashed = {name: stored[name] for name in stored.keys() - switches.neutral} | switches.wording
         record = Arm(
