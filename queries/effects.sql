@@ -49,12 +49,13 @@ from by_judge join _few('sides') using (arm) left join selective using (arm, par
 group by effect_id, part;
 
 -- For a table of `_designs`, in how many episodes each effect's components changed anything. It is NULL unless
--- that is known of every episode. An interaction needs both of its factors to act, and a scaffold any of its parts.
+-- that is known of every episode. An interaction needs both of its factors to act, and a gap or a scaffold any part.
 create macro _acting(designs, comparisons, measured) as table
 with
     named as (
         select effect_id, estimand, unnest(case
             when estimand = 'interaction' then string_split(factor, ' x ')
+            when estimand = 'gap' then list(distinct factor) filter (estimand = 'shapley') over (partition by env, model)
             when factor in ('scaffold', 'arm') then list_distinct([each.name for each in parts])
             else [factor]
         end) as name

@@ -49,7 +49,7 @@ select
     effect,  -- The same here.
     ci_low,
     ci_high,
-    verdict,  -- As in `attribution`: `helps`, `hurts`, `no effect` or `undecided`. NULL if confounded.
+    verdict,  -- As in `attribution`. NULL if confounded.
     case
         when verdict in ('helps', 'hurts') then sign(effect) = sign(published_effect)
     end as agrees,  -- The effect has the paper's sign. NULL unless it `helps` or `hurts`.

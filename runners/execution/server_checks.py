@@ -37,7 +37,9 @@ class ServerChecks:
 
     def _whole_history(self, trajectory: Trajectory) -> None:
         """With no window our prompts only grow. One that does not was cut by the server, as Ollama does."""
-        if trajectory.arm.components.get("window") != "all" or trajectory.arm.model in self._shrinking:
+        arm = trajectory.arm
+        # An outside agent, whose window is neutral at `all`, may trim its own history.
+        if arm.components.get("window") != "all" or "window" in arm.neutral or arm.model in self._shrinking:
             return
         sizes = [(step.segment, step.attempts[0].prompt_tokens) for step in trajectory.steps if step.attempts]
         for (segment, before), (same, after) in pairwise(sizes):

@@ -53,6 +53,15 @@ def test_only_what_acted_can_have_no_effect(studied):
     }
 
 
+def test_a_gap_of_components_that_never_acted_is_untested_too(store, traces):
+    run(
+        Study(env=Desk(), models=[Scripted(lambda _: "done")], vary={"rescue": [], "window": ["all", 9]}),
+        store,
+    )
+    [gap] = [line for line in traces(store, "attribute").splitlines() if line.startswith("  the gap")]
+    assert gap.endswith("never acted")
+
+
 def test_a_store_without_the_record_cannot_say(studied, store):
     store.write(Trajectory(**vars(each) | {"acted": {}}) for each in studied.read())
     found = connect(store).sql("select verdict, n_acted from attribution('regenerate')")
