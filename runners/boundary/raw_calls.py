@@ -27,7 +27,7 @@ def fault_in_calls(reply: Reply, offered: Tools, withheld: Collection[str]) -> F
         elif reply.truncated:
             return Fault("truncated", "It was cut at the token limit; be brief.")
         for given in reply.calls:
-            name = given.get("name")
+            name = given.get("name") or ""
             # One that the provider defines has no schema here, and may go by other names.
             if offered.get(name) is None and None in offered.values() and name not in withheld:
                 continue

@@ -81,12 +81,12 @@ class WireSwitches:
 
         body = rewriting.with_system(request.body, request.format, partial(edits.instructions, acted=acted))
         body = rewriting.with_tools(body, describe)
+        if (needing := self.names & {"window", "rescue"}) and rewriting.history_is_at_server(body):
+            raise UserError(
+                f"{min(needing)} cannot be honoured, as the agent leaves its history at the server. "
+                "Have it send the whole conversation, with no previous_response_id."
+            )
         if window != "all":
-            if rewriting.history_is_at_server(body):
-                raise UserError(
-                    "window cannot be honoured, as the agent leaves its history at the server. "
-                    "Have it send the whole conversation, with no previous_response_id."
-                )
             body = noted("window", rewriting.with_window(body, request.format, window, notes["withheld"]))
         for name, value in edits.fields.items():
             body = noted(REQUEST_PREFIX + name, with_fields(body, {name: value}))

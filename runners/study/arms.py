@@ -156,7 +156,7 @@ class Arms:
         switches = WireSwitches(
             {name: stored[name] for name in stored if name not in {*agent.components, *in_files}}
         )
-        switches.check(backend.label, getattr(backend, "fields", None))
+        switches.check(backend.label, backend.fields)
         hashed = {name: stored[name] for name in stored.keys() - switches.neutral} | switches.wording
         record = Arm(
             arm_id=digest(hashed, agent.name, study.tags, fingerprints),

@@ -38,17 +38,15 @@ def with_system(body: Json, format: str, edit: Callable[[str], str]) -> Json:
     )
     opening = turns[:count]
     contents = [*filter(None, [body.get(field)]), *(turn.get("content") for turn in opening)]
-    if not contents and history_is_at_server(
-        body
-    ):  # The first request had the prompt, and it was edited there.
+    # The first request had the prompt, and it was edited there.
+    if not contents and history_is_at_server(body):
         return body
     old = "\n\n".join(text_of(each) or "" for each in contents)
     if (new := edit(old)) == old:
         return body
 
-    if old.strip() and new.startswith(
-        old.rstrip()
-    ):  # What is there keeps its place, and its marks for a cache.
+    # Under an addition, what is there keeps its place and its marks for a cache.
+    if old.strip() and new.startswith(old.rstrip() + "\n"):
         addition = new.removeprefix(old.rstrip())
         if not opening:
             return body | {field: _extended(body[field], addition)}
@@ -148,10 +146,11 @@ def _described(tools: list[Json], describe: Describe) -> list[Json]:
         spec = tool[key] if (key := _inner(tool)) else tool
         if (text := describe(_name(tool), old := spec.get("description") or "")) is None:
             continue
-        spec = spec if text == old else spec | {"description": text}
-        if inside := spec.get("tools"):  # A namespace.
-            if not (inside := _described(inside, describe)):
+        changes: Json = {} if text == old else {"description": text}
+        if spec.get("tools"):  # A namespace.
+            changes["tools"] = _described(spec["tools"], describe)
+            if not changes["tools"]:
                 continue
-            spec = spec | {"tools": inside}
+        spec = spec | changes
         kept.append(tool | {key: spec} if key else spec)
     return kept

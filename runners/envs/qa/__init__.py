@@ -33,7 +33,7 @@ class Questions(Environment):
     def __init__(self, problems: Sequence[Problem], scorer: Scorer, extract: str | None = None) -> None:
         self._problems, self._scorer = problems, scorer
         try:
-            self._extract = extract and re.compile(extract)
+            self._extract = re.compile(extract) if extract else None
         except re.error as error:
             raise UserError(f"extract is not a regular expression: {error}. Mend it.") from None
         self.settings = {"scorer": [scorer.name, scorer.settings], "extract": extract}
