@@ -145,6 +145,12 @@ def test_the_built_in_scorers(tmp_path, scorer, gold, right, wrong):
     assert [each for each in right + wrong if solves(tmp_path, gold, each, scorer=scorer)] == right
 
 
+def test_a_right_answer_in_a_sentence_fails_with_a_hint(tmp_path, caplog):
+    caplog.set_level("INFO", "whyloop")
+    assert not solves(tmp_path, "Paris", "Lyon") and not caplog.text
+    assert not solves(tmp_path, "Paris", "It is Paris.") and "scorer=contains" in caplog.text
+
+
 def test_a_tolerance_and_a_part_of_the_answer(tmp_path):
     assert solves(tmp_path, 0.3, "0.31", scorer="number", tolerance=0.01)
     assert not solves(tmp_path, 0.3, "0.311", scorer="number", tolerance=0.01)

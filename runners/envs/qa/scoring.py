@@ -5,14 +5,14 @@ import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from ....schema import Score
 from ....schema.base import digest
 from ....schema.display import shorten
-from ....traces.errors import UserError, unknown
+from ....traces.errors import UserError, log, unknown
 from ....traces.formats.columns import decimal_mark
 from ...common.cache import content_hash
 from ...common.commands import PREFIX, Command, task_variables
@@ -79,8 +79,22 @@ def scorer_named(
     holds = partial(holds, tolerance=tolerance) if tolerance else holds
     version = f"{_VERSION}, within {tolerance}" if tolerance else _VERSION
 
+    @cache
+    def tell_of_contains() -> None:
+        log.info(
+            "An answer has failed though its gold answer is among its words. "
+            "If that should count, use --set scorer=contains."
+        )
+
     def score(problem: Problem, outcome: Outcome) -> Score:
-        solved = any(holds(outcome.answer, gold) for gold in problem.data["accepted"])
+        golds = problem.data["accepted"]
+        solved = any(holds(outcome.answer, gold) for gold in golds)
+        if (
+            name == "match"
+            and not solved
+            and any(matching.contains(outcome.answer or "", each) for each in golds)
+        ):
+            tell_of_contains()
         wrong = f"The gold answer is {shorten(problem.gold or '', 200)}"
         return pass_or_fail(name, version, solved, "Right." if solved else wrong)
 
