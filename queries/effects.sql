@@ -62,18 +62,20 @@ with
         from query_table(designs)
     ),
     sides as (select distinct effect_id, hash(env, arm_id) as arm from query_table(comparisons) where weight != 0),
-    conducts as (
-        select hash(arm_id, acted) as conduct, acted, components, neutral
-        from (select distinct arm_id, acted from _file_trajectories) join _arms using (arm_id)
+    -- Maps are slow to group by, and their hashes are not.
+    alike as (
+        select arm, part, arm_id, any_value(acted) as acted, count(*) as n
+        from (select trajectory_id, arm, part from query_table(measured))
+        join (select trajectory_id, arm_id, acted from _file_trajectories) using (trajectory_id)
+        group by arm, part, arm_id, hash(acted)
     ),
-    episodes as (select arm, part, conduct, count(*) as n from query_table(measured) group by all),
     -- An arm that lacks a component, or has it at its neutral value, needs no record.
     by_name as (
         select effect_id, estimand, part, case
             when count(acted[name]) > 0 and bool_and(acted[name] is not null or components[name] is null or neutral[name] is not null)
             then coalesce(sum(n) filter (acted[name]), 0)::bigint
         end as n_acted
-        from episodes join conducts using (conduct) join _few('sides') using (arm) join _few('named') using (effect_id)
+        from alike join _arms using (arm_id) join _few('sides') using (arm) join _few('named') using (effect_id)
         group by effect_id, estimand, part, name
     )
 select effect_id, part, case

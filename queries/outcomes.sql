@@ -31,7 +31,6 @@ with
             if(judge is null, null, hash(judge)) as judge_key,
             if(weights is null, null, hash(weights)) as weights,
             _is_error(t) as is_error,
-            hash(arm_id, acted) as conduct,
             trajectory_id in (from _second_tries) as is_second_try,
             coalesce(is_ours, false) as is_ours,
             coalesce(run_number, 0) * pow(2, 24) + sample as turn

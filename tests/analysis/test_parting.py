@@ -1,7 +1,7 @@
 """Where two episodes part."""
 
 import pytest
-from support import command, episode
+from support import episode
 
 from whyloop.analysis import connect
 from whyloop.analysis.pages.pairs import Comparison
@@ -28,7 +28,7 @@ def test_they_part_where_their_behaviour_differs_and_not_at_the_prompt(store, ba
     assert replay.endswith(f"--step {own_step} --set system=@new.md")
 
 
-def test_a_difference_in_the_prompts_alone_is_shown_as_that(store):
+def test_a_difference_in_the_prompts_alone_is_shown_as_that(store, traces):
     ids = played(store, "old", True, "Paris"), played(store, "new", True, "Paris")
-    printed = command("traces", "diff", *ids, "--store", store.path).stdout
+    printed = traces(store, "diff", *ids)
     assert "Step 0, their prompts" in printed and "They differ only in their prompts." in printed

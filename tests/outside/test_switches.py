@@ -8,7 +8,7 @@ import providers
 import pytest
 from mock_server import chunks, completion, in_turn, refusal, serving
 
-from whyloop.runners import Problem, Study, run, switches
+from whyloop.runners import Problem, Study, replay, run, switches
 from whyloop.runners.envs.qa import Questions
 from whyloop.runners.envs.qa.scoring import scorer_named
 from whyloop.traces import UserError
@@ -60,7 +60,7 @@ def reply(wire, text=None, name=None, **arguments):
 
 
 def played(store, wire, body, settings, *replies):
-    """What the server was sent, what the agent got, and the episode."""
+    """What the server was sent, and what the agent got."""
     got = []
 
     def agent(task, components, client):
@@ -75,7 +75,7 @@ def played(store, wire, body, settings, *replies):
     response = wire.response()
     for event in [each[5:] for each in got[0].splitlines() if each.startswith(b"data: {")] or got:
         response.receive(json.loads(event))
-    return server.requests, response.message, store.read()[-1]
+    return server.requests, response.message
 
 
 def calls(message):
@@ -90,7 +90,8 @@ def test_each_component_changes_its_own_part_and_nothing_else(store, wire):
     settings = {"system": "Be kind.", "tool.search": "off", "tool.fetch.description": "Loads.", "window": 1}
     settings |= {"request.top_k": 5, "request.user": "omit"}
     body = request(wire, results=["one", "two"], user="me", other=[1])
-    [sent], _, episode = played(store, wire, body, settings)
+    [sent], _ = played(store, wire, body, settings)
+    [episode] = store.read()
     assert sent == request(wire, "Be kind.", ["(not shown)", "two"], {"fetch": "Loads."}, top_k=5, other=[1])
     assert episode.acted == dict.fromkeys(settings, True)
 
@@ -100,7 +101,8 @@ def test_components_that_find_nothing_to_do_leave_the_request_as_it_is(store, wi
     settings = {"system": "Be brief.", "tool.serach": "off", "tool.fetch.description": "Gets.", "window": 2}
     settings |= {"request.top_k": 5, "regenerate": "on", "rescue": "on"}
     body = request(wire, "Be brief.\n", results=["one", "two"], top_k=5)
-    sent, _, episode = played(store, wire, body, settings)
+    sent, _ = played(store, wire, body, settings)
+    [episode] = store.read()
     assert (sent, episode.acted) == ([body], dict.fromkeys(settings, False))
 
 
@@ -113,7 +115,7 @@ def test_an_addition_ends_the_prompt_or_makes_one(store, wire, has_prompt):
             "model": "m",
             "input" if wire is RESPONSES else "messages": [{"role": "user", "content": "Ask."}],
         }
-    [sent], _, _ = played(store, wire, body, {"system.add": "Cite."})
+    [sent], _ = played(store, wire, body, {"system.add": "Cite."})
     system, user = wire.read_request(sent)
     assert (system.text.split(), user.text) == (["Be", "brief."] * has_prompt + ["Cite."], "Ask.")
 
@@ -126,9 +128,8 @@ def test_a_withheld_tool_is_not_chosen_and_a_call_to_it_cannot_run(store, wire):
         else {"type": "tool", "name": "search"}
     )
     body = request(wire, tool_choice=choice)
-    [sent], got, episode = played(
-        store, wire, body, {"tool.search": "off"}, reply(wire, name="search", q="x")
-    )
+    [sent], got = played(store, wire, body, {"tool.search": "off"}, reply(wire, name="search", q="x"))
+    [episode] = store.read()
     assert "tool_choice" not in sent and calls(got) == [("withheld_search", {"q": "x"})]
     assert episode.steps[-1].attempts[-1].verdict == "unknown_tool"
 
@@ -140,7 +141,8 @@ def test_regenerate_asks_again_and_the_agent_sees_only_the_good_reply(store, wir
         reply(wire, name="search", q=1),
         reply(wire, name="search", q="x"),
     )
-    sent, got, episode = played(store, wire, request(wire), {"regenerate": "on"}, *replies)
+    sent, got = played(store, wire, request(wire), {"regenerate": "on"}, *replies)
+    [episode] = store.read()
     note = "Your last reply was rejected. There is no tool 'serach'. The tools are: search, fetch. Try again."
     assert sent[1] == request(wire, note=note) and calls(got) == [("search", {"q": "x"})]
     assert [each.verdict for each in episode.steps[-1].attempts] == [
@@ -153,14 +155,15 @@ def test_regenerate_asks_again_and_the_agent_sees_only_the_good_reply(store, wir
 
 def test_when_the_retries_run_out_the_agent_gets_the_last_reply(store):
     rejected = refusal(400, "Failed to call a function.", code="tool_use_failed")
-    sent, got, _ = played(store, CHAT, request(CHAT), {"regenerate": "on"}, rejected, reply(CHAT, name="fly"))
+    sent, got = played(store, CHAT, request(CHAT), {"regenerate": "on"}, rejected, reply(CHAT, name="fly"))
     assert (len(sent), calls(got)) == (3, [("fly", {})])
 
 
 @every_format
 def test_rescue_makes_a_call_of_one_in_text(store, wire):
     text = 'I will look.\n```json\n{"name": "search", "arguments": {"q": "x"}}\n```'
-    _, got, episode = played(store, wire, request(wire), {"rescue": "on"}, reply(wire, text))
+    _, got = played(store, wire, request(wire), {"rescue": "on"}, reply(wire, text))
+    [episode] = store.read()
     assert (got.text, calls(got)) == ("I will look.", [("search", {"q": "x"})])
     assert (episode.steps[-1].tool_calls[0].name, episode.acted) == ("search", {"rescue": True})
 
@@ -168,7 +171,7 @@ def test_rescue_makes_a_call_of_one_in_text(store, wire):
 def test_a_streamed_call_is_rescued_and_json_that_names_no_tool_is_left(store):
     for name, expected in [("search", [("search", {})]), ("Ada", [])]:
         pieces = chunks('{"name": ', f'"{name}"}}')
-        _, got, _ = played(store, CHAT, request(CHAT, stream=True), {"rescue": "on"}, pieces)
+        _, got = played(store, CHAT, request(CHAT, stream=True), {"rescue": "on"}, pieces)
         assert calls(got) == expected
 
 
@@ -191,3 +194,36 @@ def test_the_plain_arm_keeps_its_id_and_a_declared_switch_is_the_agents_own(stor
         plain = {"system": "unchanged", "tool.search": "on", "rescue": "off", "request.seed": "unchanged"}
         assert run(study.updated(set=plain), store).played == 0
     assert server.requests == [request(CHAT, results=["one", "two"])]
+
+
+def test_a_replay_restores_retries_and_rescues_and_then_takes_another_prompt(store):
+    def agent(task, components, client):
+        body = request(CHAT)
+        while (said := client.chat.completions.create(**body).choices[0].message).tool_calls:
+            result = {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": "Found."}
+            body["messages"] += [said.model_dump(exclude_none=True), result]
+        return said.content
+
+    def answer(body):
+        first, *_, last = (each["content"] for each in body["messages"] if "content" in each)
+        if last == "Found.":
+            return reply(CHAT, "ok" if first == "Be right." else "no")
+        return (
+            reply(CHAT, '{"name": "search", "arguments": {"q": "x"}}')
+            if "rejected" in last
+            else reply(CHAT, name="fly")
+        )
+
+    with serving(answer) as server:
+        study = Study(env=ENV, agent=agent, models=[server.chat], set={"regenerate": "on", "rescue": "on"})
+        run(study, store)
+        [original] = store.read()
+        again = replay(
+            store,
+            original.trajectory_id,
+            step=3,
+            set={"system": "Be right."},
+            study=study,
+            allow_side_effects=True,
+        )
+    assert (original.answer, again.answer, len(server.requests)) == ("no", "ok", 4)

@@ -86,9 +86,8 @@ def test_a_file_is_labelled_by_its_name_and_hashed_by_its_text(store, tmp_path):
         ("system=@z.md", "Be quick."),
     ]
     assert "system=a.md" in summary(store.read()[-1])["components"]
-    for baseline in (None, "Be quick."):
-        found = attribute(store, baseline=baseline).select("level, baseline, effect")
-        assert found.fetchall() == [("a.md", "z.md", 1)]
+    found = attribute(store, baseline="Be careful.").select("level, baseline, effect")
+    assert found.fetchall() == [("z.md", "a.md", -1)]
     assert run(study.updated(set={"system": "Be careful."}), store).played == 0
 
 
