@@ -4,11 +4,12 @@ create macro _is_gated(estimand) as estimand in ('contrast', 'shapley', 'screen'
 
 -- For a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
 -- what a reader or a gate needs of a row. `sliced_by` has the names that `--by` was given. A gate corrects over
--- all the rows that it reads.
-create macro _estimates(compared, measured, metric_name, given_margin, sliced_by, is_gate) as table
+-- all the rows that it reads. `in_arms` is `measured` again or, in a design, its episodes on the sides that stand in
+-- for arms. A design counts what acted by itself.
+create macro _estimates(compared, measured, in_arms, metric_name, given_margin, sliced_by, is_gate) as table
 with
     ranges as materialized (from _ranges(measured, metric_name)),
-    outcomes as materialized (from _outcomes(measured, 'ranges')),
+    outcomes as materialized (from _outcomes(in_arms, 'ranges')),
     designs as materialized (from _designs(compared, 'ranges')),
     sums as materialized (from _comparison_sums(compared, 'outcomes')),
     bounds as materialized (select effect_id, bound, is_watched from _few('designs')),
@@ -38,7 +39,7 @@ with
             if(_is_cost(metric_name), -1, 1) as better
         from _task_facts('contrasts')
         join designs using (effect_id)
-        join _arm_facts(compared, measured, 'outcomes') using (effect_id, part)
+        join _arm_facts(compared, in_arms, 'outcomes') using (effect_id, part)
     ),
     judged as materialized (from _verdicts('effects', 'contrasts')),
     described as (
@@ -49,7 +50,7 @@ with
                 [each for each in parts if not _goes_with('model', 'label', each)]
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
-        left join _acting('designs', compared, measured) using (effect_id, part)
+        left join (from _acting('designs', compared, measured) where in_arms = measured) using (effect_id, part)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
     ),
     noted as (
@@ -108,7 +109,7 @@ create macro _attribution(
 with
     compared as materialized (from _comparisons(factor_names, given_baselines)),
     measured as materialized (from _measured(episodes, metric_name))
-from _estimates('compared', 'measured', metric_name, given_margin, sliced_by, is_gate);
+from _estimates('compared', 'measured', 'measured', metric_name, given_margin, sliced_by, is_gate);
 
 -- An effect of a factor on an environment and model, as `traces attribute` prints it. `factor` is a name or a
 -- list of names, and `baseline` a value or a list of values, where NULL picks the default. `metric` and `margin`

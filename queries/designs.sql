@@ -29,20 +29,6 @@ union all
     order by confirms, started_at desc
 );
 
--- The arms that only a design has played. Each met a few tasks, and none is anyone's baseline, so they are no levels
--- of a factor and have no rate worth showing. In a store without a design, no plan is read.
-create view _design_arms as
-with taken_out as materialized (
-    select distinct arm_id
-    from _file_plans semi join (from _file_designs where kind != 'full') using (design_id)
-    where not is_whole
-)
-from taken_out
-anti join (
-    from _file_plans semi join taken_out using (arm_id)
-    where design_id is null or is_whole or design_id in (select design_id from _file_designs where kind = 'full')
-) using (arm_id);
-
 -- For a table of designs, each contrast and the two sides that stand in for its arms.
 create macro _design_contrasts(designs) as table
 select
@@ -78,13 +64,13 @@ select design_id, trajectory_id, replicate, task_id, sides, is_whole
 from (from planned anti join unfinished using (design_id, replicate, task_id))
 join (select episode_key, trajectory_id from query_table(episodes)) using (episode_key);
 
--- For tables of `_measured`, `_placed` and `_design_contrasts`, each episode once for each side that it is on.
+-- For a table of `_measured` with its `sides`, and one of `_design_contrasts`, each episode once for each side that it is on.
 -- The design says how many a side has, so there is no `turn` by which to suspect that outcomes did.
-create macro _on_sides(measured, placed, contrasts) as table
+create macro _on_sides(measured, contrasts) as table
 with hashed as materialized (
     select design_id, position, hash(env, baseline_side) as baseline_arm, hash(env, level_side) as level_arm
     from query_table(contrasts)
 )
 select episode.* replace (if(sides[position] = '+', level_arm, baseline_arm) as arm, null::double as turn)
-from query_table(measured) as episode join query_table(placed) using (trajectory_id) join _few('hashed') using (design_id)
+from query_table(measured) as episode join _few('hashed') using (design_id)
 where sides[position] != '.';

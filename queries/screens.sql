@@ -13,11 +13,13 @@ from own union all from stored where design_id in (select confirms from own);
 -- Text has about four characters to a token.
 create macro _tokens_by_length(text) as ceil(length(text) / 4)::bigint;
 
--- For a table of `_placed`, the requests of each design's first tasks: enough to count what is the same in all.
+-- For a table of `_placed`, the requests of a few tasks of each design: enough to count what is the same in all.
 create macro _first_requests(placed) as table
-with sampled as materialized (
-    from query_table(placed) qualify dense_rank() over (partition by design_id order by hash(replicate, task_id)) <= 25
-)
+with
+    firsts as (select design_id, min(distinct hash(replicate, task_id), 25) as tasks from query_table(placed) group by all),
+    sampled as materialized (
+        from query_table(placed) join firsts using (design_id) where hash(replicate, task_id) <= tasks[-1]
+    )
 from sampled join (
     select trajectory_id, count(*) as n_requests, arg_min_null(prompt_tokens, (step, attempt)) as first_tokens
     from _file_attempts semi join sampled using (trajectory_id)
@@ -41,13 +43,22 @@ select design_id, factor, coalesce(added > 0, false) as tokens_are_counted,
 from (select *, name as factor from pieces where not is_pinned) left join counted using (design_id, factor)
 where factor is not null;
 
+-- For a table of `_placed`, in how many episodes each factor changed anything, where that is recorded.
+create macro _design_acts(placed, episodes) as table
+select design_id, split_by, key as factor, sum(value::int)::bigint as n_acted
+from (
+    select design_id, split_by, unnest(map_entries(acted), recursive := true)
+    from query_table(placed) join query_table(episodes) using (trajectory_id)
+)
+group by all;
+
 -- A design that solves under half of what the whole set does has little left in which to see a difference.
-create macro _design_facts(designs, placed, measured, requests, metric_name) as table
+create macro _design_facts(designs, measured, requests, metric_name) as table
 with
     outcomes as (
         select design_id, count(*) as n_episodes, sum(is_error::int)::bigint as n_errors,
             avg(value) filter (is_whole) as whole_mean, avg(value) filter (not is_whole) as reduced_mean
-        from query_table(placed) join query_table(measured) using (trajectory_id)
+        from query_table(measured)
         group by design_id
     ),
     usage as (
@@ -67,25 +78,30 @@ create macro _screen(
 with
     designed as materialized (from _design_contrasts(designs)),
     placed as materialized (from _placed(designs, episodes)),
-    whole_measured as materialized (from _measured(episodes, metric_name)),
+    measured as materialized (
+        from _measured(episodes, metric_name) join (select trajectory_id, design_id, sides, is_whole from placed) using (trajectory_id)
+    ),
     requests as materialized (from _first_requests('placed')),
     compared as materialized (from _side_weights('designed')),
-    measured as materialized (from _on_sides('whole_measured', 'placed', 'designed')),
+    on_sides as not materialized (from _on_sides('measured', 'designed')),
     costed as (
         select
-            effects.*, design_id, tokens_are_counted, tokens as part_tokens, facts as design,
+            effects.* replace (acts.n_acted as n_acted), design_id, tokens_are_counted, tokens as part_tokens, facts as design,
             coalesce(given_margin, own_margin, details.margin) as allowed_loss,
             allowed_loss + details.better * effect as slack,
-            tokens is not null and n_tasks > 0 and verdict != 'never acted'
+            coalesce(acts.n_acted = 0 and n_tasks > 0, false) as is_idle,
+            tokens is not null and n_tasks > 0 and verdict is not null and not is_idle
                 and not _is_cost(metric_name) and len(sliced_by) = 0 as is_proposed
-        from _estimates('compared', 'measured', metric_name, given_margin, sliced_by, is_gate) as effects
+        from _estimates('compared', 'measured', 'on_sides', metric_name, given_margin, sliced_by, is_gate) as effects
         join (select effect_id, design_id from designed) on effect_id = details.effect_id
-        join _design_facts(designs, 'placed', 'whole_measured', 'requests', metric_name) as facts using (design_id)
+        join _design_facts(designs, 'measured', 'requests', metric_name) as facts using (design_id)
         left join _part_tokens(designs, 'designed', 'requests') using (design_id, factor)
+        left join _design_acts('placed', episodes) as acts using (design_id, factor, split_by)
     )
 select
-    * exclude (part_tokens, is_proposed, slack) replace (
+    * exclude (part_tokens, is_proposed, is_idle, slack) replace (
         case
+            when is_idle then 'never acted'
             when estimand != 'confirmation' or verdict is null then verdict
             when if(details.better > 0, -cautious_low, cautious_high) <= allowed_loss then 'not worse'
             when if(details.better > 0, cautious_high, -cautious_low) < 0 then 'worse'

@@ -1,6 +1,7 @@
 -- Give all arms the same levels under the same names. The snapshot runs this where some arm needs it.
 
--- An arm that lacks a component which its neighbours name has it at the value that changes nothing.
+-- An arm that lacks a component which its neighbours name has it at the value that changes nothing. The arms of a
+-- design are thousands, and name only what they lack.
 update _arms
 set components = map_from_entries(list_sort(map_entries(map_concat(beside, components)))),
     neutral = map_from_entries([each for each in map_entries(beside) if coalesce(components[each.key] = each.value, true)])
@@ -9,7 +10,7 @@ from (
     from (select fingerprints, unnest(map_entries(neutral)) as entry from _file_arms)
     group by all
 )
-where place = fingerprints['environment'];
+where place = fingerprints['environment'] and arm_id not in (from _design_arms);
 
 -- What each value that came from a file is called, by `NAME=VALUE`. Of several values with one name, as after an
 -- edit, the latest keeps it and the others get a hash.
@@ -17,7 +18,7 @@ create view _level_names as
 with
     given as (
         select name, components[name] as value, files[name] as file, (runs.run_id is not null, arms.origin) as recency
-        from (select *, unnest(map_keys(components)) as name from _file_arms) as arms
+        from (select *, unnest(map_keys(components)) as name from _file_arms anti join _design_arms using (arm_id)) as arms
         left join _study_runs as runs using (run_id)
     ),
     latest as (
@@ -40,4 +41,5 @@ set files = map_from_entries([
     (each.key, level_names[each.key || '=' || each.value]) for each in map_entries(components)
     if map_contains(level_names, each.key || '=' || each.value)
 ])
-from _level_names;
+from _level_names
+where cardinality(level_names) > 0;

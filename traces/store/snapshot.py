@@ -69,7 +69,8 @@ def open_executions(batches: list[Batch], start: str) -> duckdb.DuckDBPyConnecti
     It scans the store's ids once. All else is in each one's own write, but for the scores of a rescoring.
     """
     connection = open_database()
-    _declare_files(connection, {table: _scan(batches, table) for table in ("runs", "arms", "modules")})
+    of_arms = ("runs", "arms", "modules", "designs", "plans")
+    _declare_files(connection, {table: _scan(batches, table) for table in of_arms})
     origins = dict(
         connection.execute(f"""
             select trajectory_id, min(origin) from ({_scan(batches, "trajectories")})
@@ -84,7 +85,7 @@ def open_executions(batches: list[Batch], start: str) -> duckdb.DuckDBPyConnecti
         scans["scores"] += f" union from ({_scan(batches, 'scores')}) where {wanted} and {later}"
     _declare_files(connection, scans)
     connection.execute("create macro _study() as null")
-    declare(connection, _script("views"), only=["_arms", "_steps", "_attempts"])
+    declare(connection, _script("views"), only=["_arms", "_design_arms", "_steps", "_attempts"])
     _align_levels(connection)
     return connection
 

@@ -8,18 +8,45 @@ where _study() is null or study = _study();
 -- The earliest label shows, among the runs of the chosen study, and the latest fingerprints. An arm of our own
 -- loop that is older than a component has it at the value which changes nothing.
 create table _arms as
-select distinct on (arm_id) arms.* exclude (origin) replace (
+with
+    -- The rows are chosen by number: sorting them with their maps would take seconds for the arms of a screen.
+    numbered as materialized (select *, row_number() over () as n from _file_arms),
+    chosen as (
+        select arg_min(n, (started_at is null, started_at, numbered.origin)) as n,
+            arg_max(n, numbered.origin) filter (fingerprints is not null) as latest,
+            arg_max(n, cardinality(adjustments)) as most_adjusted
+        from numbered left join _study_runs using (run_id)
+        group by arm_id
+    )
+select arms.* exclude (origin, n) replace (
     if(
-        map_contains(fingerprints, 'versions') and list_has_all(map_keys(components), ['scratchpad', 'rescue', 'thoughts']),
+        cardinality(added) > 0 and map_contains(last.fingerprints, 'versions')
+            and list_has_all(map_keys(components), ['scratchpad', 'rescue', 'thoughts']),
         map_from_entries(list_sort(map_entries(map_concat(added, components)))),
         components
     ) as components,
-    arg_max(fingerprints, arms.origin) over (partition by arm_id) as fingerprints,
-    arg_max(adjustments, cardinality(adjustments)) over (partition by arm_id) as adjustments
+    last.fingerprints as fingerprints,
+    adjusted.adjustments as adjustments
 )
-from _file_arms as arms left join _study_runs as runs using (run_id),
-    (select arg_max(added_components, cardinality(added_components)) as added from _file_runs)
-order by arm_id, runs.started_at nulls last, arms.origin;
+from numbered as arms
+join chosen using (n)
+left join (select n as latest, fingerprints from numbered) as last using (latest)
+left join (select n as most_adjusted, adjustments from numbered) as adjusted using (most_adjusted),
+    (select arg_max(added_components, cardinality(added_components)) as added from _file_runs);
+
+-- The arms that only a design has played. Each met a few tasks, and none is anyone's baseline, so they are no levels
+-- of a factor and have no rate worth showing. In a store without a design, no plan is read.
+create view _design_arms as
+with taken_out as materialized (
+    select distinct arm_id
+    from _file_plans semi join (from _file_designs where kind != 'full') using (design_id)
+    where not is_whole
+)
+from taken_out
+anti join (
+    from _file_plans semi join taken_out using (arm_id)
+    where design_id is null or is_whole or design_id in (select design_id from _file_designs where kind = 'full')
+) using (arm_id);
 
 -- An arm whose own file is damaged keeps the labels that its episodes carry.
 create view _lost_arms as
