@@ -87,7 +87,7 @@ with
     costed as (
         select
             effects.* replace (acts.n_acted as n_acted), design_id, tokens_are_counted, tokens as part_tokens, facts as design,
-            coalesce(given_margin, own_margin, details.margin) as allowed_loss,
+            coalesce(given_margin, if(_is_cost(metric_name), null, own_margin), details.margin) as allowed_loss,
             allowed_loss + details.better * effect as slack,
             coalesce(acts.n_acted = 0 and n_tasks > 0, false) as is_idle,
             tokens is not null and n_tasks > 0 and verdict is not null and not is_idle

@@ -42,6 +42,12 @@ class Screen:
     def confirmed(self) -> Row | None:
         return next((each for each in self.sets.values() if each["is_confirmed"]), None)
 
+    @property
+    def cut(self) -> list[str]:
+        """The parts that the confirmed set lacks, or else the proposed one."""
+        chosen = self.confirmed or self.sets.get("proposed")
+        return chosen["cut"] if chosen else []
+
     def grouped(self) -> Iterator[tuple[Group, list[Row]]]:
         """Within a group, the most useful part comes first."""
         for group in GROUPS:
@@ -132,8 +138,8 @@ class Screen:
         )
         if chosen["tokens_per_1000"] is None:
             return said
-        price = "" if chosen["dollars_per_1000"] is None else f", or {dollars(chosen['dollars_per_1000'])}"
-        return f"{said} A thousand episodes then send {chosen['tokens_per_1000']:,} fewer{price}."
+        price = "" if chosen["dollars_per_1000"] is None else f", or {dollars(chosen['dollars_per_1000'])},"
+        return f"{said} That saves {chosen['tokens_per_1000']:,} tokens{price} in a thousand episodes."
 
     def confirmation_method(self) -> str:
         first = self.confirmations[0]
@@ -182,7 +188,8 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
         return []
     query = "select *, unnest(details), split_by::varchar as split_key from _explained where design_id != ''"
     rows = [row | {"split": split_of(row)} for row in fetch(connection, query)]
-    is_partial = estimate.question.by or estimate.question.factors
+    # What to cut is a question about all parts and all tasks, and no cost answers it.
+    is_partial = estimate.question.by or estimate.question.factors or any(row["better"] < 0 for row in rows)
     sets = [] if is_partial else fetch(connection, "from _sets('_screened')")
     pieces = dict(connection.execute("select design_id, pieces from _latest_designs").fetchall())
     screens = []

@@ -22,6 +22,7 @@ _SET_COLOURS = {"not worse": "good", "worse": "bad"}
 class _Scale(NamedTuple):
     rows: dict[str, Row]
     largest: float
+    cut: list[str]
 
 
 def parts(source: Source, answer: Answer) -> Section:
@@ -92,9 +93,8 @@ def _line(label: str, row: Row, figures: str, ends: tuple[str, str]) -> Line:
 
 
 def _texts(screen: Screen) -> Iterator[Text]:
-    scale = _Scale(
-        {row["factor"]: row for row in screen.rows}, max(abs(row["effect"] or 0) for row in screen.rows)
-    )
+    largest = max(abs(row["effect"] or 0) for row in screen.rows)
+    scale = _Scale({row["factor"]: row for row in screen.rows}, largest, screen.cut)
     for source, pieces in groupby(screen.pieces, lambda piece: piece["source"]):
         passages = [_passage(piece, scale) for piece in pieces if piece["text"].strip()]
         yield Text(_TITLES.get(source, source), passages)
@@ -108,9 +108,15 @@ def _passage(piece: Row, scale: _Scale) -> Passage:
     if not (row := scale.rows.get(piece["name"])) or row["effect"] is None:
         return Passage(text, "pinned" if piece["is_pinned"] else None)
     worth = row["effect"] * row["better"] / (scale.largest or 1)
-    about = ", ".join(
-        filter(None, [f"{figure(row['effect'], '+')}", f"{tokens_of(row)} tokens", row["proposal"]])
+    is_cut = row["factor"] in scale.cut
+    fate = (
+        "cut"
+        if is_cut
+        else "put back"
+        if scale.cut and row["proposal"] == "cut"
+        else "keep" * bool(scale.cut)
     )
+    about = ", ".join(filter(None, [figure(row["effect"], "+"), f"{tokens_of(row)} tokens", fate]))
     # What is not shown is drawn faintly, whatever its size.
     strength = 1 if row["verdict"] in ("helps", "hurts") else 0.35
-    return Passage(text, row["verdict"] or "confounded", about, worth * strength, row["proposal"] == "cut")
+    return Passage(text, row["verdict"] or "confounded", about, worth * strength, is_cut)

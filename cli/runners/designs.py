@@ -26,13 +26,18 @@ def question(study: Study) -> Propose | None:
     return proposal
 
 
-def lean_folder(study: Study, out: Path | None) -> Path:
+def lean_folder(study: Study, out: Path | None, store: Path) -> Path:
     if out and not study.confirm:
         raise UserError("--out is where --confirm writes the lean set. Add --confirm, or leave it out.")
-    folder = out or Path("lean")
+    # A new file in the current folder could change the agent's, and so play every episode again.
+    folder = out or store / "lean"
     own = [Path(), study.folder, *([study.folder / study.set["folder"]] if "folder" in study.set else [])]
-    if any(folder.resolve() == each.resolve() for each in own):
-        raise UserError(f"--out {folder} could overwrite the files that were ablated. Name a new folder.")
+    if (system := study.set.get("system", "")).startswith("@"):
+        own += [(each / system[1:]).parent for each in (Path(), study.folder)]
+    if study.confirm and any(folder.resolve() == each.resolve() for each in own):
+        raise UserError(
+            f"The lean set in {folder} could overwrite what is ablated. Name a new folder with --out."
+        )
     return folder
 
 
@@ -93,10 +98,12 @@ def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is
             print()
             say(f"{model}: {screen.finding()} `traces attribute` has a row for each.")
             if not screen.confirmations:
-                say("No part is left to cut, so there is nothing to confirm.")
+                why = "is left to cut" if "proposed" in screen.sets else "could be judged by its solve rate"
+                say(f"No part {why}, so there is nothing to confirm.")
                 continue
             print_confirmation(screen)
             chosen = screen.confirmed or screen.sets["lean"]
             own = folder / re.sub(r"[^\w.-]+|^\.+", "_", model) if len(screens) > 1 else folder
             files = ", ".join(map(str, write_lean(screen.pieces, chosen["cut"], own)))
+            print()
             say(f"Wrote the {chosen['name']} set{'' if screen.confirmed else ', unconfirmed,'} to {files}.")

@@ -41,7 +41,7 @@ Holdout = Annotated[float | None, _of_designs("SHARE|N", "Keep these tasks from 
 Confirm = Annotated[bool | None, _of_designs(None, "Play the proposed lean set on the held-out tasks.")]
 Keep = Annotated[list[str] | None, _of_designs("PART", "Put this back in the lean set. Repeat it for more.")]
 Margin = Annotated[float | None, _of_designs("LOSS", "What a confirmed set may lose: 0.05 unless given.")]
-Out = Annotated[Path | None, _of_designs("DIR", "Where --confirm writes the lean set: lean unless given.")]
+Out = Annotated[Path | None, _of_designs("DIR", "Where --confirm writes the lean set: STORE/lean.")]
 
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """`runners run` and `runners list`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -128,7 +129,7 @@ def run(
         shard=shard,
     )
     described = described.updated(sources=[*described.sources, *(source or ())])
-    lean_folder = designs.lean_folder(described, out)
+    lean_folder = designs.lean_folder(described, out, Path(store))
     if dry_run and described.has_design:
         return designs.print_preview(described, Store(store), form or Format.table)
     if dry_run:

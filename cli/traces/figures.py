@@ -58,9 +58,11 @@ def rates(
     from ...analysis.connection import ask, table
     from ...traces import Store
 
+    # Each arm of a design meets a task or two, and there are thousands. Files still get every row.
+    kept = " where arm_id not in (from _design_arms)" * (form is Format.table)
     found = ask(
         Store(store),
-        lambda db: table(db, f"from {view}"),
+        lambda db: table(db, f"from {view}{kept}"),
         study=study,
         where=where,
         scorer=scorer,

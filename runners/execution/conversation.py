@@ -64,7 +64,7 @@ class Conversation:
             raise UserError("A conversation steps whyloop's own loop. Use a study without an agent.")
         self._handed: queue.SimpleQueue[_Pending | None] = queue.SimpleQueue()
         self._pending: _Pending | None = None
-        self._playing = Background(self._play(Plan(study.updated(limit=1)), text, on_text))
+        self._playing = Background(self._play(Plan(study.without_design().updated(limit=1)), text, on_text))
         self._playing.result.add_done_callback(lambda _: self._handed.put(None))
 
     def __enter__(self) -> Self:

@@ -28,6 +28,10 @@ from ..loop.sections import Grain
 from ..loop.strategies.base import Strategy
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}
+_OF_A_DESIGN = (
+    *("ablate", "grain", "pin", "design", "at_once", "draws", "budget"),
+    *("holdout", "confirm", "keep", "margin", "proposals"),
+)
 
 
 def _listed(value: Any) -> Any:
@@ -150,6 +154,10 @@ class Study(BaseModel):
     def has_design(self) -> bool:
         """Its arms are not simply the grid of what it varies."""
         return bool(self.ablate) or self.design not in (None, "full")
+
+    def without_design(self) -> Self:
+        """For what plays one arm, such as a conversation."""
+        return self.updated(**{name: Study.model_fields[name].default for name in _OF_A_DESIGN})
 
     @classmethod
     def load(cls, study: str | os.PathLike[str], **changes: Any) -> Self:

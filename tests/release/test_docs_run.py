@@ -110,6 +110,23 @@ def test_readme(reader):
     assert "helps" in Path("report.html").read_text(encoding="utf-8")
 
 
+def test_ablate(reader):
+    save("tasks.csv", "id,input,gold\n" + "".join(f"{n},Say done.,Done\n" for n in range(2)))
+    save("repo/AGENTS.md", "# Safety\n- Be careful.\n\n# Style\n- Be brief.\n- Use tabs.\n")
+    save(
+        "my_agent.py",
+        "from openai import OpenAI\n"
+        "said = [{'role': 'system', 'content': 'Help.\\n\\nBe brief.'},"
+        "{'role': 'user', 'content': input()}]\n"
+        "tools = [{'type': 'function', 'function': {'name': 'search'}}]\n"
+        "reply = OpenAI().chat.completions.create(model='m', messages=said, tools=tools)\n"
+        "print(reply.choices[0].message.content)\n",
+    )
+    reader.follow()
+    assert Path("trace-store/lean/tools.json").read_text().strip() == "[]"
+    assert "section.Use tabs" in reader.printed
+
+
 def test_contributing(reader, monkeypatch):
     for package in ("analysis", "cli", "queries", "runners", "schema", "traces"):
         shutil.copytree(ROOT / package, package)
