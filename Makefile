@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 # The tests start the commands hundreds of times, and should not compile them anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo finding test test-models test-integration test-harbor lint models bench docs
+.PHONY: demo finding test test-models test-integration test-agents test-harbor lint models bench docs
 
 demo: .venv/has-torch
 	$(BIN)/runners run graph
@@ -29,7 +29,11 @@ test-models: .venv/has-models .venv/has-test
 	$(PYTEST) -m model
 
 test-integration: .venv/has-torch .venv/has-test .venv/has-ray .venv/has-bfcl
-	$(PYTEST) -m "integration and not model" --ignore tests/harbor
+	$(PYTEST) -m "integration and not model" --ignore tests/harbor --ignore tests/outside
+
+# With the frameworks that .ci/run installs.
+test-agents: .venv/has-test
+	$(BIN)/pytest -m integration tests/outside
 
 # In the Python 3.12 environment that .ci/run makes.
 test-harbor: .venv/has-lint

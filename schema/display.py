@@ -52,6 +52,7 @@ def ending(episode: Trajectory) -> Fields:
         "outcome": OUTCOMES[episode.solved] + f", {episode.end_reason}" * (episode.end_reason != "unknown"),
         "answer": episode.answer,
         "error": episode.error,
+        "stderr": episode.metadata.get("stderr"),
         "scores": "\n".join(scores) or None,
         "cost": _known(
             (episode.n_steps, "{} turn" + "s" * (episode.n_steps != 1)),

@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,7 +15,8 @@ from aiohttp import web
 from ...traces.capture.exchange import MISSHAPEN
 from ...traces.errors import log
 from ...traces.wire.events import STREAM, object_in
-from ...traces.wire.formats import Wire, wire_at
+from ...traces.wire.formats import MESSAGES, Wire, wire_at
+from ...traces.wire.threads import Threads
 from ..backends.hosting import AgentHost, Answer, NoReply, RawReply, RawRequest, refusal
 from ..messages import Reply
 from .supervisor import Supervisor
@@ -23,6 +25,8 @@ OWN_MODEL = "x-whyloop-own-model"
 """A request with this header keeps the model that it names."""
 
 _LARGEST_REQUEST = 256 << 20
+# An agent that hangs up sooner than this was not kept waiting by the server.
+_PATIENCE_S = 10
 # A shorter input may be in any text by chance.
 _SHORTEST_TELLING = 20
 # Anthropic's SDK adds a /v1 of its own to the one that OpenAI's needs.
@@ -45,6 +49,7 @@ class Address:
     fault: Exception | None = None
     """Why its latest request for a generation got none."""
     requests: int = 0
+    threads: Threads = field(default_factory=Threads)
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
 
 
@@ -133,17 +138,27 @@ class Proxy:
         headers = {name.lower(): value for name, value in request.headers.items()}
         if headers.pop(OWN_MODEL, None) is None and address.host.model:
             body["model"] = address.host.model
+        unfolded = address.threads.unfolded(body) if wire is MESSAGES else None
         query = request.rel_url.raw_query_string
-        raw = RawRequest(wire.format, body, headers, query, address.seed + address.requests, relay)
+        raw = RawRequest(
+            wire.format, unfolded or body, headers, query, address.seed + address.requests, relay
+        )
+        began = time.monotonic()
         try:
             reply = await address.generate(raw)
             assert isinstance(reply, RawReply)
+            if unfolded:
+                address.threads.hold(unfolded, reply.body)
             address.fault, answer = (
                 None,
                 Answer(200, {"content-type": reply.content_type}, reply.body.encode()),
             )
         except NoReply as refused:
             address.fault, answer = refused.meaning, refused.answer
+        except asyncio.CancelledError:
+            if not relayed and (waited := time.monotonic() - began) > _PATIENCE_S:
+                address.fault = TimeoutError(f"The agent waited {waited:.0f} s for a reply, and hung up.")
+            raise
         except Exception as error:  # Ours, and so never the agent's.
             address.fault, answer = error, refusal(500, str(error))
         if not stream.prepared:

@@ -17,7 +17,7 @@ from .study import FirstRequest, Study
 from .tasks import Tasks
 
 _BASELINES = ("off", "false", "all", "unchanged")
-_MOST_IN_A_GRID = 12
+_MOST_IN_A_GRID, _MOST_FACTORS = 12, 250
 
 
 def check_design(study: Study) -> None:
@@ -78,6 +78,11 @@ class Schedule:
             raise UserError(
                 f"A full grid of {len(levels)} factors has {2 ** len(levels):,} arms or more. Leave out "
                 f"--design full, or --pin parts until {_MOST_IN_A_GRID} are left."
+            )
+        if len(levels) > _MOST_FACTORS:
+            raise UserError(
+                f"There are {len(levels):,} parts, and a design takes {_MOST_FACTORS}. Choose a coarser "
+                "--grain, or --pin some."
             )
         self._arms: dict[Backend, dict[Row, list[PlannedArm]]] = {backend: {} for backend in backends}
         self._wholes = {each: self._arms_of(each, self._factors.whole, WHOLE) for each in backends}

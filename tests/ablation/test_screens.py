@@ -166,6 +166,7 @@ def test_a_fault_in_every_episode_stops_a_screen(study, store):
         ({"pin": ["Rule"]}, "section.Role"),
         ({"pin": ["*"]}, "Every part is pinned"),
         ({"prompt": "One line."}, "nowhere to cut"),
+        ({"prompt": "A line.\n" * 300, "grain": "Lines"}, "302 parts"),
         ({"holdout": 4}, "4 of 4 tasks"),
         ({"budget": 7}, "each takes 8 episodes"),
         ({"keep": ["Role"]}, "--keep needs --confirm"),

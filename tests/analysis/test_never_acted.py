@@ -2,7 +2,6 @@
 
 import pytest
 from desk import Desk, call, saying
-from desk import play as play_at_desk
 
 from whyloop.analysis import attribute, connect, decided
 from whyloop.runners import Scripted, Study, run
@@ -22,12 +21,19 @@ READ, WRITE = call("read"), call("write", text="a")
         ("max_steps", 2, [READ], [READ, WRITE]),
     ],
 )
-def test_our_loop_records_what_acted(tmp_path, name, value, idle, acting):
-    played = [
-        play_at_desk(Store(tmp_path / str(n)), saying(*each, "done"), **{name: value})
-        for n, each in enumerate([idle, acting])
-    ]
-    assert [each.acted[name] for each in played] == [False, True]
+def test_our_loop_records_what_acted(store, name, value, idle, acting):
+    for label, replies in [("idle", idle), ("acting", acting)]:
+        run(
+            Study(
+                env=Desk(),
+                models=[saying(*replies, "done")],
+                set={name: value},
+                tags={"is": label},
+                share=False,
+            ),
+            store,
+        )
+    assert [each.acted[name] for each in store.read()] == [False, True]
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +76,12 @@ def test_a_store_without_the_record_cannot_say(studied, store):
 
 def test_it_is_said_wherever_a_verdict_is_and_fails_a_gate(studied, traces, tmp_path):
     gate = ["attribute", "--factor", "regenerate", "--fail-on", "hurts"]
-    assert "Not tested: over 60 tasks, no reply was rejected." in traces(studied, *gate, code=1)
     assert "on desk with scripted: never acted" in traces(studied, *gate, "--format", "comment", code=1)
     traces(studied, "report", "--factor", "regenerate", "--out", tmp_path / "report.md")
-    assert "Not tested: regenerate never acted." in (tmp_path / "report.md").read_text()
+    report = (tmp_path / "report.md").read_text()
+    assert (
+        "Not tested: regenerate never acted." in report and "over 60 tasks, no reply was rejected" in report
+    )
 
 
 def test_a_run_does_not_stop_early_for_a_component_that_acts_on_rare_tasks(store):

@@ -1,9 +1,14 @@
 """A scripted model in all three wire formats. It writes its responses without the product's codecs."""
 
 import json
+import threading
 
 import providers
 from mock_server import chunks, completion, native
+
+
+# The SDKs take seconds to build their types, and each thread would do so.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def format_of(body):
@@ -17,6 +22,11 @@ def results_in(body):
 
 def respond(body, said, tokens=(10, 5)):
     """`said` is a text, or a tool's name and its arguments."""
+    with _ONE_AT_A_TIME:
+        return _response(body, said, tokens)
+
+
+def _response(body, said, tokens):
     (read, wrote), call_id, is_text = tokens, f"call_{results_in(body)}", isinstance(said, str)
     if format_of(body) == "responses":
         item = (

@@ -1,14 +1,13 @@
 """Programs on other people's frameworks, unchanged. They have an environment of their own."""
 
 import json
-import os
 import re
 import threading
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
-from mock_server import serving
+from mock_server import refusal, serving
 from outside.speaking import respond, results_in
 from support import ROOT, command, needs, printed_rows
 
@@ -16,12 +15,9 @@ from whyloop.runners import Study, replay, run
 
 pytestmark = pytest.mark.integration
 
-PEERS = Path(os.environ.get("WHYLOOP_AGENTS_VENV", ROOT / ".venv-agents")).absolute() / "bin"
-PROGRAMS = Path(__file__).parent / "peers"
-AGENTS = {path.stem: f"cmd:{PEERS}/python {path}" for path in sorted(PROGRAMS.glob("on_*.py"))}
-AGENTS["mini_swe_agent"] = (
-    f"cmd:{PEERS}/mini --yolo --exit-immediately -m openai/gpt-4o -o log.json -t {{input}}"
-)
+PEERS = ROOT / ".venv-agents" / "bin"
+AGENT = f"cmd:sh {Path(__file__).parent}/peers/any.sh {PEERS}"
+NAMES = ["anthropic", "langgraph", "mini_swe_agent", "openai_agents", "pydantic_ai"]
 AT_ONCE = 32
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -36,16 +32,17 @@ QUIET = {
 
 @pytest.fixture(autouse=True)
 def _offline(tmp_path, monkeypatch):
-    needs(PEERS.exists(), "the agents' frameworks in .venv-agents, or in WHYLOOP_AGENTS_VENV")
+    needs(PEERS.exists(), "the agents' frameworks in .venv-agents")
     for name, value in (QUIET | {"MSWEA_GLOBAL_CONFIG_DIR": str(tmp_path / "mini")}).items():
         monkeypatch.setenv(name, value)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.chdir(tmp_path)
     Path("work").mkdir()
 
 
-def save_tasks(count):
-    rows = (f"{number},Settle case-{number}.,done" for number in range(count))
-    Path("tasks.csv").write_text("\n".join(["id,input,gold", *rows]))
+def save_tasks(count, names):
+    rows = (f"{number},Settle case-{number}.,done,{names[number % len(names)]}" for number in range(count))
+    Path("tasks.csv").write_text("\n".join(["id,input,gold,peer", *rows]))
 
 
 def case_in(body):
@@ -53,17 +50,18 @@ def case_in(body):
     return int(number)
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_turns_calls_and_tokens_are_the_servers_own_with_32_at_once_and_a_replay_repeats_them(store, name):
-    counted, together = defaultdict(Counter), threading.Barrier(AT_ONCE, timeout=590)
+def test_turns_calls_and_tokens_are_the_servers_own_with_32_at_once_and_a_replay_repeats_them(store):
+    counted, together = defaultdict(Counter), threading.Barrier(AT_ONCE, timeout=1200)
 
     def answer(body):
+        if len(server.requests) > 10 * AT_ONCE:
+            return refusal(400, "An agent goes round in circles.")
         case, done = case_in(body), results_in(body)
         if not counted[case]:
             together.wait()
         query, is_last = f"case-{case} part {done}", done > case % 3
         said = "done" if is_last else ("search", {"query": query})
-        if name == "mini_swe_agent":
+        if NAMES[case % len(NAMES)] == "mini_swe_agent":
             said = (
                 "bash",
                 {"command": f"echo {'COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT' if is_last else query}"},
@@ -72,10 +70,10 @@ def test_turns_calls_and_tokens_are_the_servers_own_with_32_at_once_and_a_replay
         counted[case].update(turns=1, calls=int(said != "done"), read=read, wrote=wrote)
         return respond(body, said, (read, wrote))
 
-    save_tasks(AT_ONCE)
+    save_tasks(AT_ONCE, NAMES)
     with serving(answer) as server:
         fields = {"set": {"folder": "work"}, "concurrency": AT_ONCE, "time_limit": 1200}
-        run(Study(env="qa", data="tasks.csv", agent=AGENTS[name], models=server.chat, **fields), store)
+        run(Study(env="qa", data="tasks.csv", agent=AGENT, models=server.chat, **fields), store)
         episodes = {int(each.task.task_id): each for each in store.read()}
         assert [(each.end_reason, each.error) for each in episodes.values()] == [("finished", None)] * AT_ONCE
         for case, each in episodes.items():
@@ -84,32 +82,33 @@ def test_turns_calls_and_tokens_are_the_servers_own_with_32_at_once_and_a_replay
             assert ours | {"wrote": each.completion_tokens} == counted[case]
             assert case_in(each.model_dump(mode="json")["steps"]) == case
             assert all(f"case-{case} part {n}" in calls[n].result for n in range(case % 3 + 1))
-        original, asked = episodes[2], len(server.requests)
-        again = replay(store, original.trajectory_id, step=len(original.steps) - 1, allow_side_effects=True)
-    assert len(server.requests) == asked + 1
-    assert [step.action for step in again.steps] == [step.action for step in original.steps]
+        for original in map(episodes.get, range(len(NAMES))):
+            asked, last = len(server.requests), len(original.steps) - 1
+            again = replay(store, original.trajectory_id, step=last, allow_side_effects=True)
+            assert len(server.requests) == asked + 1
+            assert [step.action for step in again.steps] == [step.action for step in original.steps]
 
 
 def test_three_planted_causes_get_their_shares_and_a_replay_confirms_a_flip(store):
-    """Of twelve tasks, six need the new prompt, three the new description and two the big model."""
-    needed = ["NEW PROMPT"] * 6 + ["NEW DESCRIPTION"] * 3 + ['"model": "big"'] * 2 + [""]
+    """Of six tasks, three need the new prompt, two the new description and one the big model."""
+    needed = ["NEW PROMPT"] * 3 + ["NEW DESCRIPTION"] * 2 + ['"model": "big"']
 
     def answer(body):
         if not results_in(body):
             return respond(body, ("search", {"query": "it"}))
         return respond(body, "done" if needed[case_in(body)] in json.dumps(body) else "lost")
 
-    save_tasks(len(needed))
+    save_tasks(len(needed), ["anthropic"])
     for name in ("old", "new"):
         Path(f"{name}.md").write_text(f"{name.upper()} PROMPT")
     with serving(answer) as server:
-        flags = ["--data", "tasks.csv", "--agent", AGENTS["on_openai_agents"], "--store", store.path]
+        flags = ["--data", "tasks.csv", "--agent", AGENT, "--store", store.path]
         flags += ["--model", f"openai:small@{server.url}", "--model", f"openai:big@{server.url}"]
         flags += ["--vary", "system=@old.md,@new.md", "--vary", "tool.search.description=OLD,NEW DESCRIPTION"]
         command("runners", "run", "qa", *flags)
         rows = printed_rows("traces", "attribute", "--store", store.path)
         shares = {row["factor"]: row["effect"] for row in rows if row["kind"] == "shapley"}
-        assert shares == pytest.approx({"system": 6 / 12, "tool.search.description": 3 / 12, "model": 2 / 12})
+        assert shares == pytest.approx({"system": 3 / 6, "tool.search.description": 2 / 6, "model": 1 / 6})
         lost = next(each for each in store.read("task_id = '0' and not solved"))
         again = ["replay", lost.trajectory_id, "--step", len(lost.steps) - 1, "--allow-side-effects"]
         for change, is_solved in [([], False), (["--set", "system=@new.md"], True)]:

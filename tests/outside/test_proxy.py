@@ -1,5 +1,6 @@
 """The proxy, as the makers' SDKs meet it."""
 
+import json
 import threading
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -14,6 +15,7 @@ from providers import function_call, message_events, output_text, reasoning, res
 
 from whyloop.runners import Study, replay, run
 from whyloop.traces import UserError
+from whyloop.traces.formats import openai_chat
 
 QUESTION = [{"role": "user", "content": "?"}]
 SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}}
@@ -96,6 +98,8 @@ def test_every_format_gives_the_same_steps_and_cost_live_and_in_a_replay(store, 
         ]
         assert (each.solved, each.prompt_tokens, each.completion_tokens) == (True, 2000, 10)
     assert [body["model"] for body in server.requests] == ["m"] * 3
+    [exported] = map(json.loads, openai_chat.write([episode]))
+    assert [tool["function"]["parameters"] for tool in exported["tools"]] == [SCHEMA]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +131,26 @@ def test_a_history_that_is_left_at_the_server_is_one_conversation(store):
         (0, "found"),
         (0, None),
     ]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_thread_of_messages_reaches_the_server_as_whole_conversations(store, stream):
+    def agent(task, components, client):
+        create = anthropic.Anthropic(base_url=task.base_url, api_key="any").messages.create
+        result = {"type": "tool_result", "tool_use_id": "call_0", "content": "found"}
+        for said, fields in [
+            (task.input, {"thread": {"type": "create"}, "system": "Be brief."}),
+            ([result], {"thread": {"type": "continue", "previous_message_id": "msg_1"}}),
+        ]:
+            messages = [{"role": "user", "content": said}]
+            list(create(model="own", max_tokens=9, messages=messages, stream=stream, extra_body=fields))
+
+    with serving(searches_once) as server:
+        run(Study(env=Desk(), agent=agent, models=server.chat, set={"system.add": "Be kind."}), store)
+    last = server.requests[-1]
+    assert (last["system"], "thread" in last) == ("Be brief.\n\nBe kind.", False)
+    assert last["messages"][1] == {"role": "assistant", "content": [tool_use("search", "call_0", query="it")]}
+    assert [step.observation for step in store.read()[0].steps[1:]] == ["Task 0", "found", None]
 
 
 @pytest.mark.parametrize("is_refused", [False, True])

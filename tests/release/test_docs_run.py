@@ -29,7 +29,7 @@ pytestmark = pytest.mark.integration
 # Read before conftest.py moves the cache. `make demo` leaves the graph policies here, which saves a minute.
 TRAINED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whyloop", "policies")
 BRIEFLY = "--limit 1 --set max_steps=2 --set max_new_tokens=4"
-LARGER_MODEL = "models/SmolLM2-360M-Instruct-Q8_0.gguf"
+LARGER_MODEL = "models/granite-4.0-350m-Q8_0.gguf"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -142,6 +142,7 @@ def test_contributing(reader, monkeypatch):
 
 @pytest.mark.model
 def test_agents(reader):
+    save("tasks.csv", "id,input,gold\n1,Say done.,Done\n")
     reader.follow({f'"{LARGER_MODEL}"': f'"{real_model()}", set={{"max_steps": 2, "max_new_tokens": 8}}'})
     assert stored("select distinct components['verify'] from trajectories order by 1") == [("off",), ("on",)]
     assert reader.names["conversation"].trajectory.steps

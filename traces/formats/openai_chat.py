@@ -8,6 +8,7 @@ from typing import Any
 from ...schema import Step, Trajectory
 from ...schema.messages import CallPart, Message, ResultPart
 from ..wire.chat_completions import write_message
+from ..wire.requests import as_chat_tool
 from .source import Episode, TraceFile, dig
 
 _NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores")
@@ -62,7 +63,7 @@ def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
             module_id = steps[first].module_id
             if messages[0].role != "system" and module_id and prompts.get(module_id):
                 messages.insert(0, Message.of("system", prompts[module_id]))
-            tools = dig(trajectory.request(first), "tools")
+            tools = [*map(as_chat_tool, dig(trajectory.request(first), "tools") or ())]
             yield (
                 json.dumps(
                     {"messages": [*map(write_message, messages)], **({"tools": tools} if tools else {})}

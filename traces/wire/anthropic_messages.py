@@ -77,6 +77,7 @@ def _value_of(arguments: Any) -> Any:
 class MessagesResponse:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
+        self.id = ""
         self._model: str | None = None
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
@@ -91,6 +92,7 @@ class MessagesResponse:
             case "message" | "message_start":
                 whole = body.get("message", body)
                 self._model, self._blocks = whole.get("model"), dict(enumerate(whole.get("content") or []))
+                self.id = whole.get("id", "")
                 self._note(whole.get("stop_reason"), whole.get("usage"))
                 return Delta(self.message.text or "", self.message.reasoning or "")
             case "content_block_start":
@@ -111,6 +113,11 @@ class MessagesResponse:
 
     @property
     def message(self) -> Message:
+        return read_reply(self.blocks)
+
+    @property
+    def blocks(self) -> list[Json]:
+        """The input of a streamed call is still text."""
         blocks = {index: dict(block) for index, block in self._blocks.items()}
         for (index, key), pieces in self._pieces.items():
             block = blocks.setdefault(index, {"type": "text"})
@@ -118,7 +125,7 @@ class MessagesResponse:
                 block["input"] = "".join(pieces) or block.get("input")
             else:
                 block[key] = (block.get(key) or "") + "".join(pieces)
-        return read_reply([*blocks.values()])
+        return [*blocks.values()]
 
     @property
     def usage(self) -> Json:

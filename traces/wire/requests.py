@@ -5,7 +5,7 @@ from typing import Any
 
 from ...schema.messages import Message, ResultPart
 from . import anthropic_messages, openai_responses
-from .chat_completions import read_message, text_of
+from .chat_completions import read_message, text_of, write_tool
 from .response import Json
 
 Tools = dict[str, Json | None]
@@ -47,6 +47,14 @@ def chat_tools(request: Json) -> Tools:
 def flat_tools(request: Json) -> Tools:
     """Those of Responses and of Messages."""
     return _tools(request.get("tools") or [])
+
+
+def as_chat_tool(tool: Json) -> Json:
+    """A tool of any format, as chat completions spell it if they can."""
+    schema = tool.get("parameters") or tool.get("input_schema")
+    return (
+        write_tool(tool["name"], tool.get("description") or "", schema) if schema and "name" in tool else tool
+    )
 
 
 def _tools(specs: list[Json]) -> Tools:
