@@ -18,7 +18,7 @@ _FOLDER = Path(queries.__file__).parent
 # Other topics build on these, and each of them on those before it.
 _FOUNDATIONS = (
     *("statistics", "rates", "designs", "factors", "pairs", "grids", "comparisons", "outcomes", "contrasts"),
-    *("stopping", "verdicts", "effects", "notes", "attribution"),
+    *("stopping", "verdicts", "effects", "labels", "notes", "attribution", "causes"),
 )
 TOPICS = (*_FOUNDATIONS, *sorted({path.stem for path in _FOLDER.glob("*.sql")}.difference(_FOUNDATIONS)))
 

@@ -54,7 +54,7 @@ def judged(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
     with tempfile.TemporaryDirectory() as folder:
         with Writer(store := Store(folder), run) as writer:
             writer.plan([ARM], [], [each.design for each in studies])
-            writer.flush({table: [_as_table(episodes, table)] for table in ("plans", "trajectories")})
+            writer.flush({table: [as_table(episodes, table)] for table in ("plans", "trajectories")})
         with connect(store) as connection:
             connection.execute("set enable_progress_bar = false")
             connection.execute(
@@ -63,7 +63,7 @@ def judged(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
             yield connection
 
 
-def _as_table(episodes: pa.Table, table: str) -> pa.Table:
+def as_table(episodes: pa.Table, table: str) -> pa.Table:
     schema = arrow_schema(table)
     columns = [
         episodes[each.name].cast(each.type)

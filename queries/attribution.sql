@@ -19,16 +19,21 @@ with
         -- A task that an early stop left to some of the arms was not dropped: a random draw hides nothing.
         where is_met or effect_id not in (select effect_id from bounds where is_watched)
     ),
+    corrections as materialized (from _corrections('contrasts', compared, in_arms, metric_name)),
+    corrected as not materialized (from _corrected('contrasts', 'corrections')),
     effects as materialized (
         select
+            coalesce(n_labelled >= _fewest_labelled(), false) as is_corrected,
+            effect as scorer_effect,
             * replace (
+                if(is_corrected, round(trust * effect + shift, 14), effect) as effect,
                 -- A cost has no bound. If it changed on no task, its size stands in, or the interval is a point.
                 case when not _is_cost(metric_name) then bound when n_above + n_below = 0 then largest_baseline else 0 end as bound
             ),
             weights_differ and not spans_models as mixes_weights,
             len(confounders) = 0 and not (judges_differ or mixes_weights) as is_sound,
             is_ours or has_weights and not weights_differ as is_controlled,
-            without / span as baseline_mean,
+            if(is_corrected, greatest(0, least(1, (without + baseline_shift) / span)), without / span) as baseline_mean,
             baseline_errors + level_errors > 0 as has_errors,
             if(is_gate and _is_gated(estimand), null, [env, model, estimand]) as family,
             case when len(sliced_by) > 0 then [
@@ -39,9 +44,10 @@ with
             if(_is_cost(metric_name), -1, 1) as better
         from _task_facts('contrasts')
         join designs using (effect_id)
+        left join (select * exclude (residuals) from corrections) using (row_id)
         join _arm_facts(compared, in_arms, 'outcomes') using (effect_id, part)
     ),
-    judged as materialized (from _verdicts('effects', 'contrasts')),
+    judged as materialized (from _verdicts('effects', 'corrected')),
     described as (
         select
             * replace (if(n_acted = 0 and n_tasks > 0 and is_sound, 'never acted', verdict) as verdict),
@@ -67,7 +73,7 @@ select
     split_by,
     n_tasks,  -- Tasks with a scored pair. For a share or an interaction, tasks scored in every cell.
     n_dropped,  -- Tasks that one of the arms met, and that are not among those. Early stopping drops none.
-    effect,  -- Level minus baseline: the mean of the tasks' contrasts. NULL with no task.
+    effect,  -- Level minus baseline: the mean of the tasks' contrasts, corrected by people's labels if 10 or more random tasks have them. NULL with no task.
     ci_low,  -- Its 95% interval, which excludes 0 just when `p_value` is under 0.05. After `--until-decided`, its confidence sequence. NULL with no task.
     ci_high,  -- Its upper end.
     if(better > 0, n_above, n_below) as wins,  -- Tasks on which the level did better. For a cost, lower is better.
@@ -98,7 +104,7 @@ select
     n_acted,  -- The episodes in which the component changed a request or a reply. NULL if unknown, as for a model, an import or an older store.
     struct_pack(
         effect_id, margin, better, hangs_on_missing, is_watched, is_clustered, n_units := scored.n, n_met, is_selective,
-        baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks
+        baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected
     ) as details
 from noted
 order by env, model, split_by, effect_id;

@@ -127,7 +127,7 @@ create macro _goes_with(factor, factor_kind, setting) as setting.name = factor o
     when factor = 'scaffold' then setting.kind = 'component'
     when factor = 'model' then setting.name in ('backend', 'fingerprint.model')
     when factor = 'backend' then setting.name = 'fingerprint.model'
-    when factor_kind = 'component' then setting.name = 'scaffold'
+    when factor_kind = 'component' then setting.name = 'scaffold' or factor = 'user' and setting.name = 'fingerprint.user'
     when factor_kind = 'tag' then setting.name in ('fingerprint.source', 'fingerprint.prompts', 'fingerprint.tools')
     else false
 end;

@@ -22,7 +22,7 @@ where was_retried
 group by all
 order by env, model, strategy, scaffold, arm_id, reason;
 
--- Each unsolved episode, once for its end reason and once for each of its symptoms.
+-- Each unsolved episode, once for its cause, once for its end reason and once for each of its symptoms.
 create view _failures as
 with
     failed as materialized (
@@ -46,10 +46,12 @@ with
         select trajectory_id, 'end_reason' as aspect, end_reason as kind from failed
         union all
         select trajectory_id, 'symptom', kind from symptoms
+        union all
+        select trajectory_id, 'cause', kind from causes
     )
 select * exclude (end_reason) from kinds join failed using (trajectory_id);
 
--- An arm on an environment, and a kind of failure among its unsolved episodes. Each has one end reason,
+-- An arm on an environment, and a kind of failure among its unsolved episodes. Each has one cause, one end reason,
 -- and any number of symptoms.
 create view failure_kinds as
 select
@@ -58,8 +60,8 @@ select
     strategy,
     scaffold,
     components,
-    aspect,  -- `end_reason` or `symptom`.
-    kind,  -- The end reason (`finished` is a wrong answer), or `invalid_action`, `repeated_call`, `invented_id` or `tool_error`.
+    aspect,  -- `cause`, `end_reason` or `symptom`.
+    kind,  -- The kind in `causes`, the end reason, or `invalid_action`, `repeated_call`, `invented_id` or `tool_error`.
     count(*) as count,  -- Unsolved episodes of this kind.
     count(*) / any_value(n_failed) as share,  -- Their share of the arm's unsolved episodes.
     min(trajectory_id) as example,  -- One of them, for `traces show`.
@@ -88,7 +90,7 @@ with
         from _file_attempts semi join suspects using (trajectory_id)
         group by trajectory_id
     ),
-    causes as (
+    by_cause as (
         select env, arm_id, n_failed, if(end_reason = 'context_overflow', end_reason, verdict) as cause,
             count(*) as n, max(completion_tokens) as tokens
         from suspects left join last_replies using (trajectory_id)
@@ -98,7 +100,7 @@ with
     arms as (
         select env, arm_id, n_failed, sum(n)::bigint as n_hampered, arg_max(cause, (n, cause)) as cause,
             max(tokens) as longest_reply
-        from causes
+        from by_cause
         group by all
         having 2 * n_hampered > n_failed
     )

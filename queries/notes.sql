@@ -45,6 +45,17 @@ create macro _scorer_note(e) as case
     then format('the outcomes mix the scorers {}. Choose one with --scorer', array_to_string(e.judges, ' and '))
 end;
 
+create macro _labels_note(e) as case
+    when e.is_corrected then format(
+        'corrected by people''s labels on {} tasks; the scorer alone gives {}', e.n_labelled, _signed(e.scorer_effect)
+    )
+    when e.n_labelled > 0 then format(
+        'this is the scorer''s effect: a correction takes labels on {} random tasks, and there are {}', _fewest_labelled(), e.n_labelled
+    )
+    when list_bool_or([judge ^@ 'judge:' for judge in e.judges]) then
+        'this is the judge''s effect, with its errors: labels on random tasks would correct it'
+end;
+
 -- The arms to run that would tell the parts of two systems apart: model from harness, or else each from the rest.
 create macro _separating_note(models, harness) as case when len(models) + len(harness) > 1 then if(
     len(models) > 0,
@@ -85,7 +96,7 @@ create macro _spread_notes(e) as [
 ];
 
 create macro _remarks(e, metric_name) as _without_nulls(
-    [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e), _acting_note(e)]
+    [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e), _labels_note(e), _acting_note(e)]
     || _sample_notes(e) || _design_notes(e) || _spread_notes(e)
 );
 

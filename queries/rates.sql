@@ -39,6 +39,7 @@ select
     task_id,
     count(*) filter (_is_error(t)) as n_errors,
     sum((end_reason = 'crashed')::int) as n_crashes,
+    sum((outcome is null and end_reason not in ('error', 'aborted', 'skipped'))::int) as n_unscored,
     min(solved_by) as first_scorer,
     max(solved_by) as last_scorer,
     count(outcome) as n_scored,
@@ -75,6 +76,7 @@ with
     by_replicate as (
         select env, arm_id, replicate,
             count(rate) as n_rated, fsum(rate) as rates, sum(n_errors) as errors, sum(n_crashes) as crashes,
+            sum(n_unscored) as unscored,
             min(first_scorer) as first_scorer, max(last_scorer) as last_scorer,
             count(steps) as n_stepped, fsum(steps) as all_steps,
             count(chance + rate) as n_chances, fsum(chance) filter (rate is not null) as chances,
@@ -87,6 +89,7 @@ with
             sum(n_rated)::bigint as n_tasks,
             sum(errors)::bigint as n_errors,
             sum(crashes)::bigint as n_crashes,
+            sum(unscored)::bigint as n_unscored,
             list_sort(list_distinct([min(first_scorer), max(last_scorer)])) as scorers,
             sum(rates) / n_tasks as solve_rate,
             sum(all_steps) / sum(n_stepped) as mean_steps,
@@ -134,7 +137,8 @@ select
     tags,
     arm_id,
     coalesce(played.n_crashes, 0) as n_crashes,  -- Those of `n_errors` that crashed.
-    scorers  -- The scorer of its outcomes, with its version. Of several, the first and the last by name. NULL with no episode.
+    scorers,  -- The scorer of its outcomes, with its version. Of several, the first and the last by name. NULL with no episode.
+    coalesce(played.n_unscored, 0) as n_unscored  -- Episodes that were played to their end and have no outcome, as when their scorer failed.
 from played
 full join missing using (env, arm_id)
 left join turns using (env, arm_id)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .loop.strategies.base import Segment, Strategy
     from .loop.strategies.workflow import Workflow
     from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Tool, Turn
+    from .scoring.judge import Judge
+    from .scoring.labelling import label
     from .scoring.rescoring import rescore
     from .search.gepa_adapter import GEPAAdapter
     from .search.search import Search
@@ -33,6 +35,7 @@ __all__ = [
     "Environment",
     "Exemplar",
     "GEPAAdapter",
+    "Judge",
     "Outcome",
     "Problem",
     "Progress",
@@ -50,6 +53,7 @@ __all__ = [
     "Turn",
     "Workflow",
     "blame",
+    "label",
     "replay",
     "rescore",
     "run",
@@ -72,6 +76,8 @@ __getattr__, __dir__ = on_first_use(
         ".loop.strategies.base": ["Segment", "Strategy"],
         ".loop.strategies.workflow": ["Workflow"],
         ".messages": ["Action", "Call", "ContextOverflow", "Reply", "Request", "Result", "Tool", "Turn"],
+        ".scoring.judge": ["Judge"],
+        ".scoring.labelling": ["label"],
         ".scoring.rescoring": ["rescore"],
         ".search.gepa_adapter": ["GEPAAdapter"],
         ".search.search": ["Search"],

@@ -110,6 +110,8 @@ class Draft:
 class Turn:
     action: Action | Fault
     results: Sequence[Result] = ()
+    user: str | None = None
+    """What a simulated user replied to the answer."""
 
 
 ConstraintKind = Literal["choices", "gbnf", "lark", "json_schema"]

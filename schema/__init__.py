@@ -3,6 +3,7 @@
 from .arm import Arm, Module, ModuleId
 from .candidate import Candidate
 from .display import as_html
+from .label import Label
 from .step import Attempt, Source, Step, Timing, ToolCall, Verdict
 from .trajectory import EndReason, Role, Score, Task, Trajectory
 
@@ -11,6 +12,7 @@ __all__ = [
     "Attempt",
     "Candidate",
     "EndReason",
+    "Label",
     "Module",
     "ModuleId",
     "Role",

@@ -11,7 +11,7 @@ from .trajectory import Role
 class Run(Record):
     run_id: Text = Field(default_factory=new_id)
     study: Text | None = None
-    command: Literal["run", "import", "record", "replay", "rescore", "search"] = "record"
+    command: Literal["run", "import", "record", "replay", "rescore", "label", "search"] = "record"
     started_at: Time = Field(default_factory=now)
     plan_id: Text | None = None
     """Runs that plan the same episodes share one stored plan."""

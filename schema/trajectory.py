@@ -33,6 +33,10 @@ Role = Literal["study", "gold", "chance", "repeat", "replay", "ask"]
 """Why an episode was played. Only `study` episodes enter solve rates and attribution."""
 
 
+SCORER_FAILED = "The scorer failed"
+"""How the `error` of an episode begins that was played to its end, and waits for its score."""
+
+
 class Task(Record):
     env: Text
     task_id: Text
@@ -78,7 +82,7 @@ class Trajectory(Record):
     end_reason: EndReason = "unknown"
     answer: Text | None = None
     error: Text | None = None
-    """Why it `crashed`, ended in `error` or was `skipped`."""
+    """Why it `crashed`, ended in `error` or was `skipped`, or why its first scoring failed."""
     scores: list[Score] = Field(default_factory=list)
     """The last one that has no `module_id` and is no label is the episode's outcome."""
     started_at: Time | None = None
@@ -114,6 +118,10 @@ class Trajectory(Record):
     def outcome(self) -> Score | None:
         whole = (score for score in reversed(self.scores) if score.module_id is None)
         return next((score for score in whole if not score.is_label), None)
+
+    @property
+    def awaits_score(self) -> bool:
+        return self.outcome is None and (self.error or "").startswith(SCORER_FAILED)
 
     @property
     def solved(self) -> bool | None:

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from .capture.recorder import record
     from .exporter import export_traces
     from .imports.importer import import_traces
+    from .imports.labels import import_labels
     from .store import Store
 
-__all__ = ["Store", "UserError", "export_traces", "import_traces", "record"]
+__all__ = ["Store", "UserError", "export_traces", "import_labels", "import_traces", "record"]
 
 # The loop needs no DuckDB, and pydantic and pyarrow take longer to import than most queries take to run.
 __getattr__, __dir__ = on_first_use(
@@ -20,6 +21,7 @@ __getattr__, __dir__ = on_first_use(
         ".capture.recorder": ["record"],
         ".exporter": ["export_traces"],
         ".imports.importer": ["import_traces"],
+        ".imports.labels": ["import_labels"],
         ".store": ["Store"],
     },
 )

@@ -53,11 +53,11 @@ def failures(source: Source) -> Section:
     return Section(
         "failures",
         "How episodes failed",
-        "Each unsolved episode has one end, where “finished” is a wrong answer. The table adds its symptoms.",
+        "Each unsolved episode has one cause. The table adds how it ended, and its symptoms.",
         [
             _failures(source, env, kinds)
             for env, kinds in source.by_env(source.arm_rows("failure_kinds"))
-            if any(each["kind"] != "unknown" for each in kinds)
+            if any(each["kind"] not in ("unknown", "other") for each in kinds)
         ],
         "No scored episode failed, or none records how.",
     )
@@ -91,6 +91,7 @@ def _rates(source: Source, env: str, arms: list[Row]) -> Figure:
                 "arm": Link(name(arm), url),
                 "tasks": arm["n_tasks"],
                 "errors": arm["n_errors"],
+                "unscored": arm["n_unscored"] or None,
                 "missing": arm["n_missing"] or None,
                 "solved": arm["solve_rate"],
                 "95% interval": interval,
@@ -101,7 +102,9 @@ def _rates(source: Source, env: str, arms: list[Row]) -> Figure:
         )
     draw = partial(charts.intervals, is_rate=True)
     made = source.figure(env, of_env("from solve_rates", env), rows, draw, lines, "solve rate")
-    made.is_table_open = len(arms) <= 8 and any(arm["n_errors"] or arm["n_missing"] for arm in arms)
+    made.is_table_open = len(arms) <= 8 and any(
+        arm["n_errors"] + arm["n_missing"] + arm["n_unscored"] for arm in arms
+    )
     return made
 
 
@@ -144,6 +147,7 @@ def _failures(source: Source, env: str, kinds: list[Row]) -> Figure:
     rows = [
         {
             "arm": name(kind),
+            "cause": kind["kind"] if kind["aspect"] == "cause" else None,
             "end": kind["kind"] if kind["aspect"] == "end_reason" else None,
             "symptom": kind["kind"] if kind["aspect"] == "symptom" else None,
             "episodes": Link(
@@ -154,8 +158,8 @@ def _failures(source: Source, env: str, kinds: list[Row]) -> Figure:
         }
         for kind in kinds
     ]
-    ends = [kind for kind in kinds if kind["aspect"] == "end_reason"]
-    lines = _bars(ends, "kind", name, partial(source.episodes_of, outcome="not solved"))
+    causes = [kind for kind in kinds if kind["aspect"] == "cause"]
+    lines = _bars(causes, "kind", name, partial(source.episodes_of, outcome="not solved"))
     sql = of_env("from failure_kinds", env)
     return source.figure(env, sql, rows, charts.stacked_bars, lines, "unsolved episodes")
 

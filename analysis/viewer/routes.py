@@ -7,8 +7,10 @@ from flask import Blueprint, Response, request
 
 from ...schema import Trajectory
 from ...traces import UserError
+from ...traces.store.sql import literal
 from ..attribution import METRICS, estimate, metric_named
 from ..attribution.answer import Answer, place_of
+from ..attribution.why import own_parts, parts_of, tasks, why_sentence
 from ..connection import Row, fetch
 from ..pages import effects, outcomes, screens
 from ..pages.figure import Source
@@ -60,6 +62,10 @@ def flips() -> str:
     found = [flip for flip in found if request.args.get("only") != ("lost" if flip["is_win"] else "won")]
     shown = look(lambda connection: with_divergences(connection, found[start : start + PAGE_ROWS]))
     about = {"effect": effect, "metric": answer.metric, "place": place_of(effect), "query": sql}
+    parts = []
+    if answer.metric == "solved" and effect["estimand"] != "gap":
+        parts = own_parts(effect, look(lambda db: parts_of(db, answer.estimate), ("why", *carried())))
+    about |= {"parts": parts, "why": why_sentence(effect, parts), "tasks": tasks}
     return render("flips", **about, flips=shown, start=start, n_found=len(found))
 
 
@@ -90,7 +96,12 @@ def episodes() -> str:
 def episode() -> str:
     def gather(connection: Connection) -> Context:
         found = _episode(connection)
-        return {"episode": found, "siblings": search.siblings(connection, vars(found.task), _SIBLINGS)}
+        own = f"where trajectory_id = {literal(found.trajectory_id)}"
+        return {
+            "episode": found,
+            "siblings": search.siblings(connection, vars(found.task), _SIBLINGS),
+            "causes": fetch(connection, f"from causes {own}") if found.solved is False else [],
+        }
 
     return render("episode", **look(gather), replay_command=replay_command)
 

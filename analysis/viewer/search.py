@@ -18,6 +18,8 @@ _OUTCOME = f"if(solved is null, '{OUTCOMES[None]}', if(solved, '{OUTCOMES[True]}
 FILTERS = {
     **{name: f"{name} = {{0}}" for name in (*MENUS, "arm_id", "task_id")},
     "outcome": f"{_OUTCOME} = {{0}}",
+    "arms": "list_contains(string_split({0}, ','), arm_id)",
+    "cause": "trajectory_id in (select trajectory_id from causes where kind = {0})",
     "symptom": """trajectory_id in (
         select trajectory_id from _failures where aspect = 'symptom' and kind = {0}
     )""",

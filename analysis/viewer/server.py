@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from ...traces import Store, UserError
-from .routes import pages
+from . import labelling, routes
 from .site import Site, render
 from .snapshots import Snapshots
 
@@ -36,7 +36,8 @@ def create_app(store: Store, *, study: str | None = None, where: str | None = No
     app.extensions["site"] = Site(snapshots, study)
     app.before_request(_refuse_strangers)
     app.after_request(_add_headers)
-    app.register_blueprint(pages)
+    app.register_blueprint(routes.pages)
+    app.register_blueprint(labelling.pages)
     app.register_error_handler(UserError, lambda error: (render("error", message=str(error)), 400))
     app.register_error_handler(404, _not_found)
     return app
@@ -64,7 +65,7 @@ def _refuse_strangers() -> None:
     if not _LOCAL_HOST.fullmatch(host):
         abort(Response("The viewer answers only as localhost or 127.0.0.1.\n", 403, mimetype="text/plain"))
     is_own = headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin")
-    is_followed_link = headers.get("Sec-Fetch-Dest") == "document"
+    is_followed_link = headers.get("Sec-Fetch-Dest") == "document" and request.method == "GET"
     if headers.get("Origin", f"http://{host}") != f"http://{host}" or not (is_own or is_followed_link):
         abort(Response("The viewer answers only its own pages.\n", 403, mimetype="text/plain"))
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -11,7 +12,9 @@ import jinja2
 from flask import current_app, g, request
 from markupsafe import escape
 
+from ...schema.run import Run
 from ...traces import UserError
+from ...traces.store.writer import Writer
 from ..attribution import Question
 from ..pages.markup import html_templates
 from .snapshots import Snapshots
@@ -42,6 +45,11 @@ class Site:
     study: str | None
     """The only study to show, if the command named one."""
     templates: jinja2.Environment = field(default_factory=_templates)
+
+    @cached_property
+    def writer(self) -> Writer:
+        """For labels, which are all that the viewer writes."""
+        return Writer(self.snapshots.store, Run(study=self.study, command="label"))
 
 
 def site() -> Site:

@@ -1,10 +1,10 @@
 """The `runners` command."""
 
 from ..app import launch, new_app
-from . import ask, record, replays, studies
+from . import ask, record, replays, scoring, studies
 
 app = new_app("Play agent episodes and store their traces.")
-for commands in (studies, ask, record, replays):
+for commands in (studies, ask, record, replays, scoring):
     app.add_typer(commands.app)
 
 

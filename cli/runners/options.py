@@ -21,6 +21,9 @@ Vary = Annotated[list[str] | None, _many("--vary", "COMPONENT[=A,B]", "Make an a
 Set = Annotated[list[str] | None, _many("--set", "KEY=VALUE", "Fix a component or a setting.")]
 Tags = Annotated[list[str] | None, _many("--tag", "KEY=VALUE", "Declare part of the arm, such as a commit.")]
 Data = Annotated[Path | None, typer.Option(metavar="PATH", help="The tasks.")]
+Judge = Annotated[Path | None, typer.Option(metavar="RUBRIC", help="Have a model pass or fail each episode.")]
+JudgeModel = Annotated[str | None, typer.Option(metavar="M", help="The model that applies the rubric.")]
+Users = Annotated[list[str] | None, _many("--user", "script|M", "Who replies to the agent's answers.")]
 
 
 def _of_designs(metavar: str | None, about: str) -> Any:
@@ -53,6 +56,17 @@ def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
         if not (equals and key.strip()):
             raise UserError(f"{flag} {each} gives no value. Write {flag} KEY=VALUE.")
         found[key.strip()] = value
+    return found
+
+
+def settings(role: str, given: list[str] | None) -> dict[str, str]:
+    """Where a command asks only one model, `--set context=N` means the same as `--set judge.context=N`."""
+    from ...runners.study.asked import settings_of
+    from ...traces.errors import unknown
+
+    found = {f"{role}.{key.removeprefix(f'{role}.')}": value for key, value in pairs("--set", given).items()}
+    for name in found.keys() - {*settings_of(role)}:
+        raise unknown("setting", name, settings_of(role))
     return found
 
 

@@ -53,7 +53,11 @@ def summary(progress: Progress) -> Iterator[str]:
         yield f"In {progress.crashes} the agent crashed, and they count as failures. {again}"
     if unscored := progress.errors - progress.crashes:
         yield f"{unscored} ended in an error and have no score. {again}"
-    if progress.errors:
+    if progress.scored:
+        yield f"{progress.scored} stored episodes got a new score."
+    if progress.unscored:
+        yield f"{progress.unscored} could not be scored. The same command scores them, and plays none again."
+    if progress.errors or progress.unscored:
         yield f"The last error: {progress.last_error}"
     if progress.remaining:
         yield f"Stopped at --max-cost with {progress.remaining} to go. The same command goes on from here."

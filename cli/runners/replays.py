@@ -1,10 +1,10 @@
-"""`runners replay`, `runners blame` and `runners rescore`."""
+"""`runners replay` and `runners blame`."""
 
 from typing import Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, notice
 from ..output import print_rows
 from . import options
 
@@ -88,24 +88,3 @@ def blame(
     notice(
         "No step decided it: no resampling changed the outcome often enough. More --replays can show less."
     )
-
-
-@app.command()
-def rescore(
-    scorer: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="From a Trajectory to a bool, a number or a Score."),
-    ] = None,
-    study: StudyOption = None,
-    where: WhereOption = None,
-    store: StoreOption = DEFAULT_STORE,
-) -> None:
-    """Judge stored episodes again, with no model: by your scorer, or else by their environment's."""
-    from ... import runners
-    from ...analysis.connection import require_folder
-    from ...traces import Store
-    from ...traces.plugins import load_attribute
-
-    function = load_attribute(scorer) if scorer else None
-    done = runners.rescore(require_folder(Store(store)), function, study=study, where=where)
-    notice(f"{done.judged} episodes have a new score, and {done.unchanged} keep the one they had.")

@@ -43,6 +43,15 @@ def run(
         str | None,
         typer.Option(metavar="MODULE:FUNCTION|cmd:COMMAND", help="Your agent, in place of our loop."),
     ] = None,
+    user: options.Users = None,
+    user_turns: Annotated[
+        int | None, typer.Option(metavar="N", help="The messages that a model may add as the user: 5.")
+    ] = None,
+    judge: options.Judge = None,
+    judge_model: options.JudgeModel = None,
+    concurrent_scoring: Annotated[
+        bool | None, typer.Option(help="Call your scorer from several threads, or not.", show_default=False)
+    ] = None,
     source: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="More files whose edit plays episodes again.")
     ] = None,
@@ -114,6 +123,11 @@ def run(
         data=data,
         map=options.pairs("--map", map_),
         agent=agent,
+        users=user,
+        user_turns=user_turns,
+        judge=judge,
+        judge_model=judge_model,
+        concurrent_scoring=concurrent_scoring,
         only=options.commas(only),
         limit=limit,
         samples=samples,
@@ -154,11 +168,11 @@ def run(
         notice(f"Warning: {sentence}")
     if described.until_decided:
         notice("\n".join(decision(Store(store), progress)))
-    if described.has_design and not progress.remaining:
+    if described.has_design and not (progress.remaining or progress.unscored):
         designs.conclude(described, Store(store), progress, lean_folder, is_quiet=bool(form))
     if form:
         print_rows(*by_task(Store(store), progress.plan_id), form)
-    if progress.errors and not progress.played:
+    if (progress.errors and not progress.played) or (progress.unscored and not progress.scored):
         raise typer.Exit(1)
 
 

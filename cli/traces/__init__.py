@@ -1,10 +1,10 @@
 """The `traces` command."""
 
 from ..app import launch, new_app
-from . import attribute, episodes, exchange, figures, pages, upkeep
+from . import attribute, episodes, exchange, figures, labels, pages, upkeep
 
 app = new_app("Get answers from a store of traces.")
-for commands in (figures, attribute, episodes, pages, exchange, upkeep):
+for commands in (figures, attribute, episodes, pages, labels, exchange, upkeep):
     app.add_typer(commands.app)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...analysis.attribution.answer import once_each
 from ...analysis.attribution.screens import Screen
+from ...analysis.attribution.why import own_parts, tasks, why_sentence
 from ...analysis.attribution.wording import (
     OBSERVATIONAL,
     as_sentence,
@@ -30,13 +31,21 @@ _INDENT = 4
 
 
 def print_answer(
-    screens: list[Screen], effects: list[Row], asides: dict[str, list[str]], metric: str
+    screens: list[Screen],
+    effects: list[Row],
+    asides: dict[str, list[str]],
+    metric: str,
+    parts: list[Row] | None,
 ) -> None:
+    """`parts` are the rows of `--why`."""
     said_below = {effect["env"] for effect in effects}
     print_screens(screens, {env: texts for env, texts in asides.items() if env not in said_below})
     print(end="\n" * bool(screens and effects))
     effects = once_each(effects)
-    rows = [effect | {"line": line} for effect, line in zip(effects, _lines(effects), strict=True)]
+    rows = [
+        effect | {"line": line, "parts": own_parts(effect, parts or ())}
+        for effect, line in zip(effects, _lines(effects), strict=True)
+    ]
     last_of_env = {row["env"]: row for row in rows}
     for heading, section in sections(rows, "env", "model", "split"):
         say(f"{heading}: effects on {quantity(metric)} [95% interval]")
@@ -58,8 +67,20 @@ def _print_section(effects: list[Row], metric: str) -> None:
         say(verdict_sentence(effect, metric), _INDENT)
         for remark in remarks_on(effect):
             say(as_sentence(remark), _INDENT)
+        if effect["parts"]:
+            _print_parts(effect, effect["parts"])
     if missing_cells := effects[0]["grid_note"]:
         _print_asides(as_sentence(missing_cells))
+
+
+def _print_parts(effect: Row, parts: list[Row]) -> None:
+    say(why_sentence(effect, parts), _INDENT)
+    kinds = [one_line(part["kind"], _LONGEST_LABEL) for part in parts]
+    for kind, part in zip(kinds, parts, strict=True):
+        counts = "removed {} of {}, added {}".format(
+            *(tasks(part[key]) for key in ("removed", "at_baseline", "added"))
+        )
+        print(f"{' ' * (_INDENT + 2)}{kind:{max(map(len, kinds))}}  {effect_figures(part)}  {counts}")
 
 
 def _print_asides(*texts: str) -> None:

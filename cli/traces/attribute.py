@@ -41,6 +41,7 @@ def attribute(
     margin: options.Margin = None,
     cluster: options.Cluster = None,
     scorer: options.Scorer = None,
+    why: Annotated[bool, typer.Option("--why", help="Split each effect by the kinds of failure.")] = False,
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
@@ -64,10 +65,13 @@ def attribute(
     from ...analysis.attribution.answer import asides_on, effects_of, unpaired
     from ...analysis.attribution.hampered import hampered_sentences
     from ...analysis.attribution.screens import screens_of
+    from ...analysis.attribution.why import parts_of, why_sql
     from ...analysis.connection import ask, table
-    from ...traces import Store
+    from ...traces import Store, UserError
     from .answer import print_answer
 
+    if why and form is Form.comment:
+        raise UserError("A comment has no room for --why. Use --format markdown.")
     failing = gate.conditions(fail_on or ())
     question = Question(factors or (), baselines, by or (), metric, margin, cluster, is_gate=bool(failing))
 
@@ -78,18 +82,22 @@ def attribute(
         if form is Form.table:
             effects = effects_of(connection)
             asides, screens = asides_on(connection, found, effects), screens_of(connection, found)
-            show = partial(print_answer, screens, effects, asides, found.metric)
+            parts = parts_of(connection, found) if why else None
+            show = partial(print_answer, screens, effects, asides, found.metric, parts)
         elif form is Form.comment:
             from ...analysis.report.comment import comment
 
             show = partial(print, *comment(connection, found, faults), sep="\n")
         else:
-            show = partial(print_rows, *table(connection, "from _attributed"), form)
+            hidden = "" if found.splits else "exclude (split_by)"
+            rows = f"select * {hidden} from ({why_sql(found)})" if why else "from _attributed"
+            show = partial(print_rows, *table(connection, rows), form)
         # The table has these among its asides.
         hampered = {} if form is Form.table else hampered_sentences(connection)
         return show, [*unpaired(connection, found), *chain(*hampered.values())], faults
 
-    show, notices, faults = ask(Store(store), find, study=study, where=where, scorer=scorer, only=_SQL)
+    only = [*_SQL, *["_why"] * why]
+    show, notices, faults = ask(Store(store), find, study=study, where=where, scorer=scorer, only=only)
     show()
     for sentence in notices:
         notice(sentence)

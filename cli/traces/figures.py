@@ -21,6 +21,7 @@ class View(StrEnum):
     failure_kinds = "failure_kinds"
     regenerate_counts = "regenerate_counts"
     noise_floor = "noise_floor"
+    agreement = "agreement"
 
 
 @app.command()
@@ -82,7 +83,7 @@ def rates(
             say(heading + labels)
             hidden = ("env", "components", "tags", "arm_id")
             shown = [{name: value for name, value in arm.items() if name not in hidden} for arm in arms]
-            print_table(shown, spare=["example", "n_tasks"])
+            print_table(shown, spare=["example", "n_tasks", "n_random", "scorer"])
 
 
 def _name_mixed_scorers(arms: list[Row]) -> None:
@@ -98,6 +99,7 @@ def _print_solve_rates(heading: str, arms: list[Row]) -> None:
             "tasks": arm["n_tasks"],
             "errors": arm["n_errors"] - arm["n_crashes"],
             "crashes": arm["n_crashes"] or None,
+            "unscored": arm["n_unscored"] or None,
             "missing": arm["n_missing"] or None,
             "solved": arm["solve_rate"],
             "95% interval": f"{arm['ci_low']:.3f}-{arm['ci_high']:.3f}" if arm["n_tasks"] else None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ...schema import Step
 from ..envs.base import Outcome
+from .user import Dialogue
 
 
 class Crash(Exception):
@@ -16,6 +17,8 @@ class Episode(ABC):
     """What each of the modules that are scored apart came to."""
     adjustments: Mapping[str, str] = {}
     """Those of all its replies."""
+    dialogue: Dialogue | None = None
+    """With a simulated user, if its arm has one."""
 
     @property
     def metadata(self) -> Mapping[str, str]:

@@ -46,9 +46,10 @@ class CommandEpisode(OutsideEpisode):
             await asyncio.to_thread(self._scratch.cleanup)
 
     async def _run(self, session: Session, address: "Address") -> Outcome:
-        agent, process, supervisor = self._agent, self._process, self.boundary.supervisor
+        agent, supervisor = self._agent, self.boundary.supervisor
+        process = self._process = Process()
         try:
-            self._folder = copy = await asyncio.to_thread(self._copy)
+            self._folder = copy = self._folder or await asyncio.to_thread(self._copy)
             run = partial(
                 process.run,
                 agent.command.words_for(address.input, copy),

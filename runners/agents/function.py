@@ -47,6 +47,8 @@ class AgentTask:
     """This episode's address at the proxy, for a client of your own. It takes any API key."""
     metadata: Mapping[str, str] = field(default_factory=dict)
     """The task's other columns."""
+    messages: list[dict[str, str]] = field(default_factory=list)
+    """`input` as chat messages: one, or with a simulated user the conversation so far."""
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,9 @@ class FunctionEpisode(OutsideEpisode):
             call=call_async if agent.is_async else call,
             base_url=f"{address.url}/v1",
             metadata=dict(self._env.metadata(self._problem)),
+            messages=self.dialogue.messages
+            if self.dialogue
+            else [{"role": "user", "content": address.input}],
         )
         client_for = None
         if task.model and find_spec("openai"):

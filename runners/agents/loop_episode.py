@@ -10,7 +10,7 @@ from ..boundary.interceptor import Place
 from ..common.concurrency import all_of
 from ..envs.base import Outcome, Problem, Session
 from ..loop.harness import Harness, SegmentSetup
-from ..loop.loop import CallTools, Generate, play
+from ..loop.loop import AskUser, Generate, Need, play
 from ..loop.strategies.base import Segment, Strategy
 from ..messages import ContextOverflow, Reply, Result
 from .base import Episode
@@ -68,12 +68,15 @@ class LoopEpisode(Episode):
 
     async def _play_segment(self, number: int, segment: Segment) -> Outcome:
         session, steps = await self._harness.env.open(self._problem), self._segments[number]
+        setup = self._setup(number, segment, session.opening)
+        if self.dialogue:
+            self.dialogue.said = [session.opening.text if session.opening else self._problem.input]
         try:
-            with closing(play(self._setup(number, segment, session.opening), steps)) as loop:
+            with closing(play(setup, steps, has_user=bool(self.dialogue))) as loop:
                 need = next(loop)
                 while True:
                     try:
-                        given = await self._provide(need, session, number, len(steps))
+                        given = await self._provide(need, session, number, len(steps) - self._n_user_steps)
                     except ContextOverflow as overflow:
                         need = loop.throw(overflow)
                     else:
@@ -92,9 +95,16 @@ class LoopEpisode(Episode):
         changes = {place.step if place.segment == number else 0: harness for place, harness in begun}
         return SegmentSetup(self._harness, self._problem, segment, self._seed, opening, changes, self._acted)
 
+    @property
+    def _n_user_steps(self) -> int:
+        return (len(self.dialogue.said) - 1) // 2 if self.dialogue else 0
+
     def _provide(
-        self, need: Generate | CallTools, session: Session, segment: int, step: int
-    ) -> Awaitable[Reply | list[Result]]:
+        self, need: Need, session: Session, segment: int, step: int
+    ) -> Awaitable[Reply | list[Result] | str | None]:
+        if isinstance(need, AskUser):
+            assert self.dialogue
+            return self.dialogue.reply_to(need.answer)
         if isinstance(need, Generate):
             return self._boundary.generate(need.request, Place(segment, step, need.attempt, need.view))
         return self._boundary.call(session, need.calls, Place(segment, step))

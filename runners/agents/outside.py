@@ -65,16 +65,28 @@ class OutsideEpisode(Episode):
         boundary = self.boundary
         given = session.opening.text if session.opening else self._problem.input
         address = Address(self._host, boundary.generate, boundary.supervisor, given, self._seed)
+        if self.dialogue:
+            self.dialogue.said = [given]
+        async with boundary.pool.proxy.serving(address):
+            while True:
+                outcome = await self._turn(session, address)
+                if boundary.supervisor.outcome or outcome.end_reason != "finished" or not self.dialogue:
+                    return outcome
+                if await self.dialogue.reply_to(outcome.answer or "") is None:
+                    return outcome
+                address.input = self.dialogue.as_text
+
+    async def _turn(self, session: Session, address: "Address") -> Outcome:
+        """Start the agent once, on all that has been said."""
         try:
-            async with boundary.pool.proxy.serving(address):
-                outcome = await self._run(session, address)
+            outcome = await self._run(session, address)
         except EpisodeOver:
             raise AgentError("It used the tools of another episode, which had ended.") from None
         except AgentError:
             raise
         except Exception as error:
             return self._failed(error, address.fault)
-        return boundary.supervisor.outcome or outcome
+        return self.boundary.supervisor.outcome or outcome
 
     def _failed(self, error: Exception, fault: Exception | None) -> Outcome:
         """An agent that fails after a request that got no reply has failed because of that."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from ..backends.base import Backend
 from ..common.concurrency import OtherLoop, all_of
@@ -15,7 +15,8 @@ from .sharing import Sharing
 if TYPE_CHECKING:
     from .proxy import Proxy
 
-ModelRole = Literal["agent", "reflector"]
+ModelRole = str
+"""`agent`, or the name of another part that a model plays."""
 
 
 class Model:
@@ -61,6 +62,9 @@ class Pool:
         """Where the user's async agents run."""
         return OtherLoop()
 
+    def concurrency_of(self, backend: Backend) -> int:
+        return self._concurrency or backend.concurrency
+
     async def prepare(self, constraints: Mapping[Backend, Collection[ConstraintKind]]) -> None:
         await all_of(backend.prepare(kinds) for backend, kinds in constraints.items())
 
@@ -71,7 +75,7 @@ class Pool:
                 await self._release(role)
             if already := next((each for each in self._models.values() if each.backend is backend), None):
                 return self._models.setdefault(role, already)
-            concurrency = self._concurrency or backend.concurrency
+            concurrency = self.concurrency_of(backend)
             model = Model(backend, concurrency, self._prices.get(backend.label), self._share)
             try:
                 await backend.open(concurrency)

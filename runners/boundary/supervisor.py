@@ -43,7 +43,7 @@ class Supervisor:
                 self._has_returned |= is_async
 
         self._loop = asyncio.get_running_loop()
-        self._ended = self._loop.create_future()
+        self._ended, self._has_returned = self._loop.create_future(), False
         self._tasks.add(playing := asyncio.create_task(play()))
         try:
             async with asyncio.timeout(self._time_limit) as self._clock:
@@ -54,6 +54,10 @@ class Supervisor:
             self.end(Outcome("aborted"))
             raise
         finally:
+            if self._clock and (
+                deadline := self._clock.when()
+            ):  # The turns of a conversation share the limit.
+                self._time_limit = deadline - self._loop.time()
             self._clock = None
             if stopping := [task for task in self._tasks if task.cancelling()]:
                 await asyncio.wait(stopping, timeout=_CLEAN_UP_S)

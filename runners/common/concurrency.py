@@ -1,16 +1,19 @@
 """Small pieces of asyncio that behave well under Ctrl-C, in notebooks, and beside code that hangs."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Generic, TypeVar
+from functools import cache
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _CLOSING_S = 2
+_STARTING = threading.Lock()
 
 
 @asynccontextmanager
@@ -100,6 +103,24 @@ class OtherLoop:
     async def aclose(self) -> None:
         with suppress(TimeoutError):  # What is still blocking it is left behind.
             await asyncio.wait_for(in_thread(self._background.cancel), _CLOSING_S)
+
+
+def awaited(result: T | Awaitable[T]) -> T:
+    """What the user's function gave, async or not. One loop serves all, as a client is bound to one."""
+
+    async def wait(pending: Awaitable[T]) -> T:
+        return await pending
+
+    if not inspect.isawaitable(result):
+        return cast(T, result)
+    with _STARTING:
+        loop = _lasting_loop()
+    return loop.start(wait(result)).result()
+
+
+@cache
+def _lasting_loop() -> Background[Any]:
+    return Background(asyncio.Event().wait())
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -88,9 +88,11 @@ class Environment(ABC):
     code: Sequence[object] = ()
     """The user's functions that it is made of. Their source files are part of the arm."""
     scoring_code: Sequence[object] = ()
-    """Those of `code` that only judge an episode, and take no part in playing it."""
+    """The user's functions that only score an episode. Editing one scores the stored episodes again."""
+    scoring_settings: Mapping[str, Any] = {}
+    """Whatever else decides only a score. It is no part of the arm."""
     scores_slowly: bool = False
-    """`score` runs a command on what the episode left. So it gets a thread, and cannot be repeated later."""
+    """`score` runs a command, in the folder that the episode left if there is one."""
     corpus_hash: str | None = None
     """Covers the content that all tasks share. It is part of each task."""
     forgiving: bool = False
@@ -110,7 +112,10 @@ class Environment(ABC):
 
     @abstractmethod
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
-        """Judge an episode from its record alone. The last score without a `module_id` is its outcome."""
+        """Judge an episode from its record alone. It may be async.
+
+        The last score without a `module_id` is its outcome.
+        """
 
     def for_task(self, problem: Problem) -> "Environment":
         """A copy with one task's `tools`, where each task brings its own in its `data`."""

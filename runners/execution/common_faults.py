@@ -46,7 +46,7 @@ class CommonFaults:
             return
         # Ids and counts differ from one telling of a fault to the next.
         start.errors.append(re.sub(r"[\w-]*\d[\w-]*", "", episode.error or ""))
-        if episode.end_reason != "error" or start.errors[-1] != start.errors[0]:
+        if not (episode.end_reason == "error" or episode.awaits_score) or start.errors[-1] != start.errors[0]:
             self._cleared.add(arm_id)
             del self._starts[arm_id]
             return

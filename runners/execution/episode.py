@@ -7,17 +7,19 @@ from typing import Any
 
 from ...schema import Score, Trajectory
 from ...schema.base import now
+from ...schema.trajectory import SCORER_FAILED
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..agents.base import Crash, Episode
 from ..agents.loading import agent_episode
 from ..agents.loop_episode import LoopEpisode
+from ..agents.user import Dialogue
 from ..backends.base import OnText
 from ..backends.hosting import RawRequest
 from ..boundary.boundary import Boundary
 from ..boundary.interceptor import AskModel, Interceptor, Place
 from ..boundary.pool import Pool
-from ..common.concurrency import in_thread
+from ..envs.base import Outcome
 from ..loop.harness import Harness
 from ..messages import Reply, Request
 from ..scoring.episode import score
@@ -46,8 +48,9 @@ def episode_of(
     *,
     changes: Sequence[tuple[Place, Harness]] = (),
     on_text: OnText | None = None,
+    said: Sequence[str] = (),
 ) -> Episode:
-    """The job's agent, behind a boundary of its own."""
+    """The job's agent, behind a boundary of its own. `said` is the conversation that a replay follows."""
     arm, seed = job.arm, job.seed_name
     # A repeat measures the noise, and the text of an `ask` is shown as it is generated.
     share = arm.shares and job.role not in ("repeat", "ask")
@@ -61,8 +64,12 @@ def episode_of(
         switches=arm.switches,
     )
     if arm.agent:
-        return agent_episode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
-    return LoopEpisode(arm.harness, arm.strategy, job.problem, seed, boundary, changes)
+        episode = agent_episode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
+    else:
+        episode = LoopEpisode(arm.harness, arm.strategy, job.problem, seed, boundary, changes)
+    if arm.user and job.role != "ask":
+        episode.dialogue = Dialogue(arm.user, arm.harness.env.metadata(job.problem), seed, pool, said)
+    return episode
 
 
 async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None:
@@ -79,7 +86,15 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
             "acted": episode.acted,
         }
         given = known | {"episode_key": job.key, "started_at": started_at} | extra | fields
-        given["metadata"] = {**episode.metadata, **env.metadata(job.problem), **given.get("metadata", {})}
+        said = episode.dialogue.metadata if episode.dialogue else {}
+        given["metadata"] = {
+            **episode.metadata,
+            **env.metadata(job.problem),
+            **said,
+            **given.get("metadata", {}),
+        }
+        for asked in episode.dialogue.asked if episode.dialogue else ():
+            keep(asked)
         keep(Trajectory(**given))
 
     if job.problem.skip is not None:
@@ -88,8 +103,6 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
         return record(end_reason="finished", scores=[Score(scorer="chance", score=env.chance(job.problem))])
     try:
         outcome = await episode.play()
-        judge = partial(score, env, job.problem, outcome, episode.parts)
-        scores = await in_thread(judge) if env.scores_slowly else judge()
     except (asyncio.CancelledError, UserError):
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)
@@ -99,6 +112,25 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
     except Exception as error:
         record(end_reason="error", error=describe(error), steps=episode.steps)
     else:
-        record(end_reason=outcome.end_reason, answer=outcome.answer, steps=outcome.steps, scores=scores)
+        await _score(job, episode, outcome, record)
     finally:
         await episode.aclose()
+
+
+async def _score(job: Job, episode: Episode, outcome: Outcome, record: Callable[..., None]) -> None:
+    """What was played is kept though its scorer fails or is stopped, unless it cannot be scored later."""
+    scoring, played = job.arm.scoring, {"answer": outcome.answer, "steps": outcome.steps}
+    scored = partial(score, job.arm.harness.env, job.problem, outcome, episode.parts)
+    try:
+        scores = await scoring.call(scored)
+    except (asyncio.CancelledError, Exception) as error:
+        stops_the_run = isinstance(error, asyncio.CancelledError | UserError)
+        why = "it was stopped" if isinstance(error, asyncio.CancelledError) else describe(error)
+        if scoring.needs_folder:
+            record(end_reason="aborted" if stops_the_run else "error", error=why, steps=outcome.steps)
+        else:
+            record(end_reason=outcome.end_reason, error=f"{SCORER_FAILED}: {why}", **played)
+        if stops_the_run:
+            raise
+    else:
+        record(end_reason=outcome.end_reason, scores=scores, **played)

@@ -26,8 +26,16 @@ class Executor:
     def environment(self) -> dict[str, str]:
         return surroundings(self._plan)
 
+    @property
+    def pool(self) -> Pool:
+        """The models that are open in this process."""
+        return self._pool
+
     async def prepare(self, backends: Collection[Backend]) -> None:
         arms = self._plan.arms
+        for user in self._plan.builder.users if backends else ():
+            if user.asker:
+                await user.asker.prepare()
         await self._pool.prepare(
             {backend: {arm.constraint for arm in arms[backend] if arm.constraint} for backend in backends}
         )

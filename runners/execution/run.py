@@ -15,14 +15,17 @@ from ...traces.store.writer import Writer
 from ..backends.base import Backend
 from ..boundary.budget import Budget
 from ..common.concurrency import complete, in_thread
+from ..scoring.stage import Tally
 from ..study.identity import added_components
 from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
+from ..study.stored import with_stored_arms
 from ..study.study import Study, config_of
 from .common_faults import CommonFaults
 from .confirmation import Propose, confirmation
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
+from .scoring_stage import ScoringStage
 from .server_checks import ServerChecks
 from .unrecorded import UnrecordedAgent
 
@@ -42,7 +45,12 @@ class Progress:
     crashes: int = 0
     saved: int = 0
     """Left unplayed, as the study was decided."""
+    scored: int = 0
+    """Stored episodes that got a new score, from a scorer that had changed or failed, or from the judge."""
+    unscored: int = 0
+    """Stored episodes that the next run tries to score again."""
     spent_usd: float = 0.0
+    """The judge's and the simulated user's included."""
     last_error: str | None = field(default=None, repr=False)
 
     @property
@@ -86,12 +94,13 @@ def run(
             "Call run(study, store, confirm=proposal), with proposal from whyloop.analysis."
         )
     study = study.updated(confirm=bool(confirm), until_decided=bool(until))
-    plan, budget = Plan(study), Budget(study.max_cost)
+    plan, budget = Plan(with_stored_arms(study, store)), Budget(study.max_cost)
     try:
         study_run = StudyRun(plan, store, on_progress, until, budget)
         study_run.missing.explain()
         progress = complete(study_run.play(ray))
-        if confirm and not progress.remaining and (confirming := confirmation(plan, store, confirm)):
+        is_whole = not (progress.remaining or progress.unscored)
+        if confirm and is_whole and (confirming := confirmation(plan, store, confirm)):
             return progress.then(complete(StudyRun(confirming, store, on_progress, None, budget).play(ray)))
         return progress
     finally:
@@ -122,6 +131,7 @@ class StudyRun:
         self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
         self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
         self.missing = missing = MissingEpisodes(plan, store)
+        self._scoring, self._n_unjudged = ScoringStage(plan, store), 0
         self._checks, self._unrecorded = ServerChecks(store), UnrecordedAgent(self._budget)
         self._faults = {
             each: CommonFaults(
@@ -139,27 +149,51 @@ class StudyRun:
         plan, study, missing = self._plan, self._plan.study, self.missing
         make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
         async with executor_for(plan, self._budget, ray) as executor:
+            if (
+                self._scoring.judge and missing.to_play
+            ):  # A wrong address should show before anything is paid.
+                await self._scoring.judge.asker.prepare()
             await executor.prepare(missing.to_play)
             record = Run(
                 study=plan.name,
                 command="run",
                 plan_id=plan.plan_id,
                 config=config_of(study.updated(until_decided=bool(self._until))),
-                environment=executor.environment,
+                environment=executor.environment | self._scoring.environment,
                 levels=plan.levels,
                 added_components=added_components(),
             )
             with Writer(self._store, record) as writer:
                 missing.record_plan(writer)
                 self._on_progress(self.progress)
+                if missing.begun_arms:
+                    self._count_scores(await self._scoring.score_again(), "The scorer")
                 await executor.play_controls(missing.of(None), writer.write)
                 await self._play_rounds(executor, writer)
+                await self._judge(executor, writer)
         return self.progress
+
+    async def _judge(self, executor: Executor, writer: Writer) -> None:
+        """All that is stored and not judged yet, and so also what it failed on before."""
+        if self._scoring.judge:
+            writer.flush()
+            tally = await self._scoring.judge_all(executor.pool)
+            self.progress.unscored -= self._n_unjudged
+            self._n_unjudged = tally.failed
+            self._count_scores(tally, "The judge")
+
+    def _count_scores(self, tally: Tally, who: str) -> None:
+        progress = self.progress
+        progress.scored += tally.done
+        progress.unscored += tally.failed
+        progress.spent_usd = self._budget.spent_usd - self._spent_before
+        progress.last_error = f"{who} failed {tally.last_error}" if tally.failed else progress.last_error
+        self._on_progress(progress)
 
     async def _play_rounds(self, executor: Executor, writer: Writer) -> None:
         for round_ in self._rounds:
             backends = [each for each in self.missing.to_play if any(self._jobs(each, round_))]
-            if backends and await self._is_decided_before(round_, writer):
+            if backends and await self._is_decided_before(round_, executor, writer):
                 self.progress.saved = self.progress.remaining
                 return self._on_progress(self.progress)
             for backend in takewhile(lambda _: not self._budget.is_spent, backends):
@@ -167,9 +201,10 @@ class StudyRun:
             if self._budget.is_spent:
                 return
 
-    async def _is_decided_before(self, round_: Round, writer: Writer) -> bool:
+    async def _is_decided_before(self, round_: Round, executor: Executor, writer: Writer) -> bool:
         if not (self._until and round_.earlier):
             return False
+        await self._judge(executor, writer)
         writer.flush()
         return await in_thread(
             partial(is_settled, self._until, self._store, self._plan.plan_id, round_.earlier)
@@ -186,6 +221,8 @@ class StudyRun:
         def keep(trajectory: Trajectory) -> None:
             writer.write(trajectory)
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
+            if trajectory.role == "ask":
+                return
             self._count(trajectory)
             self._checks.see(trajectory)
             faults.see(trajectory)
@@ -205,7 +242,7 @@ class StudyRun:
         await executor.play(backend, faults.watching(affordable), keep)
 
     def _count(self, trajectory: Trajectory) -> None:
-        if trajectory.end_reason in ("crashed", "error"):
+        if trajectory.end_reason in ("crashed", "error") or trajectory.awaits_score:
             self.progress.errors += 1
             self.progress.crashes += trajectory.end_reason == "crashed"
             self.progress.last_error = trajectory.error

@@ -107,7 +107,7 @@ class Agent(BaseAgent):
 
         def keep(trajectory: Trajectory) -> None:
             self._report(trajectory, context)
-            if trajectory.end_reason == "error":
+            if trajectory.end_reason == "error" or trajectory.awaits_score:
                 raise RuntimeError(trajectory.error)
 
         async with pool_with("agent", backend, plan.study, [job.arm.constraint]) as pool:

@@ -174,7 +174,7 @@ class SegmentSetup:
     def _recalled(self, turns: Sequence[Turn]) -> list[Turn]:
         if self.harness.components.scratchpad:
             return list(turns)
-        return [Turn(turn.action, self.remembered(turn.results)) for turn in turns]
+        return [changed(turn, results=self.remembered(turn.results)) for turn in turns]
 
     def view(self, turns: Sequence[Turn], legal: Sequence[Tool]) -> ModelView:
         components = self.harness.components
@@ -232,5 +232,5 @@ def _visible(turns: Sequence[Turn], window: int | None) -> list[Turn]:
             later -= 1
             hidden = result.withheld or (window is not None and later >= window)
             results.append(Result("", withheld=True) if hidden else result)
-        visible.append(Turn(turn.action, results))
+        visible.append(changed(turn, results=results))
     return visible

@@ -31,19 +31,28 @@ class CallTools:
     calls: Sequence[Call]
 
 
-Loop = Generator[Generate | CallTools, Any, Outcome]
+@dataclass(frozen=True)
+class AskUser:
+    """Send back what the user replies, or None if the conversation is over."""
+
+    answer: str
 
 
-def play(setup: SegmentSetup, steps: list[Step]) -> Loop:
+Need = Generate | CallTools | AskUser
+Loop = Generator[Need, Any, Outcome]
+
+
+def play(setup: SegmentSetup, steps: list[Step], *, has_user: bool = False) -> Loop:
     """Play one segment. Its steps go into `steps` as they end, so that an interruption loses none."""
     env, log = setup.harness.env, StepLog(setup, steps)
     turns: list[Turn] = []
+    answered = 0  # The turns before the user's latest message, which `max_steps` does not count.
 
     def end(reason: EndReason, answer: str | None = None) -> Outcome:
         return Outcome(reason, answer, steps)
 
-    while len(turns) < (setup := setup.at(len(turns))).max_steps:
-        legal = setup.legal(turns)
+    while len(turns) - answered < (setup := setup.at(len(turns))).max_steps:
+        legal, answer = setup.legal(turns), None
         with log.step(legal) as step:
             try:
                 step.action = action = yield from _decide(setup, setup.view(turns, legal), turns, log)
@@ -56,10 +65,17 @@ def play(setup: SegmentSetup, steps: list[Step]) -> Loop:
                     return end("invalid_action")
                 results = [Result(setup.harness.notes["invalid"].format(detail=action.detail), is_error=True)]
             elif (answer := answer_in(action, env.tools)) is not None:
-                return end("finished", answer)
+                results = []
             else:
                 results = (yield CallTools(action.calls)) if action.calls else []
             step.results = setup.remembered(results)
+        if answer is not None:
+            if not has_user or (said := (yield AskUser(answer))) is None:
+                return end("finished", answer)
+            log.user(said)
+            turns.append(Turn(Action(answer=answer, text=answer), user=said))
+            answered = len(turns)
+            continue
         turns.append(Turn(action, results))
         if ended := ending(env, turns):
             return end(ended.end_reason, ended.answer)

@@ -47,7 +47,9 @@ def _repeat_in(action: Action, turns: Sequence[Turn], tools: Sequence[Tool]) -> 
         done.append(call)
 
     for turn in turns:
-        if isinstance(turn.action, Action):
+        if turn.user is not None:  # The user may well ask for the same again.
+            done.clear()
+        elif isinstance(turn.action, Action):
             for call, result in zip(turn.action.calls, turn.results, strict=True):
                 if not result.is_error:
                     note(call)

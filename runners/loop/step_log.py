@@ -44,6 +44,10 @@ class StepLog:
                 self._steps.append(self._record(self._open, legal))
                 self._requests.advance(self._steps[-1])
 
+    def user(self, said: str) -> None:
+        self._steps.append(Step(source="user", module_id=ModuleId("user"), observation=said, shown=said))
+        self._requests.advance(self._steps[-1])
+
     def attempt(self, request: Request, reply: Reply, parsed: Action | Fault | Draft) -> None:
         self._open.seconds.append(reply.seconds)
         verdict = parsed.kind if isinstance(parsed, Fault) else "accepted"

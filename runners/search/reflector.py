@@ -1,34 +1,28 @@
 """Put a plain prompt to a model. The reply is stored, so that a resumed search is given the same one."""
 
-import json
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
-from ...schema import Arm, ModuleId, Step, Task, Timing, Trajectory
-from ...schema.base import digest, now, storable
-from ...schema.messages import Message
+from ...schema import Trajectory
+from ...schema.base import digest, storable
 from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.writer import Writer
-from ...traces.wire.chat_completions import write_message
-from .. import prompts
 from ..backends.base import Backend
-from ..boundary.boundary import Boundary
+from ..boundary.asking import Asker
 from ..boundary.budget import Budget
 from ..common.concurrency import complete
 from ..execution.executor import pool_with
 from ..loop.harness import derived_seed
-from ..loop.think_tags import THINK
-from ..loop.thinking_room import may_think, with_room
-from ..messages import ContextOverflow, Reply, Request, attempt_of
-from ..study.sources import source_hashes
+from ..messages import ContextOverflow, Request
+from ..study.asked import asker_for
 from ..study.study import Study
 
 # Greedy decoding would propose a rejected change again and again.
 TEMPERATURE = 0.7
-DEFAULT_TOKENS = 1024
 
 
 def exhausted(budget: Budget) -> UserError:
@@ -41,52 +35,34 @@ class Reflector:
     ) -> None:
         self._store, self._budget = store, budget
         self._backend, self._study, self._writer, self._max_tokens = backend, study, writer, max_tokens
-        source = source_hashes([backend, *backend.code])
-        arm_id = digest("reflector", backend.name, backend.identity, source)
-        self._arm = Arm(arm_id=arm_id, model=backend.label, backend=backend.name, strategy="reflector")
         self._times_asked: Counter[str] = Counter()
 
+    @cached_property
+    def _asker(self) -> Asker:
+        return asker_for("reflector", self._backend, max_tokens=self._max_tokens, thinking=None)
+
     def ask(self, prompt: str, schema: dict[str, Any] | None = None) -> str:
-        request = self._request(prompt := storable(prompt), schema)
+        request = self._asker.request(prompt := storable(prompt), schema, temperature=TEMPERATURE)
         asked = digest(request.as_json())
         request = replace(
             request, seed=derived_seed(f"{self._study.seed}/{asked}/{self._times_asked[asked]}")
         )
-        key = digest(self._arm.arm_id, request.as_json())
-        episode = self._store.find(key) or self._generate(key, prompt, request)
+        episode = self._store.find(self._asker.key(request)) or self._generate(prompt, request)
         self._times_asked[asked] += 1
         return episode.answer or ""
 
-    def _request(self, prompt: str, schema: dict[str, Any] | None) -> Request:
-        abilities = self._backend.abilities()
-        if abilities.only:
-            raise UserError(
-                f"The model {self._backend.label} cannot read prose. Name another as the reflector."
-            )
-        request = Request(max_tokens=self._max_tokens, temperature=TEMPERATURE)
-        if schema and "json_schema" in abilities.constraints:
-            request = replace(request, constraint=("json_schema", schema))
-        elif schema:
-            prompt = prompts.template("reply_form.jinja").render(prompt=prompt, schema=json.dumps(schema))
-        messages = [write_message(Message.of("user", prompt))]
-        if abilities.text:
-            return replace(request, prompt=abilities.template().render(messages))
-        return replace(request, messages=messages)
-
-    def _generate(self, key: str, prompt: str, request: Request) -> Trajectory:
+    def _generate(self, prompt: str, request: Request) -> Trajectory:
         if self._budget.is_spent:
             raise exhausted(self._budget)
-        backend, started_at = self._backend, now()
-        if self._max_tokens == DEFAULT_TOKENS and may_think(backend.abilities()):
-            request = with_room(request)
+        backend = self._backend
 
-        async def generate() -> Reply:
+        async def generate() -> Trajectory:
             study, kind = self._study.updated(concurrency=1), request.constraint and request.constraint[0]
             async with pool_with("reflector", backend, study, [kind], self._budget) as pool:
-                return await Boundary(pool).generate(request, role="reflector")
+                return await self._asker.ask(pool, prompt, request, "reflection")
 
         try:
-            reply = complete(generate())
+            record = complete(generate())
         except UserError:
             raise
         except ContextOverflow as error:
@@ -95,27 +71,6 @@ class Reflector:
         except Exception as error:
             cure = "Start the search again, and it goes on from here."
             raise UserError(f"The reflector {backend.label} failed: {describe(error)}. {cure}") from error
-        abilities = backend.abilities()
-        template = abilities.template() if abilities.text else None
-        opens = bool(template and not request.constraint and template.opens_thinking())
-        thought, answer, _ = (template.think_tags if template else THINK).split(reply.text, opens)
-        step = Step(
-            module_id=ModuleId("reflector"),
-            thought=reply.reasoning or thought,
-            attempts=[attempt_of(reply, "truncated" if reply.truncated else "accepted")],
-            timing=Timing(started_at=started_at, model_s=reply.seconds),
-        )
-        record = Trajectory(
-            episode_key=key,
-            arm=self._arm,
-            task=Task(env="reflection", task_id=key, input=prompt),
-            role="ask",
-            weights=backend.weights,
-            steps=[step],
-            end_reason="finished",
-            answer=answer.strip(),
-            started_at=started_at,
-        )
         self._writer.write(record)
         self._writer.flush()
         return record

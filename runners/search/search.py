@@ -17,6 +17,7 @@ from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from ..backends.base import Backend
+from ..boundary.asking import DEFAULT_TOKENS
 from ..boundary.budget import Budget
 from ..common.concurrency import complete
 from ..execution.run import StudyRun
@@ -25,7 +26,7 @@ from ..loop.strategies.base import Strategy
 from ..study.plan import Plan
 from ..study.study import Study, config_of
 from .candidates import Candidates
-from .reflector import DEFAULT_TOKENS, Reflector, exhausted
+from .reflector import Reflector, exhausted
 from .splits import Tasks, check_agreement, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)

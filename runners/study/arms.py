@@ -10,6 +10,7 @@ from ...schema.base import digest
 from ...traces.errors import UserError
 from ..agents.command import FOLDER, CommandAgent
 from ..agents.loading import Agent, is_command, load_agent
+from ..agents.user import User
 from ..backends.base import Backend
 from ..backends.hosting import AgentHost
 from ..backends.none import Control
@@ -32,8 +33,10 @@ from .agent_files import AgentFiles
 from .environment import options_given
 from .grid import Cell, Grid
 from .registry import find
+from .scoring import Scoring
 from .sources import declared_sources, definition, source_hashes
 from .study import Study
+from .users import Users
 
 TIME_LIMIT = "time_limit"
 
@@ -45,6 +48,7 @@ class PlannedArm:
     strategy: Strategy
     values: Mapping[str, str]
     """The component values as the study gave them, paths included."""
+    scoring: Scoring
     inert: Collection[str] = ()
     agent: Agent | None = None
     """It plays in place of the strategy and the loop."""
@@ -53,6 +57,7 @@ class PlannedArm:
     """Its generations may be those of another arm."""
     switches: WireSwitches | None = None
     """What is done to its agent's requests."""
+    user: User | None = None
 
     @property
     def constraint(self) -> ConstraintKind | None:
@@ -69,6 +74,9 @@ class Arms:
         settings = [*settings, FOLDER] if is_command(study.agent) else settings
         self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
         self.files = AgentFiles(self._agent, env)
+        self.scoring, self.users = Scoring(study, env), Users(study, self._agent)
+        self.adopted: set[str] = set()
+        """The ids that arms keep from when they were stored under another scorer."""
         self._source_hashes: dict[tuple[object, ...], str] = {}
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
@@ -108,17 +116,33 @@ class Arms:
                     arm = self._arm(
                         backend, strategy, scaffold, self._with_idle_defaults(backend, values), chosen
                     )
-                arms.setdefault(arm.record.arm_id, arm)
+                for each in [self._with_user(arm, user) for user in self.users] or [arm]:
+                    arms.setdefault(each.record.arm_id, each)
         return list(arms.values())
 
     def changed(self, arm: PlannedArm, backend: Backend, values: Mapping[str, str]) -> PlannedArm:
         values = self._grid.spelled(values)
         label = self._grid.label(arm.record.scaffold, values)
         if self._agent:
-            return self._agent_arm(self._agent, backend, label, {**arm.values, **values})
-        return self._arm(
-            backend, arm.strategy, label, {**arm.values, **values}, {*arm.harness.chosen, *values}
-        )
+            new = self._agent_arm(self._agent, backend, label, {**arm.values, **values})
+        else:
+            new = self._arm(
+                backend, arm.strategy, label, {**arm.values, **values}, {*arm.harness.chosen, *values}
+            )
+        return self._with_user(new, arm.user) if arm.user else new
+
+    def _with_user(self, arm: PlannedArm, user: User) -> PlannedArm:
+        if not arm.agent:
+            self.users.check_loop(arm.harness.dialect, arm.strategy)
+        return replace(arm, user=user, record=self._as_stored(self.users.record(arm.record, user)))
+
+    def _as_stored(self, record: Arm) -> Arm:
+        """The id of an arm of `Tools` covers its scorer's file, so after an edit the stored one is kept."""
+        stored = self._study.stored_arms.get(record.play_id or "", ())
+        if not stored or record.arm_id in stored:
+            return record
+        self.adopted.add(stored[0])
+        return record.model_copy(update={"arm_id": stored[0]})
 
     def control(self, name: str) -> PlannedArm:
         """The arm of the gold program or of the blind guess: the study's steps, and no second try."""
@@ -174,7 +198,7 @@ class Arms:
         )
         return replace(
             plain,
-            record=record,
+            record=self._as_stored(record),
             values={**values, **{name: stored[name] for name in agent.components}},
             inert=(),
             switches=switches,
@@ -185,9 +209,11 @@ class Arms:
 
     def _first_fingerprints(self, dialect: Dialect, code: Iterable[object]) -> dict[str, str]:
         """Those that every arm has, but for its model's."""
-        env = self._env
+        env, scorer = self._env, [self.scoring.identity] * self.scoring.needs_folder
         return self._fingerprints | {
-            "environment": digest(env.name, env.settings, type(dialect).__name__, *self._options.items()),
+            "environment": digest(
+                env.name, env.settings, type(dialect).__name__, *self._options.items(), *scorer
+            ),
             "source": self._source_hash(code),
             "versions": identity.versions_fingerprint(env, dialect),
         }
@@ -245,7 +271,8 @@ class Arms:
             revisions=revisions,
             modules=modules,
         )
-        return PlannedArm(record, harness, strategy, values, harness.inert(strategy.modules, values))
+        inert = harness.inert(strategy.modules, values)
+        return PlannedArm(self._as_stored(record), harness, strategy, values, self.scoring, inert)
 
     def _harness(
         self, values: Mapping[str, str], abilities: Abilities, label: str

@@ -13,9 +13,9 @@ _PARTS = {
     "prompts": "The environment's instructions or exemplars have changed.",
     "tools": "The tools have changed.",
     "source": "Your code has changed.",
+    "user": "The simulated user has changed.",
 }
 _VERSION = "The environment or the strategy has a new version."
-_SCORER = "The scorer's file has changed, and no other."
 
 
 def explain(to_play: Sequence[Arm], stored: Sequence[Arm], chosen: Collection[str]) -> None:
@@ -30,7 +30,7 @@ def explain(to_play: Sequence[Arm], stored: Sequence[Arm], chosen: Collection[st
     for reason, count in reasons.items():
         arms = "1 stored arm is" if count == 1 else f"{count} stored arms are"
         # The user knows of their own edits, and not of ours.
-        (log.info if reason in (*_PARTS.values(), _VERSION, _SCORER) else log.warning)(
+        (log.info if reason in (*_PARTS.values(), _VERSION) else log.warning)(
             f"{reason} So {arms} played again."
         )
 
@@ -47,9 +47,8 @@ def _differences(old: Arm, new: Arm) -> Iterator[str]:
     for name, value in new.components.items():
         if had.get(name, value) != value:
             yield f"The component {name} was {had[name]}, and is now {value} by default."
-    if old.play_id and old.play_id == new.play_id:
-        yield _SCORER
-        return
-    yield from (why for name, why in _PARTS.items() if old.fingerprints.get(name) != new.fingerprints[name])
+    yield from (
+        why for name, why in _PARTS.items() if old.fingerprints.get(name) != new.fingerprints.get(name)
+    )
     for name in (name for name, value in new.revisions.items() if old.revisions.get(name) != value):
         yield REVISIONS[name].why if name in REVISIONS else f"This release has changed the prompt {name}."

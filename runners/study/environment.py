@@ -64,7 +64,9 @@ def options_given(study: Study, code: Any) -> dict[str, str]:
 
 def _options(study: Study, code: Any) -> dict[str, Any]:
     known = environment_options(code)
-    return {name: _option(study, each, study.set[name]) for name, each in known.items() if name in study.set}
+    # A judge takes the place of the scorer that `qa` has by default, and needs no gold answers.
+    given = {"scorer": "none", **study.set} if study.judge and study.env == "qa" else study.set
+    return {name: _option(study, each, given[name]) for name, each in known.items() if name in given}
 
 
 def _option(study: Study, parameter: inspect.Parameter, text: str) -> Any:

@@ -19,6 +19,7 @@ from ..backends.base import Backend, Settings
 from ..backends.none import NoModel
 from ..envs.base import Problem
 from .arms import Arms, PlannedArm
+from .asked import settings_of
 from .environment import environment_options, load_environment
 from .portions import afford
 from .schedule import Schedule, check_design
@@ -73,12 +74,13 @@ class Plan:
         self.study = study
         self.shard = _shard(study.shard or "1/1")
         self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
-        self.builder = Arms(
-            study, self.env, env_code, [*Settings.model_fields, *environment_options(env_code)]
-        )
+        settings = [*Settings.model_fields, *settings_of("judge"), *settings_of("user")]
+        self.builder = Arms(study, self.env, env_code, [*settings, *environment_options(env_code)])
         self.backends = like.backends if like else self._open_models()
         replicates = sorted({backend.replicate for backend in self.backends})
         self.tasks = {each: Tasks(self.env, each, study) for each in replicates}
+        for tasks in self.tasks.values():
+            self.builder.users.check_tasks(self.env, tasks.problems)
         self.schedule = Schedule(study, self.builder, self.backends, self.tasks) if study.has_design else None
         self.study = self.schedule.study if self.schedule else study
         arms_of = self.schedule.arms if self.schedule else self.builder.of

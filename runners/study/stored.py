@@ -21,3 +21,8 @@ def stored_study(store: Store, run_id: str, *, needs: Sequence[str], cure: str) 
     if any(str(each).startswith("<") for each in named):
         raise UserError(f"This episode's study was made of Python objects. {cure}")
     return Study(**fields)
+
+
+def with_stored_arms(study: Study, store: Store) -> Study:
+    """So that an edit of the scorer alone gives no arm a new id."""
+    return study.updated(stored_arms=store.arms_alike())

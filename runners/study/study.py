@@ -123,6 +123,17 @@ class Study(BaseModel):
     """Of an outside agent. A run fills it in, so that a worker or a replay finds the same parts."""
     proposals: dict[str, Proposal] = {}
     """By the id of each model's whole arm. A run fills them in to plan its confirmation."""
+    judge: Path | None = None
+    """A file with the rubric by which `judge_model` passes or fails each episode."""
+    judge_model: str | Backend | None = None
+    concurrent_scoring: bool = True
+    """Your scorer may be called from several threads at once."""
+    stored_arms: dict[str, list[str]] = {}
+    """By `play_id`, the arms that were played under some scorer. A run fills them in, and keeps their ids."""
+    users: Annotated[list[str | Backend], OneOrMore] = []
+    """`script`, or models that play the user. Each makes arms of its own."""
+    user_turns: PositiveInt = 5
+    """How many messages a model may add to the task's input."""
     set: Values = {}
     tags: Values = {}
     sources: Annotated[list[str], OneOrMore] = []

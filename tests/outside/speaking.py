@@ -6,7 +6,6 @@ import threading
 import providers
 from mock_server import chunks, completion, native
 
-
 # The SDKs take seconds to build their types, and each thread would do so.
 _ONE_AT_A_TIME = threading.Lock()
 

@@ -139,7 +139,7 @@ def test_a_moved_default_or_a_revision_plays_again_only_where_it_acts(store, rel
     assert "thoughts was dense, and is now sparse by default" in runners("run", "paper.toml", "--dry-run")
 
 
-def test_arms_that_differ_only_in_their_scorer_are_known_to_play_alike(store, tmp_path, caplog):
+def test_an_arm_keeps_its_id_when_only_its_scorer_is_edited(store, tmp_path):
     (tmp_path / "tools.py").write_text(
         "from whyloop.runners import Tools\n"
         "from whyloop.traces.plugins import load_attribute\n"
@@ -148,10 +148,8 @@ def test_arms_that_differ_only_in_their_scorer_are_known_to_play_alike(store, tm
         f"    scorer = load_attribute('{tmp_path}/judge.py:right')\n"
         "    return Tools([get_time], [{'id': 'a', 'utterance': 'When?'}], scorer=scorer)"
     )
-    caplog.set_level("INFO", "whyloop")
-    for says in (True, False):
+    for says, played, scored in [(True, 1, 0), (False, 0, 1), (False, 0, 0), (True, 0, 1)]:
         (tmp_path / "judge.py").write_text(f"def right(case, calls, answer):\n    return {says}")
-        run(Study(name="judged", env=f"{tmp_path}/tools.py:env", agent="shop:agent"), store)
-    first, second = (each.arm for each in store.read(study="judged"))
-    assert (first.arm_id != second.arm_id, first.play_id) == (True, second.play_id)
-    assert "The scorer's file has changed, and no other. So 1 stored arm is played again." in caplog.text
+        progress = run(Study(name="judged", env=f"{tmp_path}/tools.py:env", agent="shop:agent"), store)
+        [episode] = store.read(study="judged")
+        assert (progress.played, progress.scored, episode.solved) == (played, scored, says)

@@ -133,6 +133,18 @@ TABLES: dict[str, dict[str, str]] = {
         reasoning_tokens="BIGINT",
     ),
     "scores": _columns(**_JUDGEMENT, module_id="VARCHAR", feedback="VARCHAR", uses_gold="BOOLEAN"),
+    "labels": _columns(
+        trajectory_id="VARCHAR",
+        run_id="VARCHAR",
+        labeller="VARCHAR",
+        by_model="BOOLEAN",
+        version="VARCHAR",
+        solved="BOOLEAN",
+        is_random="BOOLEAN",
+        kind="VARCHAR",
+        step="BIGINT",
+        reason="VARCHAR",
+    ),
     "splits": _columns(search="VARCHAR", env="VARCHAR", task_id="VARCHAR", split="VARCHAR"),
     "candidates": _columns(
         search="VARCHAR",

@@ -74,6 +74,9 @@ create table _rescored (
 -- What was stored with the episode `t`, unless that is of another scorer than the chosen one.
 create macro _as_played(t, value) as if(_scorer() is null or t.role = 'chance', value, null);
 
+-- How schema/trajectory.py marks an episode whose scorer failed.
+create macro _awaits_score(error) as coalesce(starts_with(error, 'The scorer failed'), false);
+
 -- Every execution, whatever its role.
 create view _executions as
 select
@@ -100,7 +103,9 @@ select
     gold,  -- The right answer. NULL if there is none, or it is unknown.
     end_reason,  -- Why the episode ended.
     answer,  -- NULL if the agent gave none.
-    error,  -- Why it `crashed`, ended in `error` or was `skipped`. NULL otherwise.
+    if(
+        latest.scorer is not null and _awaits_score(error), null, error
+    ) as error,  -- Why it `crashed`, ended in `error`, was `skipped` or could not be scored. NULL otherwise.
     if(
         end_reason = 'crashed', false, coalesce(latest.solved, _as_played(stored, stored.solved))
     ) as solved,  -- By the latest score that says. False after a crash, and NULL if unscored.
@@ -162,7 +167,7 @@ create view runs as
 select
     run_id,  -- Names the run.
     study,  -- The study's name. NULL if it has none.
-    command,  -- `run`, `import`, `record`, `replay`, `rescore` or `search`.
+    command,  -- `run`, `import`, `record`, `replay`, `rescore`, `label` or `search`.
     started_at,  -- When it began.
     plan_id,  -- Its rows in `plans`. NULL if it had no plan.
     config::json as config,  -- The study, or the command's arguments.
@@ -298,6 +303,24 @@ from _file_scores;
 
 -- A judgement of an episode, or of one module in it.
 create view scores as from _scores anti join _hidden using (trajectory_id);
+
+-- What a person or a model said of an episode. It never replaces a score.
+create view labels as
+select
+    trajectory_id,  -- The episode.
+    labeller,  -- A person's name, or a model's.
+    by_model,  -- A model made it.
+    version,  -- For a model, a hash of all that it was told. NULL for a person.
+    solved,  -- Whether the episode succeeded. NULL if the label does not say.
+    is_random,  -- Its task was drawn at random, so the label may correct an effect. NULL if unknown.
+    kind,  -- The kind of failure. NULL if the label names none.
+    step,  -- The step at which it went wrong. NULL if the label cites none.
+    reason,  -- NULL if none was given.
+    run_id  -- The run that stored it.
+from _file_labels anti join _hidden using (trajectory_id);
+
+-- A question to a model that is not the agent, or a `runners ask`.
+create view _asks as from _current where role = 'ask';
 
 -- A change that an arm's requests needed before its server took them.
 create view adjustments as

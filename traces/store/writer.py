@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 import pyarrow as pa
 
-from ...schema import Arm, Score, Trajectory
+from ...schema import Arm, Label, Score, Trajectory
 from ...schema.design import Design
 from ...schema.run import Planned, Run
 from ..errors import UserError
@@ -44,7 +44,7 @@ class Writer:
         self._failure: Exception | None = None
         self._threads = [
             threading.Thread(target=self._repeat, args=[job], daemon=True)
-            for job in (self.flush, self._compact_if_crowded)
+            for job in (self.flush, self.compact_if_crowded)
         ]
 
     def __enter__(self) -> Self:
@@ -75,8 +75,11 @@ class Writer:
         """Judge a stored episode again, in a run whose command is `rescore`."""
         self._add(score_rows(trajectory_id, scores, self.run.run_id))
 
+    def add_labels(self, labels: Iterable[Label]) -> None:
+        self.add_rows("labels", ({**vars(label), "run_id": self.run.run_id} for label in labels))
+
     def add_rows(self, table: str, rows: Iterable[Row]) -> None:
-        """For the tables of a search, whose rows belong to no trajectory."""
+        """For the tables whose rows are no part of a trajectory."""
         self._add((table, row) for row in rows)
 
     def flush(self, bulk: Mapping[str, Iterable[pa.Table]] | None = None) -> None:
@@ -121,7 +124,7 @@ class Writer:
         if full:
             self.flush()
 
-    def _compact_if_crowded(self) -> None:
+    def compact_if_crowded(self) -> None:
         if len(commit_marks(self._root)) > self._batches_at_rest + COMPACT_EVERY_BATCHES:
             compact(self._root)
             self._batches_at_rest = len(commit_marks(self._root))

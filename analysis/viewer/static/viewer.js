@@ -37,6 +37,7 @@ addEventListener("keydown", (event) => {
     return target.form.requestSubmit();
   }
   if (target.matches("input, textarea, select") || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!event.repeat) document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
   if (key === "/") {
     event.preventDefault();
     document.querySelector("header input[name=q]").focus();

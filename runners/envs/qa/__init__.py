@@ -31,14 +31,15 @@ class Questions(Environment):
     defaults = {"max_new_tokens": "1024"}
 
     def __init__(self, problems: Sequence[Problem], scorer: Scorer, extract: str | None = None) -> None:
-        self._problems, self._scorer = problems, scorer
+        # How a scorer reads a gold answer is no part of the task, or another scorer would play it again.
+        self._problems = [replace(each, data={"files": each.data["files"]}) for each in problems]
+        self._as_scored, self._scorer = {each.id: each for each in problems}, scorer
         try:
             self._extract = re.compile(extract) if extract else None
         except re.error as error:
             raise UserError(f"extract is not a regular expression: {error}. Mend it.") from None
-        self.settings = {"scorer": [scorer.name, scorer.settings], "extract": extract}
-        self.code = self.scoring_code = scorer.code
-        self.scores_slowly = scorer.is_slow
+        self.scoring_settings = {"scorer": [scorer.name, scorer.settings], "extract": extract}
+        self.scoring_code, self.scores_slowly = scorer.code, scorer.is_slow
 
     def problems(self, replicate: int) -> Sequence[Problem]:
         return self._problems
@@ -48,13 +49,13 @@ class Questions(Environment):
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         if outcome.answer is None and outcome.end_reason != "finished":
-            return [self._scorer.failure("It gave no answer.")]
+            return self._scorer.failure("It gave no answer.")
         answer = outcome.answer or ""
         if self._extract:
             if not (found := [*self._extract.finditer(answer)]):
-                return [self._scorer.failure(f"Nothing in the answer matches {self._extract.pattern}.")]
+                return self._scorer.failure(f"Nothing in the answer matches {self._extract.pattern}.")
             answer = next((group for group in found[-1].groups() if group is not None), found[-1][0])
-        return [self._scorer.score(problem, replace(outcome, answer=answer))]
+        return self._scorer.score(self._as_scored[problem.id], replace(outcome, answer=answer))
 
     def normalize(self, answer: str) -> str:
         return " ".join(words(answer))

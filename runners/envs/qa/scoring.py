@@ -20,11 +20,12 @@ from ...common.concurrency import complete
 from ...common.files import file_of, load
 from ...common.processes import Process
 from ..base import Outcome, Problem
-from ..scorers import as_score, pass_or_fail, scorer_name
+from ..scorers import as_scores, pass_or_fail, scorer_name
 from . import matching
 from .tasks import ReadGolds
 
 TIME_LIMIT_S = 60.0
+NONE = "none"
 
 _VERSION = "1"
 _FEEDBACK = 2000
@@ -34,7 +35,7 @@ _FEEDBACK = 2000
 class Scorer:
     name: str
     version: str
-    score: Callable[[Problem, Outcome], Score]
+    score: Callable[[Problem, Outcome], list[Score]]
     settings: object = None
     """What decides its scores beside its name and its code."""
     read_golds: ReadGolds | None = None
@@ -42,8 +43,8 @@ class Scorer:
     code: Sequence[object] = ()
     is_slow: bool = False
 
-    def failure(self, feedback: str) -> Score:
-        return pass_or_fail(self.name, self.version, False, feedback, uses_gold=False)
+    def failure(self, feedback: str) -> list[Score]:
+        return [pass_or_fail(self.name, self.version, False, feedback, uses_gold=False)] * (self.name != NONE)
 
 
 def _each(read: Callable[[str], str]) -> ReadGolds:
@@ -73,8 +74,10 @@ def scorer_named(
         return _command(Command.load(given, home), time_limit)
     if ":" in given:
         return _function(given, home)
+    if name == NONE:
+        return Scorer(NONE, _VERSION, lambda problem, outcome: [])
     if name not in _BUILT_IN:
-        raise unknown("scorer", given, [*_BUILT_IN, "MODULE:FUNCTION", "cmd:COMMAND"])
+        raise unknown("scorer", given, [*_BUILT_IN, NONE, "MODULE:FUNCTION", "cmd:COMMAND"])
     holds, read_golds = _BUILT_IN[name]
     holds = partial(holds, tolerance=tolerance) if tolerance else holds
     version = f"{_VERSION}, within {tolerance}" if tolerance else _VERSION
@@ -86,7 +89,7 @@ def scorer_named(
             "If that should count, use --set scorer=contains."
         )
 
-    def score(problem: Problem, outcome: Outcome) -> Score:
+    def score(problem: Problem, outcome: Outcome) -> list[Score]:
         golds = problem.data["accepted"]
         solved = any(holds(outcome.answer, gold) for gold in golds)
         if (
@@ -96,7 +99,7 @@ def scorer_named(
         ):
             tell_of_contains()
         wrong = f"The gold answer is {shorten(problem.gold or '', 200)}"
-        return pass_or_fail(name, version, solved, "Right." if solved else wrong)
+        return [pass_or_fail(name, version, solved, "Right." if solved else wrong)]
 
     return Scorer(name, version, score, version, read_golds)
 
@@ -109,8 +112,8 @@ def _function(spec: str, home: Path) -> Scorer:
         raise UserError(f"The scorer {spec} has to be a function of (task, outcome).") from None
     version = digest(content_hash(file := file_of(spec, home)))[:8]
 
-    def score(problem: Problem, outcome: Outcome) -> Score:
-        return as_score(function(problem, outcome), function, version)
+    def score(problem: Problem, outcome: Outcome) -> list[Score]:
+        return as_scores(function(problem, outcome), function, version)
 
     return Scorer(scorer_name(function), version, score, code=[function, file])
 
@@ -120,7 +123,7 @@ def _command(command: Command, time_limit: float) -> Scorer:
     files = [*command.files.values()]
     name, version = "exit_code", digest(command.words, time_limit, [*map(content_hash, files)])[:8]
 
-    def score(problem: Problem, outcome: Outcome) -> Score:
+    def score(problem: Problem, outcome: Outcome) -> list[Score]:
         if problem.folder and not outcome.folder:
             raise UserError(f"The scorer {command} checks a folder, and only a {PREFIX} agent works in one.")
         process, columns = Process(), {**problem.metadata, "gold": problem.gold or ""}
@@ -133,10 +136,10 @@ def _command(command: Command, time_limit: float) -> Scorer:
         try:
             code = complete(asyncio.wait_for(running, time_limit))
         except TimeoutError:  # It may be running what the agent wrote.
-            return pass_or_fail(name, version, False, f"It took over {time_limit:g} s.", uses_gold=False)
+            return [pass_or_fail(name, version, False, f"It took over {time_limit:g} s.", uses_gold=False)]
         if code == 127 and process.stderr.startswith("Cannot start "):
             raise UserError(f"{process.stderr.strip()} Check the command given as scorer.")
         said = (process.stdout + process.stderr).strip()[-_FEEDBACK:]
-        return pass_or_fail(name, version, code == 0, f"Exit code {code}. {said}".strip())
+        return [pass_or_fail(name, version, code == 0, f"Exit code {code}. {said}".strip())]
 
     return Scorer(name, version, score, [command.words, time_limit], code=files, is_slow=True)

@@ -12,7 +12,7 @@ from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
 from ..base import Environment, Outcome, Problem, Session
-from ..scorers import as_score, calls_in
+from ..scorers import Judgement, as_scores, calls_in
 from .cases import Case, check, read_cases
 from .functions import Functions
 from .gold import Gold
@@ -23,7 +23,7 @@ from .toolbox import Toolbox
 TIMEOUT_S = 30.0
 MAX_CALLS = 6
 
-Scorer = Callable[[dict[str, Any], list[ToolCall], str], bool | float | Score]
+Scorer = Callable[[dict[str, Any], list[ToolCall], str], Judgement]
 
 
 class Tools(Environment):
@@ -92,6 +92,7 @@ class Tools(Environment):
     def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
         seen = self._ids.in_request(problem.input)
         for turn in turns:
+            seen += self._ids.in_request(turn.user) if turn.user else []
             calls = turn.action.calls if isinstance(turn.action, Action) else ()
             for call, result in zip(calls, turn.results, strict=False):
                 if not (result.withheld or result.is_error):  # An error may only echo an invented id.
@@ -107,7 +108,7 @@ class Tools(Environment):
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         if self._scorer:
             judgement = self._scorer(problem.data, calls_in(outcome), outcome.answer or "")
-            return [as_score(judgement, self._scorer, self._scorer_version)]
+            return as_scores(judgement, self._scorer, self._scorer_version)
         return self._judge.scores(Case.model_validate(problem.data), outcome)
 
     def close(self) -> None:

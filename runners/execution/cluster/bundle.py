@@ -50,7 +50,9 @@ class StudyBundle:
         self._records = [[arm.record for arm in plan.arms[backend]] for backend in plan.backends]
         self.add_trained(plan, [])
         # The key goes with the bundle, since Ray's dashboard and logs can show a `runtime_env`.
-        variables = {each.key_variable for each in plan.backends} & os.environ.keys()
+        variables = {
+            each.key_variable for each in (*plan.backends, *plan.builder.users.backends)
+        } & os.environ.keys()
         self._secrets = {name: os.environ[name] for name in variables}
 
     def add_trained(self, plan: Plan, backends: Collection[Backend]) -> None:

@@ -127,6 +127,9 @@ class RayExecutor(Executor):
             report = await reference
             self._pool.budget.spent_usd += report.spent_usd
             for trajectory in report.trajectories:
+                if trajectory.role == "ask":
+                    keep(trajectory)
+                    continue
                 backend.weights = backend.weights or trajectory.weights
                 if trajectory.weights != backend.weights:
                     raise UserError(

@@ -1,5 +1,6 @@
 """Answer at the boundary from a recording up to a step, and let the model answer after it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,7 +73,9 @@ class Playback(Interceptor):
 
 
 def places(trajectory: Trajectory) -> list[Place]:
-    first: dict[int, int] = {}
-    return [
-        Place(step.segment, n - first.setdefault(step.segment, n)) for n, step in enumerate(trajectory.steps)
-    ]
+    """A user's message has the place of the step that answers it."""
+    taken, found = Counter[int](), []
+    for step in trajectory.steps:
+        found.append(Place(step.segment, taken[step.segment]))
+        taken[step.segment] += step.source != "user"
+    return found

@@ -182,7 +182,9 @@ async def _play(
         episode, check = restored(original, origin.job, chain, jobs, pool)
 
         def keep(trajectory: Trajectory) -> None:
-            if trajectory.end_reason != "aborted":
+            if trajectory.role == "ask":
+                writer.write(trajectory)
+            elif trajectory.end_reason != "aborted":
                 if trajectory.end_reason != "error":
                     check()
                 writer.write(trajectory)

@@ -1,9 +1,11 @@
 """An episode that goes as a stored one did, up to its changes."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ....schema import Trajectory
+from ....schema.blind import CONVERSATION
 from ...agents.base import Episode
 from ...agents.outside import OutsideEpisode
 from ...boundary.interceptor import Place
@@ -22,18 +24,20 @@ def restored(
 
     Also return what checks, when it has ended, that it did go as the original did.
     """
+    said = json.loads(original.metadata.get(CONVERSATION, "[]")) if first.arm.user else []
     if not first.arm.agent:
         where = places(original) or [Place(0, 0)]
         changes = [(where[each.step], each, job.arm.harness) for each, job in zip(chain, jobs, strict=True)]
         harnesses = [(place, harness) for place, _, harness in changes]
         playback = Playback(original, changes)
-        return episode_of(replace(jobs[-1], arm=first.arm), pool, playback, changes=harnesses), lambda: None
+        job = replace(jobs[-1], arm=first.arm)
+        return episode_of(job, pool, playback, changes=harnesses, said=said), lambda: None
 
     def take_over(changes_made: int) -> None:
         assert isinstance(episode, OutsideEpisode)
         episode.boundary.switches = [first, *jobs][changes_made].arm.switches
 
     # A switch that the agent applies itself cannot change on the way, so it has its last value throughout.
-    episode = episode_of(jobs[-1], pool, requests := RequestPlayback(original, chain, take_over))
+    episode = episode_of(jobs[-1], pool, requests := RequestPlayback(original, chain, take_over), said=said)
     requests.hand_over()
     return episode, requests.check

@@ -36,6 +36,12 @@ def history(turns: Sequence[Turn], form: Form) -> Iterator[Message]:
         if not isinstance(turn.action, Action):
             yield Message.of("assistant", turn.action.text or "")
             yield Message.of("user", "\n".join(results))
+        elif turn.user is not None:
+            answer = turn.action.answer
+            yield Message.of(
+                "assistant", to_json({"action": {"answer": answer}}) if form == "json" else answer
+            )
+            yield Message.of("user", turn.user)
         elif form == "native":
             ids = _distinct_ids(turn.action.calls, number)
             calls = zip(turn.action.calls, ids, strict=True)

@@ -1,0 +1,131 @@
+-- People's labels: which episodes to ask them about, and how far the scorer agrees with them.
+
+-- The latest word of a person on whether each episode was solved.
+create view _people_labels as
+select trajectory_id, arg_max(solved, origin) as label, bool_or(coalesce(is_random, false)) as is_random
+from _file_labels
+where not by_model and solved is not null
+group by trajectory_id;
+
+-- The scored episodes in the order in which they are drawn for labelling. The task is the unit, so all episodes of
+-- one come together. A hash gives the order, which is thus the same in a sheet and in the viewer.
+create view _label_draw as
+select
+    trajectory_id, label,
+    dense_rank() over (order by md5(concat_ws('/', 'draw', env, replicate, task_id))) as draw,
+    row_number() over (order by md5(concat_ws('/', 'draw', env, replicate, task_id)), md5(trajectory_id)) as place
+from trajectories left join _people_labels using (trajectory_id)
+where end_reason not in ('crashed', 'error', 'aborted', 'skipped');
+
+-- An arm on an environment: how the outcomes of its scorer compare with people's labels.
+create view agreement as
+with counts as (
+    select
+        env, arm_id, solved_by, count(*) as n, count(*) filter (is_random) as n_random,
+        count(*) filter (solved and label) as both_pass, count(*) filter (solved and not label) as scorer_only,
+        count(*) filter (label and not solved) as people_only, count(*) filter (not (solved or label)) as both_fail
+    from trajectories join _people_labels using (trajectory_id)
+    where solved is not null and end_reason != 'crashed'
+    group by env, arm_id, solved_by
+)
+select
+    env,  -- The environment.
+    model,
+    strategy,
+    scaffold,
+    components,
+    solved_by as scorer,  -- The scorer or judge, and its version.
+    n as n_labelled,  -- Episodes with both an outcome and a person's label.
+    n_random,  -- Those whose task was drawn at random.
+    both_pass,  -- Both call it solved.
+    scorer_only,  -- The scorer calls it solved, and the label does not.
+    people_only,  -- The label calls it solved, and the scorer does not.
+    both_fail,  -- Neither does.
+    (both_pass + both_fail) / n as agreement,  -- The share on which they agree.
+    2 * (both_pass * both_fail - scorer_only * people_only) / nullif(
+        (both_pass + scorer_only) * (scorer_only + both_fail) + (both_pass + people_only) * (people_only + both_fail), 0
+    ) as kappa,  -- Cohen's kappa: 1 if they always agree, and 0 if only by chance. NULL if both always say the same one thing.
+    tags,
+    arm_id
+from counts left join _arm_labels using (arm_id)
+order by env, model, strategy, scaffold, arm_id, scorer;
+
+-- A model that was asked beside the agent. None of this is in an episode's own tokens or cost.
+create view other_costs as
+select
+    strategy as asked_as,  -- `judge`, `labeller`, `user` or `reflector`.
+    model,  -- The model's label.
+    count(*) as n_calls,  -- Distinct questions.
+    sum(prompt_tokens)::bigint as prompt_tokens,  -- NULL if unknown.
+    sum(completion_tokens)::bigint as completion_tokens,  -- NULL if unknown.
+    sum(cost_usd) as cost_usd,  -- NULL without prices.
+    sum(duration_s) as duration_s  -- Seconds in the model. NULL if unknown.
+from _asks
+where strategy in ('judge', 'labeller', 'user', 'reflector')
+group by all
+order by all;
+
+-- Fewer labelled tasks than this say too little of the scorer's error to correct for it.
+create macro _fewest_labelled() as 10;
+
+-- Prediction-powered inference (Angelopoulos et al. 2023), with the weight of the scorer fitted as in PPI++.
+-- For the tasks' `contrasts` by the scorer, each row's correction by the random labels on the episodes of `measured`.
+-- `residuals` maps each labelled task to what the labels add to it, beyond `shift`, which they add to all.
+create macro _corrections(contrasts, comparisons, measured, metric_name) as table
+with
+    labelled as materialized (
+        select arm, part, task, avg(label::double) as label
+        from query_table(measured) join _people_labels using (trajectory_id)
+        where is_random and metric_name = 'solved'
+        group by all
+    ),
+    weights as (
+        select effect_id, comparison_id, hash(env, arm_id) as arm, weight, count(*) over (partition by comparison_id) as n_arms
+        from query_table(comparisons)
+    ),
+    by_task as (
+        select hash(effect_id, part) as row_id, task, avg(truth) as truth, avg(true_without) as true_without
+        from (
+            select effect_id, part, task, sum(weight * label) as truth, -sum(least(weight, 0) * label) as true_without
+            from labelled join weights using (arm)
+            group by effect_id, comparison_id, part, task, n_arms
+            having count(*) = n_arms
+        )
+        group by all
+    ),
+    paired as (
+        select *, greatest(0, least(1, coalesce(nullif(regr_slope(truth, contrast) over (partition by row_id), 'nan'), 1))) as trust
+        from by_task join query_table(contrasts) using (row_id, task)
+        where contrast is not null
+    )
+select
+    row_id, count(*) as n_labelled, any_value(trust) as trust, avg(truth - trust * contrast) as shift,
+    avg(true_without - without) as baseline_shift,
+    map(list(task), list(truth - trust * contrast)) as residuals
+from paired
+group by row_id;
+
+-- The tasks' contrasts as `_verdicts` takes them. Where a row is corrected, each task stands at the corrected mean
+-- plus its influence on it, so their spread has the labels' error in it too. Two more tasks, on which the scorer is
+-- wrong each way, keep the interval wide where no label has caught it out yet.
+create macro _corrected(contrasts, corrections) as table
+with
+    used as materialized (from query_table(corrections) where n_labelled >= _fewest_labelled()),
+    moved as (
+        select *, count(contrast) over (partition by row_id) / n_labelled as reach,
+            trust * contrast + shift + coalesce(reach * (residual - shift), 0) - contrast as move
+        from query_table(contrasts)
+        join (select * exclude (residuals) from used) using (row_id)
+        left join (
+            select row_id, unnest(map_keys(residuals)) as task, unnest(map_values(residuals)) as residual from used
+        ) using (row_id, task)
+    )
+select row_id, cluster, contrast, low, high, errors from query_table(contrasts) anti join used using (row_id)
+union all
+select row_id, cluster, contrast + move, low + coalesce(move, 0), high + coalesce(move, 0), errors from moved
+union all
+select row_id, if(is_clustered, hash(side), null), mean + side * reach as own, own, own, null
+from (
+    select row_id, any_value(reach) as reach, avg(contrast + move) as mean, count(cluster) > 0 as is_clustered
+    from moved group by row_id
+), (values (-1), (1)) as sides(side);

@@ -1,0 +1,41 @@
+"""What scores a study's episodes. It is no part of an arm, so a change to it plays nothing again."""
+
+import inspect
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...schema.base import digest
+from ..agents.command import FOLDER
+from ..common.concurrency import in_thread
+from ..envs.base import Environment
+from .sources import source_hashes
+from .study import Study
+
+T = TypeVar("T")
+
+AT_ONCE = 16
+
+
+class Scoring:
+    def __init__(self, study: Study, env: Environment) -> None:
+        parts = [source_hashes(env.scoring_code), env.scoring_settings]
+        self.identity = digest(parts) if any(parts) else None
+        """None where the environment has only its own way to score."""
+        self.needs_folder = env.scores_slowly and (
+            FOLDER in study.set or any(problem.folder for problem in env.problems(0))
+        )
+        """It reads the files that an episode left, which are not kept. So it is part of the arm after all."""
+        self.at_once = (study.concurrency or AT_ONCE) if study.concurrent_scoring else 1
+        self._slots = threading.Semaphore(self.at_once)
+        waits = env.scores_slowly or inspect.iscoroutinefunction(env.score)
+        self._has_threads = waits or bool(env.scoring_code and study.concurrent_scoring)
+
+    async def call(self, score: Callable[[], T]) -> T:
+        """Our own scorers are quicker than a thread is to start."""
+
+        def in_turn() -> T:
+            with self._slots:
+                return score()
+
+        return await in_thread(in_turn) if self._has_threads else score()

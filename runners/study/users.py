@@ -1,0 +1,68 @@
+"""The simulated users of a study. Each makes arms of its own, and is a level of the factor `user`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ...schema import Arm
+from ...schema.base import digest
+from ...traces.errors import UserError
+from ..agents.loading import Agent
+from ..agents.user import SCRIPT, User
+from ..backends.base import Backend
+from ..envs.base import Environment, Problem
+from ..loop.dialects.base import Dialect
+from ..loop.dialects.tool_call.chat import ToolCalling
+from ..loop.strategies.base import Strategy
+from .asked import open_asker
+from .study import Study
+
+FACTOR = "user"
+
+_WITH_ONE_HISTORY = ("react", "act", "standard", "cot")
+
+
+class Users:
+    def __init__(self, study: Study, agent: Agent | None) -> None:
+        if study.users and agent and FACTOR in agent.components:
+            raise UserError(f"The agent has a switch named {FACTOR}. Rename it, or leave out --user.")
+        if len(study.users) > 1 and study.has_design:
+            raise UserError("A design has one simulated user. Give --user once.")
+        self._users: dict[str, User] = {}
+        labels = Counter[str]()
+        for given in study.users:
+            asker = None if given == SCRIPT else open_asker(FACTOR, given, study.folder, study.set)
+            labels[label := asker.backend.label if asker else SCRIPT] += 1
+            user = User(f"{label}#{labels[label]}" if labels[label] > 1 else label, asker, study.user_turns)
+            self._users.setdefault(user.identity, user)
+
+    def __iter__(self) -> Iterator[User]:
+        return iter(self._users.values())
+
+    @property
+    def backends(self) -> list[Backend]:
+        return [user.asker.backend for user in self if user.asker]
+
+    def record(self, arm: Arm, user: User) -> Arm:
+        own = f"{FACTOR}={user.label}"
+        is_named = len(self._users) == 1 or own in (arm.scaffold or "").split(",")
+        return arm.model_copy(
+            update={
+                "arm_id": digest(arm.arm_id, user.identity),
+                "play_id": digest(arm.play_id, user.identity),
+                "scaffold": arm.scaffold if is_named else f"{arm.scaffold},{own}",
+                "components": arm.components | {FACTOR: user.label},
+                "fingerprints": arm.fingerprints | {FACTOR: user.identity},
+            }
+        )
+
+    def check_tasks(self, env: Environment, problems: Sequence[Problem]) -> None:
+        for user in self:
+            for problem in problems:
+                user.check(problem.id, env.metadata(problem))
+
+    def check_loop(self, dialect: Dialect, strategy: Strategy) -> None:
+        if not isinstance(dialect, ToolCalling) or strategy.name not in _WITH_ONE_HISTORY:
+            raise UserError(
+                "A simulated user needs one chat to take part in: the tool-call dialect, and one of the "
+                f"strategies {', '.join(_WITH_ONE_HISTORY)}. Choose those, or leave out --user."
+            )
