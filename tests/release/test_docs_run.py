@@ -200,6 +200,32 @@ def test_import(reader):
     assert stored("select count(*), sum(solved::int) from trajectories") == [(34, 17)]
 
 
+def judging(body):
+    """A judge passes everything, and a labeller picks the first kind."""
+    asked = body["messages"][-1]["content"]
+    if body["model"] != "large":
+        return "Done."
+    found = {"kind": "too_vague", "step": 0} if "too_vague" in asked else {"verdict": "pass"}
+    return json.dumps({"reason": "As I see it.", **found})
+
+
+def test_failures(reader, server):
+    server.say = judging
+    save("tasks.csv", "id,input,gold\n1,Name a city.,Bern\n")
+    shell(f"runners run qa --data tasks.csv --model {server.chat}")
+    reader.follow()
+    assert stored("select kind, labeller from causes") == [("too_vague", "large")]
+
+
+def test_judges(reader, server):
+    server.say = judging
+    save("tasks.csv", "id,input\n" + "".join(f"{n},Name city {n}.\n" for n in range(12)))
+    fill = "s = [*csv.DictReader(open('sheet.csv', encoding='utf-8-sig'))]; w = csv.DictWriter(open('sheet.csv', 'w'), s[0])"
+    fill = f"import csv; {fill}; w.writeheader(); w.writerows(row | dict(solved='yes') for row in s); del w"
+    reader.follow({"--draw 60": f'--draw 60; python -c "{fill}"'})
+    assert stored("select sum(n_labelled), min(agreement) from agreement") == [(24, 1)]
+
+
 @pytest.mark.model
 def test_react(reader, monkeypatch):
     for name in ("hotpot_dev_distractor_v1.json", "dev_distractor.json"):
