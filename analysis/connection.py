@@ -7,8 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import duckdb
 
 from .. import queries
-from ..traces import Store, UserError
-from ..traces.store import StoreLike, as_store
+from ..traces.store import StoreLike, as_store, require_folder
 from ..traces.store.snapshot import declare
 
 T = TypeVar("T")
@@ -55,15 +54,6 @@ def ask(
     return store.query(
         lambda connection: question(load(connection, only)), study=study, where=where, scorer=scorer
     )
-
-
-def require_folder(store: Store) -> Store:
-    if not store.path.exists():
-        raise UserError(
-            f"There is no store at {store.path}. Name one with --store, "
-            "or make one with `runners run` or `traces import`."
-        )
-    return store
 
 
 def load(

@@ -19,7 +19,7 @@ from whyloop.schema import Arm
 from whyloop.schema.base import digest
 from whyloop.schema.run import Run
 from whyloop.traces import Store
-from whyloop.traces.store.publish import arrow_schema, publish
+from whyloop.traces.store.publish import Manifest, arrow_schema, publish
 from whyloop.traces.store.writer import Writer
 
 # About the episodes in a compacted batch, and in one write of a fast run.
@@ -92,7 +92,7 @@ def grid_store(path: Path, *, n_factors: int, n_episodes: int, n_steps: int) -> 
     sizes = {"in_a_write": _IN_A_WRITE, "n_arms": len(arms), "n_steps": n_steps}
     episodes = partial(_EPISODES.format, run_id=run.run_id, **sizes)
     plan = f"select * replace ('0' as origin) from ({episodes(first=0, end=n_episodes)})"
-    publish(store.path, ["0"], {"plans": _pieces(connection, "plans", plan)})
+    publish(store.path, Manifest(["0"]), {"plans": _pieces(connection, "plans", plan)})
     for first in range(0, n_episodes, _IN_A_BATCH):
         batch = episodes(first=first, end=min(first + _IN_A_BATCH, n_episodes))
         connection.execute(f"create or replace table episodes as {batch}")
@@ -100,7 +100,7 @@ def grid_store(path: Path, *, n_factors: int, n_episodes: int, n_steps: int) -> 
         origins = [each for (each,) in connection.execute("select distinct origin from episodes").fetchall()]
         publish(
             store.path,
-            origins,
+            Manifest(origins),
             {table: _pieces(connection, table, query) for table, query in _TABLES.items()},
         )
     return store

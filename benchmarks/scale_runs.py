@@ -20,7 +20,7 @@ from _processes import Cost, measure
 
 from whyloop.traces import Store
 from whyloop.traces.store.batches import list_batches
-from whyloop.traces.store.publish import publish
+from whyloop.traces.store.publish import Manifest, publish
 from whyloop.traces.store.sql import rows_of
 
 # Arms, and samples of each task.
@@ -33,7 +33,7 @@ def scatter(store: Path, copy: Path) -> None:
         tables = {name: pq.read_table(path) for name, path in batch.files.items()}
         for origin in sorted(batch.origins):
             written = {name: rows.filter(pc.field("origin") == origin) for name, rows in tables.items()}
-            publish(copy, [origin], {name: pieces(rows) for name, rows in written.items()})
+            publish(copy, Manifest([origin]), {name: pieces(rows) for name, rows in written.items()})
 
 
 def pieces(rows: pa.Table) -> list[pa.Table]:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -62,6 +63,7 @@ def launch(app: typer.Typer) -> None:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to 60 MB more.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # It is how CI and Slurm press Ctrl-C.
     logger = logging.getLogger("whyloop")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)

@@ -1,7 +1,8 @@
 """Keep every request of a segment, in space that grows linearly with its length.
 
 A request mostly repeats the one before it and adds the latest results. So an edit holds the length of the
-common prefix, a colon, and the rest of the request's JSON with references in place of those results.
+common prefix, a colon, and the rest of the request's JSON. In that rest, references stand for those results,
+and for stretches of the request before, which an agent keeps when it trims or rewrites its history.
 """
 
 import json
@@ -11,9 +12,10 @@ from typing import Any
 
 from .step import Step
 
-# JSON escapes control characters, so this one cannot occur in a request.
-_REFERENCE = re.compile("\x01(\\d+);")
+# JSON escapes control characters, so these cannot occur in a request.
+_REFERENCE = re.compile("\x01(\\d+);|\x02(\\d+),(\\d+);")
 _SHORTEST_REFERENCED = 40
+_BLOCK = 64
 
 
 class RequestLog:
@@ -30,18 +32,61 @@ class RequestLog:
         """Describe the next request. Put what changes least first."""
         text = json.dumps(request)
         kept = common_prefix(self._latest, text)
-        self._latest, added = text, text[kept:]
-        for index, result in enumerate(self._results):
-            if _SHORTEST_REFERENCED <= len(result) <= len(added):
-                added = added.replace(_escaped(result), f"\x01{index};")
-        return f"{kept}:{added}"
+        pieces = _pieces(self._latest, text, kept)
+        self._latest = text
+        return f"{kept}:" + "".join(self._with_results(new) + reference for new, reference in pieces)
 
     def apply(self, edit: str) -> str:
         """Rebuild the JSON of the next request."""
         kept, _, added = edit.partition(":")
-        added = _REFERENCE.sub(lambda match: _escaped(self._results[int(match[1])]), added)
-        self._latest = self._latest[: int(kept)] + added
+        self._latest = self._latest[: int(kept)] + _REFERENCE.sub(self._referred, added)
         return self._latest
+
+    def _with_results(self, added: str) -> str:
+        for index, result in enumerate(self._results):
+            if _SHORTEST_REFERENCED <= len(result) <= len(added):
+                added = added.replace(_escaped(result), f"\x01{index};")
+        return added
+
+    def _referred(self, match: re.Match[str]) -> str:
+        return (
+            _escaped(self._results[int(match[1])])
+            if match[1]
+            else self._latest[int(match[2]) : int(match[3])]
+        )
+
+
+def _pieces(old: str, new: str, start: int) -> list[tuple[str, str]]:
+    """`new` from `start` on, as pairs of a new text and a reference to what follows it in `old`.
+
+    As in rsync, each place is looked up among the blocks of the old text, and a match is skipped.
+    """
+    has_more = len(old) - start >= 4 * _BLOCK
+    places = range(len(old) - _BLOCK, start - 1, -_BLOCK) if has_more else ()
+    blocks, pieces, at = {old[place : place + _BLOCK]: place for place in places}, [], start
+    while blocks and at + _BLOCK <= len(new):
+        if (source := blocks.get(new[at : at + _BLOCK])) is None:
+            at += 1
+            continue
+        reach = min(at - start, source, _BLOCK)
+        before = common_prefix(old[source - reach : source][::-1], new[at - reach : at][::-1])
+        after = _common_run(old, source, new, at)
+        pieces.append((new[start : at - before], f"\x02{source - before},{source + after};"))
+        start = at = at + after
+    return [*pieces, (new[start:], "")]
+
+
+def _common_run(old: str, source: int, new: str, at: int) -> int:
+    """The stretch that is compared doubles, so a short run does not cost the length of the texts."""
+    length, stride = 0, 4 * _BLOCK
+    while True:
+        same = common_prefix(
+            old[source + length : source + length + stride], new[at + length : at + length + stride]
+        )
+        length += same
+        if same < stride:
+            return length
+        stride *= 2
 
 
 def _escaped(text: str) -> str:

@@ -1,20 +1,18 @@
 """Write a store's episodes in another format, holding a few of them at a time."""
 
 import os
-import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
 import duckdb
 
-from ..schema.base import new_id
-from .errors import UserError, unknown
+from .errors import unknown
 from .formats import WRITERS, table
-from .store import StoreLike, as_store
+from .store import StoreLike, as_store, refuse_damage, require_folder
 from .store.reader import read_trajectories
 from .store.sql import literal
+from .text_files import write_text
 
 EXPORTS = (*WRITERS, "csv")
 
@@ -45,8 +43,7 @@ def export_traces(
     if (name := format.lower()) not in EXPORTS:
         raise unknown("format", format, EXPORTS)
     path = Path(out).expanduser()
-    if not store.path.is_dir():
-        raise UserError(f"There is no store at {store.path}. Name one with --store.")
+    refuse_damage(require_folder(store).check(), "Nothing was exported")
 
     def export_in_little_memory(connection: duckdb.DuckDBPyConnection, scratch: str) -> int:
         connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'; set temp_directory = {literal(scratch)}")
@@ -69,26 +66,3 @@ def export_traces(
 
     with tempfile.TemporaryDirectory(prefix="whyloop-") as scratch:
         return store.query(lambda db: export_in_little_memory(db, scratch), study=study, where=where)
-
-
-def write_text(path: Path, pieces: Iterable[str]) -> None:
-    """A file that is there stays whole until its successor is."""
-    if str(path) == "-":
-        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
-        return
-    try:
-        is_special = path.exists() and not path.is_file()
-        draft = path if is_special else path.resolve().with_name(f".{new_id()}.tmp")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(pieces)
-            if not is_special:
-                draft.replace(path.resolve())
-        finally:
-            if not is_special:
-                draft.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place with --out.") from error

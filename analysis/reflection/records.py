@@ -89,7 +89,8 @@ def export_reflections(
     max_tokens: int | None,
 ) -> int:
     """Write the records as JSON lines, holding a few at a time, and return how many there were."""
-    from ...traces.exporter import write_text
+    from ...traces.store import as_store, refuse_damage
+    from ...traces.text_files import write_text
 
     def export(connection: duckdb.DuckDBPyConnection) -> int:
         count = 0
@@ -103,6 +104,7 @@ def export_reflections(
         write_text(out.expanduser(), lines())
         return count
 
+    refuse_damage(as_store(store).check(), "Nothing was exported")
     return ask(store, export, study=study, where=where, only=())
 
 

@@ -10,27 +10,13 @@ from markupsafe import Markup
 
 from ... import queries
 from ...traces import Store, UserError
+from ...traces.text_files import write_text
 from ..attribution import Question
-from ..connection import ask
+from ..connection import TOPICS, ask
 from ..pages.markup import html_templates, markdown_templates
 from .contents import Contents
 
 _PACKAGE = __name__.rpartition(".")[0]
-_TOPICS = (
-    "statistics",
-    "rates",
-    "failures",
-    "factors",
-    "pairs",
-    "grids",
-    "contrasts",
-    "stopping",
-    "attribution",
-    "designs",
-    "screens",
-    "flips",
-    "overview",
-)
 
 
 def write_report(
@@ -55,19 +41,13 @@ def write_report(
     ]
     context = {**vars(contents), "study": study, "scope": shlex.join(scope), "version": version("whyloop")}
     texts = _markdown(out, contents, context) if kind.startswith(".m") else _html(out, context)
-    try:
-        for path, text in texts.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {error.filename or out}: {error.strerror}. Choose another --out."
-        ) from error
+    for path, text in reversed(texts.items()):  # The report comes last, once its charts are there.
+        write_text(path, [text])
     return list(texts)
 
 
 def _html(out: Path, context: dict[str, object]) -> dict[Path, str]:
-    definitions = {name: (files(queries) / f"{name}.sql").read_text(encoding="utf-8") for name in _TOPICS}
+    definitions = {name: (files(queries) / f"{name}.sql").read_text(encoding="utf-8") for name in TOPICS}
     return {
         out: html_templates(_PACKAGE).get_template("report.html").render(context, definitions=definitions)
     }

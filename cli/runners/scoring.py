@@ -31,10 +31,10 @@ def rescore(
 ) -> None:
     """Score stored episodes again, with no agent: by your scorer, a judge, or else their environment's."""
     from ... import runners
-    from ...analysis.connection import require_folder
     from ...runners.scoring.judge import judge_for
     from ...traces import Store, UserError
     from ...traces.plugins import load_attribute
+    from ...traces.store import require_folder
 
     if scorer and judge:
         raise UserError("--scorer and --judge both give the outcome. Run one after the other.")
@@ -64,10 +64,10 @@ def label(
 ) -> None:
     """Have a model say what kind of failure each unsolved episode is, and at which step."""
     from ... import runners
-    from ...analysis.connection import require_folder
     from ...runners.common.files import read_text
     from ...runners.scoring.labelling import kinds_in
     from ...traces import Store
+    from ...traces.store import require_folder
 
     listed = kinds and (kinds.replace(",", "\n") if "," in kinds else read_text(Path(), kinds, "--kinds"))
     done = runners.label(

@@ -75,9 +75,10 @@ def show(
     form: FormatOption = Format.table,
 ) -> None:
     """Print one episode, step by step."""
-    from ...analysis.connection import ask, require_folder
+    from ...analysis.connection import ask
     from ...analysis.reading import request_of, steps
     from ...traces import Store, UserError
+    from ...traces.store import require_folder
     from .transcript import print_transcript
 
     opened = require_folder(Store(store))
@@ -100,10 +101,11 @@ def diff(
     form: FormatOption = Format.table,
 ) -> None:
     """Compare two episodes, from the first step at which they differ."""
-    from ...analysis.connection import ask, require_folder
+    from ...analysis.connection import ask
     from ...analysis.pages.pairs import Comparison
     from ...analysis.reading import differences
     from ...traces import Store
+    from ...traces.store import require_folder
     from .transcript import print_comparison
 
     opened = require_folder(Store(store))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
-from ..output import plain, print_rows
+from ..output import many, plain, print_rows
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def import_(
         dry_run=dry_run,
     )
     kinds = ", ".join(sorted(set(result.files.values())))
-    summary = f"{_many(result.added, 'episode')} from {_many(len(result.files), 'file')} ({kinds})."
+    summary = f"{many(result.added, 'episode')} from {many(len(result.files), 'file')} ({kinds})."
     if there := result.already_there:
         summary += f" {there:,} {'was' if there == 1 else 'were'} already in the store."
     if result.preview:
@@ -71,7 +71,7 @@ def import_(
         counts = [result.added, result.already_there, len(result.files), len(result.failed)]
         print_rows(["n_added", "n_already_there", "n_files", "n_failed"], [counts], form)
     if result.failed:
-        notice(f"Error: {_many(len(result.failed), 'file')} could not be imported, and added nothing.")
+        notice(f"Error: {many(len(result.failed), 'file')} could not be imported, and added nothing.")
         raise typer.Exit(2)
 
 
@@ -103,11 +103,11 @@ def export(
         count = export_reflections(
             Store(store), out, study=study, where=where, module=module, gold=gold, max_tokens=max_tokens
         )
-        return notice(f"Exported {_many(count, 'reflection record')} to {out}.")
+        return notice(f"Exported {many(count, 'reflection record')} to {out}.")
     if module is not None or not gold or max_tokens is not None:
         raise UserError("--module, --no-gold and --max-tokens need --to reflection. Leave them out.")
     count = export_traces(Store(store), out, format=to, study=study, where=where)
-    notice(f"Exported {_many(count, 'episode')} to {out}.")
+    notice(f"Exported {many(count, 'episode')} to {out}.")
 
 
 def _split(text: str, mark: str, usage: str) -> tuple[str, str]:
@@ -117,7 +117,3 @@ def _split(text: str, mark: str, usage: str) -> tuple[str, str]:
     if not found:
         raise UserError(f"{text!r} has no {mark!r}. Write it as {usage}.")
     return left, right
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

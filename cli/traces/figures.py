@@ -22,6 +22,8 @@ class View(StrEnum):
     regenerate_counts = "regenerate_counts"
     noise_floor = "noise_floor"
     agreement = "agreement"
+    other_costs = "other_costs"
+    leaderboard = "leaderboard"
 
 
 @app.command()

@@ -25,9 +25,9 @@ def label(
     where: WhereOption = None,
 ) -> None:
     """Import people's labels, or draw a sheet for them to fill in."""
-    from ...analysis.connection import require_folder
     from ...analysis.labelling import write_sheet
     from ...traces import Store, import_labels
+    from ...traces.store import require_folder
 
     found = require_folder(Store(store))
     if draw:

@@ -1,18 +1,57 @@
-"""`traces check` and `traces compact`."""
+"""The commands that look after a store: info, check, compact, copy, remove and redact."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, notice
-from ..output import plain, print_rows
+from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..output import many, plain, print_rows
+
+if TYPE_CHECKING:
+    from ...traces.upkeep.removal import Removed
 
 app = typer.Typer()
 
 
 @app.command()
+def info(
+    empty_cache: Annotated[
+        bool, typer.Option("--empty-cache", help="Delete the cache first. All in it can be made again.")
+    ] = False,
+    form: FormatOption = Format.table,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """List the store's runs, and say how large it and the cache are."""
+    from rich.filesize import decimal
+
+    from ...analysis.connection import ask, table
+    from ...traces import Store, cache
+
+    if empty_cache:
+        freed = cache.bytes_in(cache.cache_folder())
+        cache.empty_cache()
+        notice(f"Emptied the cache, which held {decimal(freed)}.")
+        if not store.exists():
+            return
+    runs, totals = ask(
+        Store(store),
+        lambda db: (table(db, "from inventory"), table(db, "from _inventory_totals").records()[0]),
+        only=["inventory", "_inventory_totals"],
+    )
+    print_rows(*runs, form)
+    held = f"{many(totals['n_episodes'], 'episode')} of {many(totals['n_studies'], 'study', 'studies')}"
+    notice(f"{store} holds {held}, from {many(len(runs.rows), 'run')}, in {decimal(cache.bytes_in(store))}.")
+    size = decimal(cache.bytes_in(folder := cache.cache_folder()))
+    notice(f"The cache {folder} holds {size}. To empty it: traces info --empty-cache")
+
+
+@app.command()
 def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table) -> None:
-    """Verify every file's checksum. Exits 1 if one is damaged."""
-    from ...analysis.connection import require_folder
-    from ...traces import Store
+    """Verify every file's checksum. Exits 1 if one is damaged, or belongs to no batch."""
+    from ...traces.store import Store, require_folder
 
     damage = sorted(require_folder(Store(store)).check().items())
     if form is not Format.table:
@@ -31,11 +70,103 @@ def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table)
 @app.command()
 def compact(store: StoreOption = DEFAULT_STORE) -> None:
     """Merge small files into large ones. Safe during a run."""
-    from ...analysis.connection import require_folder
-    from ...traces import Store, UserError
+    from ...traces import UserError
+    from ...traces.store import Store, require_folder
 
     try:
         merged = require_folder(Store(store)).compact()
     except OSError as error:
         raise UserError(f"Cannot compact {store}: {error}. It needs write access and free space.") from error
     print(f"Merged {merged} batches." if merged else "Nothing to merge.")
+
+
+@app.command()
+def copy(
+    to: Annotated[Path, typer.Option(metavar="DIR", help="A new store, or one to add to.")],
+    sources: Annotated[
+        list[Path] | None, typer.Argument(metavar="[STORE]...", help="Stores to merge, in place of --store.")
+    ] = None,
+    study: StudyOption = None,
+    where: WhereOption = None,
+    stores: Annotated[
+        list[Path] | None, typer.Option("--store", metavar="DIR", help="A store to copy from. Repeatable.")
+    ] = None,
+) -> None:
+    """Copy a store or a part of it, or merge several, with all that they know."""
+    from ...traces import copy_traces
+
+    usual = Path(os.environ.get("WHYLOOP_STORE") or DEFAULT_STORE)
+    done = copy_traces([*(stores or []), *(sources or [])] or usual, to, study=study, where=where)
+    there = f" {done.already_there:,} were there already." * bool(done.already_there)
+    print(plain(f"Copied {many(done.added, 'episode')} to {to}, counting controls and replays.{there}"))
+
+
+@app.command()
+def remove(
+    run: Annotated[str | None, typer.Option(metavar="ID", help="All that this run wrote.")] = None,
+    study: Annotated[str | None, typer.Option(metavar="NAME", help="This study's runs and episodes.")] = None,
+    where: WhereOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Delete episodes for good. It shows what would go, and asks first."""
+    from ...traces import remove_traces
+
+    done = remove_traces(store, run=run, study=study, where=where, confirm=None if yes else _ask)
+    if yes:
+        _show(done)
+    print(
+        f"Removed {_counted(done)}."
+        if done.episodes or done.runs
+        else "Nothing fits, so nothing was removed."
+    )
+    if done.shared:
+        notice(f"{many(done.shared, 'episode')} stayed, since another study has them too.")
+
+
+@app.command()
+def redact(
+    patterns: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATTERN]...", help="Regular expressions to look for too.")
+    ] = None,
+    variables: Annotated[
+        list[str] | None, typer.Option("--env", metavar="NAME", help="A variable whose value is a secret.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Take keys and other secrets out of the store and the cache."""
+    from ...traces import UserError, redact_traces
+
+    for name in (name for name in variables or [] if name not in os.environ):
+        raise UserError(f"The variable {name} is not set. Give --env its name, and not its value.")
+    secrets = [os.environ[name].strip() for name in variables or []]
+    done = redact_traces(store, secrets=secrets, patterns=patterns or [])
+    cached = f" {many(done.cached, 'reply', 'replies')} left the cache." * bool(done.cached)
+    print(
+        (f"Redacted a secret in {many(done.found, 'place')}." if done.found else "Found no secret.") + cached
+    )
+
+
+def _ask(removal: "Removed") -> bool:
+    from ...traces import UserError
+
+    _show(removal)
+    print(f"Remove {_counted(removal)} for good? [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        notice("")
+        raise UserError("No one answered, so nothing was removed. Add --yes to go on without asking.")
+    if answer.strip().lower() not in ("y", "yes"):
+        notice("Nothing was removed.")
+        raise typer.Exit(1)
+    return True
+
+
+def _show(removal: "Removed") -> None:
+    if removal.arms:
+        print_rows([*removal.arms[0]], [[*arm.values()] for arm in removal.arms], Format.table)
+        sys.stdout.flush()
+
+
+def _counted(removal: "Removed") -> str:
+    runs = f", and {many(len(removal.runs), 'run')} with their scores and labels" * bool(removal.runs)
+    return many(removal.episodes, "episode") + runs

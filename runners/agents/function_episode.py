@@ -2,18 +2,20 @@
 
 import asyncio
 import json
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ...schema import Step, Timing, ToolCall
+from ...schema.base import digest
 from ..boundary.boundary import Boundary
-from ..envs.base import Environment, Outcome, Problem, Session
+from ..envs.base import Environment, IdCheck, Outcome, Problem, Session
 from ..loop.dialects.tool_call.history import tool_spec
 from ..loop.dialects.tool_call.parsing import Malformed, as_call
 from ..loop.dialects.tool_call.validation import fault_in
-from ..loop.rules import ending, invents_id
+from ..loop.rules import ending
 from ..messages import Action, Result, Turn
 from .function import AgentTask, PythonAgent
 from .outside import OutsideEpisode
@@ -36,18 +38,21 @@ class FunctionEpisode(OutsideEpisode):
         self._agent, self._values = agent, values
         self._tools = [tool for tool in env.tools if not tool.final]
         self._turns: list[Turn] = []
+        self._ids: IdCheck | None = None
         self._calls: list[tuple[ToolCall, float | None]] = []
 
     @property
     def steps(self) -> list[Step]:
         """A call that the agent ran belongs to the reply that asked for it, or else to a step of its own."""
-        chat, unclaimed = self.boundary.chat, list(self._calls)
+        chat, unclaimed = self.boundary.chat, dict(enumerate(self._calls))
+        waiting: dict[str, deque[int]] = defaultdict(deque)
+        for number, (call, _) in unclaimed.items():
+            waiting[digest(call.name, call.arguments)].append(number)
 
         def ran(asked: ToolCall) -> ToolCall:
-            for index, (call, _) in enumerate(unclaimed):
-                if (call.name, call.arguments) == (asked.name, asked.arguments):
-                    return unclaimed.pop(index)[0].model_copy(update={"call_id": asked.call_id})
-            return asked
+            if not (alike := waiting[digest(asked.name, asked.arguments)]):
+                return asked
+            return unclaimed.pop(alike.popleft())[0].model_copy(update={"call_id": asked.call_id})
 
         steps = [
             step.model_copy(update={"tool_calls": [*map(ran, step.tool_calls)]}) for step in chat.steps()
@@ -62,18 +67,21 @@ class FunctionEpisode(OutsideEpisode):
                 tool_calls=[call],
                 timing=Timing(tool_s=seconds),
             )
-            for call, seconds in unclaimed
+            for call, seconds in unclaimed.values()
         ]
 
     async def _run(self, session: Session, address: "Address") -> Outcome:
         agent, supervisor = self._agent, self.boundary.supervisor
         address.may_mix = True
+        self._ids = ids = self._ids or self._env.id_check(self._problem, session.opening)
 
         def call(name: str, arguments: Any = None) -> str:
-            return supervisor.wait(supervisor.start(partial(self._call, session, name, arguments)))
+            return supervisor.wait(supervisor.start(partial(self._call, session, ids, name, arguments)))
 
         async def call_async(name: str, arguments: Any = None) -> str:
-            return await asyncio.wrap_future(supervisor.start(partial(self._call, session, name, arguments)))
+            return await asyncio.wrap_future(
+                supervisor.start(partial(self._call, session, ids, name, arguments))
+            )
 
         task = AgentTask(
             id=self._problem.id,
@@ -101,13 +109,13 @@ class FunctionEpisode(OutsideEpisode):
         answer = await supervisor.run(playing, is_async=agent.is_async)
         return Outcome("finished", None if answer is None else str(answer))
 
-    async def _call(self, session: Session, name: str, arguments: Any) -> str:
+    async def _call(self, session: Session, ids: IdCheck, name: str, arguments: Any) -> str:
         env, problem = self._env, self._problem
         try:
             call = as_call({"name": name, "arguments": arguments})
         except Malformed as error:
             return str(error)
-        invented = invents_id(call, env.tools, env.legal(problem, session.opening, self._turns))
+        invented = ids.invents(call)
         fault = fault_in(call, self._tools)
         if refusal := fault.detail if fault else env.objection(problem, call, self._turns):
             result = Result(refusal, is_error=True)
@@ -118,6 +126,7 @@ class FunctionEpisode(OutsideEpisode):
                 self._tool_failed = True
                 raise
             self._turns.append(Turn(Action([call]), [result]))
+            ids.add(self._turns[-1])
         done = {"result": result.text, "is_error": result.is_error, "invented_id": invented}
         self._calls.append((ToolCall(name=name, arguments=call.arguments, **done), result.seconds))
         if not refusal and (outcome := ending(env, self._turns)):

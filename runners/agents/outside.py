@@ -13,6 +13,7 @@ from ..backends.hosting import AgentHost
 from ..backends.served.failures import RejectedCall
 from ..boundary.boundary import Boundary
 from ..boundary.supervisor import EpisodeOver
+from ..common.waiting import waiting_for
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..loop.harness import derived_seed
 from ..messages import ContextOverflow
@@ -79,7 +80,8 @@ class OutsideEpisode(Episode):
     async def _turn(self, session: Session, address: "Address") -> Outcome:
         """Start the agent once, on all that has been said."""
         try:
-            outcome = await self._run(session, address)
+            with waiting_for("the agent, which has no request or call under way", is_outer=True):
+                outcome = await self._run(session, address)
         except EpisodeOver:
             raise AgentError("It used the tools of another episode, which had ended.") from None
         except AgentError:
@@ -100,7 +102,6 @@ class OutsideEpisode(Episode):
                 raise fault from None
         said = chat.redact(str(error) if isinstance(error, Crash) else describe(error))
         if fault or self._tool_failed or is_outage(error) or chat.abort:
-            raise AgentError(
-                f"{said} Before that: {fault}" if fault and not is_outage(error) else said
-            ) from None
+            is_told = not fault or (is_outage(error) and hasattr(error, "status_code"))
+            raise AgentError(said if is_told else f"{said} Before that: {fault}") from None
         raise Crash(said) from None

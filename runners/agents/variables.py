@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection
 
-from ...traces.capture.chat_log import redact
+from ...traces.redaction import redact
 
 NO_KEY = "whyloop"
 """What an agent has for an API key. Its secret is its address."""

@@ -29,6 +29,7 @@ class Settings(BaseModel):
         "OPENAI_API_KEY", description="servers: the key's variable, if not the provider's own"
     )
     timeout: PositiveFloat = Field(300, description="servers: seconds to wait for the next piece of a reply")
+    reply_timeout: PositiveFloat = Field(1800, description="servers: seconds that a whole reply may take")
     retries: NonNegativeInt = Field(3, description="servers: how often a passing failure is tried again")
 
 

@@ -8,6 +8,7 @@ from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.exchange import Exchange
 from ..backends.base import OnText
 from ..backends.hosting import AgentHost, RawReply, RawRequest, message_of, written
+from ..common.waiting import waiting_for
 from ..envs.base import Session
 from ..messages import Call, Reply, Request, Result, changed, usage_of
 from .interceptor import Interceptor, Place
@@ -64,10 +65,12 @@ class Boundary:
         return await _run(session, calls)
 
     async def _ask(self, request: Request, model: Model) -> Reply:
-        def generate() -> Awaitable[Reply]:
-            return model.scheduler.in_turn(lambda: model.backend.generate(request, self._on_text))
+        async def generate() -> Reply:
+            with waiting_for(f"a reply from {model.backend.label}"):
+                return await model.backend.generate(request, self._on_text)
 
-        return self._paid(await self._once(request.as_json, generate, model), model)
+        in_turn = partial(model.scheduler.in_turn, generate)
+        return self._paid(await self._once(request.as_json, in_turn, model), model)
 
     async def _forward(self, request: RawRequest, model: Model) -> Reply:
         send = partial(self._exchange, model)
@@ -86,7 +89,8 @@ class Boundary:
         async def generate() -> Reply:
             began = time.monotonic()
             try:
-                return changed(await host.forward(request, exchange), seconds=time.monotonic() - began)
+                with waiting_for(f"a reply from {host.label}"):
+                    return changed(await host.forward(request, exchange), seconds=time.monotonic() - began)
             except BaseException:  # A stream that was broken off may have told its usage.
                 exchange.cost_usd = self._paid(Reply(**exchange.usage), model).cost_usd
                 raise
@@ -129,6 +133,7 @@ async def _run(session: Session, calls: Sequence[Call]) -> list[Result]:
     results = []
     for call in calls:
         started = time.perf_counter()
-        result = await session.call(call)
+        with waiting_for(f"the tool {call.name}"):
+            result = await session.call(call)
         results.append(changed(result, seconds=time.perf_counter() - started))
     return results

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..backends.base import Backend
 from ..common.concurrency import OtherLoop, all_of
+from ..common.waiting import waiting_for
 from ..messages import ConstraintKind, Reply, changed
 from .budget import Budget, Price
 from .scheduler import Scheduler
@@ -66,7 +67,11 @@ class Pool:
         return self._concurrency or backend.concurrency
 
     async def prepare(self, constraints: Mapping[Backend, Collection[ConstraintKind]]) -> None:
-        await all_of(backend.prepare(kinds) for backend, kinds in constraints.items())
+        async def prepare(backend: Backend) -> None:
+            with waiting_for(f"{backend.label} to get ready"):
+                await backend.prepare(constraints[backend])
+
+        await all_of(map(prepare, constraints))
 
     async def assign(self, role: ModelRole, backend: Backend) -> Model:
         """Give a role to a prepared backend. A model stays open for as long as it has one."""

@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from ...schema.base import digest
 from ...schema.messages import dump_parts, load_parts
+from ...traces.cache import GENERATIONS
+from ...traces.redaction import Redactor
 from ..backends.base import Backend
 from ..backends.hosting import NoReply, RawReply
 from ..common.cache import cache_file
@@ -19,7 +21,8 @@ class Sharing:
         self._model = digest(backend.identity, backend.weights, backend.replicate)
         self._in_flight: dict[str, asyncio.Future[Reply | None]] = {}
         # A served model can change under its name, so its replies go in a database that ends with the run.
-        path = cache_file("generations", f"{self._model}.sqlite") if backend.weights else ""
+        path = cache_file(GENERATIONS, f"{self._model}.sqlite") if backend.weights else ""
+        self._redactor = Redactor.of_environment() if path else Redactor()
         self._database = sqlite3.connect(path, isolation_level=None)
         self._try("pragma journal_mode = wal")
         self._try("pragma synchronous = off")
@@ -48,7 +51,8 @@ class Sharing:
         finally:
             del self._in_flight[key]
         pending.set_result(reply)
-        self._try("insert or ignore into replies values (?, ?)", key, _dumped(reply))
+        if self._redactor.json_text(text := _dumped(reply)) == text:  # No secret is written to the cache.
+            self._try("insert or ignore into replies values (?, ?)", key, text)
         return reply
 
     def close(self) -> None:

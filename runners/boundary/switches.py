@@ -19,7 +19,7 @@ from ..messages import Fault, Reply, changed, rejected_call
 from ..prompts import notes
 from .raw_calls import fault_in_calls, rescued
 
-ON_THE_WIRE = {"window": "all", "regenerate": "off", "rescue": "off"}
+ON_THE_WIRE = {"window": "all", "max_result": "all", "regenerate": "off", "rescue": "off"}
 """The built-in components that work on the wire, each with the value at which it does nothing."""
 
 WITHHELD_PREFIX = "withheld_"
@@ -44,7 +44,7 @@ class WireSwitches:
     @property
     def wording(self) -> dict[str, str]:
         """What it may say to the model. It is part of the arm."""
-        used = {"window": "withheld", "regenerate": "retry"}
+        used = {"window": "withheld", "max_result": "cut", "regenerate": "retry"}
         return {f"notes.{note}": notes[note] for name, note in used.items() if name in self.names}
 
     def check(self, model: str, fields: Collection[str] | None) -> None:
@@ -75,6 +75,12 @@ class WireSwitches:
                 withheld.add(tool) if edits.withholds(tool, acted) else edits.description(tool, text, acted)
             )
 
+        def hide(text: str, n_later: int) -> str:
+            return text if window == "all" or n_later < window else notes["withheld"]
+
+        def cut(text: str, n_later: int) -> str:
+            return self._components.shown(text)
+
         def noted(name: str, new: Json) -> Json:
             acted.update([name] * (new != body))
             return new
@@ -86,8 +92,9 @@ class WireSwitches:
                 f"{min(needing)} cannot be honoured, as the agent leaves its history at the server. "
                 "Have it send the whole conversation, with no previous_response_id."
             )
-        if window != "all":
-            body = noted("window", rewriting.with_window(body, request.format, window, notes["withheld"]))
+        for name, edit in (("max_result", cut), ("window", hide)):
+            if name in self.names:
+                body = noted(name, rewriting.with_results(body, request.format, edit))
         for name, value in edits.fields.items():
             body = noted(REQUEST_PREFIX + name, with_fields(body, {name: value}))
         return body

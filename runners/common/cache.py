@@ -1,18 +1,18 @@
-"""The user's cache folder. All that is in it can be made again."""
+"""Files in the user's cache folder."""
 
 import hashlib
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ...schema.base import digest
+from ...traces.cache import cache_folder
 from ...traces.errors import UserError
 
 
 def cache_file(*parts: str) -> Path:
-    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whyloop", *parts)
+    path = cache_folder().joinpath(*parts)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -103,6 +103,8 @@ class Environment(ABC):
     """The steps that a hybrid strategy gives to acting, if fewer than `max_steps`."""
     side_effects: bool = False
     """Its tools that mutate act on the real world, so a replay does not call them unasked."""
+    outdated_result: str | None = None
+    """An error that its tools gave only in an earlier release. Episodes that met it are played again."""
 
     @abstractmethod
     def problems(self, replicate: int) -> Iterable[Problem]: ...
@@ -129,6 +131,10 @@ class Environment(ABC):
         """The tools that can be called now, with their arguments narrowed. Withheld results must not leak."""
         return self.tools
 
+    def id_check(self, problem: Problem, opening: Result | None) -> "IdCheck":
+        """For an agent that may make thousands of calls."""
+        return IdCheck(self, problem, opening)
+
     def objection(self, problem: Problem, call: Call, turns: Sequence[Turn]) -> str | None:
         """Why a well-formed call is illegal now. Its reply is then rejected, and the call never runs."""
         return None
@@ -153,6 +159,38 @@ class Environment(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the run held. The environment may be used again afterwards."""
+
+
+class IdCheck:
+    """Follows one episode, and tells whether a call holds an id that the agent cannot have read."""
+
+    def __init__(self, env: Environment, problem: Problem, opening: Result | None) -> None:
+        self._env, self._problem, self._opening = env, problem, opening
+        self._turns: list[Turn] = []
+
+    def add(self, turn: Turn) -> None:
+        self._turns.append(turn)
+
+    def invents(self, call: Call) -> bool | None:
+        tools = self._env.tools
+        has_ids = any(tool.ids for tool in tools)
+        return invents_id(
+            call, tools, self._env.legal(self._problem, self._opening, self._turns) if has_ids else ()
+        )
+
+
+def invents_id(call: Call, tools: Sequence[Tool], legal: Sequence[Tool]) -> bool | None:
+    """Whether an argument is an id that the model cannot have read. None if no tool takes ids."""
+    if not any(tool.ids for tool in tools):
+        return None
+    ids = next((tool.ids for tool in tools if tool.name == call.name), ())
+    allowed = next((tool.properties for tool in legal if tool.name == call.name), {})
+    for name in set(ids) & call.arguments.keys():
+        schema, given = allowed.get(name, {}), call.arguments[name]
+        known = schema.get("items", schema).get("enum", [])
+        if any(value not in known for value in (given if isinstance(given, list) else [given])):
+            return True
+    return False
 
 
 def narrowed(tool: Tool, allowed: Mapping[str, Iterable[Any]]) -> Tool:

@@ -8,6 +8,7 @@ from typing import Any
 from .. import prompts
 from .tools.env import Tools
 from .tools.mocks import Canned, Mock, Rejected, described, folder_with, look_up
+from .tools.toolbox import SONOS_RESULT_BYTES
 
 LISTING = "get_households_and_groups_and_players"
 STARTING_VOLUME = 35
@@ -23,6 +24,8 @@ class Group:
 
 
 class Speakers(Canned):
+    result_bytes = SONOS_RESULT_BYTES
+
     def __init__(self, results: Mapping[str, Any]) -> None:
         super().__init__(results)
         self._households = {each["householdId"]: each for each in results[LISTING]["households"]}

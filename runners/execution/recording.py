@@ -51,5 +51,10 @@ async def _run(words: Sequence[str], chat: ChatLog) -> tuple[int, Exception | No
         boundary.chat = chat
         async with pool.proxy.serving(Address(host, boundary.generate, boundary.supervisor)) as address:
             process = await asyncio.create_subprocess_exec(*words, env=leading_to(address.url, host.hidden))
-            code = await process.wait()
+            try:
+                code = await process.wait()
+            except asyncio.CancelledError:  # Unlike Ctrl-C, a SIGTERM may have come to us alone.
+                process.terminate()
+                await process.wait()
+                raise
     return code if code >= 0 else 128 - code, address.fault

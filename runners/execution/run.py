@@ -1,7 +1,7 @@
 """Run a study: play the episodes that its store lacks."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -15,6 +15,7 @@ from ...traces.store.writer import Writer
 from ..backends.base import Backend
 from ..boundary.budget import Budget
 from ..common.concurrency import complete, in_thread
+from ..common.waiting import Watch, waiting_for
 from ..scoring.stage import Tally
 from ..study.identity import added_components
 from ..study.missing import MissingEpisodes
@@ -127,7 +128,7 @@ class StudyRun:
     ) -> None:
         """`budget` is one that others spend from too, in place of the study's `max_cost`."""
         self._budget = budget or Budget(plan.study.max_cost)
-        self._spent_before = self._budget.spent_usd
+        self._spent_before, self._watch = self._budget.spent_usd, Watch()
         self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
         self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
         self.missing = missing = MissingEpisodes(plan, store)
@@ -146,6 +147,10 @@ class StudyRun:
         )
 
     async def play(self, ray: str | None = None) -> Progress:
+        with self._watch, waiting_for("the cluster's workers", is_outer=True) if ray else nullcontext():
+            return await self._play(ray)
+
+    async def _play(self, ray: str | None) -> Progress:
         plan, study, missing = self._plan, self._plan.study, self.missing
         make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
         async with executor_for(plan, self._budget, ray) as executor:
@@ -220,6 +225,7 @@ class StudyRun:
 
         def keep(trajectory: Trajectory) -> None:
             writer.write(trajectory)
+            self._watch.moved()
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             if trajectory.role == "ask":
                 return

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from ...traces.errors import UserError
+from ..prompts import notes
 from .strategies.base import Segment
 
 PROMPT_PREFIX = "prompt."
@@ -31,6 +32,9 @@ class Components(BaseModel):
     tools: Annotated[bool, _about("on, off", "off: answer in one shot")] = True
     scratchpad: Annotated[bool, _about("on, off", "tool results are written back into the context")] = True
     window: Annotated[Literal["all"] | PositiveInt, _about("all, N", "how many results stay visible")] = "all"
+    max_result: Annotated[
+        Literal["all"] | PositiveInt, _about("all, N", "how many characters of a result are shown")
+    ] = "all"
     constrain: Annotated[bool, _about("off, on", "decode only legal actions and ids already seen")] = False
     regenerate: Annotated[bool, _about("on, off", "ask again after a rejected reply")] = True
     rescue: Annotated[bool, _about("off, on", "accept bare or fenced JSON as a call")] = False
@@ -71,6 +75,11 @@ class Components(BaseModel):
     def spelled(self) -> dict[str, str]:
         return {name: spell(value) for name, value in self}
 
+    def shown(self, result: str) -> str:
+        if self.max_result == "all" or len(result) <= self.max_result:
+            return result
+        return f"{result[: self.max_result]}\n{notes['cut'].format(shown=self.max_result, whole=len(result))}"
+
     def inert(self, unused: Iterable[str], segments: Sequence[Segment]) -> set[str]:
         """The components that cannot act beside these values, with those that nothing in the arm reads."""
         idle = set(unused)
@@ -81,9 +90,9 @@ class Components(BaseModel):
         if all(segment.temperature is not None for segment in segments):
             idle.add("temperature")
         if not self.tools or "tools" in idle:
-            idle |= {"scratchpad", "window", "thoughts", "max_steps"}
+            idle |= {"scratchpad", "window", "max_result", "thoughts", "max_steps"}
         if not self.scratchpad:
-            idle.add("window")
+            idle |= {"window", "max_result"}
         return idle
 
 

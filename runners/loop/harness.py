@@ -15,7 +15,7 @@ from .edits import FIELD, SYSTEM, TOOL, Edits, kind_of
 from .strategies.base import Segment
 from .thinking_room import may_think, with_room
 
-_WATCHED = ("tools", "scratchpad", "window", "constrain", "regenerate", "rescue", "max_steps")
+_WATCHED = ("tools", "scratchpad", "window", "max_result", "constrain", "regenerate", "rescue", "max_steps")
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ class Harness:
             "repeat": components.regenerate and acts,
             "answer_now": components.regenerate and acts,
             "invalid": not components.regenerate and acts and self.env.forgiving,
+            "cut": acts and components.scratchpad and components.max_result != "all",
             "withheld": acts and hides and self.dialect.names_withheld,
         }
         return {name: notes[name] for name, is_usable in usable.items() if is_usable}
@@ -172,9 +173,14 @@ class SegmentSetup:
         ]
 
     def _recalled(self, turns: Sequence[Turn]) -> list[Turn]:
-        if self.harness.components.scratchpad:
+        components = self.harness.components
+        if components.scratchpad and components.max_result == "all":
             return list(turns)
-        return [changed(turn, results=self.remembered(turn.results)) for turn in turns]
+
+        def shown(turn: Turn) -> list[Result]:
+            return [changed(each, text=components.shown(each.text)) for each in self.remembered(turn.results)]
+
+        return [changed(turn, results=shown(turn)) for turn in turns]
 
     def view(self, turns: Sequence[Turn], legal: Sequence[Tool]) -> ModelView:
         components = self.harness.components
@@ -185,6 +191,7 @@ class SegmentSetup:
         acting = {
             "scratchpad": n_results and not components.scratchpad,
             "window": window and n_results > window,
+            "max_result": components.scratchpad and components.max_result != "all" and recalled != [*turns],
             "constrain": components.constrain,
         }
         self.acted.update(self.module.shaped_by, filter(acting.get, acting))

@@ -1,6 +1,7 @@
 """What the loop reads from actions and results."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from ..envs.base import Environment, Outcome
 from ..messages import Action, Call, Fault, Reply, Tool, Turn
@@ -71,21 +72,7 @@ def ending(env: Environment, turns: Sequence[Turn]) -> Outcome | None:
 
 
 def _failing_streak(turns: Sequence[Turn]) -> int:
-    streak = 0
-    for result in (result for turn in turns for result in turn.results if not result.excused):
-        streak = streak + 1 if result.is_error else 0
-    return streak
-
-
-def invents_id(call: Call, tools: Sequence[Tool], legal: Sequence[Tool]) -> bool | None:
-    """Whether an argument is an id that the model cannot have read. None if no tool takes ids."""
-    if not any(tool.ids for tool in tools):
-        return None
-    ids = next((tool.ids for tool in tools if tool.name == call.name), ())
-    allowed = next((tool.properties for tool in legal if tool.name == call.name), {})
-    for name in set(ids) & call.arguments.keys():
-        schema, given = allowed.get(name, {}), call.arguments[name]
-        known = schema.get("items", schema).get("enum", [])
-        if any(value not in known for value in (given if isinstance(given, list) else [given])):
-            return True
-    return False
+    latest_first = (
+        result for turn in reversed(turns) for result in reversed(turn.results) if not result.excused
+    )
+    return sum(1 for _ in takewhile(lambda result: result.is_error, latest_first))

@@ -9,9 +9,9 @@ from itertools import zip_longest
 from ...schema import Attempt, ModuleId, Step, Timing, ToolCall
 from ...schema.base import known_sum, now
 from ...schema.request_log import RequestLog
+from ..envs.base import invents_id
 from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, attempt_of
 from .harness import SegmentSetup
-from .rules import invents_id
 
 
 @dataclass
@@ -56,6 +56,7 @@ class StepLog:
 
     def _record(self, step: OpenStep, legal: Sequence[Tool]) -> Step:
         action, results = step.action or Action(), step.results
+        shown = self._setup.harness.components.shown
         calls = [
             ToolCall(
                 name=call.name,
@@ -72,7 +73,9 @@ class StepLog:
             thought=action.thought,
             action=action.text,
             observation="\n".join(result.text for result in results) if results else None,
-            shown="\n".join(result.text for result in results if not result.withheld) if results else None,
+            shown="\n".join(shown(result.text) for result in results if not result.withheld)
+            if results
+            else None,
             tool_calls=calls,
             attempts=step.attempts,
             timing=Timing(

@@ -15,7 +15,7 @@ from .sources import source_hashes
 from .study import explained
 
 # The agent's key and chat template belong to its own server and model.
-_INHERITED = ("context", "threads", "gpu_layers", "timeout", "retries")
+_INHERITED = ("context", "threads", "gpu_layers", "timeout", "reply_timeout", "retries")
 
 
 def settings_of(role: str) -> list[str]:

@@ -39,7 +39,7 @@ FIRST_COMPONENTS = {
 }
 """With their defaults at the time. They are hashed at any value."""
 
-ADDED_COMPONENTS: dict[str, str] = {}
+ADDED_COMPONENTS: dict[str, str] = {"max_result": "all"}
 """Each later one, with the value at which it does what earlier releases did. That value is not hashed."""
 
 

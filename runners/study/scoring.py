@@ -8,6 +8,7 @@ from typing import TypeVar
 from ...schema.base import digest
 from ..agents.command import FOLDER
 from ..common.concurrency import in_thread
+from ..common.waiting import waiting_for
 from ..envs.base import Environment
 from .sources import source_hashes
 from .study import Study
@@ -38,4 +39,5 @@ class Scoring:
             with self._slots:
                 return score()
 
-        return await in_thread(in_turn) if self._has_threads else score()
+        with waiting_for("the scorer"):
+            return await in_thread(in_turn) if self._has_threads else score()

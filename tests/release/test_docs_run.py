@@ -220,7 +220,7 @@ def test_failures(reader, server):
 def test_judges(reader, server):
     server.say = judging
     save("tasks.csv", "id,input\n" + "".join(f"{n},Name city {n}.\n" for n in range(12)))
-    fill = "s = [*csv.DictReader(open('sheet.csv', encoding='utf-8-sig'))]; w = csv.DictWriter(open('sheet.csv', 'w'), s[0])"
+    fill = "s = [*csv.DictReader(open('sheet.csv'))]; w = csv.DictWriter(open('sheet.csv', 'w'), s[0])"
     fill = f"import csv; {fill}; w.writeheader(); w.writerows(row | dict(solved='yes') for row in s); del w"
     reader.follow({"--draw 60": f'--draw 60; python -c "{fill}"'})
     assert stored("select sum(n_labelled), min(agreement) from agreement") == [(24, 1)]

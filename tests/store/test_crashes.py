@@ -6,6 +6,8 @@ import sys
 import pytest
 from support import ROOT, rows
 
+from whyloop.traces import redact_traces, remove_traces
+
 WRITER = """
 import os, signal, sys
 from support import episode
@@ -52,6 +54,26 @@ def test_a_kill_at_any_file_operation_loses_nothing_that_was_shown(store):
             assert fatal > 15  # It died in the write, the merge and the sweep.
             return
     pytest.fail("the writer never finished")
+
+
+def test_every_kind_of_writer_can_be_killed():
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/kills.py", "20"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert ": 0" not in done.stdout
+
+
+def test_removals_and_redactions_lose_nothing_of_the_writers_beside_them(store, caplog):
+    assert start_writer(store, "first", 1).wait() == 0
+    writers, removed = [start_writer(store, name, 12) for name in "ab"], 0
+    while any(writer.poll() is None for writer in writers):
+        removed += remove_traces(store, where="task_id like 'a%'").episodes
+        redact_traces(store, patterns=["^finished$", "^m$"])
+    removed += remove_traces(store, where="task_id like 'a%'").episodes
+    assert [writer.returncode for writer in writers] == [0, 0] and removed == 12
+    assert dict(rows(store, STEPS_BY_TASK)) == dict.fromkeys(["first0", *(f"b{n}" for n in range(12))], 2)
+    assert "damaged" not in caplog.text
 
 
 def test_readers_see_whole_episodes_once_while_writers_compact(store, caplog):

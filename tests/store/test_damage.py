@@ -62,13 +62,32 @@ def test_a_newer_format_is_refused_by_name(store):
 
 
 def test_compaction_clears_what_a_crash_left_and_nothing_of_the_users(store, monkeypatch):
-    monkeypatch.setattr("whyloop.traces.store.compaction._ABANDONED_AFTER_S", -1)
+    monkeypatch.setattr("whyloop.traces.store.rewriting._ABANDONED_AFTER_S", -1)
     store.write([episode()])
     left, theirs = store.path / "runs" / f".{'a' * 22}.tmp", store.path / "runs" / "results.parquet"
     left.touch()
     theirs.touch()
     store.compact()
     assert (left.exists(), theirs.exists()) == (False, True)
+
+
+def test_a_batch_that_lost_its_trajectories_is_named_and_never_deleted(store, monkeypatch, caplog):
+    monkeypatch.setattr("whyloop.traces.store.rewriting._ABANDONED_AFTER_S", -1)
+    store.write([episode(steps=[Step()])])
+    [mark] = store.path.glob("trajectories/*.parquet")
+    aside = mark.rename(store.path / "aside")
+    store.write([episode("later")])
+    assert {path.parent.name for path in store.check()} == {"arms", "runs", "scores", "steps"}
+    assert len(store.read()) == 1 and "has not been copied yet" in caplog.text
+    aside.rename(mark)
+    assert (store.check(), len(store.read())) == ({}, 2)
+
+
+def test_a_failed_compaction_does_not_fail_a_finished_write(store, monkeypatch, caplog):
+    store.write([episode()])
+    monkeypatch.setattr("whyloop.traces.store.compaction.publish", lambda *_: store.path.read_bytes())
+    store.write([episode("later")])
+    assert len(store.read()) == 2 and "could not be merged" in caplog.text
 
 
 def test_compaction_keeps_the_originals_of_a_merged_batch_that_is_damaged(store, tmp_path):

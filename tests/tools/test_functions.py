@@ -81,8 +81,8 @@ def test_a_class_gives_each_episode_its_own_state_on_one_thread(play):
         (lambda _: 1 / 0, "ZeroDivisionError: division by zero"),
         (lambda _: sys.exit(3), "SystemExit: 3"),
         (lambda _: {}["k" * 100_000], "KeyError"),
-        (lambda _: "x" * 100_000_000, "over 8000 bytes"),
-        (lambda _: "é" * 4001, "over 8000 bytes"),
+        (lambda _: "x" * 100_000_000, "too large to show"),
+        (lambda _: "é" * 3_000_000, "too large to show"),
         (lambda released: released.wait(), "no result in 1 seconds"),
     ],
 )

@@ -68,7 +68,7 @@ def data(folder):
 
 def assert_faults_cost_a_step_each(episode):
     _, raised, flooded, tagged = calls(episode)
-    assert raised.is_error and "over 8000 bytes" in flooded.result
+    assert raised.is_error and "too large to show" in flooded.result
     assert (tagged.is_error, tagged.invented_id, episode.scores[-1].solved) == (False, False, True)
     assert "list_notes" not in episode.scores[0].feedback  # Its hint makes it no mutation.
 

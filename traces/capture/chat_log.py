@@ -10,22 +10,16 @@ from typing import Any
 from ...schema import ModuleId, Step
 from ...schema.messages import Message, ResultPart, dump_parts
 from ...schema.request_log import RequestLog
+from ..redaction import redact
 from ..transcript import Transcript, written
 from ..wire.formats import RESPONSES, Wire
 from ..wire.response import Json
 from .exchange import MISSHAPEN, Exchange
 
-# Local servers take keys such as "none" and "EMPTY", which are also words.
-_SHORTEST_SECRET = 8
+# So many conversations may be under way at once. To look further back would take quadratic time.
+_OPEN_SEGMENTS = 64
 # What changes least comes first, to be stored once.
 _ORDER = {"tools": -1, "messages": 1, "input": 1}
-
-
-def redact(text: str, secrets: Iterable[str], stand_in: str = "[redacted]") -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, stand_in)
-    return text
 
 
 def redacted(fields: Json, secrets: Iterable[str]) -> Json:
@@ -74,6 +68,7 @@ class ChatLog:
         requests = RequestLog()
         at_server: dict[str, list[Message]] = {}
         placed: dict[Exchange, tuple[list[Message], _Segment]] = {}
+        replaced = {each.replaces for each in list(self._exchanges)}
         for exchange in list(self._exchanges):
             request = json.loads(self.redact(requests.apply(exchange.edit)))
             if exchange.replaces:
@@ -83,16 +78,19 @@ class ChatLog:
             else:
                 sent = _conversation(request, exchange.wire, at_server)
                 segment = _place(sent, segments, exchange)
-            placed[exchange] = sent, segment
+            if exchange in replaced:
+                placed[exchange] = sent, segment
             if exchange.answered:
                 segment.take(request, exchange, reply := redacted_message(exchange.message, self.secrets))
                 if exchange.response_id and exchange.wire is RESPONSES:
                     at_server[exchange.response_id] = [*sent[bool(request.get("instructions")) :], reply]
-        return [step for number, each in enumerate(segments) for step in each.steps(number, self.module_id)]
+        segments.sort(key=lambda segment: segment.number)
+        return [step for each in segments for step in each.steps(self.module_id)]
 
 
 @dataclass
 class _Segment:
+    number: int
     transcript: Transcript = field(default_factory=Transcript)
     requests: RequestLog = field(default_factory=RequestLog)
     sent: list[Message] = field(default_factory=list)
@@ -116,7 +114,7 @@ class _Segment:
         turn = self.transcript.retract()
         self.rejected, self.spent = turn.attempts, turn.timing
 
-    def steps(self, number: int, module_id: ModuleId) -> Iterator[Step]:
+    def steps(self, module_id: ModuleId) -> Iterator[Step]:
         """Edits can refer to results only now, when no step will change again."""
         if self.rejected:  # The request that should have replaced them failed.
             turn = self.transcript.add(Message("assistant"))
@@ -126,7 +124,7 @@ class _Segment:
             for attempt in turn.attempts:
                 if edit := attempt.get("request_edit"):
                     attempt["request_edit"] = final.edit(json.loads(drafts.apply(edit)))
-            yield (step := turn.step(segment=number, module_id=module_id))
+            yield (step := turn.step(segment=self.number, module_id=module_id))
             final.advance(step)
 
 
@@ -139,10 +137,10 @@ def _conversation(request: Json, wire: Wire, at_server: dict[str, list[Message]]
 
 
 def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange) -> _Segment:
-    """Find the conversation that a request continues, and add what is new in it."""
-    segment, news = next(_continued(messages, segments), (None, messages))
+    """Find the conversation that a request continues, add what is new in it, and put it last."""
+    segment, news = next(_continued(messages, segments[-_OPEN_SEGMENTS:]), (None, messages))
     if segment is None:
-        segments.append(segment := _Segment())
+        segments.append(segment := _Segment(len(segments)))
     for message in news:
         if message.role == "assistant":  # An exemplar or a prefill: no model wrote it here.
             message = Message.of("system", written(message))
@@ -151,6 +149,10 @@ def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange
         turn = segment.transcript.add(message)
         if turn.source == "model":
             turn.timing["tool_s"] = max(0, exchange.began - segment.replied_at)
+    if segments[-1] is not segment:
+        segments.append(
+            segments.pop(next(n for n in range(-2, -len(segments) - 1, -1) if segments[n] is segment))
+        )
     segment.sent, segment.reply = messages, None
     return segment
 

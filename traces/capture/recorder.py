@@ -152,4 +152,4 @@ def record(
         writer.write(trajectory)
         writer.flush()
         if len(commit_marks(store.path)) % _COMPACT_EVERY_EPISODES == 0:
-            store.compact()
+            writer.compact()

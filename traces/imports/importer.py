@@ -63,7 +63,7 @@ def import_traces(
     config: Any = {"paths": names, "from": format, **flags}
     run, result, samples = Run(study=study, command="import", config=config), Imported(), Counter()
     with tempfile.TemporaryDirectory(prefix="whyloop-") as folder, Writer(store, run) as writer:
-        stage = Stage(store, run.run_id, Path(folder), dry_run=dry_run)
+        stage = Stage(store, writer, Path(folder), dry_run=dry_run)
         for path, named in find_files(names, store.path, any_suffix=":" in (format or "")).items():
             source = TraceFile(path, list(relabel.columns.values()))
             try:

@@ -13,6 +13,7 @@ from ...schema.base import new_id
 from ..store import Store
 from ..store.publish import in_pieces
 from ..store.rows import Row, arm_rows, trajectory_rows
+from ..store.writer import Writer
 
 _HELD_BYTES = 32 << 20
 _ROW_BYTES = 1000  # What a row costs as a dict, beside its texts.
@@ -23,8 +24,8 @@ Pieces = dict[str, list[pa.Table | Path]]
 class Stage:
     """Rows wait in memory, or in `folder` when they are many. Of a dry run it keeps what a preview needs."""
 
-    def __init__(self, store: Store, run_id: str, folder: Path, *, dry_run: bool) -> None:
-        self.run_id = run_id
+    def __init__(self, store: Store, writer: Writer, folder: Path, *, dry_run: bool) -> None:
+        self.run_id, self._redactor = writer.run.run_id, writer.redactor
         self._store, self._folder, self._dry_run = store, folder, dry_run
         self._known: dict[str, set[str]] = {"arm_id": set()}
         self._accepted: Pieces = defaultdict(list)
@@ -52,7 +53,7 @@ class Stage:
     def add(self, trajectory: Trajectory, *, known_by: str) -> None:
         if self.admit(known_by, [getattr(trajectory, known_by)])[0]:
             self.add_arm(trajectory.arm)
-            self._add_rows(trajectory_rows(trajectory, self.run_id))
+            self._add_rows(trajectory_rows(trajectory, self.run_id, self._redactor))
 
     def add_arm(self, arm: Arm) -> None:
         if arm.arm_id not in self._known["arm_id"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -54,9 +54,9 @@ class Store:
         scorer: str | None = None,
     ) -> T:
         """Call `ask` with a connection to the store as it is now; again if a compaction takes its files."""
-        return self._query(lambda batches: ask(open_snapshot(batches, study, where, scorer)))
+        return self.on_batches(lambda batches: ask(open_snapshot(batches, study, where, scorer)))
 
-    def _query(self, ask: Callable[[list[Batch]], T], verify_below: float = QUICK_CHECK_BYTES) -> T:
+    def on_batches(self, ask: Callable[[list[Batch]], T], verify_below: float = QUICK_CHECK_BYTES) -> T:
         while True:
             listing = self._list(verify_below)
             try:
@@ -82,7 +82,7 @@ class Store:
         """One execution of any role, by its id or the start of it."""
         from .reader import read_few
 
-        found = self._query(lambda batches: read_few(open_executions(batches, trajectory_id)))
+        found = self.on_batches(lambda batches: read_few(open_executions(batches, trajectory_id)))
         found = [each for each in found if each.trajectory_id == trajectory_id] or found
         if len(found) > 1:
             raise UserError(f"Several trajectories start with {trajectory_id!r}. Give more of the id.")
@@ -98,18 +98,28 @@ class Store:
         """)
         return self.get(found[0][0]) if found else None
 
-    def finished_keys(self) -> KeySet:
-        """The episodes that need no new execution: stored whole, and not ended by a crash or an error."""
+    def finished_keys(self, outdated_result: str | None = None) -> KeySet:
+        """The episodes that need no new execution: stored whole, and not ended by a crash or an error.
+
+        Nor is one finished in which a tool gave `outdated_result`, which it would not give today.
+        """
+        outdated = f"""
+            select trajectory_id
+            from (from _file_tool_calls where is_error and result_length = {len(outdated_result or "")})
+            join _file_steps using (trajectory_id, step)
+            where substring(observation, result_start, result_length) = {literal(outdated_result)}
+        """
 
         def keys(batches: list[Batch]) -> KeySet:
             result = open_files(batches).execute(f"""
                 select episode_key from _file_trajectories
                 where {_FINISHED} and not list_contains({literal(damaged_origins(batches))}, origin)
+                    {f"and trajectory_id not in ({outdated})" if outdated_result else ""}
             """)
             return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
 
         # Every checksum is verified, or damage inside a large file would never be played again.
-        return self._query(keys, math.inf)
+        return self.on_batches(keys, math.inf)
 
     def replies(self, arm_id: str) -> dict[str, str]:
         """What a model that was asked beside the agent has said, by the key of each question."""
@@ -137,14 +147,31 @@ class Store:
         """Those that a study has planned and that have episodes, the latest first, without their modules."""
         from .reader import read_arms
 
-        return self._query(lambda batches: read_arms(open_files(batches), study))
+        return self.on_batches(lambda batches: read_arms(open_files(batches), study))
 
     def has_plan(self, plan_id: str) -> bool:
-        return bool(self._rows(f"select 1 from _file_plans where plan_id = {literal(plan_id)} limit 1"))
+        """The whole of it, which a partial copy may lack."""
+        whole = f"plan_id = {literal(plan_id)} and not contains(origin, '-')"
+        return bool(self._rows(f"select 1 from _file_plans where {whole} limit 1"))
+
+    def studies(self) -> list[str]:
+        return [
+            name for (name,) in self._rows("select distinct study from _file_runs where study is not null")
+        ]
 
     def run_id_of(self, trajectory_id: str) -> str:
-        """The run that played or imported an execution, by its whole id."""
-        query = f"select run_id from _file_trajectories where trajectory_id = {literal(trajectory_id)}"
+        """The run that played or imported an execution, by its whole id, or else one that planned it."""
+        query = f"""
+            select coalesce(
+                (select any_value(run_id) from _file_runs where run_id = own.run_id),
+                (
+                    select max(run_id) from _file_runs join _file_plans using (plan_id)
+                    where episode_key = own.episode_key
+                ),
+                own.run_id
+            )
+            from _file_trajectories as own where trajectory_id = {literal(trajectory_id)}
+        """
         if not (found := self._rows(query)):
             raise UserError(f"There is no trajectory {trajectory_id!r}. List them with: traces ls")
         return found[0][0]
@@ -167,14 +194,14 @@ class Store:
         """Merge small batches, and return how many there were. Safe beside readers and writers."""
         from .compaction import compact
 
-        return compact(self.path)
+        return compact(self.path, wait=True)
 
     def check(self) -> dict[Path, str]:
-        """Verify every file's checksum, and return what is wrong with each damaged one."""
+        """Verify every file's checksum, and return what is wrong with each damaged or orphaned one."""
         return list_batches(self.path, verify_below=math.inf).damage
 
     def _rows(self, query: str) -> list[Any]:
-        return self._query(lambda batches: open_files(batches).execute(query).fetchall())
+        return self.on_batches(lambda batches: open_files(batches).execute(query).fetchall())
 
     def _list(self, verify_below: float) -> Listing:
         listing = list_batches(self.path, verify_below=verify_below)
@@ -192,6 +219,25 @@ StoreLike = Store | str | os.PathLike[str]
 
 def as_store(store: StoreLike) -> Store:
     return store if isinstance(store, Store) else Store(store)
+
+
+def require_folder(store: Store) -> Store:
+    if not store.path.exists():
+        raise UserError(
+            f"There is no store at {store.path}. Name one with --store, "
+            "or make one with `runners run` or `traces import`."
+        )
+    return store
+
+
+def refuse_damage(damage: Mapping[Path, str], outcome: str) -> None:
+    """What is written from a damaged batch would look whole."""
+    for path, fault in sorted(damage.items()):
+        others = f" So are {len(damage) - 1} more files, which `traces check` lists." * (len(damage) > 1)
+        raise UserError(
+            f"{outcome}. {path} is damaged: {fault}.{others} Restore it from a copy. Or, to do without its "
+            f"batch, move every file named {path.name} out of the store's folders."
+        )
 
 
 def make_folder(store: Store) -> None:

@@ -5,8 +5,9 @@ holds the size and checksum of the others, and its own checksum ends the name.
 """
 
 import json
+import re
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -15,13 +16,16 @@ import duckdb
 
 from ..errors import UserError
 from .sql import file_pattern, literal, open_database
-from .tables import COMMIT_TABLE, FORMAT_VERSION
+from .tables import COMMIT_TABLE, FORMAT_VERSION, TABLES
 
 VERSION_KEY = "whyloop.format_version"
 MANIFEST_KEY = "whyloop.batch"
 
 # Opening a store verifies checksums up to this size, and only the sizes of larger files.
 QUICK_CHECK_BYTES = 1 << 20
+
+_BATCH_FILE = re.compile(r"[0-9a-f]{22}-[0-9a-f]{8}\.parquet")
+_ORPHANED = f"its batch has no file in {COMMIT_TABLE}/, so that was deleted or has not been copied yet"
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,16 @@ class Batch:
     """Its undamaged files, by table."""
     size: int
     damage: dict[Path, str]
+    revisions: dict[str, str] = field(default_factory=dict)
+    """For each origin that a removal or a redaction has changed, a name that sorts by when it did."""
+    edited: str = ""
+    """The same for the batch, which then goes before those that it was made from."""
     duplicate_origins: frozenset[str] = frozenset()
     """Origins to read from another batch, as when two copies of a store were compacted apart."""
+
+    @property
+    def own_origins(self) -> frozenset[str]:
+        return self.origins - self.duplicate_origins
 
 
 @dataclass
@@ -42,6 +54,11 @@ class Listing:
     live: list[Batch] = field(default_factory=list)
     replaced: list[Batch] = field(default_factory=list)
     damage: dict[Path, str] = field(default_factory=dict)
+
+
+def whole_of(origin: str) -> str:
+    """A copy of some of a write's rows has an origin of its own: the write's, a dash and a hash."""
+    return origin.partition("-")[0]
 
 
 def checksum(path: Path) -> str:
@@ -56,6 +73,11 @@ def batch_file(root: Path, table: str, name: str) -> Path:
     return root / table / f"{name}.parquet"
 
 
+def draft_file(root: Path, table: str, name: str) -> Path:
+    """While a batch is being published or deleted, its trajectories file has this name."""
+    return root / table / f".{name.partition('-')[0]}.tmp"
+
+
 def commit_marks(root: Path) -> set[Path]:
     return set((root / COMMIT_TABLE).glob("[!.]*.parquet"))
 
@@ -68,9 +90,36 @@ def list_batches(
         marks = {mark for mark in commit_marks(root) if among is None or mark.stem in among}
         footers = _footers(sorted(marks))
         found = [_inspect(root, *each, verify_below) for each in footers.items()]
-        # A compaction deletes the mark first, so a file that it took is never mistaken for damage.
+        # A compaction takes the mark first, so a file that it took is never mistaken for damage.
         if marks <= commit_marks(root):
-            return _assign_origins(found)
+            break
+    listing = assign_origins(found)
+    if among is None:
+        listing.damage |= {path: _ORPHANED for path in orphans(root) if not is_spare(path, listing)}
+    return listing
+
+
+def orphans(root: Path) -> list[Path]:
+    """The files of no batch, which no writer is publishing and no compaction is deleting."""
+    committed, found = {mark.name for mark in commit_marks(root)}, []
+    for folder in filter(Path.is_dir, (root / table for table in TABLES if table != COMMIT_TABLE)):
+        for name in filter(_BATCH_FILE.fullmatch, {each.name for each in folder.iterdir()} - committed):
+            path = folder / name
+            draft, mark = (each(root, COMMIT_TABLE, path.stem) for each in (draft_file, batch_file))
+            # In the order of a batch's life, so that no step of another process can slip between the looks.
+            if not (draft.exists() or mark.exists() or draft.exists()) and path.exists():
+                found.append(path)
+    return found
+
+
+def is_spare(path: Path, listing: Listing) -> bool:
+    """Whether whole batches have all the writes that this file has rows of."""
+    try:
+        query = f"select distinct origin from read_parquet({literal(file_pattern(path))})"
+        origins = {origin for (origin,) in _footer_reader().cursor().execute(query).fetchall()}
+    except duckdb.Error:
+        return False
+    return origins <= {origin for batch in listing.live if not batch.damage for origin in batch.origins}
 
 
 def _inspect(root: Path, mark: Path, footer: dict[str, str], verify_below: float) -> Batch:
@@ -88,7 +137,10 @@ def _inspect(root: Path, mark: Path, footer: dict[str, str], verify_below: float
             damage[path] = fault
         else:
             files[table] = path
-    return Batch(mark.stem, origins, files, sum(size for size, _ in expected.values()), damage)
+    size = sum(size for size, _ in expected.values())
+    return Batch(
+        mark.stem, origins, files, size, damage, manifest.get("revisions", {}), manifest.get("edited", "")
+    )
 
 
 @cache
@@ -128,15 +180,32 @@ def _fault(path: Path, size: int, crc: str, verify_below: float) -> str | None:
     return None
 
 
-def _assign_origins(batches: list[Batch]) -> Listing:
-    """Give each write to one batch. Every process uses this order, so no two delete each other's work."""
-    listing = Listing()
-    taken: set[str] = set()
-    for batch in sorted(batches, key=lambda batch: (bool(batch.damage), -len(batch.origins), batch.name)):
+def latest_revisions(batches: Iterable[Batch]) -> dict[str, str]:
+    pairs = (pair for batch in batches for pair in batch.revisions.items())
+    return dict(sorted(pairs, key=lambda pair: pair[1]))
+
+
+def assign_origins(batches: Collection[Batch]) -> Listing:
+    """Give each write to one batch that has it as it now stands, and whole if any has it whole.
+
+    Every process uses this order, so no two delete each other's work.
+    """
+    listing, taken = Listing(), set[str]()
+    committed = [batch for batch in batches if COMMIT_TABLE in batch.files]
+    latest = latest_revisions(committed)
+    known = {origin for batch in committed for origin in batch.origins}
+    parts = {origin for origin in known if "-" in origin and whole_of(origin) in known}
+    ranked = sorted(batches, key=lambda batch: batch.name)
+    ranked.sort(key=lambda batch: (not batch.damage, batch.edited, len(batch.origins)), reverse=True)
+    for batch in ranked:
         listing.damage.update(batch.damage)
-        if batch.origins and batch.origins <= taken:
-            listing.replaced.append(batch)
+        outdated = {
+            each for each in batch.origins & latest.keys() if batch.revisions.get(each) != latest[each]
+        }
+        own = batch.origins - taken - outdated - parts
+        if batch.origins and not own:
+            listing.replaced.append(replace(batch, duplicate_origins=batch.origins))
         elif COMMIT_TABLE in batch.files:
-            listing.live.append(replace(batch, duplicate_origins=batch.origins & taken))
-            taken |= batch.origins
+            listing.live.append(replace(batch, duplicate_origins=batch.origins - own))
+            taken |= own
     return listing

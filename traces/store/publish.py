@@ -5,6 +5,8 @@ import os
 import secrets
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -13,7 +15,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .batches import MANIFEST_KEY, VERSION_KEY, batch_file, checksum
+from .batches import MANIFEST_KEY, VERSION_KEY, batch_file, checksum, draft_file
+from .locks import marking
 from .tables import COMMIT_TABLE, FLAGS, FORMAT_VERSION, MAP, TABLES
 
 # Writing a row group takes several times its size in memory.
@@ -46,23 +49,40 @@ def new_origin() -> str:
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
 
 
-def publish(root: Path, origins: Collection[str], tables: Mapping[str, Iterable[pa.Table]]) -> None:
+@dataclass(frozen=True)
+class Manifest:
+    """As in `Batch`."""
+
+    origins: Collection[str]
+    revisions: Mapping[str, str] = field(default_factory=dict)
+    edited: str = ""
+
+
+def publish(root: Path, manifest: Manifest, tables: Mapping[str, Iterable[pa.Table]]) -> None:
     stem = new_origin()
-    drafts = {table: root / table / f".{stem}.tmp" for table in TABLES}
+    drafts = {table: draft_file(root, table, stem) for table in TABLES}
+    files: dict[str, tuple[int, str]] = {}
+    name = None
     try:
-        files: dict[str, tuple[int, str]] = {}
-        for table, pieces in tables.items():
-            if table != COMMIT_TABLE and (first := next(rest := iter(pieces), None)) is not None:
-                _write(drafts[table], table, chain([first], rest), {})
-                files[table] = (drafts[table].stat().st_size, checksum(drafts[table]))
-        manifest = json.dumps({"origins": sorted(origins), "files": files})
-        _write(drafts[COMMIT_TABLE], COMMIT_TABLE, tables.get(COMMIT_TABLE, ()), {MANIFEST_KEY: manifest})
-        name = f"{stem}-{checksum(drafts[COMMIT_TABLE])}"
-        for table in [*files, COMMIT_TABLE]:
-            drafts[table].rename(batch_file(root, table, name))
-    finally:
+        with marking(drafts[COMMIT_TABLE]):
+            for table, pieces in tables.items():
+                rest = (piece for piece in pieces if piece.num_rows)
+                if table != COMMIT_TABLE and (first := next(rest, None)) is not None:
+                    _write(drafts[table], table, chain([first], rest), {})
+                    files[table] = (drafts[table].stat().st_size, checksum(drafts[table]))
+            footer = json.dumps({**vars(manifest), "origins": sorted(manifest.origins), "files": files})
+            _write(drafts[COMMIT_TABLE], COMMIT_TABLE, tables.get(COMMIT_TABLE, ()), {MANIFEST_KEY: footer})
+            name = f"{stem}-{checksum(drafts[COMMIT_TABLE])}"
+            for table in [*files, COMMIT_TABLE]:
+                drafts[table].rename(batch_file(root, table, name))
+    except BaseException:
+        if name and not batch_file(root, COMMIT_TABLE, name).exists():
+            for table in files:
+                batch_file(root, table, name).unlink(missing_ok=True)
         for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
+        raise
 
 
 def _write(path: Path, table: str, pieces: Iterable[pa.Table], footer: dict[str, str]) -> None:

@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...schema import Arm, Attempt, Module, Score, Step, Task, Timing, ToolCall, Trajectory
 from ...schema.base import Record, to_json
 from ...schema.design import Design
 from ...schema.run import Run
+from ..redaction import Redactor
 
 Row = dict[str, Any]
 R = TypeVar("R", bound=Record)
@@ -41,10 +42,9 @@ def score_rows(trajectory_id: str, scores: list[Score], run_id: str) -> Iterator
         )
 
 
-def trajectory_rows(trajectory: Trajectory, run_id: str) -> Iterator[tuple[str, Row]]:
-    """Yield (table, row). A row may hold more keys than its table has columns."""
-    for number, step in enumerate(trajectory.steps):
-        place = {"trajectory_id": trajectory.trajectory_id, "step": number}
+def step_rows(trajectory_id: str, steps: Sequence[Step]) -> Iterator[tuple[str, Row]]:
+    for number, step in enumerate(steps):
+        place = {"trajectory_id": trajectory_id, "step": number}
         shown = {"shown_whole": True, "shown": None} if step.shown == step.observation else {}
         yield "steps", {**vars(step), **vars(step.timing), **place, "shown_whole": False, **shown}
         for index, call in enumerate(step.tool_calls):
@@ -52,6 +52,11 @@ def trajectory_rows(trajectory: Trajectory, run_id: str) -> Iterator[tuple[str, 
             yield "tool_calls", {**vars(call), **place, **stored, "call_index": index}
         for index, attempt in enumerate(step.attempts):
             yield "attempts", {**vars(attempt), **place, "attempt": index}
+
+
+def trajectory_rows(trajectory: Trajectory, run_id: str, redactor: Redactor) -> Iterator[tuple[str, Row]]:
+    """Yield (table, row). A row may hold more keys than its table has columns."""
+    yield from step_rows(trajectory.trajectory_id, redactor.steps(trajectory.steps))
     yield from score_rows(trajectory.trajectory_id, trajectory.scores, run_id)
     # The labels and the outcome are repeated here, so that this table alone gives a solve rate.
     outcome = vars(trajectory.outcome) if trajectory.outcome else {}

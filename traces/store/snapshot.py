@@ -1,13 +1,14 @@
 """Open a listing of a store as a DuckDB connection with the views of views.sql."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import duckdb
 
 from ..errors import UserError, unknown
-from .batches import Batch
+from .batches import Batch, whole_of
 from .sql import bad_sql, file_pattern, literal, open_database
 from .tables import TABLES
 
@@ -22,7 +23,7 @@ def open_files(batches: list[Batch]) -> duckdb.DuckDBPyConnection:
 
 
 def damaged_origins(batches: list[Batch]) -> set[str]:
-    return {origin for batch in batches if batch.damage for origin in batch.origins - batch.duplicate_origins}
+    return {origin for batch in batches if batch.damage for origin in batch.own_origins}
 
 
 def open_snapshot(
@@ -167,4 +168,19 @@ def _scan(batches: list[Batch], table: str) -> str:
         for duplicate_origins, paths in paths_by_duplicates.items()
     ]
     nulls = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns.items())
-    return " union all ".join(scans) or f"select {nulls} where false"
+    return _once(" union all ".join(scans), batches, table) if scans else f"select {nulls} where false"
+
+
+def _once(scan: str, batches: list[Batch], table: str) -> str:
+    """Two partial copies of one write may have rows in common."""
+    parts = [origin for batch in batches for origin in batch.own_origins if "-" in origin]
+    n_parts = Counter(map(whole_of, parts))
+    if not (rivals := [origin for origin in parts if n_parts[whole_of(origin)] > 1]):
+        return scan
+    same_row = ", ".join(f'"{name}"' for name in TABLES[table] if name != "origin")
+    return f"""
+        from ({scan}) where not {_among("origin", rivals)}
+        union all
+        from ({scan}) where {_among("origin", rivals)}
+        qualify origin = min(origin) over (partition by split_part(origin, '-', 1), {same_row})
+    """

@@ -4,7 +4,7 @@ Adding a column needs no new version: older files read as NULL there. Raise the 
 would misread a new file.
 """
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MAP = "MAP(VARCHAR, VARCHAR)"
 FLAGS = "MAP(VARCHAR, BOOLEAN)"

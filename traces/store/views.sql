@@ -189,8 +189,10 @@ select
     strategy,  -- The arm's strategy.
     scaffold  -- The arm's label.
 from _file_plans left join _arms using (arm_id)
--- Writers that start together each store the plan.
-semi join (select plan_id, min(origin) as origin from _file_plans group by plan_id) using (plan_id, origin)
+-- Writers that start together each store the plan, and a partial copy has only some of it.
+semi join (
+    select plan_id as own_plan, arg_min(origin[:22], (len(origin), origin)) as write from _file_plans group by plan_id
+) on plan_id = own_plan and origin[:22] = write
 where plan_id in (select plan_id from runs);
 
 -- An episode counts in the study that wrote it, and in every study that planned it.

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -11,10 +12,14 @@ import pyarrow as pa
 from ...schema import Arm, Label, Score, Trajectory
 from ...schema.design import Design
 from ...schema.run import Planned, Run
-from ..errors import UserError
+from ..errors import UserError, log
+from ..redaction import Redactor
 from .batches import commit_marks
 from .compaction import compact
-from .publish import in_pieces, new_origin, publish
+from .locks import is_held, marking
+from .publish import Manifest, in_pieces, new_origin, publish
+from .redacted import redacted
+from .rewriting import OPEN_RUN
 from .rows import Row, arm_rows, design_row, run_row, score_rows, trajectory_rows
 
 FLUSH_EVERY_S = 1.0
@@ -33,7 +38,9 @@ class Writer:
 
     def __init__(self, store: HasPath, run: Run | None = None) -> None:
         self.run = run or Run()
+        self.redactor = Redactor.of_environment()
         self._root = store.path
+        self._while_open = ExitStack()
         self._buffer: dict[str, list[Row]] = defaultdict(list)
         self._buffer_lock = threading.Lock()
         self._publish_lock = threading.Lock()
@@ -54,11 +61,12 @@ class Writer:
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
-        self.flush()
-        for thread in self._threads:
-            thread.join()
+        with self._while_open:
+            self.flush()
+            for thread in self._threads:
+                thread.join()
         if not self._run_rows:
-            compact(self._root)
+            self.compact()
 
     def plan(self, arms: Iterable[Arm], episodes: Iterable[Planned], designs: Iterable[Design] = ()) -> None:
         """Record the run with its arms' labels, and the episodes that it means to have."""
@@ -69,7 +77,9 @@ class Writer:
         self.flush({"plans": in_pieces("plans", rows)})
 
     def write(self, trajectory: Trajectory) -> None:
-        self._add(self._rows_of_new(trajectory.arm), trajectory_rows(trajectory, self.run.run_id))
+        self._add(
+            self._rows_of_new(trajectory.arm), trajectory_rows(trajectory, self.run.run_id, self.redactor)
+        )
 
     def add_scores(self, trajectory_id: str, scores: list[Score]) -> None:
         """Judge a stored episode again, in a run whose command is `rescore`."""
@@ -93,9 +103,13 @@ class Writer:
             rows = {**buffered, "runs": self._run_rows}
             tables = {table: in_pieces(table, each) for table, each in rows.items()} | dict(bulk or {})
             try:
-                publish(
-                    self._root, [origin], {table: _stamped(each, origin) for table, each in tables.items()}
-                )
+                if self._run_rows and self._threads[0].is_alive() and not self._closing.is_set():
+                    self._while_open.enter_context(
+                        marking(mark := self._root / OPEN_RUN.format(self.run.run_id))
+                    )
+                    self._while_open.callback(mark.unlink, missing_ok=True)
+                final = {table: self._finished(table, each, origin) for table, each in tables.items()}
+                publish(self._root, Manifest([origin]), final)
             except BaseException as error:
                 with self._buffer_lock:  # Keep them for the next try.
                     for table, kept in buffered.items():
@@ -126,8 +140,23 @@ class Writer:
 
     def compact_if_crowded(self) -> None:
         if len(commit_marks(self._root)) > self._batches_at_rest + COMPACT_EVERY_BATCHES:
-            compact(self._root)
+            self.compact()
             self._batches_at_rest = len(commit_marks(self._root))
+
+    def compact(self) -> None:
+        """It only tidies up, so its failure is not the run's."""
+        try:
+            compact(self._root)
+        except Exception as error:
+            log.warning(
+                f"All is stored, but the store's small files could not be merged: {error}. "
+                "That only makes reading slower, until `traces compact` succeeds."
+            )
+
+    def _finished(self, table: str, pieces: Iterable[pa.Table], origin: str) -> Iterator[pa.Table]:
+        for piece in pieces:
+            piece = redacted(self.redactor, table, piece)
+            yield piece.drop_columns("origin").append_column("origin", pa.repeat(origin, piece.num_rows))
 
     def _repeat(self, job: Callable[[], None]) -> None:
         try:
@@ -137,6 +166,6 @@ class Writer:
             self._failure = error
 
 
-def _stamped(pieces: Iterable[pa.Table], origin: str) -> Iterator[pa.Table]:
-    for piece in pieces:
-        yield piece.drop_columns("origin").append_column("origin", pa.repeat(origin, piece.num_rows))
+def open_runs(root: Path) -> list[str]:
+    """The ids of those that are still writing."""
+    return [mark.stem[1:] for mark in root.glob(OPEN_RUN.format("*")) if is_held(mark)]

@@ -3,6 +3,7 @@
 Each function returns a new body, which equals the old one if there was nothing to change.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -86,21 +87,20 @@ def with_tools(body: Json, describe: Describe) -> Json:
     return body
 
 
-def with_window(body: Json, format: str, size: int, note: str) -> Json:
-    """`note` takes the place of all results but the latest `size`. Their calls stay."""
-    seen = 0
+def with_results(body: Json, format: str, edit: Callable[[str, int], str]) -> Json:
+    """`edit` is given each result's text, and how many results come after it. Their calls stay."""
+    later = itertools.count()
 
     def shown(item: Any) -> Any:
-        nonlocal seen
         if field := _RESULTS.get(item.get("role")) or _RESULTS.get(item.get("type")):
-            seen += 1
-            return item if seen <= size else item | {field: note}
+            old = text_of(item.get(field)) or ""
+            return item if (new := edit(old, next(later))) == old else item | {field: new}
         if format == MESSAGES and item.get("role") == "user" and isinstance(item.get("content"), list):
             return item | {"content": [*map(shown, item["content"][::-1])][::-1]}
         return item
 
     turns = [*map(shown, _turns(body, format)[::-1])][::-1]
-    return body | {_TURNS[format]: turns} if seen > size else body
+    return body | {_TURNS[format]: turns} if turns != _turns(body, format) else body
 
 
 def with_note(body: Json, format: str, note: str) -> Json:

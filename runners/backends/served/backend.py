@@ -12,9 +12,10 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from ....schema.base import storable
-from ....traces.capture.chat_log import redact, redacted_message
+from ....traces.capture.chat_log import redacted_message
 from ....traces.capture.exchange import Exchange
 from ....traces.errors import UserError, log
+from ....traces.redaction import redact
 from ....traces.wire.response import LIMITS, Json, Response, limit_in
 from ...loop.abilities import Abilities
 from ...loop.chat_template import ChatTemplate

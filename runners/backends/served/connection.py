@@ -8,10 +8,11 @@ from typing import Any
 
 import httpx2
 
-from ....traces.capture.chat_log import redact
+from ....traces.redaction import key_variables, redact
 from ....traces.wire.response import Json
 from ..base import Settings
 from .address import Address
+from .bounds import Endless, bounding
 from .failures import Failure, said_in
 from .server import provider_at
 
@@ -20,6 +21,8 @@ class Connection:
     def __init__(self, sdk: ModuleType, address: Address, settings: Settings, usual_variable: str) -> None:
         self._sdk, self._url, self._reached = sdk, address.url, False
         self.key_variable = _key_variable(address.url, settings, usual_variable)
+        key_variables.add(self.key_variable)
+        self._hooks = {"response": [bounding(settings.reply_timeout), _keep_rejections]}
         self.key = os.environ.get(self.key_variable, "").strip() or "none"
         self.options: dict[str, Any] = {
             "base_url": address.url,
@@ -32,7 +35,7 @@ class Connection:
             self.options["default_headers"] = {"api-key": self.key}
 
     def open(self, client: Callable[..., Any]) -> None:
-        self.http = self._sdk.DefaultAsyncHttpxClient(event_hooks={"response": [_keep_rejections]})
+        self.http = self._sdk.DefaultAsyncHttpxClient(event_hooks=self._hooks)
         self._client = client(http_client=self.http, **self.options)
 
     async def close(self) -> None:
@@ -54,11 +57,15 @@ class Connection:
                 else:
                     async for event in stream:
                         yield event
+        except Endless as error:
+            raise Failure(str(error)) from None
         except self._sdk.APIError as error:
             raise self._failure(error) from None
 
     def _failure(self, error: Any) -> Failure:
         """From the SDK's `APIError`."""
+        if isinstance(error.__cause__, Endless):
+            return Failure(str(error.__cause__))
         is_down = type(error) is self._sdk.APIConnectionError and "Connect" in type(error.__cause__).__name__
         return Failure(
             redact(said_in(error.body, error.message), [self.key]),

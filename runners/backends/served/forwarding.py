@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl, urlencode
 
 import httpx2
 
-from ....traces.capture.chat_log import redact
 from ....traces.capture.exchange import Exchange
 from ....traces.errors import UserError
+from ....traces.redaction import redact
 from ....traces.wire.events import DONE, Lines, event_in, object_in
 from ....traces.wire.formats import CHAT, MESSAGES
 from ....traces.wire.response import Json, limit_in

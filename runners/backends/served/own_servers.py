@@ -11,6 +11,7 @@ from ..base import Settings
 from ..hosting import Answer, RawReply, RawRequest
 from ..none import NoModel
 from .address import address_of
+from .bounds import bounding
 from .forwarding import KEY_HEADERS, Upstream
 
 
@@ -18,7 +19,8 @@ class OwnServers(NoModel):
     def __init__(self, stand_in: str, secrets: set[str]) -> None:
         """The program has `stand_in` for the keys that we hold. Each key that passes joins `secrets`."""
         super().__init__()
-        self._stand_in, self._secrets, self._http = stand_in, secrets, httpx2.AsyncClient()
+        self._stand_in, self._secrets = stand_in, secrets
+        self._http = httpx2.AsyncClient(event_hooks={"response": [bounding(Settings().reply_timeout)]})
         openai = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
         anthropic = os.environ.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
         self._openai = self._upstream(openai or "https://api.openai.com/v1", "OPENAI_API_KEY")

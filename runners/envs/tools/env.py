@@ -11,14 +11,14 @@ from ....schema.base import cell, digest
 from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
-from ..base import Environment, Outcome, Problem, Session
+from ..base import Environment, IdCheck, Outcome, Problem, Session
 from ..scorers import Judgement, as_scores, calls_in
 from .cases import Case, check, read_cases
 from .functions import Functions
 from .gold import Gold
-from .ids import Ids
+from .ids import Ids, SeenIds
 from .scoring import Judge
-from .toolbox import Toolbox
+from .toolbox import SONOS_RESULT_BYTES, TOO_LARGE, Toolbox
 
 TIMEOUT_S = 30.0
 MAX_CALLS = 6
@@ -64,6 +64,8 @@ class Tools(Environment):
         self.settings = {"timeout": float(tool_timeout), "max_calls": max_calls, **box.settings}
         self.scoring_code = [scorer] if scorer else []
         self.code, self.corpus_hash = [*box.code, *self.scoring_code], box.content_hash
+        if box.result_bytes != SONOS_RESULT_BYTES:
+            self.outdated_result = TOO_LARGE.format(SONOS_RESULT_BYTES)
         self._ids = Ids(self.tools)
         self._judge = Judge(self._by_name, self._ids, max_calls)
         for case in [] if scorer else self._cases:
@@ -90,14 +92,11 @@ class Tools(Environment):
         return await self._box.open(self._timeout)
 
     def legal(self, problem: Problem, opening: Result | None, turns: Sequence[Turn]) -> Sequence[Tool]:
-        seen = self._ids.in_request(problem.input)
-        for turn in turns:
-            seen += self._ids.in_request(turn.user) if turn.user else []
-            calls = turn.action.calls if isinstance(turn.action, Action) else ()
-            for call, result in zip(calls, turn.results, strict=False):
-                if not (result.withheld or result.is_error):  # An error may only echo an invented id.
-                    seen += self._ids.in_result(call.name, result.text)
-        return self._ids.legal(seen)
+        seen = [each for turn in turns for each in self._ids.in_turn(turn)]
+        return self._ids.legal([*self._ids.in_request(problem.input), *seen])
+
+    def id_check(self, problem: Problem, opening: Result | None) -> IdCheck:
+        return SeenIds(self._ids, self.tools, problem.input)
 
     def gold(self, problem: Problem) -> Sequence[Action] | None:
         """None where playing it would change the world that the model's episodes then meet."""

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ...messages import Tool
+from ...messages import Action, Call, Tool, Turn
+from ..base import IdCheck, invents_id
 
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 _TOKEN = re.compile(r"\w(?:[\w:./@+-]*\w)?")
@@ -14,6 +16,8 @@ _LOOKS_LIKE_ID = re.compile(r"[^\W\d].*\d.*|.+@.+|(?=.*[a-f])[\da-f-]{7,}", re.I
 _QUOTED = re.compile(r"""(?<!\w)["'`]([^\s"'`]+)["'`]""")
 _INTEGER = re.compile(r"-?\d{1,30}")
 _JSON_TYPES = {str: "string", int: "integer", type(None): "null"}
+# The loop asks about all of an episode's results at each step.
+_REMEMBERED = 1024
 _BEFORE_NUMBERS = {"id", "number", "no", "and", "or"}
 
 
@@ -36,6 +40,7 @@ class Ids:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
         self._kinds = {_kind(name) for tool in tools for name in tool.ids} - {""}
+        self._in_result = lru_cache(_REMEMBERED)(self.in_result)
         self._listings = {tool.name for tool in tools if not tool.ids}
         self._in_tool_names = {word for tool in tools for word in _words(tool.name)}
 
@@ -52,6 +57,14 @@ class Ids:
             # A listing of plain words, such as "kitchen, hall" from list_rooms.
             words = [Seen(token, kinds) for token in tokens if kinds and tool_name in self._listings]
             return [*self._in_text(text), *numbers] or words
+
+    def in_turn(self, turn: Turn) -> list[Seen]:
+        seen = self.in_request(turn.user) if turn.user else []
+        calls = turn.action.calls if isinstance(turn.action, Action) else ()
+        for call, result in zip(calls, turn.results, strict=False):
+            if not (result.withheld or result.is_error):  # An error may only echo an invented id.
+                seen += self._in_result(call.name, result.text)
+        return seen
 
     def allowed(self, tool: Tool, name: str, seen: Iterable[Seen]) -> list[Any]:
         """The ids for one parameter, in its type."""
@@ -122,6 +135,40 @@ class Ids:
                 kinds = None
             before = word
         yield from (Seen(token) for token in _QUOTED.findall(text))
+
+
+class SeenIds(IdCheck):
+    """It reads each result once, and narrows the tool only to the ids that matter for the call."""
+
+    def __init__(self, ids: Ids, tools: Sequence[Tool], request: str) -> None:
+        self._ids, self._tools = ids, tools
+        self._by_value: dict[str, set[Seen]] = {}
+        self._any: dict[tuple[frozenset[str], bool], Seen] = {}
+        self._note(ids.in_request(request))
+
+    def add(self, turn: Turn) -> None:
+        self._note(self._ids.in_turn(turn))
+
+    def invents(self, call: Call) -> bool | None:
+        given = (
+            each
+            for value in call.arguments.values()
+            for each in (value if isinstance(value, list) else [value])
+        )
+        seen = [each for value in given for each in self._by_value.get(_plain(value), ())]
+        return invents_id(call, self._tools, self._ids.legal([*seen, *self._any.values()]))
+
+    def _note(self, seen: Iterable[Seen]) -> None:
+        for each in seen:
+            self._by_value.setdefault(_plain(each.value), set()).add(each)
+            # A tool is legal only once each of its parameters has some id.
+            self._any.setdefault((each.kinds, bool(_INTEGER.fullmatch(each.value))), each)
+
+
+def _plain(value: object) -> str:
+    """One spelling for "007", 7 and 7.0."""
+    text = str(value).removesuffix(".0")
+    return str(int(text)) if _INTEGER.fullmatch(text) else text
 
 
 def takes_list(schema: Any) -> bool:

@@ -12,7 +12,7 @@ from ....traces.errors import UserError
 from ... import prompts
 from ...messages import Call, Result, Tool
 from ..base import Session
-from .toolbox import Toolbox, failed, read_tools, returned
+from .toolbox import MAX_RESULT_BYTES, Toolbox, failed, read_tools, returned
 
 
 class Rejected(Exception):
@@ -21,6 +21,8 @@ class Rejected(Exception):
 
 class Canned(Session):
     """One episode's mock. A subclass keeps state, and must not change `results`."""
+
+    result_bytes = MAX_RESULT_BYTES
 
     def __init__(self, results: Mapping[str, Any]) -> None:
         self.results = results
@@ -39,7 +41,7 @@ class Canned(Session):
 
     def answer(self, call: Call) -> Result:
         try:
-            return returned(self.respond(call.name, call.arguments))
+            return returned(self.respond(call.name, call.arguments), self.result_bytes)
         except Rejected as rejection:
             return failed(str(rejection))
 
@@ -52,7 +54,7 @@ class Mock(Toolbox):
 
     def __init__(self, tools: Sequence[Tool], folder: Path, state: type[Canned] = Canned) -> None:
         paths = {path.stem: path for path in (folder / "results").glob("*") if path.suffix.lower() == ".json"}
-        self.tools, self._state = tools, state
+        self.tools, self._state, self.result_bytes = tools, state, state.result_bytes
         self.results = {tool.name: _read(paths[tool.name]) for tool in tools if tool.name in paths}
         # As text, since the model reads the keys in their order.
         self.content_hash = digest({name: json.dumps(result) for name, result in self.results.items()})

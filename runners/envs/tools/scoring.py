@@ -59,7 +59,9 @@ class Judge:
 
     def _changed(self, call: ToolCall) -> bool:
         """A result that was too large to show still came from a call that worked."""
-        return self._mutates(call) and (not call.is_error or call.result == TOO_LARGE)
+        return self._mutates(call) and (
+            not call.is_error or (call.result or "").endswith(TOO_LARGE.partition("{}")[2])
+        )
 
     def _extra_mutations(self, way: Acceptance, calls: Sequence[ToolCall]) -> list[ToolCall]:
         extra = [call for call in calls if self._changed(call)]

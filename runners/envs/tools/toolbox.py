@@ -15,13 +15,18 @@ from ..base import Session
 from ..records import Filled, read_records
 from .ids import implied_ids
 
-MAX_RESULT_BYTES = 8000
-TOO_LARGE = f"The result is over {MAX_RESULT_BYTES} bytes, too large to show. Ask for less."
+MAX_RESULT_BYTES = 4 << 20
+"""More than any model can read."""
+TOO_LARGE = "The result is over {} bytes, too large to show. Ask for less."
+SONOS_RESULT_BYTES = 8000
+"""agent-web's limit, which the first release had for every tool."""
+_LONGEST_ERROR = 8000
 
 
 class Toolbox(ABC):
     tools: Sequence[Tool]
     side_effects: bool = True
+    result_bytes: int = MAX_RESULT_BYTES
     settings: Mapping[str, Any] = {}
     code: Sequence[object] = ()
     content_hash: str | None = None
@@ -85,16 +90,16 @@ def read_tools(path: Path) -> list[Declared]:
     return list(read_records(path, Declared, unique="name"))
 
 
-def returned(value: Any) -> Result:
+def returned(value: Any, limit: int = MAX_RESULT_BYTES) -> Result:
     """A tool's value as the model reads it. Too much is dropped here, before anything copies or stores it."""
     text = value if isinstance(value, str) else to_json(storable(value), fallback=str).decode()
-    if len(text) > MAX_RESULT_BYTES or len((text := storable(text)).encode()) > MAX_RESULT_BYTES:
-        return Result(TOO_LARGE, is_error=True, excused=True)
+    if len(text) > limit or len((text := storable(text)).encode()) > limit:
+        return Result(TOO_LARGE.format(limit), is_error=True, excused=True)
     return Result(text)
 
 
 def failed(message: str) -> Result:
-    cut = message[:MAX_RESULT_BYTES].encode(errors="replace")[:MAX_RESULT_BYTES]
+    cut = message[:_LONGEST_ERROR].encode(errors="replace")[:_LONGEST_ERROR]
     return Result(cut.decode(errors="ignore"), is_error=True)
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from ....schema import Step, Trajectory
 from ....schema.base import storable
 from ....traces.errors import UserError
+from ....traces.redaction import Redactor
 from ...backends.hosting import RawRequest
 from ...boundary.interceptor import AskModel, Interceptor, Place, RunCalls
 from ...loop.harness import Harness
@@ -42,10 +43,11 @@ class Playback(Interceptor):
                 results = [
                     replace(result, text="" if n else each.observation) for n, result in enumerate(results)
                 ]
+        now = storable("\n".join(result.text for result in results))
         if (
             place < start
             and recorded
-            and storable("\n".join(result.text for result in results)) != recorded.observation
+            and recorded.observation not in (now, Redactor.of_environment().text(now))
         ):
             raise self._unrestorable(f"{recorded.action} now gives another result")
         return results

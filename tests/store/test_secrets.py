@@ -1,0 +1,90 @@
+import json
+import os
+
+import pyarrow.parquet as pq
+import pytest
+from support import command, episode, rows
+
+from whyloop.runners import Scripted, replay, run
+from whyloop.schema import Attempt, Step
+from whyloop.schema.request_log import RequestLog
+from whyloop.traces import import_traces, record, redact_traces
+from whyloop.traces.cache import cache_folder
+
+
+def stored_text(store):
+    return str([pq.read_table(path).to_pylist() for path in store.path.glob("*/*")])
+
+
+def requests(store):
+    return [json.dumps(each.request(n)) for each in store.read() for n in range(len(each.steps))]
+
+
+def test_a_key_and_a_pattern_are_never_written(study, store, key, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    monkeypatch.setenv("WHYLOOP_REDACT", "\n\\b\\w+@example\\.org\n")
+    run(study, store)
+    assert key not in stored_text(store) and "ann@" not in stored_text(store)
+    first = store.read("solved")[0]
+    assert (
+        first.steps[0].tool_calls[0].result.startswith('token is "[redacted]", and the owner is [redacted]. ')
+    )
+    assert first.steps[0].tool_calls[0].result in first.request(1)["prompt"]
+    assert replay(store, first.trajectory_id, step=1, study=study).solved
+
+
+def test_imports_and_recordings_are_redacted_too(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("WHYLOOP_REDACT", r"\w+@example\.org")
+    (table := tmp_path / "runs.csv").write_text(
+        "task_id,solved,note\na@example.org,yes,b@example.org\nb@example.org,no,\n"
+    )
+    import_traces(table, store)
+    with record("t", store=store) as recording:
+        recording.step("mail", "Sent to c@example.org", tool="mail", arguments={"to": ["c@example.org"]})
+    assert "@example" not in stored_text(store)
+    assert rows(store, "select count(distinct task_id) from trajectories") == [(3,)]
+
+
+def test_redact_leaves_the_secret_nowhere_and_all_else_as_it_was(study, store, key):
+    [model] = study.models
+    model.weights = "local"  # So that its replies are cached.
+    run(study, store)
+    (store.path / "steps" / f".{'a' * 22}.tmp").write_text(key)
+    before, ids = requests(store), rows(store, "select trajectory_id, solved from trajectories order by 1")
+    cached = lambda: b"".join(path.read_bytes() for path in cache_folder().rglob("*") if path.is_file())  # noqa: E731
+    assert key.encode() in cached()
+    redact = ["traces", "redact", "--env", "MINE", "--store", store.path]
+    assert "Redacted a secret in" in command(*redact, env=os.environ | {"MINE": key}).stdout
+    assert key not in stored_text(store) and key.encode() not in cached()
+    assert requests(store) == [each.replace(key, "[redacted]") for each in before]
+    assert rows(store, "select trajectory_id, solved from trajectories order by 1") == ids
+    assert command(*redact, env=os.environ | {"MINE": key}).stdout == "Found no secret.\n"
+    assert run(study, store).played == 0
+
+
+@pytest.mark.parametrize("secret", ["sk-abcdefgh-1234", 'pä"ss\\word-1234'])
+def test_a_secret_that_an_edit_splits_is_found(store, secret):
+    log = RequestLog()
+    edits = [log.edit({"prompt": f"Use {text}."}) for text in (secret[:6], secret, json.dumps(secret))]
+    store.write([episode(steps=[Step(attempts=[Attempt(reply="", request_edit=edit)]) for edit in edits])])
+    assert redact_traces(store, secrets=[secret]).found == 2
+    assert [json.loads(each)["prompt"] for each in requests(store)][1:] == [
+        "Use [redacted].",
+        'Use "[redacted]".',
+    ]
+
+
+def test_a_pattern_for_hexadecimal_keys_leaves_our_own_ids(played, study):
+    redact_traces(played, patterns=["[0-9a-f]{16,}"])
+    assert len(played.read("components['scratchpad'] = 'on' and answer = 'It is sk-live-[redacted].'")) == 8
+    assert run(study, played).played == 0
+
+
+def test_a_reply_with_a_key_is_not_cached(study, store, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "gsk-never-cached")
+    model = Scripted(lambda _: "It is gsk-never-cached.")
+    model.weights = "local"
+    run(study.updated(models=[model]), store)
+    assert not any(b"gsk-never" in path.read_bytes() for path in cache_folder().rglob("*") if path.is_file())
+    assert "Emptied" in command("traces", "info", "--empty-cache", "--store", store.path).stderr
+    assert not any(cache_folder().glob("generations/*"))

@@ -1,0 +1,1 @@
+"""Remove from a store, copy from it and redact it."""
