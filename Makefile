@@ -29,11 +29,12 @@ test-models: .venv/has-models .venv/has-test
 	$(PYTEST) -m model
 
 test-integration: .venv/has-torch .venv/has-test .venv/has-ray .venv/has-bfcl
-	$(PYTEST) -m "integration and not model" --ignore tests/harbor --ignore tests/outside
+	$(PYTEST) -m "integration and not model" --ignore tests/harbor --ignore tests/outside \
+		--ignore tests/formats/test_programs.py
 
 # With the frameworks that .ci/run installs.
 test-agents: .venv/has-test
-	$(BIN)/pytest -m integration tests/outside
+	$(BIN)/pytest -m integration tests/outside tests/formats/test_programs.py
 
 # In the Python 3.12 environment that .ci/run makes.
 test-harbor: .venv/has-lint

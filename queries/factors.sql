@@ -23,11 +23,16 @@ with
     ),
     labelled as (
         select *, count(distinct strategy) over (partition by env) > 1 as strategy_varies,
-            concat_ws('/', model, if(strategy_varies, strategy, null), scaffold) as label
+            concat_ws('/', model, if(strategy_varies, strategy, null), scaffold) as label,
+            -- Inspect builds a plan from a task's arguments. It is a factor only where it differs although they do not.
+            count(distinct components) over (
+                partition by env, [each for each in map_entries(components) if not each.key ^@ 'plan.']
+            ) <= 1 as has_one_plan
         from played
     ),
     named as (
-        select *, count(*) over (partition by env, label) = 1 and label != '' as is_unique,
+        select *, bool_and(has_one_plan) over (partition by env) and fingerprints['versions'] is null as plan_follows,
+            count(*) over (partition by env, label) = 1 and label != '' as is_unique,
             if(is_unique, label, concat(label, '@', left(arm_id, 8))) as arm,
             -- The same arm was planned later with edited code or prompts.
             map_contains(fingerprints, 'versions') and last_planned < max(last_planned) over (
@@ -73,7 +78,8 @@ select
     end as aliases,
     coalesce(cardinality(components), 0) > 0 as has_components,
     -- The components of our own arms say all that their scaffold's label does.
-    name = 'arm' or name = 'scaffold' and has_components and map_contains(fingerprints, 'versions') as is_derived
+    name = 'arm' or name = 'scaffold' and has_components and map_contains(fingerprints, 'versions')
+        or kind = 'component' and key ^@ 'plan.' and plan_follows as is_derived
 from named, names;
 
 -- With no `--factor`, attribution takes those that vary and are not implied by others. Where components vary,
@@ -104,7 +110,7 @@ select
     bool_or(differs) as varies,
     not bool_or(differs and case
         when name = 'scaffold' then goes_by_label
-        when kind = 'component' then not goes_by_label
+        when kind = 'component' then not goes_by_label and not is_derived
         else name not in ('arm', 'backend')
     end) as is_implied
 from judged

@@ -28,11 +28,22 @@ TABLES = {
         left join attribution('scaffold', 'react') on level = scaffold
         order by effect desc nulls first, scaffold
     """,
+    "stockroom:finding": f"""
+        with rates as (select components['constrain'] as constrain, solve_rate, n_tasks from solve_rates)
+        select
+            '`constrain` ' || constrain as "granite-4.0-350m with",
+            format('{{:.0f}} of {{}}', solve_rate * n_tasks, rates.n_tasks) as "Solves",
+            {_EFFECT} as "Effect, with 95% interval",
+            verdict as "Verdict"
+        from rates left join (select level, effect, ci_low, ci_high, verdict from attribution('constrain',
+            'off')) on level = constrain
+        order by constrain
+    """,
     "stockroom:shares": f"""
         select
             case
                 when estimand = 'gap' then '**the gap**'
-                when factor = 'model' then 'the model: 1.7B for 360M'
+                when factor = 'model' then 'the model: SmolLM3-3B for granite-4.0-350m'
                 else '`' || factor || '`'
             end as "Factor",
             {_EFFECT} as "Its share, with 95% interval",
@@ -40,29 +51,21 @@ TABLES = {
         from _attribution(
             '_unsplit',
             ['model', 'constrain', 'regenerate', 'rescue'],
-            ['SmolLM2-360M-Instruct-Q8_0', 'off', 'off', 'off'],
+            ['granite-4.0-350m-Q8_0', 'off', 'off', 'off'],
             'solved',
             null
         )
         where estimand in ('gap', 'shapley')
         order by effect desc
     """,
-    "stockroom:rates": """
-        select
-            components['constrain'] as "`constrain`",
-            components['regenerate'] as "`regenerate`",
-            components['rescue'] as "`rescue`",
-            format('{:.3f}', max(solve_rate) filter (model like '%360M%')) as "360M solves",
-            format('{:.3f}', max(solve_rate) filter (model like '%1.7B%')) as "1.7B solves"
-        from solve_rates
-        group by all
-        order by all
-    """,
 }
+_WHERE = {"stockroom:finding": "model like 'granite%' and scaffold like '%regenerate=on,rescue=off'"}
 
 
 def table(name: str) -> str:
-    found = connect(Store(ROOT / "examples" / "results" / name.partition(":")[0])).sql(TABLES[name])
+    found = connect(
+        Store(ROOT / "examples" / "results" / name.partition(":")[0]), where=_WHERE.get(name)
+    ).sql(TABLES[name])
     lines = [found.columns, ["---"] * len(found.columns), *found.fetchall()]
     return "".join(f"| {' | '.join(str(cell or '') for cell in line)} |\n" for line in lines)
 

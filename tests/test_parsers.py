@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from desk import call
+from formats import test_readings as readings
 from formats.test_dialects import CALL, FILES, MESSAGES, SIMULATION
 
 from whyloop.runners import Action, Reply
@@ -167,6 +168,21 @@ RECORD = {
 }
 WELL_FORMED = {
     "atif": [{"schema_version": "ATIF-v1.8", "agent": {"name": "a"}, "steps": [STEP]}],
+    "bfcl": [[{"accuracy": 0.5, "correct_count": 1, "total_count": 2}, {"id": "simple_1", "error": ["no"]}]],
+    "claude-code": [[{"type": each["role"], "sessionId": "s", "message": each} for each in readings.BLOCKS]],
+    "codex": [
+        [
+            {"type": "session_meta", "payload": {"id": "s"}},
+            *({"type": "response_item", "payload": each} for each in (readings.CALL, readings.RESULT)),
+        ]
+    ],
+    "langfuse": [{"trace": {"id": "t"}, "observations": [readings.GENERATION]}],
+    "lm-eval": [{"doc_id": 0, "filter": "none", "resps": [["a"]], "metrics": ["acc"], "acc": 1.0}],
+    "openhands": [{"instance_id": "a", "history": readings.OLDER_EVENTS, "test_result": {}}],
+    "promptfoo": [
+        {"success": True, "provider": {"id": "m"}, "prompt": {"raw": "a"}, "response": {"output": "b"}}
+    ],
+    "swe-bench": [{"resolved_ids": ["django-1"], "unresolved_ids": ["django-2"]}],
     "harbor": [TRIAL],
     "inspect": [{**LOG, "samples": [SAMPLE]}, zipped({"header.json": LOG, "samples/1.json": SAMPLE})],
     "jsonl": [RECORD],
@@ -247,7 +263,10 @@ def test_rare_faults_are_named_too(store, tmp_path):
     files = {
         "signs.log": (f"Question: q\nAction: a\n{{'em': {'-' * 50_000}1}}".encode(), "nested deeper"),
         "lzma.eval": (zipped({"header.json": LOG}, zipfile.ZIP_LZMA), "not compressed as Inspect"),
-        "time.json": (b'{"context": {"span_id": "s"}, "end_time": "noon"}', "'noon' is not a time"),
+        "time.json": (
+            b'{"context": {"trace_id": "t", "span_id": "s"}, "end_time": "noon"}',
+            "'noon' is not a time",
+        ),
         "names.json": (b"{1: 2}", "Expecting a name in double quotes"),
     }
     for name, (content, _) in files.items():

@@ -265,7 +265,10 @@ def noise_sentence(noise: Row) -> str:
 def variance_sentence(shares: Row) -> str:
     """For a row of `variance_shares`."""
     return (
-        "Model or loop: across {n_models} models x {n_harnesses} harnesses, whose solve rates have a "
-        "standard deviation of {sd:.3f}, the model explains {model_share:.0%} of the variance, the harness "
-        "{harness_share:.0%} and their interaction {interaction_share:.0%}."
+        "Model or loop: across {n_models} models and {n_harnesses} harnesses, whose solve rates have a "
+        "standard deviation of {sd:.3f}, the model explains {model_share:.0%} of the variance "
+        "[{model_low:.0%}, {model_high:.0%}], the harness {harness_share:.0%} [{harness_low:.0%}, "
+        "{harness_high:.0%}] and their interaction {interaction_share:.0%}."
+        + " That rests on the {n_models} of {n_all_models} models that ran under two harnesses, which is "
+        "{n_systems} of {n_all_systems} systems." * (shares["n_systems"] < shares["n_all_systems"])
     ).format_map(shares)

@@ -14,6 +14,7 @@ from .markup import Link
 
 _COSTS = ("dollars", "tokens", "seconds", "steps")
 _MOST_HARNESSES = 12
+_FEWEST_RANKED = 3
 
 
 def solve_rates(source: Source) -> Section:
@@ -25,6 +26,20 @@ def solve_rates(source: Source) -> Section:
         + " Chance is a blind guess, and the ceiling is the gold program." * has_controls,
         [_rates(source, env, arms) for env, arms in source.by_env(source.rates)],
         "There are no episodes yet.",
+    )
+
+
+def leaderboards(source: Source) -> Section:
+    has_many = source.by_env([arm for arm in source.rates if arm["n_tasks"]])
+    wanted = {env for env, arms in has_many if len(arms) >= _FEWEST_RANKED}
+    ranked = source.by_env(source.arm_rows("leaderboard")) if wanted else ()
+    return Section(
+        "leaderboard",
+        "Leaderboard",
+        "Systems on the tasks that they share, with the ranks that each could have. "
+        "A ≈ marks one that cannot be told from the next.",
+        [_board(source, env, arms) for env, arms in ranked if env in wanted and arms[0]["rank"]],
+        f"A leaderboard needs {_FEWEST_RANKED} or more arms that share tasks.",
     )
 
 
@@ -105,6 +120,25 @@ def _rates(source: Source, env: str, arms: list[Row]) -> Figure:
     made.is_table_open = len(arms) <= 8 and any(
         arm["n_errors"] + arm["n_missing"] + arm["n_unscored"] for arm in arms
     )
+    return made
+
+
+def _board(source: Source, env: str, arms: list[Row]) -> Figure:
+    name, ranked, lines, rows = arm_namer(arms), [arm for arm in arms if arm["rank"]], [], []
+    for arm in ranked:
+        url, ranks = source.episodes_of(arm), f"{arm['best_rank']} to {arm['worst_rank']}"
+        rate = f"{arm['solve_rate']:.3f}" + " ≈" * bool(arm["tied_with_next"])
+        span = arm["ci_low"], arm["ci_high"]
+        lines.append(Line(name(arm), f"rank {ranks}, {rate}", rate, "accent", url, span, arm["solve_rate"]))
+        told = {"could be": ranks, "solved": arm["solve_rate"], "tied with next": arm["tied_with_next"]}
+        rows.append({"rank": arm["rank"], "arm": Link(name(arm), url), **told})
+    draw, axis = (
+        partial(charts.intervals, is_rate=True),
+        f"solve rate on {ranked[0]['n_tasks']:,} shared tasks",
+    )
+    made = source.figure(env, of_env("from leaderboard", env), rows, draw, lines, axis)
+    if len(ranked) < len(arms):
+        made.notes.append(f"{len(arms) - len(ranked)} arms scored too few of the tasks to be ranked.")
     return made
 
 

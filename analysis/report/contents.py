@@ -56,6 +56,7 @@ class Contents:
             effects.shares(source, answer),
             effects.waterfalls(source, answer),
             outcomes.solve_rates(source),
+            outcomes.leaderboards(source),
             outcomes.grids(source),
             outcomes.costs(source, answer.metric),
             outcomes.failures(source),

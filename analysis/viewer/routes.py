@@ -136,6 +136,7 @@ def _overview(connection: Connection) -> Context:
         effects.shares(source, answer),
         effects.waterfalls(source, answer),
         outcomes.solve_rates(source),
+        outcomes.leaderboards(source),
         outcomes.grids(source),
     ]
     return {"answer": answer, "sections": sections}

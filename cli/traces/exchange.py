@@ -10,14 +10,14 @@ from ..output import many, plain, print_rows
 
 app = typer.Typer()
 
-_READS = (
-    "atif, harbor, inspect, otel, tau-bench, openai-chat, swe-agent, react, table, jsonl or MODULE:FUNCTION"
-)
+_READS = "A format's name, such as table, inspect or claude-code, or MODULE:FUNCTION"
 
 
 @app.command("import")
 def import_(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or globs.")],
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="PATH...", help="Files, folders or globs.")
+    ] = None,
     source: Annotated[
         str | None,
         typer.Option("--from", metavar="FORMAT", help=f"{_READS}. By default, the content decides."),
@@ -37,6 +37,12 @@ def import_(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the arms and how their tasks overlap. Write nothing.")
     ] = False,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of outcomes to join to the episodes.")
+    ] = None,
+    solved_at: Annotated[
+        float | None, typer.Option(metavar="X", help="The lowest score that is a success.")
+    ] = None,
     form: FormatOption = Format.table,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
@@ -48,7 +54,7 @@ def import_(
         column, rest = _split(alias, ":", "--alias COLUMN:THEIRS=OURS")
         spellings.setdefault(column, {}).update([_split(rest, "=", "--alias COLUMN:THEIRS=OURS")])
     result = import_traces(
-        paths,
+        paths or [],
         Store(store),
         format=source,
         values=dict(_split(each, "=", "--set COLUMN=VALUE") for each in values or []),
@@ -56,6 +62,8 @@ def import_(
         aliases=spellings,
         study=study,
         dry_run=dry_run,
+        scores=scores,
+        solved_at=solved_at,
     )
     kinds = ", ".join(sorted(set(result.files.values())))
     summary = f"{many(result.added, 'episode')} from {many(len(result.files), 'file')} ({kinds})."

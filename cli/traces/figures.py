@@ -81,6 +81,8 @@ def rates(
         labels, arms = hoist(arms, ["model", "strategy"])
         if view is View.solve_rates:
             _print_solve_rates(heading + labels, arms)
+        elif view is View.leaderboard:
+            _print_leaderboard(heading + labels, arms)
         else:
             say(heading + labels)
             hidden = ("env", "components", "tags", "arm_id")
@@ -118,6 +120,28 @@ def _print_solve_rates(heading: str, arms: list[Row]) -> None:
     )
     say(heading + controls)
     print_table(rows, spare=["by replicate", "ceiling", "chance", "steps", "invalid", "sd"])
+
+
+def _print_leaderboard(heading: str, arms: list[Row]) -> None:
+    n_shared = arms[0]["n_tasks"]
+    rows = [
+        {
+            "rank": arm["rank"],
+            "could be": arm["rank"] and f"{arm['best_rank']}-{arm['worst_rank']}",
+            **{name: arm[name] for name in ("model", "strategy", "scaffold") if name in arm},
+            "solved": arm["solve_rate"],
+            "against next": {True: "tied", False: "ahead"}.get(arm["tied_with_next"]),
+            "own tasks": None if arm["n_scored"] == n_shared else arm["n_scored"],
+            "solved of those": None if arm["n_scored"] == n_shared else arm["own_rate"],
+        }
+        for arm in arms
+    ]
+    say(f"{heading}: {n_shared:,} shared tasks")
+    print_table(rows, spare=["solved of those", "own tasks"])
+    if not n_shared:
+        say("No task was scored by all of them, so they have no ranks. Choose some with --where.")
+    elif not arms[-1]["rank"]:
+        say("One with no rank scored under half as many tasks as another.")
 
 
 def _replicates(arm: Row) -> str | None:

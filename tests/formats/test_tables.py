@@ -130,3 +130,58 @@ def test_two_stores_that_imported_one_file_merge(bring, store, tmp_path):
     import_traces(tmp_path / "runs.csv", Store(tmp_path / "other"))
     shutil.copytree(tmp_path / "other", store.path, dirs_exist_ok=True)
     assert rows(store, "select count(*) from trajectories") == [(3,)]
+
+
+@pytest.mark.parametrize("foot", ["Total,,1,1203.00,", "TOTAL:,,1", ",Average,50%,601.5,\nTotal,,1,1203,"])
+def test_a_row_of_totals_is_no_task(bring, store, foot):
+    assert bring(f"task_id,model,solved,cost_usd,note\ntotal,m,1,3,x\nb,m,0,1200,y\n{foot}\n").added == 2
+    assert rows(store, "select sum(cost_usd) from trajectories") == [(1203,)]
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["4 Mar 2026"],
+        ["2026/03/04"],
+        ["March 4, 2026 12:00 AM"],
+        ["04/03/2026", "25/03/2026"],
+        ["3/4/26", "3/25/26"],
+        ["1772582400"],
+    ],
+)
+def test_a_date_that_can_mean_one_day_is_read(bring, store, dates):
+    bring("task_id;solved;started_at\n" + "".join(f"{n};1;{each}\n" for n, each in enumerate(dates)))
+    assert rows(store, "select min(started_at::timestamp)::varchar from trajectories") == [
+        ("2026-03-04 00:00:00",)
+    ]
+
+
+@pytest.mark.parametrize("date", ["04/03/2026", "March 2026", "4 Mar 2026 10:00 EST", "46085"])
+def test_a_date_that_could_mean_several_is_refused(bring, date):
+    [cause] = bring(f"task_id;solved;started_at\na;1;{date}\n").failed.values()
+    assert "line 2, column started_at" in cause
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Task,small,big,notes\na,0,1,hard\nb,0,,easy\nc,1,1,\nTotal,1,2,\n",
+        "Results\n\nQuestion;small;big\na;✗;✓\nb;✗;\nc;✓;✓\n",
+        "model,a,b,c\nsmall,no,no,yes\nbig,yes,,yes\n",
+    ],
+)
+def test_a_wide_table_needs_no_flag(bring, store, table):
+    assert not bring(table).failed
+    found = rows(
+        store,
+        "select model, list(task_id order by task_id), sum(solved::int) from trajectories group by 1 "
+        "order by 1",
+    )
+    assert found == [("big", ["a", "c"], 2), ("small", ["a", "b", "c"], 1)]
+
+
+def test_facts_about_an_episode_are_not_taken_for_systems(bring, store):
+    bring("task_id,correct,timed_out,is_cached\na,1,0,0\nb,0,1,1\n")
+    assert rows(store, "select count(*), count(distinct arm_id), sum(solved::int) from trajectories") == [
+        (2, 1, 1)
+    ]

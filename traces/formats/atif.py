@@ -12,10 +12,14 @@ from ..errors import UserError
 from ..transcript import DraftStep, Transcript, last_answer
 from ..wire.chat_completions import text_of
 from .columns import labels_of, time_of
+from .configuration import components_of
 from .source import Episode, TraceFile, dig
 
 _NEWEST = "ATIF-v1.8"
 _SOURCES = {"model": "agent", "user": "user", "harness": "system"}
+_OF_THE_EPISODE = re.compile(
+    r"(.*_)?(ids?|index|task|input|question|goal|parent_agent)|git.*|(user_|original_|initial_)?(prompt|instruction)"
+)
 Document = dict[str, Any]
 
 
@@ -97,11 +101,9 @@ def _turn(step: Document) -> DraftStep:
 
 
 def _settings(extra: Document) -> Document:
-    """Agents also keep ids, paths and prompts here, which would make an arm of every episode."""
+    """Agents also keep here what differs with each episode, which would make an arm of every one."""
     return {
-        name: value
-        for name, value in extra.items()
-        if re.fullmatch(r"[\w.+-]{1,40}", str(value)) and not name.endswith(("id", "_index"))
+        name: value for name, value in components_of(extra).items() if not _OF_THE_EPISODE.fullmatch(name)
     }
 
 

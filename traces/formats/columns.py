@@ -4,7 +4,9 @@ import json
 import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
@@ -15,11 +17,48 @@ from ..labels import as_settings
 _LONGEST_NORMALISED = 1000
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"}
 _TRUTH = {
-    **dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "pass", "passed"], True),
-    **dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n", "fail", "failed"], False),
+    **dict.fromkeys(
+        [
+            "1",
+            "1.0",
+            "1,0",
+            "true",
+            "t",
+            "yes",
+            "y",
+            "pass",
+            "passed",
+            "correct",
+            "solved",
+            "resolved",
+            "success",
+            *"✓✔✅",
+        ],
+        True,
+    ),
+    **dict.fromkeys(
+        [
+            "0",
+            "0.0",
+            "0,0",
+            "false",
+            "f",
+            "no",
+            "n",
+            "fail",
+            "failed",
+            "incorrect",
+            "unsolved",
+            "unresolved",
+            "failure",
+            *"✗✘❌",
+        ],
+        False,
+    ),
     **dict.fromkeys(_MISSING),
 }
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)[./-](\d\d?)[./-]\d")
 _FRACTION = re.compile(r"([.,])\d+\D*$")
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<group>[., '])\d{3}(?:(?P=group)\d{3})*+(?:(?!(?P=group))[.,]\d+)?"
@@ -36,7 +75,7 @@ def parse_label(text: str) -> str | None:
 
 
 def parse_truth(text: str) -> bool | None:
-    if (word := text.strip().lower()) not in _TRUTH:
+    if (word := text.strip().lower().removesuffix("\ufe0f")) not in _TRUTH:
         raise ValueError(
             "is neither true nor false. Write 1 or 0, or translate it with --alias solved:THEIRS=1"
         )
@@ -88,14 +127,47 @@ def parse_count(text: str) -> int | None:
     return None if number is None else int(number)
 
 
-def parse_time(text: str) -> datetime | None:
-    if text.strip().lower() in _MISSING:
+def parse_time(text: str, day_first: bool | None = None) -> datetime | None:
+    """`day_first` is what the rest of the column shows, and decides what 03/04/2026 means."""
+    if (text := text.strip()).lower() in _MISSING:
         return None
+    if re.fullmatch(r"\d{10}(\d{3}|\.\d+)?", text):
+        return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
     try:
-        time = datetime.fromisoformat(text.strip())
+        time = datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError("is not a time in ISO 8601. Write it as 2025-01-31T14:30:00Z") from None
+        times = _readings(text)
+        if len(set(times.values())) > 1 and day_first is None:
+            raise ValueError("may have its day or its month first. Write it as 2025-01-31") from None
+        time = times[bool(day_first)]
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def is_day_first(texts: Iterable[str]) -> bool | None:
+    """Whether a column's dates begin with the day, if some of them show it and none shows the opposite."""
+    pairs = [
+        (int(match[1]), int(match[2])) for text in texts if (match := _DAY_AND_MONTH.match(text.strip()))
+    ]
+    sure = {first > 12 for first, second in pairs if max(first, second) > 12}
+    return sure.pop() if len(sure) == 1 else None
+
+
+def _readings(text: str) -> dict[bool, datetime]:
+    """With the day first, and with the month first."""
+    from dateutil import parser as dates
+
+    def read(day_first: bool, filler: int) -> datetime:
+        day_first &= not re.match(r"\d{4}", text)  # No one writes the day between the year and the month.
+        return dates.parse(text, datetime(2000 + filler, filler, filler), dayfirst=day_first)
+
+    with suppress(ValueError, OverflowError, dates.UnknownTimezoneWarning), warnings.catch_warnings():
+        warnings.simplefilter("error", dates.UnknownTimezoneWarning)
+        # What a date lacks would be taken from the filler. The parser also turns GMT+1 round, as POSIX does.
+        if len(text) < 100 and not re.search(r"[A-Z]{3} ?[+-]\d", text) and read(False, 1) == read(False, 2):
+            return {day_first: read(day_first, 1) for day_first in (True, False)}
+    raise ValueError(
+        "is not a whole date in a known time zone. Write it as in ISO 8601: 2025-01-31T14:30:00Z"
+    )
 
 
 def time_of(text: str | None) -> datetime | None:
@@ -124,6 +196,17 @@ def parse_mapping(text: str) -> str | None:
         ) from None
 
 
+TASK_NAMES = (
+    "instance_id",
+    "task",
+    "task_name",
+    "id",
+    "trajectory_id",
+    "question_id",
+    "problem_id",
+    "instance",
+)
+SOLVED_NAMES = ("resolved", "correct", "is_correct", "pass", "passed", "success")
 ARM_LABELS = ("model", "scaffold", "backend", "strategy")
 MAPPINGS = ("components", "tags")
 PARSERS: dict[str, Callable[[str], Any]] = {

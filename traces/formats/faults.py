@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ..errors import UserError
 from .limits import too_deep
-from .source import TraceFile
+from .source import WAYS_IN, TraceFile
 
 # What reading a file of the wrong shape raises, somewhere in a format.
 FAULTS = (
@@ -36,9 +36,9 @@ def cause_of(error: Exception, source: TraceFile) -> str:
         case ValidationError():
             first = error.errors()[0]
             part = ".".join(map(str, first["loc"])) or "shape"
-            return f"{place} has a bad {part}: {first['msg']}. Mend or remove it."
+            return f"{place} has a {part} that whyloop cannot take: {first['msg']}. {WAYS_IN}"
         case KeyError():
-            return f"{place} lacks the field {error}. Mend it, or name another format with --from."
+            return f"{place} lacks the field {error}, so it may be in another format. {WAYS_IN}"
         case ValueError():
             return f"in {place}, {error}."
-    return f"{place} is not shaped as its format says ({error}). Mend it, or name another format with --from."
+    return f"{place} is not shaped as whyloop expects ({error}), so it may be in another format. {WAYS_IN}"

@@ -9,6 +9,7 @@ from ...schema.base import known_sum
 from ..errors import UserError
 from . import atif
 from .columns import time_of
+from .configuration import components_of
 from .source import Episode, TraceFile, dig
 
 OUR_AGENT = "whyloop"
@@ -27,11 +28,22 @@ _END_REASONS = {
     "ContentPolicyViolationError": "finished",
     "CancelledError": "aborted",
 }
+_PARTS = ("environment", "verifier", "user_agent")
+_NO_SETTINGS = (
+    *("agent", *_PARTS, "task", "trial_name", "schema_version", "source_trial", "artifacts"),
+    *("force_build", "delete", "stream", "mounts", "model_api_key_name"),
+)
+_DEFAULTS = {"timeout_multiplier": 1, "cpu_enforcement_policy": "auto", "memory_enforcement_policy": "auto"}
 _TOTALS = {"prompt_tokens": "n_input_tokens", "completion_tokens": "n_output_tokens", "cost_usd": "cost_usd"}
 
 
 def recognise(source: TraceFile) -> bool:
     return {"trial_name", "task_name", "agent_info"} <= source.head.keys()
+
+
+def owner(path: Path) -> Path | None:
+    """A trial's reward is not in its trajectory."""
+    return trial_result(path.parent.parent) if path.parent.name == "agent" else None
 
 
 def trial_result(folder: Path) -> Path | None:
@@ -58,13 +70,23 @@ def read(source: TraceFile) -> Iterator[Episode]:
         steps = atif.steps_of([each for file in files for each in _documents(file, root, seen)])
         agent, options = trial["agent_info"], dict(dig(trial, "config", "agent", "kwargs") or {})
         scaffold = options.pop("scaffold", None) if agent["name"] == OUR_AGENT else None
+        ending = _ending(trial, next(filter(None, (part.get("exception_info") for part in parts)), None))
+        if ending["end_reason"] in ("error", "aborted"):
+            source.tell(
+                "{n} of Harbor's trials ended in an error, and have no score. "
+                "Its own mean may count them as 0."
+            )
         yield {
             "env": trial.get("source"),
             "task_id": trial["task_name"],
             "task_hash": trial.get("task_checksum"),
             "model": dig(agent, "model_info", "name"),
             "scaffold": scaffold or agent["name"],
-            "components": {**options, "version": agent.get("version")},
+            "components": {
+                **_settings(trial.get("config") or {}),
+                **components_of(options),
+                "version": agent.get("version"),
+            },
             "steps": steps,
             "answer": atif.answer_of(steps),
             "started_at": trial.get("started_at"),
@@ -73,10 +95,32 @@ def read(source: TraceFile) -> Iterator[Episode]:
                 ours: known_sum(dig(p, "agent_result", theirs) for p in parts)
                 for ours, theirs in _TOTALS.items()
             },
-            **_ending(trial, next(filter(None, (part.get("exception_info") for part in parts)), None)),
+            **ending,
+            "solved_at_one": True,
             "metadata": {"trial_name": trial["trial_name"], "trial_id": trial.get("id")},
             "defaults": {"env": "harbor"},
         }
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Harbor writes every setting, so those at their defaults are left out."""
+    found = {}
+    for prefix, part in [
+        ("", config),
+        ("", config.get("agent")),
+        *((f"{name}.", config.get(name)) for name in _PARTS),
+    ]:
+        chosen = {
+            name: value
+            for name, value in (part or {}).items()
+            if value != _DEFAULTS.get(name, False) or (value == 0 and value is not False)
+        }
+        found |= components_of(
+            chosen,
+            prefix,
+            without=_NO_SETTINGS if prefix else (*_NO_SETTINGS, "name", "model_name", "kwargs"),
+        )
+    return found
 
 
 def _documents(file: Path, root: Path, seen: set[Path]) -> Iterator[atif.Document]:

@@ -12,11 +12,12 @@ from typing import Any
 import pyarrow as pa
 
 from ...schema.base import known_sum
-from ...schema.messages import CallPart, Message, ResultPart
 from ..errors import UserError
-from ..transcript import Transcript, last_answer
+from ..transcript import UNSCORED, last_answer
 from ..wire.chat_completions import text_of
-from .columns import time_of
+from .configuration import components_of
+from .conversations import own_steps
+from .inspect_steps import steps_of, usage_of
 from .limits import MAX_RECORD_BYTES, MAX_UNZIPPED_BYTES, too_large
 from .source import Episode, NotTraces, TraceFile, dig
 
@@ -32,8 +33,38 @@ _LIMITS = {
     "context": "context_overflow",
     "operator": "aborted",
 }
-# Settings that change how fast an eval runs, and not what it finds.
-_OPERATIONAL = ("max_connections", "adaptive_connections", "max_retries", "timeout", "attempt_timeout")
+# Settings that change how fast an eval runs or which tasks it plays, and not what it finds.
+_OPERATIONAL = (
+    *(
+        "adaptive_connections",
+        "max_retries",
+        "retry_on_error",
+        "timeout",
+        "attempt_timeout",
+        "stream_idle_timeout",
+        "extra_headers",
+        "limit",
+        "sample_id",
+    ),
+    *(
+        "sample_shuffle",
+        "epochs",
+        "epochs_reducer",
+        "fail_on_error",
+        "continue_on_fail",
+        "score_on_error",
+        "notification",
+    ),
+    *(
+        "max_samples",
+        "max_tasks",
+        "max_subprocesses",
+        "max_sandboxes",
+        "max_dataset_memory",
+        "sandbox_cleanup",
+    ),
+    *("sandbox_prebuilt", "score_display", "acp_server"),
+)
 
 
 def recognise(source: TraceFile) -> bool:
@@ -41,14 +72,49 @@ def recognise(source: TraceFile) -> bool:
 
 
 def read(source: TraceFile) -> Iterator[Episode]:
+    log, n_solved, n_scored, scorer = {}, 0, 0, None
+    for log, sample in _samples(source):
+        yield (episode := _episode(log, sample, source))
+        if (
+            episode["scores"]
+            and episode["scores"][-1]["solved"] is not None
+            and episode["end_reason"] not in UNSCORED
+        ):
+            scorer, n_scored, n_solved = (
+                episode["scores"][-1]["scorer"],
+                n_scored + 1,
+                n_solved + episode["scores"][-1]["solved"],
+            )
+    own = (
+        each["metrics"]
+        for each in dig(log, "results", "scores") or []
+        if scorer in (each["name"], f"{each['scorer']}.{each['name']}")
+    )
+    theirs = next(
+        (each[name]["value"] for each in own for name in ("accuracy", "mean") if name in each), None
+    )
+    if theirs is not None and 0 <= theirs <= 1 and abs(theirs - n_solved / n_scored) > 1e-6:
+        source.tell(
+            f"For {source.path.name}, Inspect reports {theirs:.3f} and the solve rate is "
+            f"{n_solved / n_scored:.3f}. "
+            "Here partial credit is no success, each epoch counts by itself, "
+            "and invalidated samples are left out. "
+            "--metric score goes by the scores."
+        )
+
+
+def _samples(source: TraceFile) -> Iterator[tuple[Json, Json]]:
+    """Each with its log's header."""
     if not _is_zip(source):
-        yield from (_episode(source.head, sample) for sample in source.items("samples"))
+        yield from ((source.head, sample) for sample in source.items("samples"))
         return
     with zipfile.ZipFile(source.path) as archive:
         members = {member.filename: member for member in archive.infolist()}  # The last of a name counts.
         # A log that is still being written has no header yet.
         if not (header := members.get("header.json") or members.get("_journal/start.json")):
-            raise NotTraces("it is a zip file, but not an Inspect log. Unpack it, and import the folder.")
+            raise NotTraces(
+                "it is a zip archive, but no Inspect log. Import the folder that it was made from."
+            )
         if sum(member.file_size for member in members.values()) > MAX_UNZIPPED_BYTES:
             raise UserError(f"it unzips to more than the limit of {MAX_UNZIPPED_BYTES >> 30} GiB. Split it.")
         log = _unzip(archive, header)
@@ -57,7 +123,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
                 if name.endswith("/sample.json"):
                     raise UserError("its samples are chunked. Import the log that it was converted from.")
                 source.place = name
-                yield _episode(log, _unzip(archive, member))
+                yield log, _unzip(archive, member)
 
 
 def _is_zip(source: TraceFile) -> bool:
@@ -82,16 +148,30 @@ def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Json:
     return json.loads(data)
 
 
-def _episode(log: Json, sample: Json) -> Episode:
+def _episode(log: Json, sample: Json, source: TraceFile) -> Episode:
     spec, asked, target = log["eval"], sample["input"], sample.get("target")
     if isinstance(asked, list):
         asked = "\n".join(text_of(each["content"]) or "" for each in asked if each["role"] == "user")
-    steps = _transcript(sample).steps()
-    usages = [_usage(each) for each in (sample.get("model_usage") or {}).values()]
+    steps = steps_of(sample, source)
+    usages = [usage_of(each) for each in (sample.get("model_usage") or {}).values()]
     error, limit = dig(sample, "error", "message"), dig(sample, "limit", "type")
     end_reason = _LIMITS.get(limit, "budget") if limit else "finished"
     if error:
-        end_reason = "aborted" if error.startswith("Cancelled") else "error"
+        # Inspect counts any score that a sample has, as with `score_on_error`.
+        end_reason = (
+            "aborted" if error.startswith("Cancelled") else "unknown" if sample.get("scores") else "error"
+        )
+    if sample.get("invalidation"):
+        end_reason, error = (
+            "skipped",
+            f"It was invalidated: {sample['invalidation'].get('reason') or 'no reason is given'}",
+        )
+        source.tell(
+            "{n} of Inspect's samples were invalidated, and are left out. Its own metrics still count them."
+        )
+    edits = sum(len(each.get("history") or ()) for each in (sample.get("scores") or {}).values()) + bool(
+        sample.get("invalidation")
+    )
     return {
         "env": spec["task"],
         "task_id": sample["id"],
@@ -100,7 +180,7 @@ def _episode(log: Json, sample: Json) -> Episode:
         **_arm(log),
         "input": asked,
         "gold": target[0] if isinstance(target, list) and len(target) == 1 else target,
-        "answer": dig(sample, "output", "completion") or last_answer(steps),
+        "answer": dig(sample, "output", "completion") or last_answer(own_steps(steps)),
         "steps": steps,
         "scores": _scores(sample.get("scores") or {}, spec.get("headline_metric") or {}),
         "end_reason": end_reason,
@@ -112,81 +192,46 @@ def _episode(log: Json, sample: Json) -> Episode:
             for name in ("prompt_tokens", "completion_tokens", "cost_usd")
         },
         # A retried eval copies its finished samples, which keep their uuid.
-        "metadata": {**(sample.get("metadata") or {}), "uuid": sample.get("uuid") or spec.get("run_id")},
+        "metadata": {
+            **(sample.get("metadata") or {}),
+            "uuid": sample.get("uuid") or spec.get("run_id"),
+            "score_edits": edits or None,
+        },
+        "solved_at_one": True,
     }
 
 
 def _arm(log: Json) -> Episode:
-    """The plan follows from the arguments, so it counts only where there are none: one switch, one factor."""
+    """Beside arguments, the plan's parameters begin with `plan.`, as they often just follow from those."""
     spec, plan = log["eval"], dig(log, "plan", "steps") or []
-    arguments = {**(spec.get("task_args") or {}), **(spec.get("solver_args") or {})}
-    if not arguments:
-        for step in plan:
-            for name, value in (step.get("params") or {}).items():
-                arguments[f"{step['solver']}.{name}" if name in arguments else name] = value
-    settings = {**(dig(log, "plan", "config") or {}), **(spec.get("model_generate_config") or {})}
-    settings |= {name: value for name, value in (spec.get("config") or {}).items() if name.endswith("_limit")}
+    arguments, parameters = {**(spec.get("task_args") or {}), **(spec.get("solver_args") or {})}, {}
+    for step in plan:
+        for name, value in (step.get("params") or {}).items():
+            if name not in arguments or arguments[name] != value:
+                parameters[f"{step['solver']}.{name}" if name in parameters else name] = value
+    settings = {
+        **(spec.get("config") or {}),
+        **(spec.get("model_generate_config") or {}),
+        **(dig(log, "plan", "config") or {}),
+    }
+    settings |= {
+        "base_url": spec.get("model_base_url"),
+        "sandbox": spec.get("sandbox"),
+        "task_version": spec.get("task_version") or None,
+    }
+    roles = {
+        name: each.get("model")
+        if isinstance(each, dict) and not components_of(each).keys() - {"model"}
+        else each
+        for name, each in (spec.get("model_roles") or {}).items()
+    }
     return {
         "scaffold": spec.get("solver") or "+".join(step["solver"] for step in plan),
-        "components": {name: value for name, value in settings.items() if name not in _OPERATIONAL}
-        | arguments,
-    }
-
-
-def _transcript(sample: Json) -> Transcript:
-    events = [event for event in sample.get("events") or [] if event.get("event") == "model"]
-    by_reply = {dig(event, "output", "choices", 0, "message", "id"): event for event in events}
-    transcript = Transcript()
-    for message in sample.get("messages") or []:
-        event = by_reply.get(message["id"], {}) if message.get("id") else {}
-        output = event.get("output") or {}
-        cut = dig(output, "choices", 0, "stop_reason") == "max_tokens"
-        turn = transcript.add(
-            _message(message, sample.get("attachments") or {}),
-            **_usage(output.get("usage") or {}),
-            verdict="truncated" if cut else "accepted",
-            served_by=output.get("model"),
-        )
-        if event:
-            turn.timing = {"started_at": time_of(event["timestamp"]), "model_s": output.get("time")}
-    return transcript
-
-
-def _message(message: Json, attachments: dict[str, str]) -> Message:
-    def resolved(text: str) -> str:
-        return attachments.get(text.removeprefix("attachment://"), text)
-
-    content = message.get("content") or ""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    said = [{**part, "text": resolved(part["text"])} if "text" in part else part for part in parts]
-    is_exemplar = message["role"] == "assistant" and message.get("source") == "input"
-    text = text_of([part for part in said if part["type"] != "reasoning"]) or dig(message, "error", "message")
-    if message["role"] == "tool":
-        result = ResultPart(text or "", message.get("tool_call_id"), is_error=bool(message.get("error")))
-        return Message("tool", [result])
-    reasoning = "\n".join(
-        resolved((part.get("summary") if part.get("redacted") else part["reasoning"]) or "")
-        for part in parts
-        if part["type"] == "reasoning"
-    )
-    calls = [
-        CallPart(call["function"], call.get("arguments"), call["id"])
-        for call in message.get("tool_calls") or []
-    ]
-    return Message.of("system" if is_exemplar else message["role"], text_of(text), calls, reasoning=reasoning)
-
-
-def _usage(usage: Json) -> Json:
-    prompt, completion = usage.get("input_tokens"), usage.get("output_tokens")
-    cached = (usage.get("input_tokens_cache_read") or 0) + (usage.get("input_tokens_cache_write") or 0)
-    # Inspect now counts cached tokens apart from the input. Older logs had them inside it.
-    if prompt is not None and prompt + cached + (completion or 0) <= usage.get("total_tokens", 0):
-        prompt += cached
-    return {
-        "prompt_tokens": prompt,
-        "completion_tokens": completion,
-        "reused_tokens": usage.get("input_tokens_cache_read"),
-        "cost_usd": usage.get("total_cost"),
+        "components": components_of(settings, without=_OPERATIONAL)
+        | components_of(spec.get("model_args"), "model_args.")
+        | components_of(roles, "role.")
+        | components_of(parameters, "plan." if arguments else "")
+        | {name: value for name, value in arguments.items() if value is not None},
     }
 
 

@@ -1,4 +1,4 @@
-"""OpenAI chat messages: `{"messages": [...]}` for each conversation, or one bare array of messages."""
+"""Logged conversations, as chat completions, Responses or Anthropic's Messages spell them."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -7,32 +7,89 @@ from typing import Any
 
 from ...schema import Step, Trajectory
 from ...schema.messages import CallPart, Message, ResultPart
-from ..wire.chat_completions import write_message
+from ..transcript import Transcript
+from ..wire.chat_completions import text_of, write_message
 from ..wire.requests import as_chat_tool
+from .configuration import components_of
+from .conversations import is_item, messages_in, reply_in, usage_in
 from .source import Episode, TraceFile, dig
 
-_NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores")
+_NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores", "request", "output")
+_SETTINGS = (
+    *(
+        "temperature",
+        "top_p",
+        "top_k",
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "tool_choice",
+    ),
+    *(
+        "parallel_tool_calls",
+        "reasoning_effort",
+        "reasoning",
+        "thinking",
+        "frequency_penalty",
+        "presence_penalty",
+    ),
+)
 
 
 def recognise(source: TraceFile) -> bool:
     bare_arrays = source.opening.startswith(b"[[{") and b'"role":' in source.opening
-    return bare_arrays or _is_message(source.head) or isinstance(source.head.get("messages"), list)
+    return (
+        bare_arrays
+        or _is_message(source.head)
+        or _field_of(source.head.get("request") or source.head) is not None
+    )
 
 
 def read(source: TraceFile) -> Iterator[Episode]:
     for record in _conversations(source):
         record = record if isinstance(record, dict) else {"messages": record}
-        if not isinstance(record["messages"], list):
+        record = record | (record["request"] if isinstance(record.get("request"), dict) else {})
+        if not isinstance(logged := record[field := _field_of(record) or "messages"], list):
             raise ValueError("`messages` is not a list")
-        reply = dig(record, "choices", 0, "message") or dig(record, "response", "choices", 0, "message")
-        usage = record.get("usage") or dig(record, "response", "usage") or {}
-        rest = {key: value for key, value in record.items() if key not in _NOT_LABELS}
+        prompt = "instructions" if field != "messages" else "system"
+        messages = [Message.of("system", text_of(record[prompt]))] if record.get(prompt) else []
+        messages += messages_in(logged)
+        response = record["response"] if isinstance(record.get("response"), dict) else record
+        if reply := dig(response, "choices", 0, "message"):
+            messages += messages_in([reply])
+        elif isinstance(dig(response, "output", 0) or dig(response, "content", 0), dict):
+            messages.append(reply_in(response)[0])
+        usage = usage_in(record.get("usage") or response.get("usage"))
+        rest = {key: value for key, value in record.items() if key not in (*_NOT_LABELS, field, prompt)}
+        settings = {
+            name: record.get(name)
+            for name in _SETTINGS
+            if name != "reasoning" or isinstance(record.get(name), dict)
+        }
+        settings |= next(
+            (record[name] for name in ("config", "settings", "params") if isinstance(record.get(name), dict)),
+            {},
+        )
         yield {
             **{name: usage.get(name) for name in ("prompt_tokens", "completion_tokens")},
             **rest,
-            "messages": [*record["messages"], *filter(None, [reply])],
+            **(
+                {"components": kept} if (kept := components_of(settings)) and "components" not in rest else {}
+            ),
+            "steps": Transcript(messages).steps(),
             "defaults": {"task_id": record.get("id")},
         }
+
+
+def _field_of(record: Any) -> str | None:
+    """The one that holds the conversation."""
+    if (
+        dig(record, "messages") == []
+        or dig(record, "messages", 0, "role")
+        or is_item(dig(record, "messages", 0))
+    ):
+        return "messages"
+    return next((name for name in ("input", "items") if _is_message(dig(record, name, 0) or {})), None)
 
 
 def _conversations(source: TraceFile) -> Iterable[Any]:
@@ -41,8 +98,10 @@ def _conversations(source: TraceFile) -> Iterable[Any]:
     return source.documents() if source.opening.startswith(b"[") else [list(source.records())]
 
 
-def _is_message(value: dict[str, Any]) -> bool:
-    return "role" in value and ("content" in value or "tool_calls" in value)
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and (
+        ("role" in value and ("content" in value or "tool_calls" in value)) or is_item(value)
+    )
 
 
 def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:

@@ -2,14 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from ...schema.messages import Message
 from ..transcript import DraftStep, Transcript, Waiting, parse_arguments
 from ..wire.chat_completions import text_of
+from .configuration import components_of
 from .source import Episode, TraceFile
 from .span_messages import first_of, inputs, output
 from .spans import Span, has_spans, traces
@@ -31,6 +32,11 @@ _USAGE = {
     ),
     "cost_usd": ("gen_ai.usage.cost", "llm.cost.total"),
 }
+_NO_SETTINGS = (
+    *("model", "model_name", "messages", "input", "prompt", "tools", "functions", "stream", "stream_options"),
+    *("user", "metadata", "previous_response_id", "instructions", "system", "_type", "store"),
+)
+_CALLS_AT_ONCE = 16
 _ARGUMENTS = (
     "gen_ai.tool.call.arguments",
     "gcp.vertex.agent.tool_call_args",
@@ -50,19 +56,32 @@ def recognise(source: TraceFile) -> bool:
 
 
 def read(source: TraceFile) -> Iterator[Episode]:
-    for spans in traces(source):
+    return episodes_of(traces(source), source)
+
+
+def episodes_of(found: Iterable[list[Span]], source: TraceFile) -> Iterator[Episode]:
+    for spans in found:
         by_id = {span.span_id: span for span in spans}
         root = next((span for span in spans if span.parent_id not in by_id), spans[0])
-        work = _innermost([span for span in spans if _kind(span)], by_id)
+        work = _without_echoes(_innermost([span for span in spans if _kind(span)], by_id))
         ours = parse_arguments(root.attributes.get("whyloop.episode"))
-        if not work and not ours:
-            continue  # A health check, say.
-        models = (first_of(span.attributes, *_MODEL) for span in work if _kind(span) == "model")
+        totals = _totals(spans, work, by_id)
+        if not (work or ours or totals):
+            source.tell(
+                "Passed over {n} traces that hold no call of a model or a tool, such as health checks."
+            )
+            continue
+        asking = [span.attributes for span in work if _kind(span) == "model"] or [
+            span.attributes for span in spans if totals
+        ]
+        models = (first_of(each, *_MODEL) for each in asking)
         agents = (first_of(span.attributes, "gen_ai.agent.name", "agent.name") for span in spans)
         yield {
             "model": next(filter(None, models), None),
             "scaffold": next(filter(None, agents), None),
-            "steps": _transcript(work).steps(),
+            "components": _settings(asking[0]) if asking else {},
+            "steps": _transcript(work, source).steps(),
+            **totals,
             "started_at": datetime.fromtimestamp(root.start, UTC),
             **({"end_reason": "error", "error": f"The span {root.name} failed."} if root.failed else {}),
             "scores": list(_scores(spans)),
@@ -110,8 +129,79 @@ def _innermost(spans: list[Span], by_id: dict[str, Span]) -> list[Span]:
     return kept
 
 
+def _without_echoes(spans: list[Span]) -> list[Span]:
+    """A client's span may also lie beside its framework's, with another name and the same reply."""
+    kept: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)) if _has_overlap(spans) else spans:
+        recent = range(max(0, len(kept) - _CALLS_AT_ONCE), len(kept))
+        at = next((at for at in recent if _is_echo(span, kept[at])), None)
+        if at is None:
+            kept.append(span)
+        else:  # With the client's name, it cannot take in a second call that ran beside this one.
+            kept[at] = kept[at]._replace(name=span.name, attributes=span.attributes | kept[at].attributes)
+    return kept
+
+
+def _has_overlap(spans: list[Span]) -> bool:
+    return any(later.start < earlier.end for earlier, later in pairwise(spans))
+
+
+def _is_echo(inner: Span, outer: Span) -> bool:
+    if (
+        inner.end > outer.end
+        or inner.start >= outer.end
+        or inner.name == outer.name
+        or {_kind(inner), _kind(outer)} != {"model"}
+    ):
+        return False
+    tokens = [
+        [first_of(each.attributes, *_USAGE[name]) for name in ("prompt_tokens", "completion_tokens")]
+        for each in (inner, outer)
+    ]
+    if all(count is not None for each in tokens for count in each):
+        return tokens[0] == tokens[1]
+    replies = [(reply.text, [call.name for call in reply.calls]) for reply in (output(inner), output(outer))]
+    return replies[0] == replies[1] and any(replies[0])
+
+
+def _totals(spans: list[Span], work: list[Span], by_id: dict[str, Span]) -> dict[str, float]:
+    """What no model's span tells, an agent's may.
+
+    Only the outermost that do count, as they sum those within.
+    """
+    totals = {}
+    for name in ("prompt_tokens", "completion_tokens", "cost_usd"):
+        counts = {
+            span.span_id: float(count)
+            for span in spans
+            if (count := first_of(span.attributes, *_USAGE[name])) is not None
+        }
+        if counts and all(first_of(span.attributes, *_USAGE[name]) is None for span in work):
+            nearest: dict[str | None, Span | None] = {each: by_id[each] for each in counts}
+            totals[name] = sum(
+                count for each, count in counts.items() if not _above(by_id[each], by_id, nearest)
+            )
+    return totals
+
+
+def _settings(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Those of the first request."""
+    given = parse_arguments(attributes.get("llm.invocation_parameters"))
+    asked = {
+        name.removeprefix("gen_ai.request."): value
+        for name, value in attributes.items()
+        if name.startswith("gen_ai.request.")
+    }
+    return components_of(asked | (given if isinstance(given, dict) else {}), without=_NO_SETTINGS)
+
+
 def _wrapper(span: Span, by_id: dict[str, Span], nearest: dict[str | None, Span | None]) -> Span | None:
-    """`nearest` remembers the model or tool span at or above each id, so that no path is climbed twice."""
+    parent = _above(span, by_id, nearest)
+    return parent if parent and _kind(parent) == _kind(span) else None
+
+
+def _above(span: Span, by_id: dict[str, Span], nearest: dict[str | None, Span | None]) -> Span | None:
+    """`nearest` remembers the wanted span at or above each id, so that no path is climbed twice."""
     above, climbed = span.parent_id, []
     while above in by_id and above not in nearest:
         nearest[above] = None  # This ends the climb where a damaged file's parents form a ring.
@@ -119,10 +209,10 @@ def _wrapper(span: Span, by_id: dict[str, Span], nearest: dict[str | None, Span 
         above = by_id[above].parent_id
     parent = nearest.get(above)
     nearest |= dict.fromkeys(climbed, parent)
-    return parent if parent and parent is not span and _kind(parent) == _kind(span) else None
+    return None if parent is span else parent
 
 
-def _transcript(work: list[Span]) -> Transcript:
+def _transcript(work: list[Span], source: TraceFile) -> Transcript:
     transcript = Transcript()
     earlier: list[Message] = []
     not_run = Waiting(_keys)
@@ -132,10 +222,17 @@ def _transcript(work: list[Span]) -> Transcript:
             continue
         sent = inputs(span)
         for message in _news(sent, earlier):
-            if all(map(transcript.awaits, message.results)):
-                transcript.add(message)
+            # An agent that writes code gets results without having made a call.
+            is_bare = bool(transcript.turns) and not (
+                transcript.turns[-1].calls or transcript.turns[-1].observed
+            )
+            if is_bare or all(map(transcript.awaits, message.results)):
+                transcript.add(
+                    message if message.role in ("system", "tool") else Message("user", message.parts)
+                )
         earlier, reply = sent, output(span)
         if span.failed and not reply.text and not reply.calls:
+            source.tell("Passed over {n} spans of model calls that failed with no reply.")
             continue
         usage = {name: first_of(span.attributes, *keys) for name, keys in _USAGE.items()}
         turn = transcript.add(reply, **usage, served_by=span.attributes.get("gen_ai.response.model"))

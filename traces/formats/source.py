@@ -1,5 +1,6 @@
 """A file that is being imported, and what a format makes of it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
 
-from ..errors import UserError
+from ..errors import UserError, log
 from .json_stream import JsonStream
 from .limits import MAX_RECORD_BYTES, too_large
 
@@ -15,6 +16,8 @@ Episode = dict[str, Any]
 """Columns of the `trajectories` view, and any of `steps`, `messages`, `scores`, `metadata` and `defaults`.
 
 `defaults` holds the labels that are only guessed. The user is told when one of them is used.
+`solved_at_one` says that `solved` was worked out from a score,
+and holds only if all such scores lie from 0 to 1.
 """
 
 # The arrays in which some formats keep all the episodes of a file.
@@ -29,6 +32,28 @@ class Rows(NamedTuple):
     unit: str = "line"
 
 
+class Verdict(NamedTuple):
+    task: str
+    """The id of a task, or of a trace."""
+    score: dict[str, Any]
+
+
+class Verdicts(NamedTuple):
+    """The outcomes of episodes that lie in other files."""
+
+    verdicts: list[Verdict]
+    otherwise: dict[str, Any] | None = None
+    """The score of an episode that it does not name."""
+    env: str | None = None
+    """If they fit no episode, they become episodes of this environment."""
+
+
+WAYS_IN = (
+    "The nearest way in is a table with the columns task_id and solved, or a small reader of your own, "
+    "as in --from MODULE:FUNCTION."
+)
+
+
 class NotTraces(UserError):
     """A sound file of some other kind. In a folder it is passed over."""
 
@@ -40,6 +65,14 @@ class TraceFile:
         """The column names that the user said the file has."""
         self.place: int | str | None = None
         """The line or the part that is being read, for messages."""
+        self.told = Counter[str]()
+
+    def tell(self, sentence: str, count: int = 1) -> None:
+        """Say this once at the end of the import, with the sum of the counts in place of `{n}`."""
+        self.told[sentence] += count
+
+    def unsupported(self, what: str) -> NotTraces:
+        return NotTraces(f"it is {what}, and that format is not supported. {WAYS_IN}")
 
     def text(self, newline: str | None = None) -> TextIO:
         return self.path.open(encoding="utf-8-sig", newline=newline)
@@ -86,6 +119,14 @@ class TraceFile:
             return head
         return {}
 
+    @property
+    def sound_head(self) -> dict[str, Any]:
+        """For a file beside the one that is being read, whose faults are told when its own turn comes."""
+        try:
+            return self.head
+        except (OSError, ValueError, RecursionError, UserError):
+            return {}
+
     def documents(self) -> Iterator[Any]:
         """Each outermost JSON value, whole."""
         return (stream.value() for stream in self._values(enter_arrays=False))
@@ -117,6 +158,11 @@ class TraceFile:
                 for _ in stream.entries() if opener == "[" and enter_arrays else [None]:
                     self.place = stream.line
                     yield stream
+
+
+def tell(told: Counter[str]) -> None:
+    for sentence, count in told.items():
+        log.info(sentence.replace("{n}", f"{count:,}"))
 
 
 def bounded_lines(file: TextIO) -> Iterator[str]:

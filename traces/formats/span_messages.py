@@ -6,10 +6,17 @@ from typing import Any
 from ...schema.messages import Message, ResultPart
 from ..transcript import parse_arguments
 from ..wire.chat_completions import read_message, text_of
+from .conversations import is_item, messages_in
 from .source import dig
 from .spans import Json, Span
 
-_ROLES = {"model": "assistant", "ai": "assistant", "human": "user"}
+_ROLES = {
+    "model": "assistant",
+    "ai": "assistant",
+    "human": "user",
+    "tool-call": "assistant",
+    "tool-response": "tool",
+}
 _THOUGHTS = ("reasoning", "thinking")
 _CALLS = ("tool_call", "tool_use", "function_call", "toolUse")
 _RESULTS = ("tool_call_response", "tool_result", "function_response", "toolResult")
@@ -47,6 +54,11 @@ def output(span: Span) -> Message:
         or [each if isinstance(each, dict) else {"content": each} for each in chosen]
         or dig(_parsed(attributes.get("gcp.vertex.agent.llm_response")), "content")
         or _parsed(attributes.get("gen_ai.completion") or attributes.get("output.value"))
+    )
+    found = (
+        dig(found, "choices", 0)
+        or (dig(found, "output") if dig(found, "output", 0, "type") else None)
+        or found
     )
     # The Responses API gives each call of one reply as a message of its own.
     pieces = [each for each in _messages(found, "assistant") if each.role == "assistant"]
@@ -93,6 +105,9 @@ def _messages(found: Any, role: str) -> Iterator[Message]:
     for entry in _listed(dig(found, "messages") or found):
         item = dig(entry, "message") or entry
         item = item if isinstance(item, dict) else {"content": item}
+        if is_item(item):
+            yield from messages_in([item])
+            continue
         named = _ROLES.get(item.get("role", ""), item.get("role") or role)
         calls = [dig(call, "tool_call") or call for call in _listed(_parsed(item.get("tool_calls")))]
         pieces: dict[str, list[Any]] = {"content": [], "reasoning": [], "call": calls, "result": []}

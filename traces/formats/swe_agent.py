@@ -1,18 +1,22 @@
 """The trajectories of SWE-agent (.traj) and of mini-swe-agent (.traj.json)."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from ...schema.messages import Message, ResultPart
-from ..transcript import Transcript
+from ...schema.messages import CallPart, Message, ResultPart
+from ..transcript import Transcript, written
 from ..wire.chat_completions import read_call, read_message, text_of
+from .configuration import components_of
+from .conversations import messages_in, reply_in, usage_in
 from .source import Episode, TraceFile, dig
 
 SUFFIXES = (".traj",)
 
+_COMMAND = re.compile(r"^```(?:mswea_bash_command|bash)[ \t]*\n((?:(?!```).*\n)*+)```", re.MULTILINE)
 # The first that the exit status holds counts: "submitted (exit_cost)" ran out of money.
 _END_REASONS = {
     "exit_cost": "budget",
@@ -52,11 +56,9 @@ def read(source: TraceFile) -> Iterator[Episode]:
             "task_id": run.get("instance_id") or dig(config, "problem_statement", "id"),
             "model": dig(config, "agent", "model", "name") or dig(config, "model", "model_name"),
             "scaffold": "mini-swe-agent" if "trajectory_format" in run else "swe-agent",
-            "components": {
-                "parser": dig(config, "agent", "tools", "parse_function", "type"),
-                "temperature": dig(config, "agent", "model", "temperature"),
-            },
-            "steps": _transcript(run).steps(),
+            "components": _settings(config)
+            | {"version": info.get("mini_version") or info.get("swe_agent_version")},
+            "steps": (_mini_transcript if "trajectory_format" in run else _transcript)(run).steps(),
             # A submission is not a solution: only the benchmark's own evaluation can say.
             "answer": info.get("submission"),
             "end_reason": end_reason,
@@ -68,6 +70,68 @@ def read(source: TraceFile) -> Iterator[Episode]:
             "metadata": {"exit_status": info.get("exit_status")},
             "defaults": {"env": "swe-agent", "task_id": source.path.stem.removesuffix(".traj")},
         }
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    """An image, a repository and a problem belong to the task."""
+    agent = config.get("agent") or {}
+    model = agent.get("model") or config.get("model") or {}
+    return {
+        **components_of(
+            config,
+            without=("agent", "model", "env", "environment", "problem_statement", "actions", "env_var_path"),
+        ),
+        **components_of(config.get("environment"), "environment.", without=["image"]),
+        **components_of(agent, without=["model"]),
+        **components_of(
+            model,
+            without=(
+                "name",
+                "model_name",
+                "model_kwargs",
+                "cost_tracking",
+                "litellm_model_registry",
+                "replay_path",
+            ),
+        ),
+        **components_of(model.get("model_kwargs")),
+        "parser": dig(agent, "tools", "parse_function", "type"),
+    }
+
+
+def _mini_transcript(run: dict[str, Any]) -> Transcript:
+    transcript, has_begun = Transcript(), False
+    for logged in (each for each in run["messages"] if each.get("role") != "exit"):
+        extra = logged.get("extra") or {}
+        response = logged if logged.get("object") == "response" else extra.get("response")
+        reply, told = (
+            reply_in(response)
+            if isinstance(response, dict) and response.keys() & {"choices", "output"}
+            else (None, usage_in(dig(response, "usage")))
+        )
+        told["cost_usd"] = extra.get("cost") or None
+        if response is logged or logged.get("role") == "assistant":
+            said = reply if reply and response is logged else read_message(logged)
+            transcript.add(
+                Message("assistant", [*said.parts, *([] if said.calls else _commands(said, extra))]), **told
+            )
+            has_begun = True
+            continue
+        if reply:  # One that was rejected is kept only beside the complaint.
+            transcript.add(Message.of("assistant", written(reply)), **told | {"verdict": "malformed"})
+            has_begun = True
+        for said in messages_in([logged]):  # Without native calls, a command's output comes as the user.
+            transcript.add(
+                Message("tool", [ResultPart(said.text or "")]) if has_begun and said.role == "user" else said
+            )
+    return transcript
+
+
+def _commands(reply: Message, extra: dict[str, Any]) -> list[CallPart]:
+    """A reply with several blocks of code is rejected."""
+    blocks = _COMMAND.findall(reply.text or "")
+    commands = [each["command"] for each in extra.get("actions") or []] or blocks * (len(blocks) == 1)
+    return [CallPart("bash", {"command": each.strip()}) for each in commands]
 
 
 def _transcript(run: dict[str, Any]) -> Transcript:

@@ -18,13 +18,15 @@ from ...schema.base import cell
 from ..errors import UserError
 from .columns import PARSERS
 from .faults import FAULTS, cause_of
+from .layouts import without_totals
 from .limits import MAX_JSON_COLUMNS, MAX_RECORD_BYTES
-from .source import Rows, TraceFile, bounded_lines
+from .source import Rows, TraceFile, bounded_lines, tell
 from .spreadsheet import csv_cell
 from .table_rows import (
     CELLS_AT_ONCE,
     HEADER_WITHIN_LINES,
     ROWS_AT_ONCE,
+    TOTAL,
     compute,
     count_known,
     filled,
@@ -54,9 +56,9 @@ def recognise(source: TraceFile) -> bool:
 def read(source: TraceFile) -> Iterator[Rows]:
     if _is_parquet(source):
         return _parquet(source)
-    if source.is_workbook:
-        return workbook_rows(source)
-    return _json(source) if source.is_json else _csv(source)
+    if source.is_json and not source.is_workbook:
+        return _json(source)
+    return without_totals(workbook_rows(source) if source.is_workbook else _csv(source), source)
 
 
 def read_table(path: Path, names: Sequence[str]) -> tuple[list[str], list[tuple[str, dict[str, str]]]]:
@@ -66,6 +68,7 @@ def read_table(path: Path, names: Sequence[str]) -> tuple[list[str], list[tuple[
         stretches = list(read(source))
     except FAULTS as error:
         raise UserError(cause_of(error, source)) from None
+    tell(source.told)
     empty = {name: "" for each in stretches for name in each.columns}
     return [*empty], [
         (f"{each.unit} {line}", empty | row)
@@ -99,7 +102,7 @@ def _header(source: TraceFile) -> tuple[int, int, str]:
     """The line and separator that give the most of our column names: (how many, its index, separator)."""
     lines = re.split("\r\n?|\n", source.start.decode("utf-8-sig", "replace"))[:HEADER_WITHIN_LINES]
     options = [
-        (count_known(line.split(mark), source), line.count(mark) > 0, -index, mark)
+        (count_known(line.split(mark), source), min(2, sum(map(bool, line.split(mark)))), -index, mark)
         for index, line in enumerate(lines)
         for mark in ",;\t|"
     ]
@@ -142,11 +145,13 @@ def _untidy(block: str, rest: Iterator[str], names: list[str], mark: str, line: 
     lines, width, cells, numbers = io.StringIO(block, newline="").readlines(), len(names), [], []
     number = line
     for number, row in _split(chain(lines, rest), mark, line):
+        if row and TOTAL.fullmatch(row[0].strip()):
+            row += [""] * (width - len(row))
         if len(row) != width and "".join(row if len(row) < width else row[width:]).strip():
             raise UserError(
                 f"line {number} has {len(row)} cells, and the header has {width}: "
                 f"column {min(len(row), width) + 1} is {'missing' if len(row) < width else 'extra'}. "
-                f"Fill the row, remove it, or quote any cell that holds {mark!r}."
+                f"Fill the row, or quote any cell that holds {mark!r}."
             )
         if len(row) >= width:  # A shorter one is empty.
             cells += row[:width]

@@ -1,5 +1,6 @@
 """What the readers of tables share: finding the header, and leaving out empty rows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute
 
 from ..errors import UserError
-from .columns import column_name, parser
+from .columns import SOLVED_NAMES, TASK_NAMES, column_name, parser
 from .source import Rows, TraceFile
 
 compute: Any = pyarrow.compute  # Its functions are made as it loads, so a type checker sees none.
@@ -16,10 +17,18 @@ compute: Any = pyarrow.compute  # Its functions are made as it loads, so a type 
 ROWS_AT_ONCE = 50_000
 CELLS_AT_ONCE = 2_000_000
 HEADER_WITHIN_LINES = 50
+TOTAL = re.compile(
+    r"((grand|sub) ?)?(totals?|sum(me)?|mean|average|avg|overall|gesamt|(solve |pass )?rate|accuracy)"
+    r"( ?\(.*\))?\W*",
+    re.IGNORECASE,
+)
 
 
 def count_known(names: Iterable[str], source: TraceFile) -> int:
-    return sum(bool(parser(name)) or name in source.mapped for name in set(map(column_name, names)))
+    return sum(
+        bool(parser(name)) or name in (*source.mapped, *TASK_NAMES, *SOLVED_NAMES)
+        for name in set(map(column_name, names))
+    )
 
 
 def header_names(header: list[str], place: str) -> list[str]:

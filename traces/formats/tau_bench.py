@@ -6,11 +6,13 @@ from typing import Any
 
 from ..transcript import Transcript
 from ..wire.chat_completions import read_message
+from .configuration import components_of
 from .source import Episode, TraceFile, dig
 
 # The first tau-bench names its model only in the file's name: as its runner writes it, or as published.
 _RUN_NAME = re.compile(r"(?P<scaffold>tool-calling|act|react|few-shot)-(?P<model>.+?)-\d+(\.\d+)?_range_")
 _DOMAIN = re.compile(r"[-_ ]?(airline|retail)", re.IGNORECASE)
+_OF_THE_RUN = ("agent_info", "user_info", "environment_info", "git_commit", "num_trials")
 _END_REASONS = {
     "user_stop": "finished",
     "agent_stop": "finished",
@@ -80,7 +82,10 @@ def _simulation(result: dict[str, Any], info: dict[str, Any]) -> Episode:
         "model": dig(info, "agent_info", "llm"),
         "scaffold": dig(info, "agent_info", "implementation"),
         "components": {
-            **(dig(info, "agent_info", "llm_args") or {}),
+            **components_of(info, without=_OF_THE_RUN),
+            **components_of(dig(info, "agent_info", "llm_args")),
+            **components_of(info.get("user_info"), "user.", without=["llm"]),
+            **components_of(info.get("environment_info"), without=["domain_name"]),
             "user_model": dig(info, "user_info", "llm"),
         },
         "steps": transcript.steps(),

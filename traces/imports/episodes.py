@@ -14,10 +14,11 @@ from ..formats.source import Episode
 from ..labels import as_settings, labelled_arm
 from ..transcript import UNSCORED, Transcript, first_input, last_answer
 from ..wire.chat_completions import read_message
+from .earlier import Earlier
 from .relabel import Relabel
 
 DEFAULT_SCORER = "imported"
-_PARTS = ("steps", "messages", "scores", "metadata", "defaults")
+_PARTS = ("steps", "messages", "scores", "metadata", "defaults", "solved_at_one")
 _OUTCOME = ("solved", "score", "scorer", "scorer_version")
 
 
@@ -43,11 +44,14 @@ def ranked(content: str, seen: dict[str, int]) -> str:
 class Episodes:
     """Builds the trajectories of one file. `samples` numbers each arm's episodes on a task, across files."""
 
-    def __init__(self, path: Path, relabel: Relabel, samples: Counter[tuple[Any, ...]]) -> None:
-        self._path, self._relabel, self._samples = path, relabel, samples
+    def __init__(
+        self, path: Path, relabel: Relabel, samples: Counter[tuple[Any, ...]], earlier: Earlier
+    ) -> None:
+        self._path, self._relabel, self._samples, self._earlier = path, relabel, samples, earlier
         self._seen: dict[str, int] = {}
 
-    def build(self, episode: Episode) -> Trajectory:
+    def build(self, episode: Episode) -> tuple[Trajectory, bool]:
+        """Also return whether it is another reading of an episode that was imported before."""
         steps = [Step.model_validate(step) for step in episode.get("steps") or []]
         steps = steps or Transcript(map(read_message, episode.get("messages") or [])).steps()
         given = {
@@ -88,7 +92,9 @@ class Episodes:
             task = (trajectory.arm.arm_id, trajectory.task.env, trajectory.task.task_id)
             update["sample"] = self._samples[task]
             self._samples[task] += 1
-        return trajectory.model_copy(update=update)
+        new = trajectory.model_copy(update=update)
+        placed = self._earlier.place(new, knows_sample="sample" in fields)
+        return placed, placed.episode_key != new.episode_key
 
     def adopt(self, trajectory: Trajectory) -> Trajectory:
         """A finished record stays as it is, unless the flags change it: then it is another episode."""

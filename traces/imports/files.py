@@ -4,7 +4,7 @@ import glob
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..formats import SUFFIXES, harbor
+from ..formats import SUFFIXES, harbor, owner
 
 
 def find_files(paths: Iterable[str], store: Path, *, any_suffix: bool) -> dict[Path, bool]:
@@ -17,11 +17,9 @@ def find_files(paths: Iterable[str], store: Path, *, any_suffix: bool) -> dict[P
             if path.is_dir():
                 for file in _walk(path, {store.resolve()}):
                     if any_suffix or file.suffix.lower() in SUFFIXES:
-                        found.setdefault(file.resolve(), (file, False))
+                        found.setdefault((whole := owner(file)).resolve(), (whole, False))
             else:
-                # A trial's reward is not in its trajectory.
-                trial = path.parent.name == "agent" and harbor.trial_result(path.parent.parent)
-                found[(trial or path).resolve()] = (trial or path, True)
+                found[owner(path).resolve()] = (owner(path), True)
     return dict(found.values())
 
 

@@ -2,9 +2,8 @@
 
 import getpass
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
@@ -12,19 +11,17 @@ from ...schema import Label
 from ...schema.label import kind_name
 from ...schema.run import Run
 from ..errors import UserError, log
-from ..formats.columns import PARSERS, column_name
+from ..formats.columns import PARSERS, SOLVED_NAMES
 from ..formats.table import read_table
 from ..store import StoreLike, as_store
 from ..store.writer import Writer
-from .matching import KEYS, Matcher
+from .matching import KEYS, USUAL_IDS, Matcher, named_columns, parsed
 
 ID_PREFIX = "id-"
 """Before an id in a sheet. A spreadsheet would take a bare 123e45 for a number."""
 
-_USUAL = {
-    "trajectory_id": ("episode",),
-    "task_id": ("task", "id", "instance_id"),
-    "solved": ("label", "verdict", "correct", "pass", "passed", "success"),
+_USUAL = USUAL_IDS | {
+    "solved": ("label", "verdict", *SOLVED_NAMES),
     "kind": ("failure", "failure_kind"),
     "reason": ("note", "notes", "comment"),
     "labeller": ("labeler", "annotator", "rater", "by"),
@@ -56,7 +53,7 @@ def import_labels(
         headers, rows = read_table(
             path, [*KEYS, *_USUAL, *(name for some in _USUAL.values() for name in some)]
         )
-        names = _named(headers)
+        names = named_columns(headers, _USUAL)
         if not names.keys() & {"solved", "kind"}:
             raise UserError(f"it has no column solved or kind. Its columns are: {', '.join(headers[:30])}.")
         cells = [
@@ -79,20 +76,12 @@ def import_labels(
     return len(labels)
 
 
-def _named(headers: list[str]) -> dict[str, str]:
-    names = {column_name(header): header for header in headers}
-    for ours, others in _USUAL.items():
-        if ours not in names and (other := next((each for each in others if each in names), None)):
-            names[ours] = names.pop(other)
-    return names
-
-
 def _labels(
     rows: list[tuple[str, dict[str, str]]], matcher: Matcher, labeller: str, is_random: bool
 ) -> Iterator[Label]:
     seen: dict[str, str] = {}
     for place, row in rows:
-        solved, kind = _parsed(PARSERS["solved"], place, row, "solved"), kind_name(row.get("kind", ""))
+        solved, kind = parsed(PARSERS["solved"], place, row, "solved"), kind_name(row.get("kind", ""))
         if solved is None and not kind:
             continue
         found = matcher.find(
@@ -110,13 +99,6 @@ def _labels(
             solved=solved,
             is_random=is_random or bool(row.get("draw")),
             kind=kind or None,
-            step=_parsed(PARSERS["sample"], place, row, "step"),
+            step=parsed(PARSERS["sample"], place, row, "step"),
             reason=row.get("reason") or None,
         )
-
-
-def _parsed(parse: Callable[[str], Any], place: str, row: Mapping[str, str], column: str) -> Any:
-    try:
-        return parse(row.get(column, ""))
-    except ValueError as error:
-        raise UserError(f"{place}, column {column}: {row[column][:60]!r} {error}.") from None

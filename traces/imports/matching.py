@@ -1,21 +1,25 @@
 """Find the stored episode that a row of a table speaks of."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import duckdb
 
 from ..errors import UserError
-from ..formats.columns import parse_label
+from ..formats.columns import column_name, parse_label
 from ..store.sql import literal
 
 KEYS = ("trajectory_id", "env", "task_id", "model", "strategy", "scaffold", "arm_id", "replicate", "sample")
+USUAL_IDS = {"trajectory_id": ("episode",), "task_id": ("task", "id", "instance_id", "task_name", "trace_id")}
 
 
 class Matcher:
     """A row names an episode by whichever of `KEYS` and of the components its table has."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, columns: Sequence[str]) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, columns: Sequence[str], episodes: str = "trajectories"
+    ) -> None:
         known = connection.execute("select distinct unnest(map_keys(components)) from _arms").fetchall()
         values = {name: name for name in KEYS}
         values |= {
@@ -30,7 +34,7 @@ class Matcher:
             )
         self._ids: dict[tuple[str, ...], list[str]] = defaultdict(list)
         wanted = ", ".join(f"({values[name]})::varchar" for name in self.keys)
-        for found, *key in connection.execute(f"select trajectory_id, {wanted} from trajectories").fetchall():
+        for found, *key in connection.execute(f"select trajectory_id, {wanted} from {episodes}").fetchall():
             self._ids[tuple(map(_plain, key))].append(found)
 
     def find(self, place: str, row: Mapping[str, str]) -> str | None:
@@ -41,6 +45,26 @@ class Matcher:
                 "them apart, such as model, scaffold or sample, or narrow them with --where."
             )
         return found[0] if found else None
+
+
+def named_columns(
+    headers: Sequence[str], usual: Mapping[str, Sequence[str]], mapped: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Each header, under our name for it."""
+    names = {column_name(header): header for header in headers}
+    for ours, theirs in (mapped or {}).items():
+        names |= {ours: names.pop(theirs)} if theirs in names else {}
+    for ours, others in usual.items():
+        if ours not in names and (other := next((each for each in others if each in names), None)):
+            names[ours] = names.pop(other)
+    return names
+
+
+def parsed(parse: Callable[[str], Any], place: str, row: Mapping[str, str], column: str) -> Any:
+    try:
+        return parse(row.get(column, ""))
+    except ValueError as error:
+        raise UserError(f"{place}, column {column}: {row[column][:60]!r} {error}.") from None
 
 
 def _plain(text: str | None) -> str:

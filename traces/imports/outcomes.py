@@ -16,17 +16,27 @@ import pyarrow as pa
 from ...schema import Arm
 from ...schema.base import cell
 from ..errors import UserError
-from ..formats.columns import column_name, decimal_mark, parse_number, parser
+from ..formats.columns import (
+    ARM_LABELS,
+    SOLVED_NAMES,
+    TASK_NAMES,
+    column_name,
+    decimal_mark,
+    is_day_first,
+    parse_number,
+    parse_time,
+    parser,
+)
+from ..formats.layouts import lengthened, outcome_columns
 from ..formats.source import NotTraces, Rows
 from ..formats.table import compute
 from ..store.publish import arrow_schema
 from ..transcript import UNSCORED
 from .episodes import DEFAULT_SCORER, arm_of, is_of_arm, ranked
-from .relabel import Relabel
+from .relabel import SCALE, Relabel
 from .stage import Stage
 
 Columns = dict[str, pa.Array]
-_OTHER_TASK_IDS = ("instance_id", "task", "task_name", "id", "trajectory_id")
 
 
 class Outcomes:
@@ -38,9 +48,56 @@ class Outcomes:
         self._seen: dict[str, int] = {}
         self._samples = samples
         self._arms: dict[str, Arm] = {}
-        self._marks: dict[str, str | None] = {}
+        self._header: Rows | None = None
+        self._first_is_task = False
+        self._marks: dict[str, str | bool | None] = {}
+        self._wide: tuple[list[str], str, str] | None = None
 
     def add(self, rows: Rows) -> None:
+        """A header comes first, by itself. Whether the table is wide shows only in its cells."""
+        if self._wide is None and len(rows.lines):
+            self._wide = self._layout(rows)
+        if self._wide and self._wide[0]:
+            for each in lengthened(rows, *self._wide):
+                self._add(each)
+        elif self._wide:
+            self._add(rows)
+        else:
+            self._header = rows
+
+    def end(self) -> None:
+        """A table with no rows is still told what it lacks."""
+        if self._wide is None and self._header:
+            self._add(self._header)
+
+    def _layout(self, rows: Rows) -> tuple[list[str], str, str]:
+        """A wide table's columns of outcomes, and our columns for their names and for their cells."""
+        names = {*map(column_name, rows.columns), *self._relabel.columns}
+        has_tasks = bool(names & {"task_id", *TASK_NAMES})
+        value, wide = outcome_columns(
+            rows, [name for name in rows.columns if column_name(name) in TASK_NAMES]
+        )
+        if (
+            not wide
+            or names & {"solved", "score", *SOLVED_NAMES}
+            or self._relabel.values.keys() & {"solved", "score"}
+        ):
+            return [], "", ""
+        label = (
+            "task_id"
+            if not has_tasks and names & {*ARM_LABELS}
+            else "scaffold"
+            if "model" in {*names, *self._relabel.values}
+            else "model"
+        )
+        if not has_tasks and label != "task_id":
+            self._first_is_task = next(iter(rows.columns)) not in wide
+        self._relabel.note(
+            f"The table is wide: each of {', '.join(wide)[:400]} is taken for a {label.removesuffix('_id')}."
+        )
+        return wide, label, value
+
+    def _add(self, rows: Rows) -> None:
         texts, headers, extra = self._named(rows)
         if not len(rows.lines):
             return
@@ -70,19 +127,24 @@ class Outcomes:
         has = f"Its columns are: {', '.join(rows.columns)[:400]}."
         if absent := relabel.columns.keys() - headers.keys():
             raise UserError(f"it has no column {relabel.columns[min(absent)]!r} for --map. {has}")
-        if "task_id" not in {**headers, **relabel.values} and (
-            other := [n for n in _OTHER_TASK_IDS if n in theirs]
-        ):
-            headers["task_id"] = theirs[other[0]]
-            relabel.note(
-                f"The column {other[0]!r} is taken for task_id. Choose another with --map task_id=THEIRS."
-            )
+        usual = {"task_id": [*TASK_NAMES, *[*theirs][: self._first_is_task]], "solved": SOLVED_NAMES}
+        for ours, others in usual.items():
+            free = [name for name in others if name in theirs and theirs[name] not in headers.values()]
+            if ours not in {**headers, **relabel.values} and free and (ours == "task_id" or len(free) == 1):
+                headers[ours] = theirs[free[0]]
+                relabel.note(
+                    f"The column {free[0]!r} is taken for {ours}. Choose another with --map {ours}=THEIRS."
+                )
         named = {**headers, **relabel.values}
         for needed in (["task_id"], ["solved", "score"]):
             if not named.keys() & needed:
                 raise NotTraces(f"it has no column {needed[0]}. {has} Name it with --map {needed[0]}=THEIRS.")
         if "solved" not in named:
-            relabel.note("There is a score but no column solved, which rates need. Try --map solved=score.")
+            relabel.note(
+                "There is a score but no column solved, which rates need. "
+                "Say where the line is with --solved-at X.",
+                SCALE,
+            )
         constants = dict(relabel.values)
         for name, present in {"env": "env" in named, "scaffold": any(map(is_of_arm, named))}.items():
             if not present:
@@ -113,13 +175,17 @@ class Outcomes:
                         return numbers
                 self._marks[name] = decimal_mark(cells.unique().to_pylist())
             hints = [self._marks.get(name)]
+        elif parser(name) is parse_time:
+            if self._marks.get(name) is None:
+                self._marks[name] = is_day_first(cells.unique().to_pylist())
+            hints = [self._marks[name]]
         encoded, values = cells.dictionary_encode(), []
         read = self._relabel.reader(name)
         for text in encoded.dictionary.to_pylist():
             try:
                 values.append(value := read(text, *hints))
                 if value is None and name in ("env", "task_id"):
-                    raise ValueError("is empty. Fill it in, or remove the row if it is a total or a note")
+                    raise ValueError("is empty. Fill it in, or start the row with Total if it is one")
             except ValueError as error:
                 line = rows.lines[cells.index(text).as_py()]
                 raise UserError(f"{rows.unit} {line}, column {header}: {text[:60]!r} {error}.") from None

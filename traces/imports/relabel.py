@@ -7,6 +7,9 @@ from ...schema.base import cell
 from ..errors import UserError, log, unknown
 from ..formats.columns import PARSERS, column_name, parse_label, parser
 
+SCALE = "scale"
+"""The topic of the notices that ask for `--solved-at`."""
+
 
 class Relabel:
     def __init__(
@@ -59,6 +62,9 @@ class Relabel:
 
     def note(self, text: str, topic: str | None = None) -> None:
         self._pending.setdefault(topic or text, text)
+
+    def hush(self, topic: str) -> None:
+        self._told.add(topic)
 
     def end_file(self, *, kept: bool) -> None:
         """Each notice is given once, and only for a file that was read to its end."""

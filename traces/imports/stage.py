@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from ...schema import Arm, Trajectory
 from ...schema.base import new_id
+from ..formats.table_rows import compute
 from ..store import Store
 from ..store.publish import in_pieces
+from ..store.rewriting import among
 from ..store.rows import Row, arm_rows, trajectory_rows
 from ..store.writer import Writer
 
@@ -28,12 +30,18 @@ class Stage:
         self.run_id, self._redactor = writer.run.run_id, writer.redactor
         self._store, self._folder, self._dry_run = store, folder, dry_run
         self._known: dict[str, set[str]] = {"arm_id": set()}
+        self._staged: set[str] = set()
         self._accepted: Pieces = defaultdict(list)
         self._accepted_bytes = 0
+        self.unlined: set[str] = set()
+        """The scorers whose scores say nothing of `solved`, as they are not on a scale from 0 to 1."""
+        self.keys: list[str] = []
+        """Those of all episodes in the accepted files, stored before or not."""
         self._begin()
 
     def _begin(self) -> None:
-        self.added = self.present = 0
+        self.added = self.present = self.replaced = 0
+        self._keys: list[str] = []
         self._fresh: dict[str, list[str]] = defaultdict(list)
         self._rows: dict[str, list[Row]] = defaultdict(list)
         self._pieces: Pieces = defaultdict(list)
@@ -43,15 +51,24 @@ class Stage:
         """Which of these episodes to stage: those whose value of `column` is not stored yet."""
         if column not in self._known:
             self._known[column] = self._store.query(lambda connection: _stored(connection, column))
+            self._known[column] |= self._staged if column == "trajectory_id" else set()
         known = self._known[column]
         fresh = [each not in known for each in ids]
         self._remember(column, new := list(compress(ids, fresh)))
+        self._keys += ids if column == "episode_key" else ()
         self.added += len(new)
         self.present += len(ids) - len(new)
         return fresh
 
-    def add(self, trajectory: Trajectory, *, known_by: str) -> None:
+    def add(self, trajectory: Trajectory, *, known_by: str, replaces: bool = False) -> None:
+        self._keys += [trajectory.episode_key] * (known_by != "episode_key")
         if self.admit(known_by, [getattr(trajectory, known_by)])[0]:
+            self.added, self.present, self.replaced = (
+                self.added - replaces,
+                self.present + replaces,
+                self.replaced + replaces,
+            )
+            self._known.get("trajectory_id", self._staged).add(trajectory.trajectory_id)
             self.add_arm(trajectory.arm)
             self._add_rows(trajectory_rows(trajectory, self.run_id, self._redactor))
 
@@ -72,6 +89,7 @@ class Stage:
         for name, pieces in self._pieces.items():
             self._accepted[name] += pieces
         self._accepted_bytes += self._piece_bytes
+        self.keys += self._keys
         self._begin()
 
     def discard(self) -> None:
@@ -89,7 +107,13 @@ class Stage:
     def take(self) -> dict[str, Iterator[pa.Table]]:
         """The rows of the accepted files, by table."""
         accepted, self._accepted, self._accepted_bytes = self._accepted, defaultdict(list), 0
-        return {name: map(_loaded, pieces) for name, pieces in accepted.items()}
+        return {name: map(self._lined, map(_loaded, pieces)) for name, pieces in accepted.items()}
+
+    def _lined(self, rows: pa.Table) -> pa.Table:
+        if not self.unlined or "solved" not in rows.column_names:
+            return rows
+        solved = compute.if_else(among(rows["scorer"], self.unlined), None, rows["solved"])
+        return rows.set_column(rows.column_names.index("solved"), "solved", solved)
 
     def _remember(self, column: str, ids: list[str]) -> None:
         self._fresh[column] += ids

@@ -134,7 +134,7 @@ left join _rescored as latest using (trajectory_id);
 
 -- The executions of each key that has several. They are few, so they are found once.
 create table _rivals as
-select trajectory_id, episode_key, end_reason, solved, origin
+select trajectory_id, episode_key, run_id, end_reason, solved, origin
 from _file_trajectories
 where hash(episode_key) in (
     select hash(episode_key) as key from _file_trajectories group by key having count(*) > 1
@@ -159,7 +159,8 @@ create view _second_tries as
 select trajectory_id
 from _rivals
 where episode_key in (
-    select episode_key from _rivals semi join _superseded using (trajectory_id) where end_reason = 'crashed' or not solved
+    select episode_key from _rivals semi join _superseded using (trajectory_id)
+    where (end_reason = 'crashed' or not solved) and run_id not in (select run_id from _file_runs where command = 'import')
 );
 
 -- A command that wrote to the store.

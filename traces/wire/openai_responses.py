@@ -23,9 +23,13 @@ def read_reply(items: Sequence[Json]) -> Message:
     thoughts = [each for each in items if each["type"] == "reasoning"]
     told = [part["text"] for each in thoughts for part in each.get("content") or each.get("summary") or ()]
     calls = [
-        CallPart(each.get("name"), each.get("arguments", each.get("input")), each.get("call_id"))
+        CallPart(
+            each.get("name", each["type"].removesuffix("_call")),
+            each.get("arguments", each.get("input", each.get("action"))),
+            each.get("call_id"),
+        )
         for each in items
-        if each["type"] in ("function_call", "custom_tool_call")
+        if each["type"] in ("function_call", "custom_tool_call", "local_shell_call")
     ]
     is_plain = all(
         each["type"] in ("message", "function_call") and not each.get("namespace") for each in items
