@@ -196,7 +196,10 @@ def test_import(reader):
     outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
     outcomes("results.csv", "benchmark,model,harness", "swe,m,claude-code", "swe,m,openhands")
     save("grades.txt", "q1 A\nq2 C\n")
+    save("chats.jsonl", json.dumps({"task_id": "a", "messages": [{"role": "user", "content": "Well?"}]}))
+    save("marks.csv", "task_id,score\na,8\n")
     reader.follow()
+    assert [each.solved for each in Store("joined").read()] == [True]
     assert stored("select count(*), sum(solved::int) from trajectories") == [(34, 17)]
 
 
@@ -299,6 +302,12 @@ def test_report(reader, graph_store):
 def test_sql(reader, graph_store):
     reader.follow()
     assert "no_scratchpad" in Path("effects.csv").read_text()
+
+
+def test_upkeep(reader, graph_store):
+    n_solved = len(graph_store.read("solved"))
+    reader.follow()
+    assert len(Store("solved-only").read()) == n_solved and not graph_store.read("scaffold = 'direct'")
 
 
 def test_store(reader, graph_store):
