@@ -16,7 +16,7 @@ from whyloop.traces.wire.formats import CHAT, MESSAGES, RESPONSES
 
 QUERY = {"type": "object", "properties": {"q": {"type": "string"}}, "required": ["q"]}
 CACHED = {"cache_control": {"type": "ephemeral"}}
-ENV = Questions([Problem("t", "Ask.", "ok", data={"accepted": ["ok"]})], scorer_named("match"))
+ENV = Questions([Problem("t", "Ask.", "ok", data={"accepted": ["ok"], "files": None})], scorer_named("match"))
 
 every_format = pytest.mark.parametrize("wire", [CHAT, RESPONSES, MESSAGES], ids=lambda each: each.format)
 

@@ -11,7 +11,7 @@ from support import ROOT
 
 pytestmark = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
-HARBORS_FLAGS = {"--ak", "--env", "--skip-"}
+OTHERS_FLAGS = {"--no-deps", "--delete", "--ak", "--env", "--skip-"}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_our_commands_and_their_flags_exist(page, flags):
     for line in lines_to_type(page):
         if found := re.match(r"(?:\w+=\S+ )*((?:runners|traces) [a-z]+)(.*)", line):
             assert found[1] in flags, line
-            given = {word for word in shlex.split(found[2], comments=True) if word.startswith("--")}
+            given = {word for word in shlex.split(found[2], comments=True) if re.match(r"--\w", word)}
             assert {word.partition("=")[0] for word in given} <= flags[found[1]], line
 
 
@@ -55,7 +55,7 @@ def test_a_flag_that_is_named_alone_exists(page, flags):
     scripts = [*ROOT.glob("examples/*.py"), *ROOT.glob("benchmarks/*.py")]
     of_scripts = re.findall(r'"(--[\w-]+)"', "".join(path.read_text(encoding="utf-8") for path in scripts))
     named = {found[0] for span in page.spans if (found := re.match(r"--[\w-]+", span))}
-    assert named - HARBORS_FLAGS.union(of_scripts, *flags.values()) == set()
+    assert named - OTHERS_FLAGS.union(of_scripts, *flags.values()) == set()
 
 
 def test_the_files_and_make_targets_that_it_names_exist(page):

@@ -178,7 +178,7 @@ def test_other_columns_reach_the_model_the_scorer_and_by(store, tmp_path):
     assert attribute(store, by=["topic"]).select("topic, effect").fetchall() == [("maps", 1), ("sums", 0)]
 
 
-def test_only_an_edited_task_or_another_scorer_is_played_again(store, tmp_path):
+def test_only_an_edited_task_is_played_again(store, tmp_path):
     (tmp_path / "work").mkdir()
     tasks = [TASKS[0] | {"folder": ""}, TASKS[1] | {"folder": "work"}]
     study = Study(env="qa", data=table(tmp_path / "t.csv", tasks), models=[Scripted(lambda _: "It is 42")])
@@ -186,7 +186,7 @@ def test_only_an_edited_task_or_another_scorer_is_played_again(store, tmp_path):
     assert run(study.updated(data=table(tmp_path / "t.xlsx", tasks)), store).played == 0
     (tmp_path / "work" / "notes.txt").write_text("new")
     assert run(study, store).played == 1
-    assert run(study.updated(set={"scorer": "contains"}), store).played == 2
+    assert run(study.updated(set={"scorer": "contains"}), store).scored == 2
     assert rows(store, "select task_id, scorer from trajectories where solved") == [("b", "contains")]
 
 

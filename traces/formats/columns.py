@@ -158,7 +158,7 @@ def _readings(text: str) -> dict[bool, datetime]:
 
     def read(day_first: bool, filler: int) -> datetime:
         day_first &= not re.match(r"\d{4}", text)  # No one writes the day between the year and the month.
-        return dates.parse(text, datetime(2000 + filler, filler, filler), dayfirst=day_first)
+        return dates.parse(text, default=datetime(2000 + filler, filler, filler), dayfirst=day_first)
 
     with suppress(ValueError, OverflowError, dates.UnknownTimezoneWarning), warnings.catch_warnings():
         warnings.simplefilter("error", dates.UnknownTimezoneWarning)

@@ -59,7 +59,12 @@ class Earlier:
             agrees = all(arm.components.get(name, value) == value for name, value in old.components.items())
             is_same = (agrees if old.is_older else old.arm_id == arm.arm_id) and old.source_id == source_id
             is_within = old.observed <= observed or bool(source_id and observed <= old.observed)
-            return is_same and is_within and (old.sample == new.sample or not knows_sample)
+            return (
+                (old.is_older or bool(source_id))
+                and is_same
+                and is_within
+                and (old.sample == new.sample or not knows_sample)
+            )
 
         own_id = digest("reading", new.episode_key)[:20]
         same = (old for old in alike if new.episode_key == old.key or own_id == old.trajectory_id)
@@ -69,7 +74,7 @@ class Earlier:
             update = {
                 "trajectory_id": old.trajectory_id if is_known else own_id,
                 "episode_key": old.key,
-                "sample": old.sample,
+                "sample": new.sample if old.is_older else old.sample,
             }
             new = new.model_copy(update=update)
             edits, observed = max(edits, old.edits), observed | old.observed
@@ -107,8 +112,11 @@ class Earlier:
                 select *, coalesce({", ".join(f"metadata['{name}']" for name in _IDS)}) as source_id,
                     list_contains({older}, run_id) as is_older
                 from trajectories
-                where list_contains({literal(alike)}, run_id) and (source_id is not null or is_older
-                    and n_steps is not null)
+                where list_contains({literal(alike)}, run_id)
+                    and (
+                        source_id is not null or is_older and n_steps is not null
+                        or episode_key in (select episode_key from _rivals)
+                    )
                     and trajectory_id not in (
                         select trajectory_id from _file_trajectories where list_contains(_damaged_origins(),
                             origin)
