@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 # The tests start the commands hundreds of times, and should not compile them anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo finding test test-models test-integration test-agents test-harbor lint models bench docs
+.PHONY: demo finding test test-models test-integration test-agents test-harbor lint models bench docs web
 
 demo: .venv/has-torch
 	$(BIN)/runners run graph
@@ -55,6 +55,9 @@ docs: .venv/has-torch
 	$(BIN)/python scripts/command_reference.py
 	$(BIN)/python scripts/readme_results.py
 	$(BIN)/python scripts/public_api.py
+
+web: .venv/has-torch
+	$(BIN)/python web/build.py
 
 # The peers are in the environments that .ci/run makes.
 bench: .venv/has-models .venv/has-test .venv/has-ray

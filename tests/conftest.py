@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from chromium import browser  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 from whyloop.traces import Store

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import pyarrow as pa
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from ...schema.base import storable
@@ -44,6 +43,8 @@ def read_records(path: Path, shape: type[M], *, unique: str | None = None) -> It
 
 def read_values(path: Path) -> Iterator[tuple[str, Any]]:
     """Each value with its place. All but an array is streamed, and a suffix such as .bz2 is undone."""
+    import pyarrow as pa  # A browser has none, and needs the rest of this module.
+
     line = 1
     try:
         if path.suffix.lower() == ".parquet":

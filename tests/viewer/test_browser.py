@@ -1,28 +1,13 @@
-import importlib.util
 import shlex
 import shutil
 
 import pytest
-from support import episode, needs, printed_rows
+from support import episode, printed_rows
 
 from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
 from whyloop.schema import Step
 from whyloop.traces.store.writer import Writer
-
-QUIET = (
-    "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    needs(importlib.util.find_spec("playwright"), "Playwright: pip install playwright")
-    chromium = needs(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
 
 
 @pytest.fixture
