@@ -231,10 +231,13 @@ def test_any_file_is_imported_or_refused_with_its_cause(store, tmp_path):
             for content in versions(draw, example, 30):
                 paths.append(tmp_path / str(len(paths)))
                 paths[-1].write_bytes(content)
-    result = import_traces(paths, store)
-    assert sorted([*result.files, *result.failed]) == sorted(paths)
-    assert sound_files.items() <= result.files.items()
-    assert all(cause.endswith((".", "?")) for cause in result.failed.values())
+    # Reports go first, since each would fit all the versions of its trace.
+    reports = [path for path in paths if b"resolved_ids" in path.read_bytes()]
+    results = [import_traces(some, store) for some in (reports, [p for p in paths if p not in reports])]
+    files, failed = results[0].files | results[1].files, results[0].failed | results[1].failed
+    assert sorted([*files, *failed]) == sorted(paths)
+    assert sound_files.items() <= files.items()
+    assert all(cause.endswith((".", "?")) for cause in failed.values())
     for name in EXPORTS:  # What was let in can be read, and let out.
         assert export_traces(store, tmp_path / "out.json", format=name) > len(sound_files)
 
@@ -265,7 +268,7 @@ def test_rare_faults_are_named_too(store, tmp_path):
         "lzma.eval": (zipped({"header.json": LOG}, zipfile.ZIP_LZMA), "not compressed as Inspect"),
         "time.json": (
             b'{"context": {"trace_id": "t", "span_id": "s"}, "end_time": "noon"}',
-            "'noon' is not a time",
+            "'noon' is not a whole date",
         ),
         "names.json": (b"{1: 2}", "Expecting a name in double quotes"),
     }

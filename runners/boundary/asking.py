@@ -63,10 +63,7 @@ class Asker:
         messages = [write_message(Message.of("user", prompt))]
         if not abilities.text:
             return replace(request, messages=messages)
-        template = abilities.template()
-        if self.thinking is False and template.has_thinking:
-            return replace(request, prompt=template.prompt(messages, None, False))
-        return replace(request, prompt=template.render(messages))
+        return replace(request, prompt=abilities.template().prompt(messages, None, self.thinking))
 
     def key(self, request: Request) -> str:
         return digest(self.arm.arm_id, request.as_json())

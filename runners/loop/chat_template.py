@@ -80,9 +80,12 @@ class ChatTemplate:
     ) -> str:
         """Where the template has no switch that stops thinking, the prompt ends with an empty block."""
         prompt, tags = self.render(messages, tools=tools, thinking=thinking), self.think_tags
-        if thinking is False and self.opens_thinking(False):
+        # An empty block throws a model that never thinks off its tools.
+        if thinking is not False or not self.has_thinking:
+            return prompt
+        if self.opens_thinking(False):
             return tags.closed(prompt)
-        return prompt + tags.closed(tags.open) if thinking is False and not self._has_switch else prompt
+        return prompt if self._has_switch else prompt + tags.closed(tags.open)
 
     def render(
         self,

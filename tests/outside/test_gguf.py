@@ -45,6 +45,18 @@ def test_a_forced_call_a_schema_a_limit_and_an_overflow_are_as_on_a_server(store
     assert store.read()[0].end_reason == "context_overflow"
 
 
+def test_asking_a_model_that_never_thinks_not_to_think_changes_nothing(store, granite):
+    counts = []
+
+    def agent(task, components, client):
+        for fields in ({}, {"reasoning_effort": "none"}):
+            reply = client.chat.completions.create(model=task.model, messages=QUESTION, max_tokens=1, **fields)
+            counts.append(reply.usage.prompt_tokens)
+
+    run(Study(env=Desk(), agent=agent, models=granite), store)
+    assert counts[0] == counts[1]
+
+
 def test_an_agent_that_speaks_another_format_is_told_so(store, granite):
     def agent(task, components, client):
         openai.OpenAI(base_url=task.base_url, api_key="any").responses.create(model="m", input="?")

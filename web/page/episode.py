@@ -67,7 +67,7 @@ class Episode:
             env, chosen, Abilities(template=lambda: _template(model), constraints=("json_schema",))
         )
         harness = Harness(env, self._dialect, chosen, chosen=components.keys())
-        self._setup = SegmentSetup(harness, problem, Segment("react"), seed=f"0/{problem.id}/0")
+        self._setup = SegmentSetup(harness, problem, Segment("react"), seed=f"0/{env.name}/0/{problem.id}/0")
         self._arm = labelled_arm(
             model=model["name"], backend="browser", strategy="react", components=chosen.spelled()
         )
