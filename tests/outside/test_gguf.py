@@ -50,7 +50,9 @@ def test_asking_a_model_that_never_thinks_not_to_think_changes_nothing(store, gr
 
     def agent(task, components, client):
         for fields in ({}, {"reasoning_effort": "none"}):
-            reply = client.chat.completions.create(model=task.model, messages=QUESTION, max_tokens=1, **fields)
+            reply = client.chat.completions.create(
+                model=task.model, messages=QUESTION, max_tokens=1, **fields
+            )
             counts.append(reply.usage.prompt_tokens)
 
     run(Study(env=Desk(), agent=agent, models=granite), store)
