@@ -87,6 +87,8 @@ def torture(kills: int, seed: int = 0) -> Counter[str]:
         store, removed = Store(Path(folder, "store")), set[str]()
         do("import", store.path, 0, "")
         shown, number = episodes_in(store), 0
+        # It follows how many file operations each job has, so that most rounds end in a kill.
+        reach = dict.fromkeys(JOBS, 20)
         while killed.total() < kills:
             number += 1
             job = chance.choice(JOBS)
@@ -96,12 +98,13 @@ def torture(kills: int, seed: int = 0) -> Counter[str]:
                 if job == "remove"
                 else f"secret-{chance.randrange(7)}-of-ours"
             )
-            fate = chance.randrange(45), chance.choice([0, chance.uniform(0, 0.003)])
+            fate = chance.randrange(reach[job]), chance.choice([0, chance.uniform(0, 0.003)])
             process = context.Process(target=die_while_writing, args=(*fate, job, store.path, number, target))
             process.start()
             process.join()
             assert process.exitcode in (0, -signal.SIGKILL), f"The {job} failed."
             killed[job] += process.exitcode != 0
+            reach[job] = reach[job] + 1 if process.exitcode else fate[0] + 2
             now = episodes_in(store)
             assert shown - now in (set(), doomed), (
                 "Something that was shown is lost, or a removal is half done."

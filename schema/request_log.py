@@ -32,7 +32,7 @@ class RequestLog:
         """Describe the next request. Put what changes least first."""
         text = json.dumps(request)
         kept = common_prefix(self._latest, text)
-        pieces = _pieces(self._latest, text, kept)
+        pieces = _pieces(self._latest, text, kept, self._results)
         self._latest = text
         return f"{kept}:" + "".join(self._with_results(new) + reference for new, reference in pieces)
 
@@ -56,17 +56,19 @@ class RequestLog:
         )
 
 
-def _pieces(old: str, new: str, start: int) -> list[tuple[str, str]]:
+def _pieces(old: str, new: str, start: int, results: Sequence[str]) -> list[tuple[str, str]]:
     """`new` from `start` on, as pairs of a new text and a reference to what follows it in `old`.
 
-    As in rsync, each place is looked up among the blocks of the old text, and a match is skipped.
+    As in rsync, each place is looked up among the blocks of the old text, and a match is skipped. So are
+    the latest results, which have references of their own.
     """
     has_more = len(old) - start >= 4 * _BLOCK
     places = range(len(old) - _BLOCK, start - 1, -_BLOCK) if has_more else ()
     blocks, pieces, at = {old[place : place + _BLOCK]: place for place in places}, [], start
+    skips = {new.rfind(each): len(each) for each in map(_escaped, results if blocks else ()) if each}
     while blocks and at + _BLOCK <= len(new):
         if (source := blocks.get(new[at : at + _BLOCK])) is None:
-            at += 1
+            at += skips.get(at, 1)
             continue
         reach = min(at - start, source, _BLOCK)
         before = common_prefix(old[source - reach : source][::-1], new[at - reach : at][::-1])

@@ -147,7 +147,7 @@ def test_a_new_scorer_adds_a_row_once_and_leaves_errors_unscored(store):
     def lenient(trajectory):
         return trajectory.answer.lower() == "yes"
 
-    assert [astuple(rescore(store, lenient)) for _ in range(2)] == [(1, 0), (0, 1)]
+    assert [astuple(rescore(store, lenient)) for _ in range(2)] == [(1, 0, 0), (0, 1, 0)]
     assert rows(store, "select solved, scorer from trajectories order by task_id") == [
         (True, "lenient"),
         (None, None),
@@ -185,7 +185,7 @@ def test_controls_follow_the_scorer(store):
         return rows(store, "select solved, score from controls order by role")
 
     run(Study(env=(env := Guessable()), models=[Scripted(careful)]), store)
-    assert astuple(rescore(store, lambda trajectory: False)) == (1, 0)
+    assert astuple(rescore(store, lambda trajectory: False)) == (1, 0, 0)
     assert controls() == [(None, 0.25), (False, 0)]
     with pytest.raises(UserError, match=r"rescore\(store, env\)"):
         rescore(store)
@@ -196,4 +196,4 @@ def test_controls_follow_the_scorer(store):
 
 def test_rescoring_needs_no_model_that_was_a_python_object(store):
     run(Study(env=f"{ROOT}/tests/desk.py:Desk", models=[Scripted(careful)]), store)
-    assert astuple(rescore(store)) == (0, 1)
+    assert astuple(rescore(store)) == (0, 1, 0)

@@ -139,7 +139,12 @@ def test_no_effect_is_decided_and_running_out_of_tasks_keeps_the_rule(store):
     assert run(idle, store, until=partial(decided, margin=0.25)).saved == 40
     assert run(idle, store, until=decided).saved == 0
     found = effect(store)
-    assert [found[key] for key in ("verdict", "n_tasks", "n_needed", "note")] == ["undecided", 40, 98, LOOKS]
+    assert [found[key] for key in ("verdict", "n_tasks", "n_needed", "note")] == [
+        "never acted",
+        40,
+        98,
+        LOOKS,
+    ]
 
 
 @pytest.mark.parametrize(

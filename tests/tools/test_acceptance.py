@@ -26,7 +26,7 @@ TOOLS = [
 ]
 RESULTS = {
     "get_groups": {"groups": [{"id": "hall"}, {"id": "den"}]},
-    "get_level": {"by_group_id": {"hall": 3, "den": "x" * 8001}},
+    "get_level": {"by_group_id": {"hall": 3, "den": 4}},
     "set_level": {"by_group_id": {"hall": "set", "den": "set"}},
 }
 LIST, READ, PLAY = ("get_groups", {}), ("get_level", {"group_id": "hall"}), ("play_song", {"group_id": "den"})
@@ -72,7 +72,6 @@ VERDICTS = [
     (expect(level(0)), [level(n) for n in range(7)], "made 7 calls"),
     (expect(level(0)), [level(n) for n in range(8)], "no final answer (step_limit)"),
     (expect(LIST), [LIST, *(level(n, "attic") for n in range(4))], "no final answer (tool_errors)"),
-    (expect(LIST), [LIST, *[("get_level", {"group_id": "den"})] * 4], "Right"),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -53,6 +54,17 @@ def test_the_household_remembers_within_an_episode_only(play, store):
         groups = {each["groupId"]: each for each in json.loads(listing)["households"][0]["groups"]}
         assert groups[start["groupId"]]["playbackState"] == "PLAYING"
         assert refusal == "Unknown group_id: attic"
+
+
+def test_in_sonos_a_result_that_is_too_large_is_an_error_that_ends_no_episode(play, tmp_path):
+    data = shutil.copytree(public_data("sonos"), tmp_path / "sonos", copy_function=shutil.copyfile)
+    path = data / "results" / "get_sonos_favorites.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"more": "x" * 8000}))
+    [household, *_] = json.loads((data / "results" / f"{LISTING[0]}.json").read_text())["households"]
+    script = [("get_sonos_favorites", {"household_id": household["householdId"]})] * 5
+    [episode] = play("sonos", script, data=data, limit=1).values()
+    assert [call.is_error for step in episode.steps for call in step.tool_calls] == [True] * 5
+    assert episode.end_reason == "finished"
 
 
 def test_two_step_gives_the_weather_and_rejects_unknown_rooms(play):
