@@ -67,8 +67,12 @@ class Episodes:
             **{name: value for name, value in given.items() if parser(name)},
         }
         columns = self._relabelled(known, extra)
-        opening = known["input"] or [step.model_dump_json() for step in steps]
-        self._fill_gaps(columns, episode.get("defaults") or {}, opening)
+        defaults = {name: each for name, each in (episode.get("defaults") or {}).items() if each is not None}
+        if columns.get("task_id") is None:
+            # The same opening words are the same task, which a record's place in its file would not promise.
+            opening = known["input"] or [step.model_dump_json() for step in steps]
+            defaults = {"task_id": digest(opening)[:12]} | defaults
+        self._fill_gaps(columns, defaults)
         scores = [Score.model_validate(score) for score in episode.get("scores") or []]
         if columns.get("solved") is not None or columns.get("score") is not None:
             solved, score, scorer, version = map(columns.get, _OUTCOME)
@@ -142,10 +146,8 @@ class Episodes:
                 raise ValueError(f"its {name} {cell(value)[:60]!r} {error}") from None
         return columns
 
-    def _fill_gaps(self, columns: dict[str, Any], defaults: Mapping[str, Any], opening: object) -> None:
-        # The same opening words are the same task, which a record's place in its file would not promise.
-        guesses = {"env": self._path.stem, "task_id": digest(opening)[:12]}
-        guesses |= {name: value for name, value in defaults.items() if value is not None}
+    def _fill_gaps(self, columns: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+        guesses = {"env": self._path.stem, **defaults}
         if not any(columns.get(name) or guesses.get(name) for name in ARM_LABELS):
             guesses["scaffold"] = self._path.stem
         for name, guess in guesses.items():
