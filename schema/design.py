@@ -6,6 +6,8 @@ from pydantic import Field
 
 from .base import Record, Text
 
+DesignKind = Literal["full", "screen", "leave-one-out", "confirmation"]
+
 
 class Piece(Record):
     """A stretch of a text, or one tool."""
@@ -32,7 +34,7 @@ class Design(Record):
     env: Text
     arm_id: Text
     """The arm with nothing taken out."""
-    kind: Literal["full", "screen", "leave-one-out", "confirmation"]
+    kind: DesignKind
     contrasts: list[Contrast]
     pieces: list[Piece] = Field(default_factory=list)
     n_held_out: int = 0

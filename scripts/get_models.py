@@ -5,6 +5,7 @@ Each is converted from its makers' own weights, so that the same name means the 
 Usage: python scripts/get_models.py granite smollm3
 """
 
+import ctypes
 import subprocess
 import sys
 import tarfile
@@ -49,7 +50,7 @@ def quantise(source: Path, kind: str, target: Path) -> None:
 
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
-    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), options):
+    if llama_cpp.llama_model_quantize(bytes(source), bytes(target), ctypes.pointer(options)):
         sys.exit(f"llama.cpp could not quantise {source.name} to {kind}.")
 
 

@@ -187,7 +187,7 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
     if not estimate.screened:
         return []
     query = "select *, unnest(details), split_by::varchar as split_key from _explained where design_id != ''"
-    rows = [row | {"split": split_of(row)} for row in fetch(connection, query)]
+    rows: list[Row] = [row | {"split": split_of(row)} for row in fetch(connection, query)]
     # What to cut is a question about all parts and all tasks, and no cost answers it.
     is_partial = estimate.question.by or estimate.question.factors or any(row["better"] < 0 for row in rows)
     sets = [] if is_partial else fetch(connection, "from _sets('_screened')")

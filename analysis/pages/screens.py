@@ -97,7 +97,7 @@ def _texts(screen: Screen) -> Iterator[Text]:
     scale = _Scale({row["factor"]: row for row in screen.rows}, largest, screen.cut)
     for source, pieces in groupby(screen.pieces, lambda piece: piece["source"]):
         passages = [_passage(piece, scale) for piece in pieces if piece["text"].strip()]
-        yield Text(_TITLES.get(source, source), passages)
+        yield Text(_TITLES.get(source) or source, passages)
 
 
 def _passage(piece: Row, scale: _Scale) -> Passage:

@@ -16,21 +16,33 @@ class Settings(BaseModel):
     """How models are run. A backend puts those that can change a reply in its identity."""
 
     context: PositiveInt = Field(
-        8192, description="GGUF: the longest episode in tokens, if the model allows it"
+        default=8192, description="GGUF: the longest episode in tokens, if the model allows it"
     )
     kv_tokens: PositiveInt | None = Field(
-        None, description="GGUF: the cache that episodes share; twice the context"
+        default=None, description="GGUF: the cache that episodes share; twice the context"
     )
-    threads: PositiveInt | None = Field(None, description="GGUF: OMP_NUM_THREADS, or else from the machine")
-    gpu_layers: int = Field(-1, description="GGUF: layers on the GPU, if the build has one; -1 is all")
-    chat_template: str | None = Field(None, description="a Jinja file, in place of the model's own")
-    native_tools: bool | None = Field(None, description="chat servers: off lists tools in the system prompt")
+    threads: PositiveInt | None = Field(
+        default=None, description="GGUF: OMP_NUM_THREADS, or else from the machine"
+    )
+    gpu_layers: int = Field(
+        default=-1, description="GGUF: layers on the GPU, if the build has one; -1 is all"
+    )
+    chat_template: str | None = Field(default=None, description="a Jinja file, in place of the model's own")
+    native_tools: bool | None = Field(
+        default=None, description="chat servers: off lists tools in the system prompt"
+    )
     api_key_env: str = Field(
-        "OPENAI_API_KEY", description="servers: the key's variable, if not the provider's own"
+        default="OPENAI_API_KEY", description="servers: the key's variable, if not the provider's own"
     )
-    timeout: PositiveFloat = Field(300, description="servers: seconds to wait for the next piece of a reply")
-    reply_timeout: PositiveFloat = Field(1800, description="servers: seconds that a whole reply may take")
-    retries: NonNegativeInt = Field(3, description="servers: how often a passing failure is tried again")
+    timeout: PositiveFloat = Field(
+        default=300, description="servers: seconds to wait for the next piece of a reply"
+    )
+    reply_timeout: PositiveFloat = Field(
+        default=1800, description="servers: seconds that a whole reply may take"
+    )
+    retries: NonNegativeInt = Field(
+        default=3, description="servers: how often a passing failure is tried again"
+    )
 
 
 class Backend(ABC):

@@ -47,7 +47,9 @@ class Asker:
         if self._is_prepared:
             return
         try:
-            await self.backend.prepare({"json_schema"}.intersection(self.backend.abilities().constraints))
+            await self.backend.prepare(
+                ["json_schema"] if "json_schema" in self.backend.abilities().constraints else []
+            )
         except UserError:
             await self.backend.prepare(())
             self._is_constrained = False

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...schema import Label, Trajectory
 from ...schema.base import digest
@@ -83,7 +84,8 @@ def label(
             )
         return Labelled(kinds=chosen, labelled=tally.done, spent_usd=budget.spent_usd)
 
-    with Writer(store, Run(study=study, command="label", config={"where": where, "kinds": given})) as writer:
+    config: Any = {"where": where, "kinds": given}
+    with Writer(store, Run(study=study, command="label", config=config)) as writer:
         return complete(label_all(writer))
 
 

@@ -1,6 +1,6 @@
 """Have a model read episodes and answer in a fixed form. A reply that the store has is not paid for again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
 
@@ -30,7 +30,7 @@ class Reading:
     def at_once(self) -> int:
         return self._pool.concurrency_of(self._asker.backend)
 
-    def line(self, entry: dict[str, object]) -> str:
+    def line(self, entry: Mapping[str, object]) -> str:
         return self._asker.as_data(entry)
 
     def lines(self, episode: Trajectory, room: int | None, *, numbered: bool = False) -> list[str]:

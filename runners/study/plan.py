@@ -136,9 +136,10 @@ class Plan:
             return
         arms, seed, tasks = self.arms[backend], self.study.seed, self.tasks[backend.replicate]
         if self.schedule:  # It has an order of its own, and no rounds.
-            design = self.designs.get(backend)
-            for position, sample, arm, *place in self.schedule.turns[backend] if design else ():
-                yield Job(arm, *tasks[position], position, sample, seed, "study", design.design_id, *place)
+            if design := self.designs.get(backend):
+                for position, sample, arm, sides, is_whole in self.schedule.turns[backend]:
+                    place = design.design_id, sides, is_whole
+                    yield Job(arm, *tasks[position], position, sample, seed, "study", *place)
             return
         for position in range(len(tasks)) if positions is None else positions:
             problem, task = tasks[position]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...schema.base import digest
-from ...schema.design import Design
+from ...schema.design import Design, DesignKind
 from ...traces.errors import UserError
 from ..backends.base import Backend
 from ..messages import Reply
@@ -73,7 +73,7 @@ class Schedule:
         )
         if not self._factors.contrasts:
             raise UserError(f"--design {study.design} has nothing to vary. Add --ablate or --vary.")
-        self.kind = "confirmation" if study.proposals else study.design or "screen"
+        self.kind: DesignKind = "confirmation" if study.proposals else study.design or "screen"
         if self.kind == "full" and len(levels) > _MOST_IN_A_GRID:
             raise UserError(
                 f"A full grid of {len(levels)} factors has {2 ** len(levels):,} arms or more. Leave out "

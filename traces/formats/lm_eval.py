@@ -40,7 +40,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
     task, config = named and named["task"], results.get("config") or {}
     arguments = config.get("model_args") or {}
     if isinstance(arguments, str):
-        arguments = dict(each.partition("=")[::2] for each in arguments.split(","))
+        arguments = {name: value for name, _, value in (each.partition("=") for each in arguments.split(","))}
     components = components_of(config, without=_OF_THE_RUN) | components_of(
         arguments, without=("model", "pretrained", "max_retries", "timeout", "device")
     )

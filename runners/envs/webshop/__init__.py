@@ -21,9 +21,9 @@ def environment(
         require(module, extra="webshop", purpose="The webshop study")
     from .catalogue import Catalogue
     from .env import WebShop
-    from .goals import crowd_goals, synthetic_goals
+    from .goal import crowd_goals, synthetic_goals
 
-    catalogue = Catalogue(*(_file(data, name) for name in ("items_shuffle", "items_ins_v2")), shop_seed)
+    catalogue = Catalogue(_file(data, "items_shuffle"), _file(data, "items_ins_v2"), shop_seed)
     if goals == "crowd" or (goals is None and data and any(data.glob("items_human_ins*.json"))):
         return WebShop(catalogue, crowd_goals(catalogue, _file(data, "items_human_ins")), results_shown)
     return WebShop(catalogue, synthetic_goals(catalogue), results_shown)

@@ -10,7 +10,7 @@ from ... import prompts
 from ...messages import Action, Call, Result, Tool, Turn
 from ..base import Environment, Exemplar, Outcome, Problem, Session, narrowed, one_argument
 from .catalogue import Catalogue
-from .goals import Goal, Goals
+from .goal import Goal, Goals
 from .reward import reward, tagger
 from .shop import BUY, CLICK, NEXT, PAGE_SIZE, SEARCH, Shop
 

@@ -8,7 +8,7 @@ from thefuzz import fuzz
 
 from ....traces.errors import UserError
 from .catalogue import Product
-from .goals import Goal
+from .goal import Goal
 
 _ALIKE = 85
 # WebShop's list, in its order. An option that holds one of these, even within a word, stands for the first.
