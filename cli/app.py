@@ -6,12 +6,14 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .help import Guide, command_class, program_class
 from .output import plain
 
 
@@ -25,20 +27,21 @@ class Format(StrEnum):
 DEFAULT_STORE = Path("trace-store")
 
 StoreOption = Annotated[
-    Path, typer.Option("--store", envvar="WHYLOOP_STORE", metavar="DIR", help="The folder of traces.")
+    Path, typer.Option("--store", envvar="WHYLOOP_STORE", metavar="DIR", help="The folder of episodes.")
 ]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print rows.")]
 StudyOption = Annotated[
-    str | None, typer.Option("--study", metavar="NAME", help="Only this study's episodes, with its labels.")
+    str | None, typer.Option("--study", metavar="NAME", help="Only this study's episodes.")
 ]
 WhereOption = Annotated[
-    str | None, typer.Option("--where", metavar="SQL", help="Only the trajectories that meet this condition.")
+    str | None, typer.Option("--where", metavar="SQL", help="Only the episodes that meet this condition.")
 ]
 
 
-def new_app(summary: str) -> typer.Typer:
+def new_app(summary: str, guide: Guide, parts: Iterable[typer.Typer]) -> typer.Typer:
     # Plain help keeps rich out of `--help`, which halves its time.
-    return typer.Typer(
+    app = typer.Typer(
+        cls=program_class(guide),
         help=summary,
         no_args_is_help=True,
         add_completion=False,
@@ -46,6 +49,13 @@ def new_app(summary: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    helps = {name: about for commands in guide.values() for name, about in commands.items()}
+    for part in parts:
+        for command in part.registered_commands:
+            assert command.callback
+            command.cls = command_class(helps[command.name or command.callback.__name__])
+        app.add_typer(part)
+    return app
 
 
 def notice(message: object) -> None:

@@ -12,6 +12,7 @@ from typing import Any, get_args, get_type_hints
 import typer.main
 
 from whyloop.cli import runners, traces
+from whyloop.cli.help import Help, grouped
 
 PAGE = Path(__file__).parent.parent / "docs" / "commands.md"
 
@@ -20,12 +21,23 @@ _INTRODUCTION = """\
 
 <!-- Written by scripts/command_reference.py from the commands' help. Edit that. -->
 
-Results go to stdout, and progress and notices to stderr. A mistake of yours is one message and exit code 2.
-An option marked `...` may be repeated. `WHYLOOP_STORE` replaces the default of `--store`."""
+This page lists every command and option, as `--help` does. `runners` plays episodes and stores them, and
+`traces` reads the store. For example:
+
+```sh
+runners --help
+traces attribute --help
+```
+
+Results go to stdout, and progress and notices go to stderr. If something that you gave is wrong, the command
+prints one message and exits with code 2. An option marked `...` may be repeated. The variable `WHYLOOP_STORE`
+replaces the default of `--store`. In the examples, `ID` stands for an id that `traces ls` prints."""
+
+PROGRAMS = {"runners": runners, "traces": traces}
 
 
 def commands() -> Iterator[tuple[str, Any]]:
-    for program, module in (("runners", runners), ("traces", traces)):
+    for program, module in PROGRAMS.items():
         for name, command in typer.main.get_group(module.app).commands.items():
             yield f"{program} {name}", command
 
@@ -50,14 +62,23 @@ def _row(command: Any, parameter: Any) -> str:
     return f"| `{spelled}`{repeats} | {'required' if parameter.required else default} | {about} |"
 
 
+def _section(name: str, command: Any, about: Help) -> Iterator[str]:
+    yield from (f"## {name}", inspect.cleandoc(command.help))
+    yield "\n".join(["```sh", *about.examples, "```"])
+    for title, members in grouped(command.params, about).items():
+        rows = (_row(command, parameter) for parameter in members)
+        yield "\n".join([f"| {title} | Default | Meaning |", "|---|---|---|", *rows])
+
+
 def page() -> str:
-    sections = [
-        f"## {name}\n\n{inspect.cleandoc(command.help)}\n\n| Argument | Default | Meaning |\n|---|---|---|\n"
-        + "\n".join(_row(command, parameter) for parameter in command.params)
-        for name, command in commands()
-    ]
-    contents = ", ".join(f"[{name}](#{name.replace(' ', '-')})" for name, _ in commands())
-    return "\n\n".join([_INTRODUCTION, contents, *sections]) + "\n"
+    found, contents, sections = dict(commands()), ["| To | Use |", "|---|---|"], []
+    for program, module in PROGRAMS.items():
+        for task, helps in module.GUIDE.items():
+            links = ", ".join(f"[{program} {name}](#{program}-{name})" for name in helps)
+            contents.append(f"| {task} | {links} |")
+            for name, about in helps.items():
+                sections += _section(f"{program} {name}", found[f"{program} {name}"], about)
+    return "\n\n".join([_INTRODUCTION, "\n".join(contents), *sections]) + "\n"
 
 
 if __name__ == "__main__":

@@ -17,14 +17,20 @@ def ask(
     study: Annotated[
         str, typer.Option(metavar="NAME", help="The study whose tools and first arm to use.")
     ] = "tools",
-    model: Annotated[str | None, typer.Option(metavar="M", help="In place of the study's first.")] = None,
-    strategy: Annotated[str | None, typer.Option(metavar="S", help="In place of the study's first.")] = None,
-    scaffold: Annotated[str | None, typer.Option(metavar="S", help="In place of the study's first.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="M", help="A model, in place of the study's first.")
+    ] = None,
+    strategy: Annotated[
+        str | None, typer.Option(metavar="S", help="A strategy, in place of the study's first.")
+    ] = None,
+    scaffold: Annotated[
+        str | None, typer.Option(metavar="S", help="A scaffold, in place of the study's first.")
+    ] = None,
     set_: options.Set = None,
     data: options.Data = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Put one request through the loop, and print each step as it streams."""
+    """Put one request through the built-in loop, and print each step."""
     from ...runners import Conversation
     from ...traces import Store, UserError
     from ...traces.plugins import describe

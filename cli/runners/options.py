@@ -14,14 +14,30 @@ def _many(flag: str, metavar: str, about: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=f"{about} Repeat it for more.", show_default=False)
 
 
-Models = Annotated[list[str] | None, _many("--model", "M", "tiny, a .gguf file, openai:MODEL@URL, ...")]
-Strategies = Annotated[list[str] | None, _many("--strategy", "S", "How segments make an episode.")]
+Models = Annotated[
+    list[str] | None,
+    _many("--model", "M", "A .gguf file, openai:MODEL@URL, or another form in `runners list`."),
+]
+Strategies = Annotated[
+    list[str] | None, _many("--strategy", "S", "How the built-in loop reasons, such as react or cot.")
+]
 Scaffolds = Annotated[list[str] | None, _many("--scaffold", "S", "A named set of component values.")]
-Vary = Annotated[list[str] | None, _many("--vary", "COMPONENT[=A,B]", "Make an arm for each value.")]
-Set = Annotated[list[str] | None, _many("--set", "KEY=VALUE", "Fix a component or a setting.")]
-Tags = Annotated[list[str] | None, _many("--tag", "KEY=VALUE", "Declare part of the arm, such as a commit.")]
-Data = Annotated[Path | None, typer.Option(metavar="PATH", help="The tasks.")]
-Judge = Annotated[Path | None, typer.Option(metavar="RUBRIC", help="Have a model pass or fail each episode.")]
+Vary = Annotated[
+    list[str] | None,
+    _many("--vary", "COMPONENT[=A,B]", "Compare values of a component, with an arm for each."),
+]
+Set = Annotated[
+    list[str] | None, _many("--set", "KEY=VALUE", "Give a component or a setting one value in every arm.")
+]
+Tags = Annotated[
+    list[str] | None,
+    _many("--tag", "KEY=VALUE", "Mark the arms with something that whyloop cannot see, such as a commit."),
+]
+Data = Annotated[Path | None, typer.Option(metavar="PATH", help="The file or folder that holds the tasks.")]
+Judge = Annotated[
+    Path | None,
+    typer.Option(metavar="RUBRIC", help="Have a model pass or fail each episode by the rules in this file."),
+]
 JudgeModel = Annotated[str | None, typer.Option(metavar="M", help="The model that applies the rubric.")]
 Users = Annotated[list[str] | None, _many("--user", "script|M", "Who replies to the agent's answers.")]
 
@@ -32,19 +48,39 @@ def _of_designs(metavar: str | None, about: str) -> Any:
 
 Ablate = Annotated[
     list[str] | None,
-    _of_designs("system|tools|FILE", "Find what each of its parts is worth. Repeat it for more."),
+    _of_designs(
+        "system|tools|FILE",
+        "Find what each section of a prompt or a file, or each tool, is worth. Repeat it for more.",
+    ),
 ]
-Grain = Annotated[str | None, _of_designs("G", "Cut at headings, subheadings, paragraphs, bullets or lines.")]
-Pin = Annotated[list[str] | None, _of_designs("PART", "Never take this out. Repeat it for more.")]
-Design = Annotated[str | None, _of_designs("D", "full, screen or leave-one-out. --ablate screens.")]
+Grain = Annotated[
+    str | None, _of_designs("G", "Split a text at its headings, subheadings, paragraphs, bullets or lines.")
+]
+Pin = Annotated[list[str] | None, _of_designs("PART", "Never take this part out. Repeat it for more.")]
+Design = Annotated[
+    str | None,
+    _of_designs("D", "Which combinations to play: full, screen or leave-one-out. --ablate uses screen."),
+]
 AtOnce = Annotated[int | None, _of_designs("N", "A screen varies at most N factors in an episode.")]
-Draws = Annotated[int | None, _of_designs("N", "Tasks share N draws of a screen, and so a prompt cache.")]
-Budget = Annotated[int | None, _of_designs("N", "The episodes to spend, on tasks and then on samples.")]
+Draws = Annotated[
+    int | None,
+    _of_designs("N", "Use only N arrangements of a screen, so that tasks can share a prompt cache."),
+]
+Budget = Annotated[
+    int | None, _of_designs("N", "How many episodes to spend, first on more tasks and then on more samples.")
+]
 Holdout = Annotated[float | None, _of_designs("SHARE|N", "Keep these tasks from the screen, for --confirm.")]
-Confirm = Annotated[bool | None, _of_designs(None, "Play the proposed lean set on the held-out tasks.")]
-Keep = Annotated[list[str] | None, _of_designs("PART", "Put this back in the lean set. Repeat it for more.")]
-Margin = Annotated[float | None, _of_designs("LOSS", "What a confirmed set may lose: 0.05 unless given.")]
-Out = Annotated[Path | None, _of_designs("DIR", "Where --confirm writes the lean set: STORE/lean.")]
+Confirm = Annotated[
+    bool | None,
+    _of_designs(None, "Test the lean set, which is the parts that were kept, on the held-out tasks."),
+]
+Keep = Annotated[
+    list[str] | None, _of_designs("PART", "Put this part back in the lean set. Repeat it for more.")
+]
+Margin = Annotated[
+    float | None, _of_designs("LOSS", "How much of the solve rate a confirmed set may lose. Default: 0.05.")
+]
+Out = Annotated[Path | None, _of_designs("DIR", "Where --confirm writes the lean set. Default: STORE/lean.")]
 
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -17,9 +17,13 @@ def record(
     task: Annotated[
         str | None, typer.Option(metavar="ID", help="The task's id. By default it is the command.")
     ] = None,
-    scaffold: Annotated[str | None, typer.Option(metavar="NAME", help="A label for the arm.")] = None,
+    scaffold: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name for this version of the agent.")
+    ] = None,
     tag: options.Tags = None,
-    study: Annotated[str | None, typer.Option(metavar="NAME", help="A name for --study.")] = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The study to file the episode under.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run any program, and store what it asks of its models as one episode."""

@@ -11,25 +11,30 @@ from . import options
 
 app = typer.Typer()
 
-AtOnce = Annotated[int | None, typer.Option(metavar="N", min=1, help="Episodes that are read at once.")]
+AtOnce = Annotated[int | None, typer.Option(metavar="N", min=1, help="How many episodes are read at once.")]
 
 
 @app.command()
 def rescore(
     scorer: Annotated[
         str | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="From a Trajectory to a bool, a number or a Score."),
+        typer.Option(
+            metavar="MODULE:FUNCTION",
+            help="Your function, which takes a Trajectory and returns a bool, a number or a Score.",
+        ),
     ] = None,
     judge: options.Judge = None,
     judge_model: options.JudgeModel = None,
     set_: options.Set = None,
     concurrency: AtOnce = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Ask no judge past this.")] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", help="Stop asking the judge once this much is spent.")
+    ] = None,
     study: StudyOption = None,
     where: WhereOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Score stored episodes again, with no agent: by your scorer, a judge, or else their environment's."""
+    """Score stored episodes again with your scorer, a judge or their environment. No agent runs."""
     from ... import runners
     from ...runners.scoring.judge import judge_for
     from ...traces import Store, UserError
@@ -55,7 +60,9 @@ def label(
             metavar="FILE|A,B", help="Your kinds, one a line as `name: meaning`. Default: it proposes."
         ),
     ] = None,
-    sample: Annotated[int, typer.Option(metavar="N", min=1, help="Failures to propose kinds from.")] = 20,
+    sample: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many failures to propose kinds from.")
+    ] = 20,
     set_: options.Set = None,
     concurrency: AtOnce = None,
     study: StudyOption = None,

@@ -37,15 +37,20 @@ def run(
     data: options.Data = None,
     map_: Annotated[
         list[str] | None,
-        typer.Option("--map", metavar="COLUMN=THEIRS", help="Fill a task's column from theirs."),
+        typer.Option(
+            "--map", metavar="COLUMN=THEIRS", help="Say which of your columns is ours, as in gold=expected."
+        ),
     ] = None,
     agent: Annotated[
         str | None,
-        typer.Option(metavar="MODULE:FUNCTION|cmd:COMMAND", help="Your agent, in place of our loop."),
+        typer.Option(
+            metavar="MODULE:FUNCTION|cmd:COMMAND", help="Your own agent, in place of the built-in loop."
+        ),
     ] = None,
     user: options.Users = None,
     user_turns: Annotated[
-        int | None, typer.Option(metavar="N", help="The messages that a model may add as the user: 5.")
+        int | None,
+        typer.Option(metavar="N", help="The most messages that a simulated user may add. Default: 5."),
     ] = None,
     judge: options.Judge = None,
     judge_model: options.JudgeModel = None,
@@ -53,33 +58,44 @@ def run(
         bool | None, typer.Option(help="Call your scorer from several threads, or not.", show_default=False)
     ] = None,
     source: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="More files whose edit plays episodes again.")
+        list[str] | None,
+        typer.Option(
+            metavar="GLOB", help="More files of your agent. If one changes, its episodes are played again."
+        ),
     ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="ID,ID", help="Only these tasks.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N tasks.")] = None,
     samples: Annotated[
-        int | None, typer.Option(metavar="N", help="Episodes of each task in each arm.")
+        int | None, typer.Option(metavar="N", help="How many times each arm plays each task.")
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="The study's sampling seed.")] = None,
     model_label: Annotated[
         str | None, typer.Option(metavar="NAME", help="The model's name in results.")
     ] = None,
     tag: options.Tags = None,
-    concurrency: Annotated[int | None, typer.Option(metavar="N", help="Generations in flight.")] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="How many requests the model gets at once.")
+    ] = None,
     aa: Annotated[bool, typer.Option("--aa", help="Run the first arm twice, to measure the noise.")] = False,
     until_decided: Annotated[
-        bool | None, typer.Option(help="Stop as soon as every contrast has a verdict.", show_default=False)
+        bool | None, typer.Option(help="Stop as soon as every effect has a verdict.", show_default=False)
     ] = None,
     no_share: Annotated[
-        bool, typer.Option("--no-share", help="Generate even a repeated request anew.")
+        bool, typer.Option("--no-share", help="Ask the model again even if another arm has asked the same.")
     ] = False,
     share_agent: Annotated[
-        bool, typer.Option("--share-agent", help="Let your agent's arms share generations.")
+        bool,
+        typer.Option(
+            "--share-agent",
+            help="Let your agent's arms share the reply to a request that they have in common.",
+        ),
     ] = False,
     time_limit: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="End each episode of your agent after this.")
     ] = None,
-    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Start no episode past this.")] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", help="Start no more episodes once this much is spent.")
+    ] = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of the tasks.")
     ] = None,
@@ -93,7 +109,7 @@ def run(
         typer.Option("--format", case_sensitive=False, help="Then print a row for each episode."),
     ] = None,
 ) -> None:
-    """Play the episodes of a study that the store lacks."""
+    """Play every arm of a study on every task. Episodes that are already stored are not played again."""
     from ... import runners
     from ...runners.study.catalogue import ArmPreview, preview
     from ...traces import Store

@@ -2,10 +2,13 @@
 
 from ..app import launch, new_app
 from . import attribute, episodes, exchange, figures, labels, pages, upkeep
+from .guide import GUIDE
 
-app = new_app("Get answers from a store of traces.")
-for commands in (figures, attribute, episodes, pages, labels, exchange, upkeep):
-    app.add_typer(commands.app)
+app = new_app(
+    "Get answers from a store of episodes, which `runners run` or `traces import` has filled.",
+    GUIDE,
+    (each.app for each in (figures, attribute, episodes, pages, labels, exchange, upkeep)),
+)
 
 
 def main() -> None:

@@ -60,7 +60,7 @@ def attribute(
         ),
     ] = Form.table,
 ) -> None:
-    """Say what each factor was worth."""
+    """Say how much each difference between the arms helped or hurt."""
     from ...analysis.attribution import Question, estimate, gate
     from ...analysis.attribution.answer import asides_on, effects_of, unpaired
     from ...analysis.attribution.hampered import hampered_sentences

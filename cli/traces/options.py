@@ -9,7 +9,8 @@ Factors = Annotated[
     typer.Option(
         "--factor",
         metavar="NAME",
-        help="A component, a tag, model, strategy, scaffold or arm. Default: what varies.",
+        help="What to compare the arms by: a component or a tag, or model, strategy, scaffold or arm. "
+        "Default: all that varies.",
     ),
 ]
 Baselines = Annotated[
@@ -22,7 +23,11 @@ Baselines = Annotated[
 ]
 By = Annotated[
     list[str] | None,
-    typer.Option("--by", metavar="COLUMN", help="Split by a column, a component, a tag or a task's key."),
+    typer.Option(
+        "--by",
+        metavar="COLUMN",
+        help="Give the effect for each value of a task's column, a component or a tag.",
+    ),
 ]
 Metric = Annotated[
     str, typer.Option("--metric", metavar="NAME", help="solved, score, tokens, steps, seconds or dollars.")
