@@ -38,11 +38,18 @@ class Attempt(Record):
 
 
 class ToolCall(Record):
+    """One use of a tool, with its result."""
+
     name: Text
+    """The tool's name."""
     arguments: Json = Field(default_factory=dict)
+    """What the model passed to it."""
     result: Text | None = None
+    """What the tool gave back."""
     is_error: bool | None = None
+    """Whether the call failed."""
     call_id: Text | None = None
+    """The id that joins the call to its result."""
     invented_id: bool | None = None
     """An argument is an id that no earlier result held. None where the environment declares no ids."""
 
@@ -54,15 +61,25 @@ class Timing(Record):
 
 
 class Step(Record):
+    """One turn of the model, the user or the loop."""
+
     source: Source = "model"
+    """Whose turn it is. `harness` is the loop's own, such as a system prompt or a vote."""
     segment: int = 0
     """Which call of the loop it belongs to. Each segment has its own history."""
     module_id: ModuleName | None = None
+    """The prompt, or the rule of the loop, that produced it."""
     thought: Text | None = None
+    """What the model reasoned before it acted."""
     action: Text | None = None
+    """What it did, as text."""
     observation: Text | None = None
+    """What came back, or the text of a message to the model."""
     shown: Text | None = None
     """What the model saw of the observation at its next turn: empty when it was withheld."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
+    """The calls that it made."""
     attempts: list[Attempt] = Field(default_factory=list)
+    """Each reply that the model gave for this step, rejected ones too."""
     timing: Timing = Field(default_factory=Timing)
+    """When it began (`started_at`), and its seconds in the model (`model_s`) and in tools (`tool_s`)."""

@@ -38,64 +38,95 @@ SCORER_FAILED = "The scorer failed"
 
 
 class Task(Record):
+    """The problem that an episode was given."""
+
     env: Text
+    """The environment that it belongs to."""
     task_id: Text
+    """Its name. Episodes are paired by `env`, `replicate` and this."""
     replicate: int = 0
+    """Which repeat of the study it is in, where each repeat has tasks of its own."""
     split: Text | None = None
+    """The part of a data set that it is in, such as `test`."""
     kind: Text | None = None
+    """Its type, as the environment or your table gives it."""
     input: Text | None = None
+    """What the agent was asked."""
     gold: Text | None = None
+    """The right answer."""
     task_hash: Text | None = None
-    """Covers the task's content and its corpus."""
+    """A hash of the task's content and its corpus."""
 
 
 class Score(Record):
     """A judgement of an episode or, with `module_id`, of one module in it."""
 
     scorer: Text
+    """The name of what judged the episode."""
     version: Text | None = None
+    """Changes when the scorer does."""
     module_id: ModuleName | None = None
+    """The module that is judged. None means the whole episode."""
     solved: bool | None = None
+    """Whether it passed."""
     score: float | None = None
+    """How well it did, as a number."""
     feedback: Text | None = None
+    """The scorer's reason, in words."""
     uses_gold: bool | None = None
-    """The feedback gives away the gold label."""
+    """Whether the feedback gives away the gold answer."""
 
     @property
     def is_label(self) -> bool:
-        """It only says something in words, so it leaves the outcome as it is."""
+        """Whether it only says something in words, and so leaves the outcome as it is."""
         return self.solved is None and self.score is None
 
 
 class Trajectory(Record):
+    """The record of one episode."""
+
     trajectory_id: Text = Field(default_factory=new_id)
+    """The id that `traces show` takes."""
     episode_key: Text
-    """The same for every execution of this arm on this task, sample and seed."""
+    """A key that is the same whenever this arm plays this task, sample and seed."""
     arm: Arm
+    """The model and the loop that played."""
     task: Task
+    """What was to be done."""
     sample: int = 0
+    """Which of the arm's tries at this task it is, counted from 0."""
     seed: int | None = None
+    """The study's sampling seed."""
     role: Role = "study"
+    """Why it was played. Only `study` episodes enter solve rates and effects."""
     weights: Text | None = None
     """A hash of the model's weights."""
     steps: list[Step] = Field(default_factory=list)
+    """The turns, in order."""
     end_reason: EndReason = "unknown"
+    """How it ended. An episode that ended as `error`, `aborted` or `skipped` is in no solve rate."""
     answer: Text | None = None
+    """What the agent answered."""
     error: Text | None = None
     """Why it `crashed`, ended in `error` or was `skipped`, or why its first scoring failed."""
     scores: list[Score] = Field(default_factory=list)
-    """The last one that has no `module_id` and is no label is the episode's outcome."""
+    """Every judgement of it, the oldest first."""
     started_at: Time | None = None
+    """When it began, in UTC."""
     metadata: dict[Text, Text] = Field(default_factory=dict)
+    """What else is known of it, such as the other columns of your table."""
     acted: dict[Text, bool] = Field(default_factory=dict)
-    """Whether a component changed anything in this episode. Of one that is not here, that is unknown."""
+    """Whether a component changed anything in this episode. For one that is not listed, that is unknown."""
 
     # Each total defaults to its sum over the steps. An import may know a total and not its parts.
     n_steps: int | None = None
-    """The model's turns."""
+    """How many turns the model took."""
     prompt_tokens: int | None = None
+    """The tokens that the model read, over all attempts."""
     completion_tokens: int | None = None
+    """The tokens that the model wrote, over all attempts."""
     cost_usd: float | None = None
+    """What those tokens cost, in dollars."""
     duration_s: float | None = None
     """Seconds in the model and in tools, so that waiting behind other episodes does not count."""
 
@@ -116,15 +147,18 @@ class Trajectory(Record):
 
     @property
     def outcome(self) -> Score | None:
+        """The latest score of the whole episode that is no mere label."""
         whole = (score for score in reversed(self.scores) if score.module_id is None)
         return next((score for score in whole if not score.is_label), None)
 
     @property
     def awaits_score(self) -> bool:
+        """Whether its scorer failed, so that the next run scores it without playing it again."""
         return self.outcome is None and (self.error or "").startswith(SCORER_FAILED)
 
     @property
     def solved(self) -> bool | None:
+        """What the latest score that passes or fails it says. A crash is False, and no score is None."""
         if self.end_reason == "crashed":
             return False
         whole = (score for score in reversed(self.scores) if score.module_id is None)

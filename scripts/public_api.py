@@ -7,6 +7,7 @@ that a new requirement changes a line, and a new option only adds one.
 # pyright cannot follow an editable install's mapping of folders.
 # pyright: reportMissingImports=false
 
+import ast
 import importlib
 import inspect
 import tempfile
@@ -28,7 +29,8 @@ from whyloop.traces.exporter import EXPORTS
 from whyloop.traces.formats import FORMATS
 from whyloop.traces.store.tables import TABLES
 
-LIST = Path(__file__).parent.parent / "tests" / "release" / "api.txt"
+ROOT = Path(__file__).parent.parent
+LIST = ROOT / "tests" / "release" / "api.txt"
 PACKAGES = ("whyloop.analysis", "whyloop.runners", "whyloop.schema", "whyloop.traces")
 # Users are handed these, and never import them.
 RETURNED = {
@@ -81,7 +83,15 @@ def _members(name: str, kind: type) -> Iterator[str]:
             yield f"{name}.{key}"
 
 
+def _named_for_harbor() -> Iterator[str]:
+    """Users name these in `harbor run`. The package cannot be imported without Harbor, so it is only read."""
+    tree = ast.parse((ROOT / "runners" / "harbor" / "__init__.py").read_text(encoding="utf-8"))
+    [names] = [each.value for each in tree.body if isinstance(each, ast.Assign)]
+    return (f"whyloop.runners.harbor.{name}" for name in ast.literal_eval(names))
+
+
 def _python() -> Iterator[str]:
+    yield from _named_for_harbor()
     for module, name in RETURNED.items():
         yield from _members(name, getattr(importlib.import_module(module), name))
     for package in map(importlib.import_module, PACKAGES):

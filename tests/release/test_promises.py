@@ -28,7 +28,7 @@ def test_all_of_the_released_api_is_there_and_nothing_is_public_by_accident(scri
     assert sorted(current - promised) == [], "If these are meant to be public for ever, run `make docs`"
 
 
-@pytest.mark.parametrize("name", ["command_reference", "readme_results"])
+@pytest.mark.parametrize("name", ["command_reference", "readme_results", "record_reference"])
 def test_a_page_that_is_made_from_the_source_is_current(script, name):
     made = script(name)
     assert made["page"]() == made["PAGE"].read_text(encoding="utf-8"), "Run `make docs`"
