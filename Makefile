@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 # The tests start the commands hundreds of times, and should not compile them anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo finding test test-models test-integration test-agents test-harbor lint models bench docs web
+.PHONY: demo finding test test-models test-integration test-agents test-harbor lint models bench docs site web
 
 demo: .venv/has-torch
 	$(BIN)/runners run graph
@@ -53,8 +53,12 @@ models: .venv/has-models
 docs: .venv/has-torch
 	$(BIN)/python scripts/sql_reference.py
 	$(BIN)/python scripts/command_reference.py
+	$(BIN)/python scripts/record_reference.py
 	$(BIN)/python scripts/readme_results.py
 	$(BIN)/python scripts/public_api.py
+
+site: .venv/has-site
+	$(BIN)/mkdocs build --strict
 
 web: .venv/has-torch
 	$(BIN)/python web/build.py
