@@ -28,7 +28,7 @@ test-models: .venv/has-models .venv/has-test
 	$(GET_MODELS) 135M granite
 	$(PYTEST) -m model
 
-test-integration: .venv/has-torch .venv/has-test .venv/has-ray .venv/has-bfcl
+test-integration: .venv/has-torch .venv/has-test .venv/has-ray .venv/has-bfcl .venv/has-site
 	$(PYTEST) -m "integration and not model" --ignore tests/harbor --ignore tests/outside \
 		--ignore tests/formats/test_programs.py
 

@@ -30,8 +30,9 @@ def shell(script):
 
 
 def _shapes(text):
-    """Its lines, without their figures and bars, which another processor's weights may change."""
-    return [" ".join(re.sub(r"[\d\u2500-\u25ff]+", "#", line).split()) for line in text.splitlines()]
+    """Its lines, without their ids, figures and bars, which another processor's weights may change."""
+    figures = r"\b[\da-f]{20}\b|[\d\u2500-\u25ff]+"
+    return [" ".join(re.sub(figures, "#", line).split()) for line in text.splitlines()]
 
 
 class Reader:

@@ -148,16 +148,93 @@ def test_agents(reader):
     assert reader.names["conversation"].trajectory.steps
 
 
-def test_attribution(reader, monkeypatch):
-    save(
-        "study.toml",
-        'env = "graph"\nmodels = ["tiny:0", "tiny:0@25"]\nscaffolds = ["react", "direct"]\nlimit = 8',
-    )
+def test_gate(reader, monkeypatch):
+    save("study.toml", 'env = "graph"\nmodels = ["tiny:0"]\nscaffolds = ["react"]\nlimit = 8')
     monkeypatch.setenv("BASE", "3f2a1c9")
     monkeypatch.setenv("HEAD", "b71e0d4")
+    reader.follow()
+    assert "commit b71e0d4 vs 3f2a1c9" in reader.printed
+
+
+def test_attribution(reader):
+    two_models = "--model tiny:0 --model tiny:0@25 --scaffold react --scaffold direct --limit 8"
     of_a_task = "trajectories where task_id = 'g01' and replicate = 0"
     won, lost = an_id(f"{of_a_task} and solved and n_steps > 2"), an_id(f"{of_a_task} and not solved")
-    reader.follow({"diff ID ID": lambda: f"diff {won()} {lost()}", "ID": won})
+    by_model = "traces attribute --factor model"
+    reader.follow(
+        {
+            "diff ID ID": lambda: f"diff {won()} {lost()}",
+            "ID": won,
+            by_model: f"runners run graph {two_models}; {by_model}",
+        }
+    )
+
+
+def test_commands(reader, server, monkeypatch):
+    """The examples of `--help`."""
+    server.say = lambda body: json.dumps({"reason": "As I see it.", "kind": "too_vague", "step": 0})
+    save("tasks.csv", "id,input,gold\n1,Name a city.,Bern\n")
+    save("agent.py", block_of("agents", "# ask.py"))
+    save("my_scores.py", block_of("replay", "# my_scores.py"))
+    save("study.toml", f'env = "tools"\nmodels = ["{server.chat}"]')
+    for name in ("old.md", "new.md"):
+        save(name, name)
+    outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.setenv("DB_PASSWORD", "correct-horse-battery")
+    of_a_task = "trajectories where task_id = 'g01' and replicate = 0"
+    won, lost = an_id(f"{of_a_task} and solved"), an_id(f"{of_a_task} and not solved and n_steps > 2")
+    reader.follow(
+        {
+            "run graph": "run graph --model tiny:0 --limit 12",
+            "OTHER_ID": won,
+            " ID": lambda: f" {lost()}",
+            "traces view": "traces view --help",  # test_viewer starts it.
+            "remove --study qa": "remove --study qa --yes",
+        }
+    )
+    assert stored("select count(*) from trajectories where env = 'qa'") == [(0,)]
+    assert len(Store("graph-only").read()) == 48 and Path("report.html").exists()
+
+
+def test_records(reader, graph_store, capsys):
+    reader.follow()
+    assert len(capsys.readouterr().out.splitlines()) == len(graph_store.read("not solved")) > 0
+
+
+def test_tutorial(reader, monkeypatch):
+    """On a scripted model, which looks the order up and repeats what it was shown."""
+
+    def answer(body):
+        asked = body["messages"][-1]
+        message = {"role": "assistant", "content": asked["content"]}
+        if asked["role"] == "user":
+            arguments = json.dumps({"number": re.search(r"A\d+", asked["content"])[0]})
+            call = {"id": "1", "type": "function", "function": {"name": "get_order", "arguments": arguments}}
+            message = {"role": "assistant", "tool_calls": [call]}
+        usage = {"prompt_tokens": len(str(body["messages"])) // 4, "completion_tokens": 9}
+        return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": usage}
+
+    def commit_twice():
+        commit = "git -c user.name=reader -c user.email=reader@example.org commit --quiet --all -m"
+        shell(f"git init --quiet; git add gate.sh study.toml agent.py tasks.csv orders.json; {commit} before")
+        shell(f"sed -i 's/one short sentence/a sentence/' agent.py; {commit} after")
+        return "gate.sh $(git rev-parse HEAD~ HEAD)"
+
+    monkeypatch.setenv("COLUMNS", "100")
+    of_a_task = "trajectories where task_id = 'A102'"
+    with serving(answer) as model:
+        reader.follow(
+            {
+                '"granite-4.0-350m-Q8_0.gguf"': f'"openai:granite-4.0-350m-Q8_0@{model.url}"',
+                "17daa94139a0a0b9ee4b": an_id(f"{of_a_task} and solved"),
+                "6be64e4fe248aa0c7486": an_id(f"{of_a_task} and not solved"),
+                'gate.sh "$BASE" "$HEAD"': commit_twice,
+            }
+        )
+    assert stored("select solved from replays") == [(True,)]
+    assert reader.printed.count("**whyloop: passed.**") == 2
 
 
 def test_cluster(reader, server, monkeypatch):
