@@ -58,7 +58,8 @@ docs: .venv/has-torch
 	$(BIN)/python scripts/public_api.py
 
 site: .venv/has-site
-	$(BIN)/mkdocs build --strict
+	rm -rf build/site
+	$(BIN)/python scripts/build_site.py build/site
 
 web: .venv/has-torch
 	$(BIN)/python web/build.py

@@ -19,7 +19,7 @@ def save(name, text):
 
 def shell(script):
     done = subprocess.run(
-        ["timeout", "300", "bash", "-e", "-o", "pipefail", "-c", script],
+        ["timeout", "600", "bash", "-e", "-o", "pipefail", "-c", script],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

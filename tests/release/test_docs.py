@@ -75,3 +75,8 @@ def test_relative_links_and_their_anchors_resolve(page):
             target = (page.path.parent / (name or page.path.name)).resolve()
             assert target.exists(), link
             assert not anchor or anchor in anchors[target], link
+
+
+def test_the_index_lists_it(page):
+    index = PAGES["index"]
+    assert page is index or page.path in {(index.path.parent / link).resolve() for link in index.links}

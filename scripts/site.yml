@@ -1,12 +1,8 @@
-# `make site` builds this. Nothing in the site may be loaded from another host.
+# Zensical's settings, to which build_site.py adds the navigation. Nothing may be loaded from another host.
 site_name: whyloop
 site_description: Was it the model or the loop?
-site_dir: build/site
-hooks: [scripts/site_hooks.py]
-plugins: [search]
 
 theme:
-  name: material
   font: false # The theme's fonts would come from Google.
   features: [content.code.copy, navigation.sections, navigation.footer, search.highlight]
   palette:
@@ -19,9 +15,6 @@ markdown_extensions:
   - toc: { permalink: true }
 
 validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
-
-# The navigation is read from docs/index.md.
+  invalid_links: true
+  invalid_link_anchors: true
+extra_css: [site.css]
