@@ -172,7 +172,7 @@ def test_attribution(reader):
 
 def test_commands(reader, server, monkeypatch):
     """The examples of `--help`."""
-    server.say = lambda body: json.dumps({"reason": "As I see it.", "kind": "too_vague", "step": 0})
+    server.say = lambda body: json.dumps({"reason": "As I see it.", "kind": "too_vague", "step": 2})
     save("tasks.csv", "id,input,gold\n1,Name a city.,Bern\n")
     save("agent.py", block_of("agents", "# ask.py"))
     save("my_scores.py", block_of("replay", "# my_scores.py"))
