@@ -7,8 +7,9 @@ from markdown_it import MarkdownIt
 from support import ROOT
 
 RUN = ("sh", "python", "sql", "toml", "json", "csv")
-# `output` is held to what the page's commands print, `text` is a formula or the like, and `yaml` is for CI.
-SHOWN = ("output", "text", "yaml")
+# `output` is held to what the page's commands print, `text` is a formula or the like, `yaml` is for CI
+# and `js` for a browser.
+SHOWN = ("output", "text", "yaml", "js")
 
 
 @dataclass(frozen=True)
