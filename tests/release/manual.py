@@ -42,7 +42,9 @@ class Page:
             for token in tokens
             if token.type in ("fence", "code_block")
         ]
-        self.to_run = [block for block in self.blocks if block.language != "text" and not block.excuse]
+        self.to_run = [
+            block for block in self.blocks if block.language not in ("text", "js") and not block.excuse
+        ]
         self.spans = [each.content for each in inline if each.type == "code_inline"]
         self.links = [each.attrs[key] for each in inline for key in ("href", "src") if key in each.attrs]
         self.anchors = {
