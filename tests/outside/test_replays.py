@@ -63,6 +63,11 @@ def test_a_replay_goes_live_at_its_step_in_a_new_copy_and_only_then_with_the_cha
     assert (other.solved, other.n_steps, len(played.server.requests)) == (True, 2, 2)
 
 
+def test_a_replay_may_show_more_of_a_result_than_the_original_did(played, store):
+    episode, given = played(folder="work", max_result=4)
+    assert replay(store, episode, step=3, set={"max_result": "all"}, **given).answer == "text of b"
+
+
 @pytest.mark.parametrize("step", [2, 3])
 def test_a_replay_says_where_the_agent_asks_something_else_and_stores_nothing(played, store, step):
     episode, given = played()

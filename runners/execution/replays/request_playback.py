@@ -101,7 +101,12 @@ class RequestPlayback(Interceptor):
         """The first live request may differ by the change, but not in what the tools have just given."""
         if self._later and now[-1][0].endswith("(tool)"):
             before = [_read(wire, each.body) for each in self._later]
-            if before[0][-1][0].endswith("(tool)") and all(each[-1][1] != now[-1][1] for each in before):
+            # Past the shortest `max_result`, a result differs by the change itself.
+            settings = [self._original.arm.components, *(each.set for each in self._changes)]
+            limits = (str(each.get("max_result")) for each in settings)
+            end = min((int(each) for each in limits if each.isdigit()), default=None)
+            is_new = all(each[-1][1][:end] != now[-1][1][:end] for each in before)
+            if before[0][-1][0].endswith("(tool)") and is_new:
                 raise self._differs(self._later[0], wire, [*before[0][:-1], now[-1]])
 
     def _differs(self, asked: _Asked, wire: Wire, now: list[tuple[str, str]]) -> UserError:
