@@ -1,9 +1,31 @@
-"""Names for arms."""
+"""Names for arms and for levels."""
 
+import re
+import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
 
-from .connection import Row
+import duckdb
+
+from .connection import Row, fetch
+
+if TYPE_CHECKING:
+    from ..schema import Trajectory
+
+LABELS = ("model", "strategy", "scaffold")
+
+_LONGEST_PHRASE, _LONGEST_WORD, _OPENING = 48, 200, 24
+
+
+def level_name(level: str) -> str:
+    """A level that is a text, such as a prompt, goes by its opening and a hash. Any other is its own name."""
+    longest = _LONGEST_PHRASE if re.search(r"\s", level) else _LONGEST_WORD
+    if len(level) <= longest and level.isprintable():
+        return level
+    opening = " ".join(level[:200].split())[:_OPENING].rstrip()
+    return f"{opening}…{zlib.crc32(level.encode(errors='replace')) >> 8:06x}"
 
 
 def tell_apart(rows: Sequence[Row]) -> list[Row]:
@@ -22,19 +44,55 @@ def tell_apart(rows: Sequence[Row]) -> list[Row]:
 
     def scaffold(row: Row) -> str | None:
         shared = labels(row)
+        pairs = sorted(settings[shared, row["arm_id"]])
+        label = row["scaffold"] and _without_texts(row["scaffold"], pairs)
         if n_alike[shared] == 1:
-            return row["scaffold"]
-        pairs = settings[shared, row["arm_id"]]
-        own = [f"{k}={v}" for k, v in sorted(pairs) if n_holders[shared, (k, v)] < n_alike[shared]]
+            return label
+        own = [f"{k}={level_name(v)}" for k, v in pairs if n_holders[shared, (k, v)] < n_alike[shared]]
         own += [f"@{row['arm_id'][:8]}"] * (n_twins[shared, frozenset(pairs)] > 1)
-        return " ".join(filter(None, [row["scaffold"], *own]))
+        return " ".join(filter(None, [label, *own]))
 
     return [row | {"scaffold": scaffold(row)} for row in rows]
 
 
-def arm_namer(
-    rows: Sequence[Row], labels: Sequence[str] = ("model", "strategy", "scaffold")
-) -> Callable[[Row], str]:
+def arm_namer(rows: Sequence[Row], labels: Sequence[str] = LABELS) -> Callable[[Row], str]:
     """Name the arms of `rows` by those of their labels that differ, or else by all."""
     telling = [label for label in labels if len({row[label] for row in rows}) > 1] or labels
     return lambda row: " / ".join(row[label] for label in telling if row[label]) or "(no label)"
+
+
+def named(arms: Sequence[Row]) -> list[Row]:
+    """Give each arm its `name` among those of its environment. They come in the order of environments."""
+    found = []
+    for _, group in groupby(tell_apart(arms), lambda arm: arm["env"]):
+        name = arm_namer(own := list(group))
+        found += [arm | {"name": name(arm)} for arm in own]
+    return found
+
+
+class ArmNames:
+    """The one name of each arm of a study. Any other arm, such as a replay's, is named in that style."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.arms = named(fetch(connection, "from _named_arms"))
+        self._names = {(arm["env"], arm["arm_id"]): arm["name"] for arm in self.arms}
+        self._namers = {env: arm_namer(list(own)) for env, own in groupby(self.arms, lambda arm: arm["env"])}
+
+    def of(self, arm: Row) -> str:
+        """For a row with `env` and the columns of `_arm_labels`."""
+        if name := self._names.get((arm["env"], arm["arm_id"])):
+            return name
+        [arm] = tell_apart([arm])
+        own = self._namers.get(arm["env"], arm_namer([arm]))(arm)
+        return own if not arm["scaffold"] or arm["scaffold"] in own else f"{own} / {arm['scaffold']}"
+
+    def of_episode(self, episode: "Trajectory") -> str:
+        return self.of(vars(episode.arm) | {"env": episode.task.env, "components": episode.arm.levels})
+
+
+def _without_texts(scaffold: str, settings: Iterable[tuple[str, str]]) -> str:
+    """A label spells out the values that were varied."""
+    for key, value in settings:
+        if (name := level_name(value)) != value:
+            scaffold = scaffold.replace(f"{key}={value}", f"{key}={name}")
+    return scaffold

@@ -1,5 +1,6 @@
 """Rows for the commands that list: a user's own query, episodes, and the steps of one or two."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ from .connection import Table, ask, table
 
 if TYPE_CHECKING:
     from ..schema import Trajectory
+
+_WRITES = re.compile(rb"(copy|create|insert|update|delete|merge)\b", re.IGNORECASE)
+_SHOW_TABLES = re.compile(r"\s*show\s+tables[\s;]*", re.IGNORECASE)
 
 EPISODE_ORDER = """
     env, replicate, try_cast(task_id as bigint), task_id, model, strategy, scaffold, arm_id, sample,
@@ -31,16 +35,19 @@ def select_only(
     """Run a user's query, which can write nothing. `restrict` has the last word on DuckDB's settings."""
 
     def run(connection: duckdb.DuckDBPyConnection) -> Table:
-        if [each.type for each in connection.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+        kinds = [each.type for each in connection.extract_statements(query)]
+        pivot = _as_pivot(query) if kinds == [duckdb.StatementType.MULTI] else None
+        if kinds != [duckdb.StatementType.SELECT] and not pivot:
             raise UserError(
-                "Only one SELECT, DESCRIBE, SHOW or SUMMARIZE runs here, so that the store stays as it is. "
+                "Only one SELECT, PIVOT, DESCRIBE, SHOW or SUMMARIZE runs here, so that the store is kept. "
                 "Save rows with --format csv > FILE. For anything else, use whyloop.analysis.connect."
             )
         if restrict:
             restrict(connection)
         # A SELECT can still hold a COPY, which `query` refuses, or turn on a log file, which the lock does.
         connection.execute("set lock_configuration = true")
-        return table(connection, f"from query({literal(query)}) {_limit(limit)}")
+        public = "where name[1] != '_'" if _SHOW_TABLES.fullmatch(query) else ""
+        return table(connection, f"from {pivot or f'query({literal(query)})'} {public} {_limit(limit)}")
 
     try:
         return ask(store, run, study=study, where=where)
@@ -49,6 +56,23 @@ def select_only(
     except duckdb.Error as error:
         error.args = (str(error).partition("\n\nLINE ")[0],)  # That line would quote our wrapper.
         raise bad_sql("The query", error) from error
+
+
+def _as_pivot(query: str) -> str | None:
+    """A PIVOT with no IN list is several statements, which `query` does not take, so it runs as a subquery.
+
+    None if it holds a statement that writes.
+    """
+    encoded, tokens = query.encode(), duckdb.tokenize(query)
+    starts = [
+        start for start, kind in tokens if kind in (duckdb.token_type.keyword, duckdb.token_type.identifier)
+    ]
+    if any(_WRITES.match(encoded, start) for start in starts):
+        return None
+    ends = (
+        start for start, kind in tokens if kind == duckdb.token_type.operator and encoded[start] == ord(";")
+    )
+    return f"(\n{encoded[: next(ends, None)].decode()}\n)"
 
 
 def episodes(connection: duckdb.DuckDBPyConnection, limit: int | None) -> Table:

@@ -6,11 +6,17 @@
 create macro _step_pairs(episode_pairs) as table
 with
     ids as materialized (select distinct baseline_id, level_id from query_table(episode_pairs)),
+    rejections as (
+        select trajectory_id, step, string_agg(verdict || ': ' || reply, chr(10) order by attempt) as rejected
+        from _attempts
+        where verdict != 'accepted' and trajectory_id in (select unnest([baseline_id, level_id]) from ids)
+        group by trajectory_id, step
+    ),
     marked as (
         select *,
             action is null and not bool_or(source = 'model') over (partition by trajectory_id, segment order by step)
                 as is_prompt
-        from _steps
+        from _steps left join rejections using (trajectory_id, step)
         where trajectory_id in (select unnest([baseline_id, level_id]) from ids)
     ),
     counted as (
@@ -31,8 +37,9 @@ select
     [
         {'place': each[1], 'field': each[2], 'first': each[3], 'second': each[4]}
         for each in list_zip(
-            range(5), ['source', 'thought', 'action', 'observation', 'shown'],
-            [a.source, a.thought, a.action, a.observation, a.shown], [b.source, b.thought, b.action, b.observation, b.shown]
+            range(6), ['source', 'thought', 'action', 'observation', 'shown', 'rejected'],
+            [a.source, a.thought, a.action, a.observation, a.shown, a.rejected],
+            [b.source, b.thought, b.action, b.observation, b.shown, b.rejected]
         )
         if each[3] is distinct from each[4]
     ] as changes
@@ -106,7 +113,7 @@ select
     baseline_id,  -- An episode of it at the baseline.
     level_id,  -- One at the level, with the other outcome. `traces diff` takes the two.
     diverges_at,  -- The first step at which they differ, after their prompts. If one prompt has more steps, it is numbered as in that episode. NULL if none does, or they have no steps.
-    differs_in  -- `thought`, `action`, `observation`, `shown`, or `source` where one had ended. NULL as above.
+    differs_in  -- `thought`, `action`, `observation`, `shown`, `rejected` for a reply that was asked for again, or `source` where one had ended. NULL as above.
 from examples left join _divergences('examples') using (baseline_id, level_id)
 order by env, model, factor, level, contrast, replicate, try_cast(task_id as bigint), task_id;
 

@@ -1,6 +1,6 @@
 -- The figures that only the report and the viewer show.
 
--- One row: how much the store holds.
+-- One row: how much the store holds, and what narrows it.
 create view _totals as
 select
     count(*) as n_episodes,
@@ -10,8 +10,62 @@ select
     count(distinct env) as n_envs,
     count(*) filter (end_reason in ('error', 'aborted')) as n_errors,
     count(*) filter (end_reason = 'crashed') as n_crashes,
-    (select count(distinct episode_key) from _unplayed where not _is_filtered()) as n_missing
+    (select count(distinct episode_key) from _unplayed where not _is_filtered()) as n_missing,
+    _filter() as filter,
+    _scorer() as scorer,
+    -- A study is most often named for its environment, and then says nothing more.
+    if(exists (from _other_studies) and bool_or(env != _study()), _study(), null) as study
 from trajectories;
+
+-- The arms among which each gets its name: those of `solve_rates`, less those of a design.
+create view _named_arms as
+from (
+    select env, arm_id from trajectories group by all
+    union select env, arm_id from _unplayed where not _is_filtered()
+)
+anti join _design_arms using (arm_id)
+left join _arm_labels using (arm_id)
+order by env, model, strategy, scaffold, arm_id;
+
+-- The text of each level of a component that is not simply its name, such as a prompt's.
+create view _level_texts as
+select distinct env, name as factor, value as level, content from _settings where kind = 'component';
+
+-- Each component and tag in which the arms of some environment differ: its levels, and the arms that have each.
+create view _varied_settings as
+with by_level as (
+    select name, value, list(distinct arm_id) as arms, bool_or(differs) as differs
+    from (
+        select *, count(distinct value) over (partition by env, name) > 1 as differs
+        from _settings
+        where kind in ('component', 'tag') and not is_derived
+    )
+    group by name, value
+)
+select name, list(value order by value) as levels, list(arms order by value) as arms
+from by_level
+group by name
+having bool_or(differs)
+order by name;
+
+-- An arm on an environment, and how many of its episodes were not solved.
+create view _failed_counts as
+select env, arm_id, count(*) as n_failed from trajectories as t where _metric('solved', t) = 0 group by all;
+
+-- An arm on an environment, and an end for which its episodes have no outcome.
+create view _unscored_ends as
+select env, arm_id, end_reason, count(*) as count, sum(count(*)) over (partition by env, arm_id)::bigint as total
+from trajectories as t
+where _metric('solved', t) is null
+group by env, arm_id, end_reason
+order by env, arm_id, end_reason;
+
+-- An arm on an environment, and the episodes in which a reply was asked for again: for each reason, and for `any`.
+create view _regenerated_episodes as
+select env, arm_id, coalesce(verdict, 'any') as reason, count(*) as n_replies, count(distinct trajectory_id) as n_episodes
+from _rejections join trajectories using (trajectory_id)
+where was_retried
+group by grouping sets ((env, arm_id, verdict), (env, arm_id));
 
 -- How many arms each environment has.
 create view _arm_counts as select env, count(distinct arm_id) as n_arms from trajectories group by env order by env;

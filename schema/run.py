@@ -22,6 +22,8 @@ class Run(Record):
     """The levels of each factor, in the order in which the study declared them."""
     added_components: dict[Text, Text] = Field(default_factory=dict)
     """Those that earlier releases lacked, each with the value that their arms had in effect."""
+    replay_needs: Json = None
+    """Where it ran, and the files and tools that a replay of its episodes depends on."""
 
 
 class Planned(NamedTuple):

@@ -67,6 +67,8 @@ class Step(Record):
     """Whose turn it is. `harness` is the loop's own, such as a system prompt or a vote."""
     segment: int = 0
     """Which call of the loop it belongs to. Each segment has its own history."""
+    parent_segment: int | None = None
+    """For a sub-agent's step, the segment that called the sub-agent."""
     module_id: ModuleName | None = None
     """The prompt, or the rule of the loop, that produced it."""
     thought: Text | None = None

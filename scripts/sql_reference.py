@@ -51,8 +51,7 @@ connect(Store("trace-store")).sql("from steps where module_id = 'react'").df()
 
 - `--study NAME` keeps one study's episodes, under its labels. `--where SQL` narrows `trajectories`, and with
   it their steps, calls, attempts, scores and figures. `connect` takes both as `study=` and `where=`.
-- `traces sql` runs one `SELECT`, `DESCRIBE`, `SHOW` or `SUMMARIZE`, and can write nothing. A `PIVOT` needs
-  its `IN` list there.
+- `traces sql` runs one `SELECT`, `PIVOT`, `DESCRIBE`, `SHOW` or `SUMMARIZE`, and can write nothing.
 - A connection reads the files that were there when it was made. Connect again after a run or a compaction.
 - NULL means unknown or absent, never 0. Names that start with `_` are private and may change.
 """

@@ -1,7 +1,7 @@
 """An attribution and what a reader needs beside it, for the terminal, the report and the viewer."""
 
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from itertools import groupby, permutations
 from typing import Self
 
 import duckdb
@@ -9,20 +9,20 @@ import duckdb
 from ..arms import tell_apart
 from ..connection import Row, fetch
 from .hampered import hampered_sentences
+from .headline import findings, first_of_each_factor, most_telling
 from .question import Estimate
 from .screens import Screen, screens_of
 from .wording import (
     POOLED_OVER_MODELS,
-    counted,
     effect_figures,
-    effect_label,
-    figure,
     frontier_sentence,
+    gap_ends,
     listed,
     noise_sentence,
     nothing_varies_sentence,
-    quantity,
+    place_of,
     repeated_looks_sentence,
+    scope_phrase,
     several_studies_sentence,
     slices_sentences,
     split_of,
@@ -30,14 +30,12 @@ from .wording import (
     variance_sentence,
 )
 
-_NAMED_IN_A_HEADLINE = 3
-
 
 @dataclass
 class Answer:
     estimate: Estimate
     effects: list[Row]
-    """Rows of the macro `_attribution`, each with its `--by` values in words as `split`."""
+    """Rows of the macro `_attribution`, as `effects_of` gives them."""
     asides: dict[str, list[str]]
     """By environment: what else bears on its effects."""
     totals: Row
@@ -66,91 +64,71 @@ class Answer:
 
     @property
     def judged(self) -> list[Row]:
-        """The effects that have a verdict, the most telling first: a gap, then what is decided, by size."""
-        return sorted(
-            (
-                row
-                for row in self.effects
-                if row["n_tasks"]
-                and row["verdict"] not in (None, "never acted")
-                and row["estimand"] != "interaction"
-            ),
-            key=lambda row: (not _is_decided(row), row["estimand"] != "gap", -abs(row["effect"])),
+        return most_telling(self.effects)
+
+    def within(self, env: str) -> Self:
+        """What it says of one environment."""
+        return replace(
+            self,
+            effects=[row for row in self.effects if row["env"] == env],
+            screens=[screen for screen in self.screens if screen.rows[0]["env"] == env],
         )
 
     def headline(self) -> list[str]:
         """The answer in a sentence or two."""
+        scope = scope_phrase(self.totals)
+        if not self.totals["n_episodes"] and self.totals["filter"]:
+            return [f"No episode meets the filter {self.totals['filter']}."]
         if not self.totals["n_episodes"]:
             return [
                 "There are no episodes here yet.",
                 "Play some with “runners run”, or bring yours with “traces import”.",
             ]
         if self.screens:
-            return [
-                f"On {place_of(self.screens[0].rows[0])}, {self.screens[0].finding()}",
-                *self.screens[0].advice(),
-            ]
+            screen = self.screens[0]
+            parts = [f"On {place_of(screen.rows[0])}", scope, screen.finding()]
+            return [", ".join(filter(None, parts)), *screen.advice()]
         if not self.effects:
             return ["There is nothing to compare yet.", "That takes two arms that met the same tasks."]
         idle = [
             row for row in self.effects if row["estimand"] == "contrast" and row["verdict"] == "never acted"
         ]
         tried = {row["factor"] for row in self.judged}
-        names = [row["factor"] for row in _first_of_each_factor(idle) if row["factor"] not in tried]
+        names = [row["factor"] for row in first_of_each_factor(idle) if row["factor"] not in tried]
         untested = [f"Not tested: {listed(names)} never acted."] * bool(names)
         if not self.judged:
             return untested or ["No effect can be judged: each one is confounded, or has no scored task."]
-        return self._findings(self.judged) + untested
-
-    def _findings(self, judged: list[Row]) -> list[str]:
-        lead = judged[0]
-        if not _is_decided(lead):
-            n_open = sum(row["verdict"] == "undecided" for row in judged)
-            closest = max(judged, key=lambda row: abs(row["effect"]))
-            return [
-                f"No factor is shown to change {quantity(self.metric)}.",
-                f"The largest effect is {effect_figures(closest)}, for {effect_label(closest)}"
-                + f", and {n_open:,} of {len(judged):,} would take more tasks to call" * bool(n_open)
-                + ".",
-            ]
-        beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
-        if lead["estimand"] == "gap":
-            shares = [row for row in beside if row["estimand"] == "shapley"]
-            factors = listed([row["factor"] for row in _first_of_each_factor(shares)])
-            return [
-                self._change(lead, f"switching {factors} together"),
-                _others("The shares of that", shares),
-            ]
-        contrasts = [row for row in beside if row["estimand"] == "contrast"]
-        others = _first_of_each_factor([lead, *contrasts])[1:] or contrasts
-        subject = "the share of " * (lead["estimand"] == "shapley") + effect_label(lead)
-        change = self._change(lead, subject)
-        if (n_clear := sum(map(_is_decided, judged))) > 1:
-            change += f" That is the largest of {n_clear:,} clear effects."
-        return [change] + [_others("Beside it", others)] * bool(others)
-
-    def _change(self, effect: Row, subject: str) -> str:
-        size, rises, measure = figure(abs(effect["effect"])), effect["effect"] > 0, quantity(self.metric)
-        if effect["basis"] == "observational":
-            change = f"goes with {'a rise' if rises else 'a fall'} of {size} in {measure}"
-        else:
-            change = f"{'raises' if rises else 'lowers'} {measure} by {size}"
-        low, high = (
-            figure(bound)
-            for bound in sorted(effect[key] * (1 if rises else -1) for key in ("ci_low", "ci_high"))
-        )
-        tasks = counted(effect["n_tasks"], "task")
-        return f"On {place_of(effect)}, {subject} {change} (95% interval {low} to {high}, {tasks})."
+        return findings(self.judged, self.metric, scope) + untested
 
 
 def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
-    """All but those of a design, which `screens_of` has."""
+    """All but those of a design, which `screens_of` has.
+
+    Each has its `--by` values in words as `split`, a gap its two `ends`, and an interaction the shares
+    of its two factors as `terms`.
+    """
     query = """
         select *, unnest(details), split_by::varchar as split_key from _explained
         where estimand in ('contrast', 'gap', 'shapley', 'interaction')
     """
-    rows = fetch(connection, query)
-    return [row | {"split": split_of(row)} for row in rows]
+    effects = [
+        row | {"split": split_of(row), "ends": None, "terms": None} for row in fetch(connection, query)
+    ]
+    grids: dict[tuple[str | None, ...], list[Row]] = {}
+    for row in effects:
+        grids.setdefault((row["env"], row["model"], row["split_key"]), []).append(row)
+    for rows in grids.values():
+        shares = [row for row in rows if row["estimand"] == "shapley"]
+        terms = {
+            (f"{a['factor']} x {b['factor']}", f"{a['level']} x {b['level']}"): (a, b)
+            for a, b in permutations(shares, 2)
+        }
+        for row in rows:
+            if row["estimand"] == "gap":
+                row["ends"] = gap_ends(shares)
+            elif row["estimand"] == "interaction":
+                row["terms"] = terms[row["factor"], row["level"]]
+    return effects
 
 
 def asides_on(
@@ -212,30 +190,3 @@ def unpaired(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[
             estimate.choice, fetch(connection, "select factor, level, baseline from _explained")
         )
     )
-
-
-def place_of(row: Row) -> str:
-    """The environment, model and `--by` values that an effect speaks of."""
-    details = list(filter(None, [row["model"], split_of(row)]))
-    return row["env"] + f" with {listed(details)}" * bool(details)
-
-
-def _is_decided(effect: Row) -> bool:
-    return effect["verdict"] in ("helps", "hurts")
-
-
-def _first_of_each_factor(effects: list[Row]) -> list[Row]:
-    firsts: dict[str, Row] = {}
-    for effect in effects:
-        firsts.setdefault(effect["factor"], effect)
-    return list(firsts.values())
-
-
-def _others(opening: str, effects: list[Row]) -> str:
-    named = [
-        f"{figure(row['effect'], '+')} for {effect_label(row)}"
-        + f" ({row['verdict']})" * (not _is_decided(row))
-        for row in effects[:_NAMED_IN_A_HEADLINE]
-    ]
-    rest = len(effects) - len(named)
-    return f"{opening}: {listed(named + [f'{rest:,} more'] * bool(rest))}."

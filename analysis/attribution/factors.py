@@ -7,6 +7,7 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
+from ..arms import level_name
 from ..connection import fetch
 
 Baseline = str | Sequence[str] | Mapping[str, str] | None
@@ -29,8 +30,15 @@ class Factor:
     def set_levels(self) -> list[str]:
         return [level for level in self.levels if level != "(unset)"]
 
-    def has(self, value: str) -> bool:
-        return value in self.levels or value in self.aliases
+    @property
+    def level_names(self) -> list[str]:
+        return [*map(level_name, self.levels)]
+
+    def find(self, given: str) -> str | None:
+        """The level or alias that a user means, who may give a text by its short name."""
+        if given in self.levels or given in self.aliases:
+            return given
+        return next((level for level in self.levels if level_name(level) == given), None)
 
 
 @dataclass
@@ -71,6 +79,19 @@ def choose(
     return Choice(factors, _baselines(factors, baseline))
 
 
+def without_idle(
+    known: Mapping[str, Factor], names: Sequence[str], baselines: Sequence[str], held: Collection[str]
+) -> list[str]:
+    """Leave out each `FACTOR=VALUE` of a factor that is not asked about. A form sends one for each."""
+    idle = known.keys() - (names or _varying(known, held))
+    return [
+        text
+        for text in baselines
+        if not any(text.startswith(f"{name}=") for name in idle)
+        or any(known[name].find(text) for name in known.keys() - idle)
+    ]
+
+
 def _varying(known: Mapping[str, Factor], held: Collection[str]) -> list[str]:
     varying = [factor for factor in known.values() if factor.varies and factor.name not in held]
     return [factor.name for factor in varying if not factor.is_implied] or [
@@ -85,16 +106,16 @@ def _baselines(factors: list[Factor], given: Baseline) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for text in [given] if isinstance(given, str) else given or ():
         # The label of a scaffold may look like FACTOR=VALUE itself, so it is tried whole first.
-        if owners := [factor.name for factor in factors if factor.has(text)]:
-            chosen = dict.fromkeys(owners, text) | chosen
+        if owners := {each.name: level for each in factors if (level := each.find(text)) is not None}:
+            chosen = owners | chosen
         elif named := next((factor for factor in factors if text.startswith(f"{factor.name}=")), None):
-            if not named.has(value := text.removeprefix(f"{named.name}=")):
-                raise unknown(f"baseline of {named.name}", value, named.levels)
-            chosen[named.name] = value
+            if (level := named.find(value := text.removeprefix(f"{named.name}="))) is None:
+                raise unknown(f"baseline of {named.name}", value, named.level_names)
+            chosen[named.name] = level
         elif len(factors) == 1:
-            raise unknown(f"baseline of {factors[0].name}", text, factors[0].levels)
+            raise unknown(f"baseline of {factors[0].name}", text, factors[0].level_names)
         else:
             raise unknown(
-                "baseline", text, [f"{each.name}={level}" for each in factors for level in each.levels]
+                "baseline", text, [f"{each.name}={level}" for each in factors for level in each.level_names]
             )
     return chosen

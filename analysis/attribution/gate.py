@@ -6,9 +6,9 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
+from ..arms import level_name
 from ..connection import Row, fetch
-from .answer import place_of
-from .wording import figure, listed
+from .wording import figure, listed, place_of
 
 CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided", "never acted")
 
@@ -34,7 +34,9 @@ def faults(connection: duckdb.DuckDBPyConnection, failing: Sequence[str]) -> lis
                 f"or --baseline {factor}={row['level']}."
             )
     found = [
-        f"{row['factor']}={row['level']} on {place_of(row)}: {_why(row)}" for row in rows if row["fault"]
+        f"{row['factor']}={level_name(row['level'])} on {place_of(row)}: {_why(row)}"
+        for row in rows
+        if row["fault"]
     ]
     return list(dict.fromkeys(found)) if rows else ["there is no pair to judge"]
 

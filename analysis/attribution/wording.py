@@ -1,8 +1,10 @@
 """Say in a sentence what a row of SQL found."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 
+from ..arms import level_name
 from ..connection import Row
 from .factors import Choice
 
@@ -17,6 +19,7 @@ DIFFERENCES = {
     "action": "in the action",
     "observation": "in the observation",
     "shown": "in what the model was shown",
+    "rejected": "in a reply that was rejected",
 }
 
 _IDLE = {
@@ -49,7 +52,17 @@ def figure(value: float, sign: str = "") -> str:
     """Three decimals, but whole numbers for the large and two digits for the tiny."""
     if abs(value) >= 100:
         return f"{value:{sign},.0f}"
-    return f"{value:{sign}.3f}" if value == 0 or abs(value) >= 0.001 else f"{value:{sign}.1e}"
+    if not 1e-12 < abs(value) < 0.001:
+        return f"{round(value, 3) + 0.0:{sign}.3f}"
+    return f"{value:{sign}.{1 - math.floor(math.log10(abs(value)))}f}".rstrip("0")
+
+
+def p_figure(p: float) -> str:
+    """With enough digits to show on which side of 0.05 it is."""
+    if p < 0.001:
+        return "under 0.001"
+    digits = next((n for n in range(2 if p >= 0.01 else 3, 6) if round(p, n) != 0.05), 2)
+    return f"{p:.{digits}f}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -84,16 +97,69 @@ def totals_sentence(totals: Row) -> str:
     )
 
 
+def scope_phrase(totals: Row) -> str:
+    """For the row of `_totals`: which episodes and scores its figures are of, if not of all."""
+    forms = {
+        "study": "in the study {}",
+        "filter": "among the episodes where {}",
+        "scorer": "as {} scores them",
+    }
+    return ", ".join(form.format(totals[key]) for key, form in forms.items() if totals[key])
+
+
+def place_of(row: Row) -> str:
+    """The environment, model and `--by` values that an effect speaks of."""
+    details = list(filter(None, [row["model"], split_of(row)]))
+    return row["env"] + f" with {listed(details)}" * bool(details)
+
+
+def gap_ends(shares: Sequence[Row]) -> tuple[str, str]:
+    """For the shares of one gap: the arm at which it starts, and the one at which it ends."""
+
+    def end(side: str) -> str:
+        levels: dict[str, dict[str, None]] = {}
+        for share in shares:
+            levels.setdefault(share["factor"], {})[level_name(share[side])] = None
+        names = {
+            factor: f"the mean of {listed([*own])}" if len(own) > 1 else next(iter(own))
+            for factor, own in levels.items()
+        }
+        model = names.pop("model", None)
+        if len(names) > 1 and {*names.values()} in ({"on"}, {"off"}):
+            harness = f"{listed([*names])} {next(iter(names.values()))}"
+        else:
+            harness = listed([f"{factor} {name}" for factor, name in names.items()])
+        return " with ".join(filter(None, [model, harness]))
+
+    return end("baseline"), end("level")
+
+
+def flip_words(metric: str) -> tuple[str, str]:
+    """What to call a task on which the level did better, and one on which it did worse."""
+    if metric == "solved":
+        return "won", "lost"
+    if metric == "score":
+        return "higher score", "lower score"
+    return f"fewer {metric.replace('_', ' ')}", f"more {metric.replace('_', ' ')}"
+
+
+def within_and_across(interaction: Row) -> list[Row]:
+    """The term whose effect is told, and the one on which that depends. A model is always the second."""
+    return sorted(interaction["terms"], key=lambda term: term["factor"] == "model")
+
+
 def is_named_by_level(effect: Row) -> bool:
     return effect["factor"] in ("scaffold", "model", "arm")
 
 
 def effect_label(effect: Row) -> str:
-    factor, level, baseline = effect["factor"], effect["level"], effect["baseline"]
+    factor = effect["factor"]
     if effect["estimand"] == "gap":
         return "the gap"
     if effect["estimand"] == "interaction":
-        return factor if set(level.split(" x ")) == {"on"} else f"{factor} ({level})"
+        levels = [level_name(each["level"]) for each in effect.get("terms") or [effect]]
+        return factor if set(levels) == {"on"} else f"{factor} ({' x '.join(levels)})"
+    level, baseline = level_name(effect["level"]), level_name(effect["baseline"])
     return f"{level} vs {baseline}" if is_named_by_level(effect) else f"{factor} {level} vs {baseline}"
 
 
@@ -111,7 +177,8 @@ def cautious_figures(effect: Row) -> str:
 
 
 def split_of(row: Row) -> str | None:
-    return ", ".join(f"{name}={value}" for name, value in (row["split_by"] or {}).items()) or None
+    values = (row["split_by"] or {}).items()
+    return ", ".join(f"{name}={level_name(str(value))}" for name, value in values) or None
 
 
 def verdict_sentence(effect: Row, metric: str) -> str:
@@ -133,9 +200,12 @@ def verdict_sentence(effect: Row, metric: str) -> str:
         )
     if effect["verdict"] == "undecided":
         needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
-        close = f"Too close to call on {tasks} (Holm's p {effect['p_holm']:.2f}): it would take {needed}."
+        close = f"Too close to call on {tasks}: it would take {needed}."
         if effect["p_value"] < 0.05:
-            return f"{close} Unlike that p, the interval does not allow for several comparisons."
+            return (
+                f"{close} Its interval leaves out 0, but one of several effects can do so by luck. "
+                f"Allowing for that, p is {p_figure(effect['p_holm'])}, and a verdict needs under 0.05."
+            )
         if max(-effect["ci_low"], effect["ci_high"]) <= effect["margin"]:
             return (
                 f"{close} Rare tasks that this study missed could put it anywhere {_cautious_range(effect)}."
@@ -164,15 +234,15 @@ def _cautious_range(effect: Row) -> str:
 
 
 def remarks_on(effect: Row) -> list[str]:
-    """What else there is to say of a row of the macro `_attribution`: its errors, and then its notes."""
+    """What else there is to say of a row of the macro `_attribution`: a gap's ends, errors, and its notes."""
     errors = (
         "crashes and errors: {baseline_errors:,} of {baseline_episodes:,} episodes at the baseline, "
         "{level_errors:,} of {level_episodes:,} at this level"
     ).format_map(effect)
     has_sides = effect["estimand"] != "interaction"
-    return [errors] * (has_sides and effect["baseline_errors"] + effect["level_errors"] > 0) + effect[
-        "remarks"
-    ]
+    ends = ["it goes from {} to {}".format(*effect["ends"])] if effect.get("ends") else []
+    has_errors = has_sides and effect["baseline_errors"] + effect["level_errors"] > 0
+    return ends + [errors] * has_errors + effect["remarks"]
 
 
 def slices_sentences(effects: Sequence[Row], by: Sequence[str]) -> list[str]:
@@ -184,7 +254,7 @@ def slices_sentences(effects: Sequence[Row], by: Sequence[str]) -> list[str]:
             f"The effect of {effect_label(row)}"
             + (f" with {row['model']}" if has_models and row["model"] else "")
             + (" differs" if row["p_slices"] < 0.05 else " is not shown to differ")
-            + f" by {listed(by)} (p {row['p_slices']:.2g})."
+            + f" by {listed(by)} (p {p_figure(row['p_slices'])})."
             for row in tested
         )
     )
@@ -212,9 +282,9 @@ def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
     shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
     for factor in choice.factors:
         if len(factor.levels) == 1:
-            yield f"There is nothing to compare: every arm has {factor.name} {factor.levels[0]}."
+            yield f"There is nothing to compare: every arm has {factor.name} {level_name(factor.levels[0])}."
         elif left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
-            levels = left_out[:5] + [f"{len(left_out) - 5} more"] * (len(left_out) > 5)
+            levels = [*map(level_name, left_out[:5])] + [f"{len(left_out) - 5} more"] * (len(left_out) > 5)
             yield (
                 f"No pair for {factor.name} {listed(levels)}: "
                 "a level needs a baseline in its environment, with the same model and other factors."
@@ -237,8 +307,12 @@ def several_studies_sentence(studies: Sequence[Row]) -> str:
     return f"This store holds several studies, such as {names}. Choose one with --study."
 
 
-def divergence_sentence(step: int | None, field: str) -> str:
-    """For the first row of the macro `_step_differences`."""
+def divergence_sentence(step: int | None, field: str, n_recorded: int = 2) -> str:
+    """For the first row of the macro `_step_differences`. `n_recorded` of the two episodes have steps."""
+    if n_recorded < 2:
+        return (
+            f"The steps of {'one' if n_recorded else 'both'} were not recorded, so they cannot be compared."
+        )
     return (
         "No recorded step differs." if step is None else f"They diverge at step {step}, {DIFFERENCES[field]}."
     )

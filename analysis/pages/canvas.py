@@ -2,7 +2,6 @@
 
 import io
 import re
-import textwrap
 import threading
 import warnings
 from collections.abc import Callable
@@ -38,7 +37,12 @@ COLOURS = {
 }
 SERIES = [COLOURS[name] for name in ("accent", "warn", "violet", "good", "bad", "cyan", "pink", "muted")]
 
+LINE_HEIGHT = 15
+
 _LETTER_WIDTH = 6.9
+_MOST_LINES = 8
+# Where a label may break, the best place first.
+_BREAKS = ("(?<= /) ", "(?<=[ ,])", "(?<=[-_=/:])", "")
 _COLOUR = re.compile("|".join(COLOURS.values()))
 _VARIABLES = {colour: f"var(--{name})" for name, colour in COLOURS.items()}
 _STYLE = {
@@ -74,10 +78,13 @@ class Canvas:
 
     def axes(self, *, left: float, right: float, top: float, height: float, bottom: float) -> Axes:
         """Size the figure around one plot of this height, with these margins."""
-        self.height = top + height + bottom
-        self.figure.set_size_inches(self.width / 72, self.height / 72)
+        self.resize(top + height + bottom)
         box = left / self.width, bottom / self.height, 1 - (left + right) / self.width, height / self.height
         return self.figure.add_axes(box)
+
+    def resize(self, height: float) -> None:
+        self.height = height
+        self.figure.set_size_inches(self.width / 72, height / 72)
 
     def text(self, x: float, y: float, text: str, room: float, **style: Any) -> None:
         """Write at a distance from the top left corner, in at most `room` pixels."""
@@ -85,10 +92,15 @@ class Canvas:
             x / self.width, 1 - y / self.height, fitted(text, room), va="center_baseline", **style
         )
 
+    def lines(self, x: float, y: float, lines: list[str], **style: Any) -> None:
+        """Write the lines of `wrapped`, with their middle at `y`."""
+        for index, line in enumerate(lines):
+            self.text(x, y + (index - (len(lines) - 1) / 2) * LINE_HEIGHT, line, self.width, **style)
+
     def explain(self, artist: Artist, tip: str, url: str | None = None) -> None:
         """Give a mark a tooltip, and with `url` make it a link."""
         artist.set_gid(name := f"mark-{len(self.tips)}")
-        self.tips[name] = visible(shorten(tip, 300)), url
+        self.tips[name] = visible(shorten(tip, 1000)), url
 
 
 @dataclass
@@ -125,10 +137,22 @@ def fitted(text: str, room: float) -> str:
     return shorten(visible(" ".join(text[:500].split())), int(room / _LETTER_WIDTH))
 
 
-def wrapped(text: str, room: float, n_lines: int) -> list[str]:
-    return textwrap.wrap(
-        text[:500].replace(",", ", "), int(room / _LETTER_WIDTH), max_lines=n_lines, placeholder="…"
-    )
+def wrapped(text: str, room: float) -> list[str]:
+    """A label, whole. Names often differ only at their ends, so one that is far too long loses its middle."""
+    lines = _broken(visible(" ".join(text.split())), max(int(room / _LETTER_WIDTH), 1), _BREAKS)
+    half = _MOST_LINES // 2
+    return lines if len(lines) <= _MOST_LINES else [*lines[: half - 1], "…", *lines[-half:]]
+
+
+def _broken(text: str, most: int, breaks: tuple[str, ...]) -> list[str]:
+    if len(text.rstrip()) <= most:
+        return [text.rstrip()]
+    joint, lines = " " * breaks[0].endswith(" "), [""]
+    for part in filter(None, re.split(breaks[0], text)):
+        if lines[-1] and len((lines[-1] + part).rstrip()) > most:
+            lines.append("")
+        lines[-1] += part + joint
+    return [each for line in lines for each in _broken(line, most, breaks[1:])]
 
 
 def room_for(texts: list[str], most: float) -> float:

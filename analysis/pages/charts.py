@@ -1,6 +1,6 @@
 """The kinds of chart. They place figures that SQL has made, and compute none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from .canvas import COLOURS, SERIES, Canvas, fitted, room_for, wrapped
+from .canvas import COLOURS, LINE_HEIGHT, SERIES, Canvas, fitted, room_for, wrapped
 
 _MUTED = COLOURS["muted"]
 _LEGEND_ROW = 20
+_NARROWEST_CELL = 64
 
 
 @dataclass
@@ -32,15 +33,16 @@ class Line:
 
 class Point(NamedTuple):
     label: str
-    x: float
+    x: float | None
     y: float
     is_best: bool
+    url: str | None = None
 
 
 def intervals(canvas: Canvas, lines: Sequence[Line], axis: str, *, is_rate: bool = False) -> None:
     """A forest plot. Rates run from 0 to 1, and effects stand around a line at 0."""
     names = list(dict.fromkeys(name for line in lines for name, x in line.marks.items() if x is not None))
-    axes, placed = _rows(canvas, lines, axis, n_keys=len(names))
+    axes, placed = _rows(canvas, lines, axis, names)
     if is_rate:
         axes.set_xlim(-0.02, 1.02)
     else:
@@ -86,16 +88,17 @@ def waterfall(canvas: Canvas, lines: Sequence[Line], axis: str) -> None:
     axes.set_xlim(least, most * 1.02 or 1)
 
 
-def stacked_bars(canvas: Canvas, lines: Sequence[Line], axis: str) -> None:
+def stacked_bars(canvas: Canvas, lines: Sequence[Line], axis: str, palette: Sequence[str]) -> None:
+    """`palette` has the parts of all charts of this kind, so that each keeps its colour."""
     names = sorted({name for line in lines for name in line.marks})
-    axes, placed = _rows(canvas, lines, axis, n_keys=len(names))
+    axes, placed = _rows(canvas, lines, axis, names)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     ends, keys = dict.fromkeys((y for _, y in placed), 0.0), {}
-    for index, name in enumerate(names):
+    for name in names:
         sizes = {y: size for line, y in placed if (size := line.marks.get(name))}
-        starts = [ends[y] for y in sizes]
+        starts, (round_, index) = [ends[y] for y in sizes], divmod(palette.index(name), len(SERIES))
         keys[name] = axes.barh(
-            list(sizes), list(sizes.values()), 13, starts, color=SERIES[index % len(SERIES)]
+            list(sizes), list(sizes.values()), 13, starts, color=SERIES[index], alpha=0.45**round_
         )
         ends |= {y: ends[y] + size for y, size in sizes.items()}
     _legend(canvas, keys)
@@ -107,113 +110,124 @@ def heat_map(
     columns: Sequence[str],
     cells: Mapping[tuple[str, str], tuple[float, str | None]],
 ) -> None:
-    """Each cell is a rate and an address."""
-    left = room_for(list(rows), canvas.width * 0.38) + 10
-    cell_width = min((canvas.width - left) / len(columns), 170)
-    longest = room_for(list(columns), 200)
-    is_turned = longest > cell_width < 90
-    top, height = longest + 8 if is_turned else 26 if longest <= cell_width else 56, 25 * len(rows)
-    axes = canvas.axes(
-        left=left, right=canvas.width - left - cell_width * len(columns), top=top, height=height, bottom=2
-    )
-    axes.set(xlim=(0, len(columns)), ylim=(len(rows), 0))
+    """Each cell is a rate and an address. Columns that do not fit go on in another block below."""
+    left = room_for(list(rows), canvas.width * 0.42) + 10
+    n_across = min(len(columns), int((canvas.width - left) // _NARROWEST_CELL))
+    width = min((canvas.width - left) / n_across, 170)
+    axes = canvas.axes(left=0, right=0, top=0, height=1, bottom=0)
+    labels, top = [], 0.0
+    for start in range(0, len(columns), n_across):
+        block = columns[start : start + n_across]
+        heads = [wrapped(column, width - 6) for column in block]
+        top += max(map(len, heads)) * LINE_HEIGHT + 8 + 14 * bool(start)
+        for index, head in enumerate(heads):
+            middle = left + (index + 0.5) * width, top - 5 - len(head) * LINE_HEIGHT / 2
+            labels.append((*middle, head, {"color": _MUTED, "ha": "center"}))
+        for row in (row for row in rows if any((row, column) in cells for column in block)):
+            label = wrapped(row, left - 10)
+            height = 10 + LINE_HEIGHT * len(label)
+            axes.hlines(top, 0, left + width * len(block), color=COLOURS["line"], linewidth=0.8)
+            labels.append((0, top + height / 2, label, {}))
+            for index, column in enumerate(block):
+                if (row, column) in cells:
+                    (rate, url), x = cells[row, column], left + index * width
+                    shade = {"facecolor": COLOURS["accent"], "alpha": 0.04 + 0.52 * rate}
+                    box = Rectangle((x + 1, top + 1.5), width - 2, height - 3, **shade)
+                    canvas.explain(axes.add_artist(box), f"{row}, {column}: {rate:.3f}", url)
+                    labels.append((x + width / 2, top + height / 2, [f"{rate:.3f}"], {"ha": "center"}))
+            top += height
+    canvas.resize(top + 2)
+    axes.set(xlim=(0, canvas.width), ylim=(canvas.height, 0))
     axes.set_axis_off()
-    axes.hlines(range(len(rows) + 1), 0, len(columns), color=COLOURS["line"], linewidth=0.8, clip_on=False)
-    for x, column in enumerate(columns):
-        middle = left + (x + 0.5) * cell_width
-        if is_turned:
-            canvas.text(middle, top - 6, column, 200, color=_MUTED, rotation=90, rotation_mode="anchor")
-        else:
-            for up, part in enumerate(reversed(wrapped(column, cell_width, 3))):
-                canvas.text(middle, top - 13 - 15 * up, part, cell_width, color=_MUTED, ha="center")
-    for y, row in enumerate(rows):
-        canvas.text(0, top + (y + 0.5) * 25, row, left - 10)
-        for x, column in enumerate(columns):
-            if (row, column) in cells:
-                rate, url = cells[row, column]
-                box = Rectangle(
-                    (x + 0.02, y + 0.06), 0.96, 0.88, facecolor=COLOURS["accent"], alpha=0.04 + 0.52 * rate
-                )
-                canvas.explain(axes.add_artist(box), f"{row}, {column}: {rate:.3f}", url)
-                if cell_width > 30:
-                    axes.text(x + 0.5, y + 0.5, f"{rate:.2f}", ha="center", va="center_baseline")
+    for x, y, label, style in labels:
+        canvas.lines(x, y, label, **style)
 
 
 def frontier(canvas: Canvas, points: Sequence[Point], axis: str) -> None:
-    """Solve rate against cost, in order of cost. The best arms are named first."""
-    by_merit = sorted(points, key=lambda point: not point.is_best)
+    """Solve rate against cost, in order of cost. The best arms are named, and one with no cost is a line."""
+    placed = [point for point in points if point.x is not None]
+    best = [point for point in placed if point.is_best]
     named = (
-        by_merit
-        if len(points) <= len(SERIES)
-        else [each for each in by_merit if each.is_best][-len(SERIES) :]
+        sorted(placed, key=lambda point: not point.is_best)
+        if len(placed) <= len(SERIES)
+        else best[-len(SERIES) :]
     )
-    rest = [point for point in points if point not in named]
-    n_keys = len(named) + bool(rest)
-    axes = canvas.axes(left=52, right=12, top=8, height=230, bottom=52 + _legend_height(canvas, n_keys, 2))
-    axes.set(xlabel=axis, ylabel="solve rate", ylim=(-0.04, 1.04))
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    styles = {
+        # Hollow marks of different shapes stay visible where two arms coincide.
+        point: {
+            "marker": marker,
+            "markersize": size,
+            "color": colour,
+            "fillstyle": "none",
+            "markeredgewidth": 1.6,
+        }
+        for point, colour, marker, size in zip(
+            named, SERIES, "os^DvPXh", [14, 7, 10, 8, 10, 10, 10, 11], strict=False
+        )
+    }
+    names = {
+        point: point.label if point in styles else "cost unknown" if point.x is None else "other arms"
+        for point in [*named, *points]
+    }
+    bottom = 52 + _legend_height(canvas, [*dict.fromkeys(names.values())], 2)
+    axes = canvas.axes(left=58, right=12, top=8, height=230, bottom=bottom)
+    axes.set(xlabel=axis, ylabel="solve rate")
+    axes.xaxis.set_major_locator(MaxNLocator(4 if canvas.is_narrow else 6, steps=[1, 2, 5, 10]))
     axes.grid(linewidth=0.8)
-    best = [point for point in points if point.is_best]
     axes.step(
-        [each.x for each in best], [each.y for each in best], "--", where="post", color=_MUTED, linewidth=1
+        [each.x or 0 for each in best],
+        [each.y for each in best],
+        "--",
+        where="post",
+        color=_MUTED,
+        linewidth=1,
     )
     keys = {}
-    # Hollow marks of different shapes stay visible where two arms coincide.
-    for point, colour, marker, size in zip(
-        named, SERIES, "os^DvPXh", [14, 7, 10, 8, 10, 10, 10, 11], strict=False
-    ):
-        [mark] = axes.plot(
-            point.x,
-            point.y,
-            marker,
-            markersize=size,
-            color=colour,
-            fillstyle="none",
-            markeredgewidth=1.6,
-            zorder=3,
-            clip_on=False,
-        )
-        canvas.explain(mark, point.label)
-        keys[point.label] = mark
-    if rest:
-        [keys["other arms"]] = axes.plot(
-            [each.x for each in rest], [each.y for each in rest], "o", markersize=5, color=_MUTED, alpha=0.6
-        )
-    axes.set_xlim(0, points[-1].x * 1.05 or 1)
+    for point, name in names.items():
+        if point.x is None:
+            keys[name] = axes.axhline(point.y, linestyle=":", color=COLOURS["warn"])
+        else:
+            style = styles.get(point) or {"marker": "o", "markersize": 5, "color": _MUTED, "alpha": 0.6}
+            [keys[name]] = axes.plot(point.x, point.y, linestyle="none", zorder=3, clip_on=False, **style)
+        canvas.explain(keys[name], point.label, point.url)
+    highest = max(point.y for point in points) or 1
+    axes.set_ylim(-0.04 * highest, 1.08 * highest)
     _legend(canvas, keys, 2)
 
 
 def _rows(
-    canvas: Canvas, lines: Sequence[Line], axis: str, n_keys: int = 0
+    canvas: Canvas, lines: Sequence[Line], axis: str, keys: Sequence[str] = ()
 ) -> tuple[Axes, list[tuple[Line, float]]]:
     """Lay out labels and notes: beside the plot, or on a narrow canvas above each mark."""
     narrow, width = canvas.is_narrow, canvas.width
     notes = [(line.short_note if narrow and line.short_note else line.note) or "" for line in lines]
-    labels = [line.label for line in lines if line.note is not None]
-    left, right = (10, 10) if narrow else (room_for(labels, 290) + 20, room_for(notes, 240) + 20)
-    heights = [30 if line.note is None else 40 if narrow else 27 for line in lines]
-    bottom = 48 + _legend_height(canvas, n_keys, 4)
+    names = [line.label for line in lines if line.note is not None]
+    left, right = (10, 10) if narrow else (room_for(names, 290) + 20, room_for(notes, 260) + 20)
+    rooms = [
+        width * 0.88 if line.note is None else width - room_for([note], width) - 14 if narrow else left - 19
+        for line, note in zip(lines, notes, strict=True)
+    ]
+    labels = [wrapped(line.label, room) for line, room in zip(lines, rooms, strict=True)]
+    heights = [
+        LINE_HEIGHT * len(label) + (15 if line.note is None else 25 if narrow else 12)
+        for line, label in zip(lines, labels, strict=True)
+    ]
+    bottom = 48 + _legend_height(canvas, keys, 4)
     axes = canvas.axes(left=left, right=right, top=0, height=sum(heights), bottom=bottom)
     axes.set(xlabel=fitted(axis, width), ylim=(sum(heights), 0))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(NullLocator())
     axes.grid(axis="x", linewidth=0.8)
     placed, top = [], 0
-    for line, note, height in zip(lines, notes, heights, strict=True):
+    for line, label, note, height in zip(lines, labels, notes, heights, strict=True):
         if line.note is None:
-            canvas.text(4, top + 18, line.label, width * 0.92, weight="bold")
+            canvas.lines(4, top + height / 2 + 3, label, weight="bold")
         else:
-            y = top + (12 if narrow else height / 2)
-            canvas.text(4, y, line.label, width - room_for([note], width) - 6 if narrow else left - 19)
-            canvas.text(
-                width - 4,
-                y,
-                note,
-                width,
-                ha="right",
-                color=_MUTED if line.colour == "accent" else COLOURS[line.colour],
-            )
-            placed.append((line, top + 29 if narrow else y))
+            y = top + height / 2 - 8 * narrow
+            canvas.lines(4, y, label)
+            colour = _MUTED if line.colour == "accent" else COLOURS[line.colour]
+            canvas.text(width - 4, y, note, width, ha="right", color=colour)
+            placed.append((line, top + height - 11 if narrow else y))
             # It catches the pointer, which a shape with no fill at all would not.
             row = Rectangle(
                 (0, 1 - (top + height) / canvas.height),
@@ -228,17 +242,22 @@ def _rows(
     return axes, placed
 
 
-def _legend_height(canvas: Canvas, n_keys: int, columns: int) -> int:
-    return _LEGEND_ROW * -(-n_keys // _legend_columns(canvas, columns))
+def _legend_labels(canvas: Canvas, names: Iterable[str], columns: int) -> tuple[list[list[str]], int]:
+    """The lines of each name, and the columns that they stand in."""
+    columns = columns // 2 if canvas.is_narrow else columns
+    return [wrapped(name, canvas.width / columns - 44) for name in names], columns
 
 
-def _legend_columns(canvas: Canvas, columns: int) -> int:
-    return columns // 2 if canvas.is_narrow else columns
+def _legend_height(canvas: Canvas, names: Sequence[str], columns: int) -> int:
+    labels, columns = _legend_labels(canvas, names, columns)
+    row = _LEGEND_ROW + LINE_HEIGHT * (max(map(len, labels), default=1) - 1)
+    return row * -(-len(labels) // columns)
 
 
 def _legend(canvas: Canvas, keys: Mapping[str, Any], columns: int = 4) -> None:
     if keys:
-        columns = _legend_columns(canvas, columns)
-        labels = [fitted(name, canvas.width / columns - 34) for name in keys]
+        labels, columns = _legend_labels(canvas, keys, columns)
         style = {"handlelength": 1, "handletextpad": 0.5, "borderaxespad": 0, "borderpad": 0.3}
-        canvas.figure.legend(list(keys.values()), labels, loc="lower center", ncols=columns, **style)
+        canvas.figure.legend(
+            [*keys.values()], [*map("\n".join, labels)], loc="lower center", ncols=columns, **style
+        )

@@ -1,9 +1,15 @@
 """The sections that show an attribution: a forest plot, and a waterfall."""
 
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from functools import partial
+from itertools import groupby
 
-from ..attribution.answer import Answer, place_of
+import duckdb
+
+from ...traces.store.sql import literal
+from ..arms import level_name
+from ..attribution.answer import Answer
+from ..attribution.headline import is_decided
 from ..attribution.wording import (
     OBSERVATIONAL,
     as_sentence,
@@ -11,13 +17,16 @@ from ..attribution.wording import (
     effect_label,
     figure,
     is_named_by_level,
+    place_of,
     quantity,
     remarks_on,
     verdict_sentence,
+    within_and_across,
 )
 from ..connection import Row, fetch
 from . import charts
 from .charts import Line
+from .differences import TextChange, text_change
 from .figure import Figure, Section, Source, of_env
 from .markup import MOST_ENVS, Link
 
@@ -31,14 +40,16 @@ COLOURS = {
 }
 _KINDS = {"gap": "Shares", "shapley": "Shares", "contrast": "Contrasts", "interaction": "Interactions"}
 _FEW_EFFECTS = 8
+_MOST_CHANGES = 6
 
 
-def shares(source: Source, answer: Answer) -> Section:
+def shares(source: Source, answer: Answer, *, texts: bool = True) -> Section:
+    """With `texts`, a level that is a text is shown as its difference from the baseline."""
     return Section(
         "shares",
         "What each factor was worth",
         f"The change in {quantity(answer.metric)} on the same tasks, with its 95% interval.",
-        [_forest(source, answer, env, effects) for env, effects in source.by_env(answer.effects)],
+        [_forest(source, answer, env, effects, texts) for env, effects in source.by_env(answer.effects)],
         "There is no pair of arms to compare.",
     )
 
@@ -51,12 +62,17 @@ def waterfalls(source: Source, answer: Answer) -> Section:
     sql = (
         f"with effects as (\n{answer.estimate.effects_sql}\n)\nfrom _waterfall('effects', '{answer.metric}')"
     )
-    grids = islice(groupby(steps, place_of), MOST_ENVS)
+    gaps = {place_of(effect): effect for effect in answer.effects if effect["estimand"] == "gap"}
+    shown = (step for step in steps if step["env"] in source.envs and place_of(step) in gaps)
+    grids = [(place, list(own)) for place, own in groupby(shown, place_of)]
+    figures = [_waterfall(source, answer, gaps[place], own, sql) for place, own in grids[:MOST_ENVS]]
+    if len(grids) > len(figures):
+        figures[-1].notes.append(f"These are the first {len(figures)} of {len(grids):,} grids.")
     return Section(
         "waterfall",
         "From the baseline to the full harness",
         "Each factor adds its Shapley share, so the order of the steps does not matter.",
-        [_waterfall(source, answer, place, list(own), sql) for place, own in grids],
+        figures,
         "Shares need every combination of two or more factors. Run one with --vary for each factor.",
     )
 
@@ -66,19 +82,47 @@ def address_of(effect: Row) -> dict[str, str | None]:
     return {
         "estimand": effect["estimand"],
         "of": effect["factor"] or None,
-        "level": effect["level"] or None,
+        "level": level_name(effect["level"] or "") or None,
         "env": effect["env"],
         "model": effect["model"],
-        "split": effect["split"] and effect["split_key"],
+        "split": effect["split"] and level_name(effect["split_key"]),
     }
 
 
-def _forest(source: Source, answer: Answer, env: str, effects: list[Row]) -> Figure:
-    def url(effect: Row) -> str | None:
-        has_flips = effect["estimand"] != "interaction" and effect["n_tasks"]
-        return source.link("flips", **address_of(effect)) if has_flips else None
+def text_changes(connection: duckdb.DuckDBPyConnection, effects: list[Row]) -> list[TextChange]:
+    """For effects of one environment: each level that is a text, against its baseline."""
+    query = f"from _level_texts where env = {literal(effects[0]['env'])}"
+    contents = {(row["factor"], row["level"]): row["content"] for row in fetch(connection, query)}
+    changes = (
+        text_change(factor, (old, contents[factor, old]), (new, contents[factor, new]))
+        for factor, old, new in dict.fromkeys(
+            (row["factor"], row["baseline"], row["level"]) for row in effects
+        )
+        if (factor, old) in contents and (factor, new) in contents
+    )
+    return [change for change in changes if change]
 
-    effects, places = _in_order(effects), list(dict.fromkeys(map(place_of, effects)))
+
+def _address(source: Source, answer: Answer, effect: Row) -> str | None:
+    """An effect opens its tasks. An interaction opens the effect of one factor at each level of the other."""
+    if not effect["n_tasks"]:
+        return None
+    if effect["estimand"] == "interaction":
+        own, other = within_and_across(effect)
+        by = [*answer.estimate.question.by, other["factor"]]
+        return source.link("", factor=own["factor"], by=by, env=source.only)
+    # With its factors named, the address still means this effect when a run has added another.
+    return source.link("flips", **address_of(effect), among=answer.estimate.choice.names)
+
+
+def _forest(source: Source, answer: Answer, env: str, effects: list[Row], texts: bool) -> Figure:
+    url, places = partial(_address, source, answer), list(dict.fromkeys(map(place_of, effects)))
+    every, n_chart = _in_order(effects), min(len(effects), source.most_rows)
+    while (
+        len(lines := [*_forest_lines(_weightiest(every, n_chart), url, len(places) > 1)]) > source.most_rows
+    ):
+        n_chart -= 1
+    effects = _weightiest(every, 3 * source.most_rows)
     rows = [
         {
             "on": place_of(effect) if len(places) > 1 else None,
@@ -92,17 +136,34 @@ def _forest(source: Source, answer: Answer, env: str, effects: list[Row]) -> Fig
         }
         for effect in effects
     ]
-    lines = list(_forest_lines(effects, url, len(places) > 1))
     title = places[0] if len(places) == 1 else env
     sql = of_env(answer.estimate.effects_sql, env)
     made = source.figure(title, sql, rows, charts.intervals, lines, f"change in {quantity(answer.metric)}")
     made.is_table_open = len(rows) <= _FEW_EFFECTS
+    if n_chart < len(every):
+        made.notes.append(
+            f"The chart has the {n_chart:,} clearest of {len(every):,} effects, "
+            f"and the table {len(rows):,}. The SQL gives them all."
+        )
+    changes = text_changes(source.connection, effects) if texts else []
+    made.changes = changes[:_MOST_CHANGES]
+    if len(changes) > _MOST_CHANGES:
+        made.notes.append(f"Below are the first {_MOST_CHANGES} of {len(changes):,} changes to a text.")
     made.notes += answer.asides.get(env, [])
     made.notes += [OBSERVATIONAL] * any(effect["basis"] == "observational" for effect in effects)
     made.notes += list(
         dict.fromkeys(as_sentence(each["grid_note"]) for each in effects if each["grid_note"])
     )[:3]
     return made
+
+
+def _weightiest(effects: list[Row], count: int) -> list[Row]:
+    """So many of them, in their order. What is decided stays longest, and what has no task goes first."""
+    ranked = sorted(
+        enumerate(effects),
+        key=lambda each: (not is_decided(each[1]), not each[1]["n_tasks"], -abs(each[1]["effect"] or 0)),
+    )
+    return [effect for _, effect in sorted(ranked[:count], key=lambda each: each[0])]
 
 
 def _in_order(effects: list[Row]) -> list[Row]:
@@ -126,7 +187,9 @@ def _forest_lines(effects: list[Row], url: Callable[[Row], str | None], name_pla
     def heading(effect: Row) -> str:
         parts = [effect["model"], effect["split"]] if name_places else []
         parts += [_KINDS[effect["estimand"]]] * has_shares
-        parts += [f"{effect['factor']} against {effect['baseline']}"] * is_named_by_level(effect)
+        parts += [f"{effect['factor']} against {level_name(effect['baseline'] or '')}"] * is_named_by_level(
+            effect
+        )
         return " · ".join(filter(None, parts))
 
     for text, alike in groupby(effects, heading):
@@ -135,7 +198,7 @@ def _forest_lines(effects: list[Row], url: Callable[[Row], str | None], name_pla
         for effect in alike:
             verdict, size = effect["verdict"] or "confounded", effect["effect"]
             yield Line(
-                effect["level"] if is_named_by_level(effect) else effect_label(effect),
+                level_name(effect["level"]) if is_named_by_level(effect) else effect_label(effect),
                 f"{verdict} {effect_figures(effect)}",
                 verdict if size is None else f"{verdict} {figure(size, '+')}",
                 COLOURS[effect["verdict"]],
@@ -145,18 +208,18 @@ def _forest_lines(effects: list[Row], url: Callable[[Row], str | None], name_pla
             )
 
 
-def _waterfall(source: Source, answer: Answer, place: str, steps: list[Row], sql: str) -> Figure:
+def _waterfall(source: Source, answer: Answer, gap: Row, steps: list[Row], sql: str) -> Figure:
     start, end = steps[0]["before"], steps[-1]["after"]
     rows = [
         {
             "factor": step["factor"]
-            + (f" {step['level']}" if step["n_levels"] == 1 else " (mean of its levels)"),
+            + (f" {level_name(step['level'])}" if step["n_levels"] == 1 else " (mean of its levels)"),
             **{name: step[name] for name in ("before", "share", "after")},
         }
         for step in steps
     ]
     lines = [
-        Line("baseline", figure(start), colour="muted", span=(0, start)),
+        Line(gap["ends"][0], figure(start), colour="muted", span=(0, start)),
         *(
             Line(
                 row["factor"],
@@ -166,7 +229,7 @@ def _waterfall(source: Source, answer: Answer, place: str, steps: list[Row], sql
             )
             for row, step in zip(rows, steps, strict=True)
         ),
-        Line("all of them", figure(end), span=(0, end)),
+        Line(gap["ends"][1], figure(end), span=(0, end)),
     ]
     sql = of_env(sql, steps[0]["env"])
-    return source.figure(place, sql, rows, charts.waterfall, lines, quantity(answer.metric))
+    return source.figure(place_of(gap), sql, rows, charts.waterfall, lines, quantity(answer.metric))

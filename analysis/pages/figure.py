@@ -10,9 +10,11 @@ import duckdb
 from markupsafe import Markup
 
 from ...traces.store.sql import literal
-from ..arms import tell_apart
+from ..arms import named
+from ..attribution.answer import Answer
 from ..connection import Row, fetch
 from .canvas import Chart
+from .differences import TextChange
 from .markup import MOST_ENVS
 
 # These bound a page's size and time, whatever the store holds. Its environments share the rows.
@@ -47,6 +49,7 @@ class Figure:
     notes: list[str] = field(default_factory=list)
     is_table_open: bool = False
     texts: list[Text] = field(default_factory=list)
+    changes: list[TextChange] = field(default_factory=list)
 
     @cached_property
     def html(self) -> Markup:
@@ -71,28 +74,34 @@ class Source:
     connection: duckdb.DuckDBPyConnection
     link: Callable[..., str | None] = lambda page, **query: None
     """The address of one of the viewer's pages."""
+    leading: Sequence[str] = ()
+    """The environments that get figures first, where not all can."""
+    only: str | None = None
+    """The one environment to show, if the reader chose one."""
 
     @cached_property
     def rates(self) -> list[Row]:
-        return tell_apart(fetch(self.connection, "from solve_rates where arm_id not in (from _design_arms)"))
+        return named(fetch(self.connection, "from solve_rates where arm_id not in (from _design_arms)"))
 
     @cached_property
     def envs(self) -> list[str]:
-        return list(dict.fromkeys(row["env"] for row in self.rates))
+        """Those that get figures."""
+        every = (row["env"] for row in self.rates)
+        return [self.only] if self.only else list(dict.fromkeys([*self.leading, *every]))[:MOST_ENVS]
 
     @property
     def most_rows(self) -> int:
-        return min(_CHART_ROWS // (len(self.envs[:MOST_ENVS]) or 1), _ROWS_IN_ONE_CHART)
+        return min(_CHART_ROWS // (len(self.envs) or 1), _ROWS_IN_ONE_CHART)
 
     def arm_rows(self, view: str) -> list[Row]:
         """The rows of a view, with each arm under the name that it has among all arms."""
-        scaffolds = {(row["env"], row["arm_id"]): row["scaffold"] for row in self.rates}
+        names = {(row["env"], row["arm_id"]): row["name"] for row in self.rates}
         rows = fetch(self.connection, f"from {view} where arm_id not in (from _design_arms)")
-        return [row | {"scaffold": scaffolds[row["env"], row["arm_id"]]} for row in rows]
+        return [row | {"name": names[row["env"], row["arm_id"]]} for row in rows]
 
     def by_env(self, rows: Sequence[Row]) -> Iterator[tuple[str, list[Row]]]:
         for env, own in groupby(rows, lambda row: row["env"]):
-            if env in self.envs[:MOST_ENVS]:
+            if env in self.envs:
                 yield env, list(own)
 
     def figure(
@@ -106,13 +115,21 @@ class Source:
     ) -> Figure:
         """A chart of as many `lines` as fit, over a table of as many `rows`."""
         most, notes = self.most_rows, []
-        if len(lines) > most or len(rows) > 3 * most:
-            notes.append("There are more rows than fit here. The SQL gives them all.")
+        for part, n_all, n_shown in [("chart", len(lines), most), ("table", len(rows), 3 * most)]:
+            if n_all > n_shown:
+                notes.append(
+                    f"The {part} has the first {n_shown:,} of {n_all:,} rows. The SQL gives them all."
+                )
         chart = Chart(title, lambda canvas: draw(canvas, lines[:most], *more))
         return Figure(title, sql, rows[: 3 * most], chart, notes)
 
     def episodes_of(self, arm: Row, **filters: str) -> str | None:
         return self.link("episodes", env=arm["env"], arm_id=arm["arm_id"], **filters)
+
+
+def envs_by_finding(answer: Answer) -> list[str]:
+    """The environments that have effects, that of the headline first."""
+    return list(dict.fromkeys(row["env"] for row in [*answer.judged, *answer.effects]))
 
 
 def of_env(query: str, env: str) -> str:

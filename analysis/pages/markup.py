@@ -7,7 +7,10 @@ import jinja2
 from markupsafe import Markup
 
 from ...schema import display
+from ..arms import level_name
 from ..attribution import wording
+from .differences import excerpt, pieces
+from .steps import fields_of, uncoloured
 
 MOST_ENVS = 12
 """A page has figures for this many environments."""
@@ -68,6 +71,16 @@ def marked(text: str, wanted: str | None) -> str:
     )
 
 
+def against(text: str, other: str) -> Markup:
+    """Mark the words that `other` lacks, unless the two have little in common."""
+    own = [piece for piece in pieces(other, text) if piece.kind != "old"]
+    is_alike = 2 * sum(len(piece.text) for piece in own if piece.kind == "same") >= len(text)
+    return Markup().join(
+        Markup("<ins>{}</ins>").format(visible(part)) if is_alike and kind == "new" else visible(part)
+        for part, kind in own
+    )
+
+
 def fenced(text: str, language: str = "") -> Markup:
     """A markdown code block that nothing inside it can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
@@ -103,7 +116,10 @@ def _templates(packages: tuple[str, ...], **options: Any) -> jinja2.Environment:
         auto_reload=False,
         **options,
     )
-    filters = (cell, fenced, filled_columns, marked, numeric_among, display.shorten, wording.counted)
+    filters = (
+        *(against, cell, excerpt, fenced, fields_of, filled_columns, level_name, marked, numeric_among),
+        *(uncoloured, display.shorten, wording.counted),
+    )
     environment.filters.update({each.__name__: each for each in filters})
     environment.globals.update(MOST_ENVS=MOST_ENVS, display=display, wording=wording)
     return environment

@@ -1,31 +1,43 @@
 """The evidence for an effect: the tasks that it flipped, and two episodes side by side."""
 
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import md5
 from typing import NamedTuple, Self
 
 import duckdb
 
 from ...schema import Step, Trajectory
-from ...schema.display import settings
+from ...schema.display import rejections, settings
 from ...traces.store.reader import read_trajectories
 from ...traces.store.sql import literal
+from ..arms import level_name
 from ..attribution import Estimate
 from ..attribution.wording import divergence_sentence
 from ..connection import Row, fetch
+from .alignment import Places, aligned
+from .differences import TextChange, text_change
+
+_COMPARED = ("source", "thought", "action", "observation", "shown")
 
 
 def flips_sql(estimate: Estimate, effect: Row) -> str:
     """The tasks that an effect won or lost. Those that go its way come first."""
-    same = [f"{key} = {literal(effect[key])}" for key in ("env", "model", "factor", "level") if effect[key]]
+    same = [_equals(key, effect[key]) for key in ("env", "model", "factor", "level") if effect[key]]
     same += ["model is null"] * (effect["model"] is None)
-    same += [f"split_by::varchar = {literal(effect['split_key'])}"] * bool(estimate.splits)
+    same += [_equals("split_by::varchar", effect["split_key"])] if estimate.splits else []
     order = "desc" if (effect["effect"] or 0) >= 0 else "asc"
     return (
         f"{estimate.flips_sql(effect['estimand'])}\nwhere {' and '.join(same)}\n"
         f"order by contrast {order}, replicate, try_cast(task_id as bigint), task_id"
     )
+
+
+def _equals(column: str, value: str) -> str:
+    """A prompt would bury the query."""
+    if level_name(value) == value:
+        return f"{column} = {literal(value)}"
+    return f"md5({column}) = '{md5(value.encode(), usedforsecurity=False).hexdigest()}'"
 
 
 def read_episodes(connection: duckdb.DuckDBPyConnection, ids: list[str]) -> list[Trajectory]:
@@ -37,13 +49,19 @@ def read_episodes(connection: duckdb.DuckDBPyConnection, ids: list[str]) -> list
 
 
 def with_divergences(connection: duckdb.DuckDBPyConnection, flips: list[Row]) -> list[Row]:
-    """Add each task's text, and where its two episodes part."""
+    """Add each task's text, where its two episodes part, and how many of the two have steps."""
     first, second = (literal([flip[side] for flip in flips]) for side in ("baseline_id", "level_id"))
     found = fetch(
         connection,
         f"""
-        with pairs as (select unnest({first}) as baseline_id, unnest({second}) as level_id)
-        select baseline_id, level_id, diverges_at, differs_in, input
+        with
+            pairs as (select unnest({first}) as baseline_id, unnest({second}) as level_id),
+            recorded as (
+                select trajectory_id from _file_steps
+                where step = 0 and trajectory_id in (select unnest([baseline_id, level_id]) from pairs)
+            )
+        select baseline_id, level_id, diverges_at, differs_in, input,
+            (baseline_id in (from recorded))::int + (level_id in (from recorded))::int as n_recorded
         from pairs
         left join _divergences('pairs') using (baseline_id, level_id)
         join _file_trajectories on trajectory_id = level_id
@@ -55,18 +73,35 @@ def with_divergences(connection: duckdb.DuckDBPyConnection, flips: list[Row]) ->
 
 class StepPair(NamedTuple):
     number: int
+    """Its place among the pairs."""
     steps: tuple[Step | None, Step | None]
-    changed: list[str]
-    """The fields in which they differ."""
-    own_numbers: list[int | None]
-    """Each episode's own, which is less if its prompt has fewer steps."""
+    own_numbers: Places
     is_prompt: bool
+
+    @property
+    def changed(self) -> list[str]:
+        """The fields in which they differ."""
+        first, second = self.steps
+        if not (first and second):
+            return ["source"]
+        differing = [name for name in _COMPARED if getattr(first, name) != getattr(second, name)]
+        return differing + ["rejected"] * (rejections(first) != rejections(second))
+
+    @property
+    def title(self) -> str:
+        numbers = list(dict.fromkeys(str(each) for each in self.own_numbers if each is not None))
+        return f"Step{'s' * (len(numbers) > 1)} {' and '.join(numbers)}"
 
 
 @dataclass
 class Comparison:
     episodes: tuple[Trajectory, Trajectory]
     steps: list[StepPair]
+    diverges_at: int | None
+    """The place of the pair at which their behaviour first differs."""
+    differs_in: str
+    resumes_at: list[int]
+    """Each episode's own step there. For one that has ended, it is the step that would have come next."""
 
     @classmethod
     def read(cls, connection: duckdb.DuckDBPyConnection, first_id: str, second_id: str) -> Self:
@@ -75,75 +110,69 @@ class Comparison:
 
     @classmethod
     def of(cls, connection: duckdb.DuckDBPyConnection, first: Trajectory, second: Trajectory) -> Self:
+        """SQL pairs their steps up to where they part. From there on, steps that did the same go together."""
         first_id, second_id = literal(first.trajectory_id), literal(second.trajectory_id)
         query = f"""
             with pair as (select {first_id} as baseline_id, {second_id} as level_id)
-            select step, own_steps, is_prompt, [each.field for each in changes]
+            select own_steps, is_prompt, if(is_prompt, null, changes[1].field) as field
             from _step_pairs('pair') order by step
         """
+        rows = fetch(connection, query)
+        at = next((number for number, row in enumerate(rows) if row["field"]), None)
+        places: list[Places] = [tuple(row["own_steps"]) for row in rows[:at]]
+        starts = [sum(pair[side] is not None for pair in places) for side in (0, 1)]
+        rest = range(starts[0], len(first.steps)), range(starts[1], len(second.steps))
+        places += aligned(first.steps, second.steps, *rest)
+        prompts = {each for row in rows if row["is_prompt"] for each in enumerate(row["own_steps"])}
         steps = [
-            StepPair(number, (_step(first, own[0]), _step(second, own[1])), changed, own, is_prompt)
-            for number, own, is_prompt, changed in connection.execute(query).fetchall()
+            StepPair(
+                number,
+                (_step(first, own[0]), _step(second, own[1])),
+                own,
+                all(each in prompts for each in enumerate(own) if each[1] is not None),
+            )
+            for number, own in enumerate(places)
         ]
-        return cls((first, second), steps)
+        return cls((first, second), steps, at, "" if at is None else rows[at]["field"], starts)
 
     @cached_property
-    def parting(self) -> StepPair | None:
-        """Where their behaviour first differs."""
-        return next((pair for pair in self.steps if pair.changed and not pair.is_prompt), None)
-
-    @property
-    def diverges_at(self) -> int | None:
-        return self.parting.number if self.parting else None
+    def last_places(self) -> list[int]:
+        """For each episode, the place of the pair that has its last step."""
+        return [max((pair.number for pair in self.steps if pair.steps[side]), default=-1) for side in (0, 1)]
 
     @property
     def sentence(self) -> str:
-        if self.parting:
-            return divergence_sentence(self.parting.number, self.parting.changed[0])
-        is_same = not any(pair.changed for pair in self.steps)
-        return divergence_sentence(None, "") if is_same else "They differ only in their prompts."
+        n_recorded = sum(bool(episode.steps) for episode in self.episodes)
+        if n_recorded == 2 and self.diverges_at is None and any(pair.changed for pair in self.steps):
+            return "They differ only in their prompts."
+        return divergence_sentence(self.diverges_at, self.differs_in, n_recorded)
 
     @cached_property
     def settings(self) -> list[dict[str, str]]:
-        """For each side, the labels and settings that the other does not share."""
+        """For each side, the model, and the labels and settings that the other does not share."""
         first, second = (
             {"model": each.arm.model, "strategy": each.arm.strategy, **settings(each)}
             for each in self.episodes
         )
         return [
-            {name: value for name, value in own.items() if value is not None and other.get(name) != value}
+            {
+                name: level_name(value)
+                for name, value in own.items()
+                if value is not None and (name == "model" or other.get(name) != value)
+            }
             for own, other in [(first, second), (second, first)]
         ]
 
-    def replay_command(self, side: int, store: str | None = None) -> str | None:
-        """Play one side again from the divergence, with the other's components and model."""
-        own, other = self.episodes[side], self.episodes[1 - side]
-        if not self.parting or (step := self.parting.own_numbers[side]) is None:
-            return None
-        changes = {
-            key: value for key, value in other.arm.components.items() if own.arm.components.get(key) != value
-        }
-        # A name with a hash in it is that of a file which has been edited since.
-        changes |= {
-            key: f"@{name}" for key, name in other.arm.files.items() if key in changes and "@" not in name
-        }
-        # A store has a model's label and a file's hash, and the command needs the things themselves.
-        flags = [
-            word
-            for key, value in changes.items()
-            for word in ("--set", f"{key}={'FILE' if value.startswith('file:') else value}")
-        ]
-        flags += ["--model", "MODEL"] * (other.arm.model != own.arm.model)
-        return replay_command(own, step, store, *flags)
+    @property
+    def text_changes(self) -> list[TextChange]:
+        first, second = (episode.arm for episode in self.episodes)
+        changes = (
+            text_change(name, (first.levels[name], text), (second.levels[name], second.components[name]))
+            for name, text in first.components.items()
+            if second.components.get(name, text) != text
+        )
+        return [change for change in changes if change]
 
 
 def _step(episode: Trajectory, number: int | None) -> Step | None:
     return None if number is None else episode.steps[number]
-
-
-def replay_command(episode: Trajectory, step: int, store: str | None, *flags: str) -> str | None:
-    """None for an episode that `runners run` did not play."""
-    if "versions" not in episode.arm.fingerprints or episode.role in ("gold", "chance", "ask"):
-        return None
-    place = ["--store", store] if store else []
-    return shlex.join(["runners", "replay", episode.trajectory_id, "--step", str(step), *flags, *place])

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from ..attribution.answer import Answer, place_of
+from ..attribution.answer import Answer
 from ..attribution.screens import GROUPS, Screen, cost_of, part_label, tokens_of
-from ..attribution.wording import cautious_figures, effect_figures, figure, quantity
+from ..attribution.wording import cautious_figures, effect_figures, figure, place_of, quantity
 from ..connection import Row
 from . import charts
 from .charts import Line

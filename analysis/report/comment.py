@@ -5,8 +5,17 @@ from collections.abc import Iterator, Sequence
 import duckdb
 
 from ..attribution import Estimate
-from ..attribution.answer import Answer, place_of
-from ..attribution.wording import as_sentence, counted, effect_figures, effect_label, figure, listed, quantity
+from ..attribution.answer import Answer
+from ..attribution.wording import (
+    as_sentence,
+    counted,
+    effect_figures,
+    effect_label,
+    figure,
+    listed,
+    place_of,
+    quantity,
+)
 from ..connection import Row, fetch
 from ..pages.markup import as_markdown
 

@@ -6,11 +6,11 @@ from typing import Self
 import duckdb
 
 from ..attribution import Question, estimate
-from ..attribution.answer import Answer, place_of
-from ..attribution.wording import effect_label
+from ..attribution.answer import Answer
+from ..attribution.wording import effect_label, flip_words, place_of
 from ..connection import Row, fetch
-from ..pages import effects, outcomes, screens
-from ..pages.figure import Section, Source
+from ..pages import costs, effects, outcomes, screens
+from ..pages.figure import Section, Source, envs_by_finding
 from ..pages.pairs import Comparison, StepPair, flips_sql, with_divergences
 
 _EXAMPLES = 3
@@ -25,13 +25,14 @@ class Example:
     effect: Row
     flip: Row
     sql: str
+    metric: str
     comparison: Comparison | None
     """None in a report without transcripts."""
 
     @property
     def title(self) -> str:
-        change = f"{'won' if self.flip['is_win'] else 'lost'} by {effect_label(self.effect)}"
-        return f"Task {self.flip['task_id']} of {place_of(self.effect)}, {change}"
+        change = f"{flip_words(self.metric)[not self.flip['is_win']]} with {effect_label(self.effect)}"
+        return f"Task {self.flip['task_id']} of {place_of(self.effect)}: {change}"
 
     @property
     def steps(self) -> list[StepPair]:
@@ -50,17 +51,16 @@ class Contents:
 
     @classmethod
     def gather(cls, connection: duckdb.DuckDBPyConnection, question: Question, transcripts: bool) -> Self:
-        answer, source = Answer.gather(connection, estimate(connection, question)), Source(connection)
+        answer = Answer.gather(connection, estimate(connection, question))
+        source = Source(connection, leading=envs_by_finding(answer))
         sections = [
             screens.parts(source, answer),
-            effects.shares(source, answer),
+            effects.shares(source, answer, texts=transcripts),
             effects.waterfalls(source, answer),
             outcomes.solve_rates(source),
             outcomes.leaderboards(source),
             outcomes.grids(source),
-            outcomes.costs(source, answer.metric),
-            outcomes.failures(source),
-            outcomes.regenerations(source),
+            *costs.sections(source, answer.metric),
         ]
         runs = fetch(connection, f"from _run_summaries limit {_RUNS}")
         return cls(answer, sections, _examples(connection, answer, transcripts), runs)
@@ -74,5 +74,5 @@ def _examples(connection: duckdb.DuckDBPyConnection, answer: Answer, transcripts
         sql = f"{flips_sql(answer.estimate, effect)}\nlimit {_EXAMPLES // len(chosen)}"
         for flip in with_divergences(connection, fetch(connection, sql)):
             pair = Comparison.read(connection, flip["baseline_id"], flip["level_id"]) if transcripts else None
-            examples.append(Example(effect, flip, sql, pair))
+            examples.append(Example(effect, flip, sql, answer.metric, pair))
     return examples

@@ -1,24 +1,35 @@
 """Find episodes by their labels, outcome and text. The browser's words only ever become literals."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import duckdb
 
 from ...schema.display import OUTCOMES
 from ...traces import UserError
 from ...traces.store.sql import literal
+from ..arms import ArmNames, level_name
 from ..connection import Row, fetch
+from ..pages.steps import COLOUR_CODE
 from ..reading import EPISODE_ORDER
 
-MENUS = ("env", "model", "strategy", "scaffold", "end_reason")
+_COLUMNS = ("env", "model", "strategy", "scaffold", "end_reason")
+_SETTING = "with."
+# A shorter text would be the start of some id by chance.
+_SHORTEST_ID = 8
 
 _OUTCOME = f"if(solved is null, '{OUTCOMES[None]}', if(solved, '{OUTCOMES[True]}', '{OUTCOMES[False]}'))"
+_SHOWN = "(from _current anti join _filtered_out using (trajectory_id) where role not in ('chance', 'ask'))"
 
-# Each filter's condition on `trajectories`, with {0} for its value.
+# Each filter's condition on an execution, with {0} for its value.
 FILTERS = {
-    **{name: f"{name} = {{0}}" for name in (*MENUS, "arm_id", "task_id")},
+    **{name: f"{name} = {{0}}" for name in (*_COLUMNS, "arm_id", "task_id")},
+    "replicate": "replicate::varchar = {0}",
     "outcome": f"{_OUTCOME} = {{0}}",
     "arms": "list_contains(string_split({0}, ','), arm_id)",
+    "replay_of": "list_contains(string_split({0}, ','), metadata['replay_of'])",
     "cause": "trajectory_id in (select trajectory_id from causes where kind = {0})",
     "symptom": """trajectory_id in (
         select trajectory_id from _failures where aspect = 'symptom' and kind = {0}
@@ -26,51 +37,105 @@ FILTERS = {
     "rejected": """trajectory_id in (
         select trajectory_id from _rejections where was_retried and {0} in (verdict, 'any')
     )""",
-    "q": """(
-        contains(lower(concat_ws(chr(10), task_id, input, answer, error)), lower({0}))
-        or starts_with(trajectory_id, {0})
-        or first_hit is not null
-    )""",
+    "other_than": "trajectory_id != {0}",
 }
 
 
-def search(connection: duckdb.DuckDBPyConnection, given: Mapping[str, str], window: str) -> list[Row]:
-    """The matching episodes in `window`, each with how many match in all, and its first step that does."""
-    wanted = {name: literal(value) for name, value in given.items() if name in FILTERS and value}
-    conditions = [FILTERS[name].format(value) for name, value in wanted.items()]
-    hits = "select null::varchar as trajectory_id, null::bigint as first_hit"
-    if text := wanted.get("q"):
-        hits = f"""
-            select trajectory_id, min(step) as first_hit
-            from (
-                select trajectory_id, step, concat_ws(chr(10), thought, action, observation, shown) as text
-                from _file_steps
-                union all select trajectory_id, step, reply from _attempts where verdict != 'accepted'
-                union all select trajectory_id, step, concat(name, '(', arguments, ')') from _file_tool_calls
-            )
-            where contains(lower(text), lower({text}))
-            group by trajectory_id
+class Menu(NamedTuple):
+    label: str
+    options: dict[str, str]
+    """What each value is called."""
+    blank: str = "any"
+
+
+class Found(NamedTuple):
+    rows: list[Row]
+    start: int
+    n_found: int
+
+
+@dataclass
+class Index:
+    """What a store's episodes can be found by."""
+
+    names: ArmNames
+    menus: dict[str, Menu]
+    arms_with: dict[tuple[str, str], list[str]]
+    """For each value of the menu of a component or a tag, the arms that have it."""
+
+    @classmethod
+    def read(cls, connection: duckdb.DuckDBPyConnection) -> Self:
+        names = ArmNames(connection)
+        lists = (f"list(distinct {name}) filter ({name} is not null) as {name}" for name in _COLUMNS)
+        [found] = fetch(connection, f"select {', '.join(lists)} from trajectories")
+        columns = {name: _menu(name.replace("_", " "), values) for name, values in found.items()}
+        [(roles,)] = connection.execute(
+            f"select list(distinct role) from {_SHOWN} where role != 'study'"
+        ).fetchall()
+        settings = fetch(connection, "from _varied_settings")
+        own = {
+            _SETTING + row["name"]: _menu(row["name"], [*map(level_name, row["levels"])]) for row in settings
+        }
+        prefix = "{env}: " * (len(columns["env"].options) > 1)
+        arms = {arm["arm_id"]: prefix.format_map(arm) + arm["name"] for arm in reversed(names.arms)}
+        menus = {
+            **{name: columns[name] for name in ("env", "model", "strategy")},
+            # Where components vary, a scaffold's label only repeats them.
+            **(own or {"scaffold": columns["scaffold"]}),
+            "arm_id": Menu("arm", dict(reversed(arms.items()))),
+            "end_reason": columns["end_reason"],
+            "outcome": _menu("outcome", [*OUTCOMES.values()]),
+            "role": _menu("role", [*roles, "any"] if roles else [])._replace(blank="study"),
+        }
+        arms_with = {
+            (_SETTING + row["name"], level_name(level)): arms
+            for row in settings
+            for level, arms in zip(row["levels"], row["arms"], strict=True)
+        }
+        return cls(names, menus, arms_with)
+
+    def search(
+        self, connection: duckdb.DuckDBPyConnection, given: Mapping[str, str], start: int, most: int
+    ) -> Found:
+        """Each row has its arm's `name`, and its `first_hit`. A start past the end gives the last page."""
+        wanted = {name: value for name, value in given.items() if value}
+        conditions = [
+            FILTERS[name].format(literal(value)) for name, value in wanted.items() if name in FILTERS
+        ]
+        conditions += [
+            f"list_contains({literal(self.arms_with.get((name, value), []))}, arm_id)"
+            for name, value in wanted.items()
+            if name.startswith(_SETTING)
+        ]
+        has_role = f"{literal(wanted.get('role', 'study'))} in (role, 'any')"
+        hits = "select null::varchar as trajectory_id, null::bigint as first_hit"
+        if text := wanted.get("q", "").strip():
+            hits, compare = _hits(text), "^@" if len(text) >= _SHORTEST_ID else "="
+            own_text = _holds("concat_ws(chr(10), task_id, input, gold, answer, error)", text)
+            is_named = f"lower(trajectory_id) {compare} lower({literal(text)})"
+            has_role = f"({is_named} or {has_role} and (hits.trajectory_id is not null or {own_text}))"
+        found = f"""
+            from {_SHOWN} left join ({hits}) as hits using (trajectory_id)
+            where {" and ".join([has_role, *conditions])}
         """
-    return fetch(
-        connection,
-        f"""
-        select
-            trajectory_id, env, replicate, task_id, sample, model, strategy, scaffold, {_OUTCOME} as outcome,
-            end_reason, n_steps, left(input, 200) as input, first_hit, count(*) over () as n_found
-        from trajectories left join ({hits}) using (trajectory_id)
-        where {" and ".join(conditions) or "true"}
-        order by {EPISODE_ORDER} {window}
-        """,
-    )
+        query = f"""
+            select
+                trajectory_id, env, replicate, task_id, sample, role, arm_id, model, strategy, scaffold, tags,
+                if(cardinality(files) > 0, map_concat(components, files), components) as components,
+                {_OUTCOME} as outcome, end_reason, n_steps, left(input, 200) as input, first_hit,
+                metadata['replay_step'] as step, metadata['replay_change'] as change,
+                count(*) over () as n_found
+            {found} order by role != 'study', {EPISODE_ORDER} limit {most:d} offset
+        """
+        if not (rows := fetch(connection, f"{query} {start:d}")) and start:
+            [(n_found,)] = connection.execute(f"select count(*) {found}").fetchall()
+            rows = fetch(connection, f"{query} {(start := page_start(start, n_found, most)):d}")
+        named = [row | {"name": self.names.of(row)} for row in rows]
+        return Found(named, start, rows[0]["n_found"] if rows else 0)
 
 
-def menus(connection: duckdb.DuckDBPyConnection) -> dict[str, list[str]]:
-    """The values that each filter can take."""
-    lists = ", ".join(f"list(distinct {name}) filter ({name} is not null) as {name}" for name in MENUS)
-    [found] = fetch(connection, f"select {lists} from trajectories")
-    return {name: sorted(values or []) for name, values in found.items()} | {
-        "outcome": list(OUTCOMES.values())
-    }
+def page_start(wanted: int, n_found: int, page_rows: int) -> int:
+    return wanted if wanted < n_found else max(n_found - 1, 0) // page_rows * page_rows
 
 
 def whole_id(connection: duckdb.DuckDBPyConnection, start: str) -> str:
@@ -85,15 +150,36 @@ def whole_id(connection: duckdb.DuckDBPyConnection, start: str) -> str:
     return found[0]
 
 
-def siblings(connection: duckdb.DuckDBPyConnection, task: Row, most: int) -> list[Row]:
-    """The executions of one task, of any role but a blind guess."""
-    return fetch(
-        connection,
-        f"""
-        select trajectory_id, role, model, strategy, scaffold, sample, {_OUTCOME} as outcome, n_steps
-        from _current
-        where env = {literal(task["env"])} and task_id = {literal(task["task_id"])}
-            and replicate = {task["replicate"]:d} and role != 'chance'
-        order by role != 'study', {EPISODE_ORDER} limit {most:d}
-        """,
-    )
+def _menu(label: str, values: list[str] | None) -> Menu:
+    return Menu(label, {value: level_name(value) for value in sorted(values or [])})
+
+
+def _holds(column: str, text: str) -> str:
+    """In any letter case, and as a page shows it: without colour codes."""
+    uncoloured = f"regexp_replace({column}, {literal(COLOUR_CODE)}, '', 'g')"
+    return f"contains(lower(if(contains({column}, chr(27)), {uncoloured}, {column})), lower({literal(text)}))"
+
+
+def _hits(text: str) -> str:
+    """The episodes with a step or a score that holds the text, and the first such step."""
+    # A call's arguments are stored as JSON, and shown as they were meant.
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    in_arguments = _holds("arguments", escaped) if escaped != text else "false"
+    return f"""
+        select trajectory_id, min(step) as first_hit
+        from (
+            select trajectory_id, step from (
+                select trajectory_id, step, concat_ws(chr(10), thought, action, observation, shown) as text
+                from _file_steps
+                union all select trajectory_id, step, verdict || ': ' || reply
+                from _attempts where verdict != 'accepted'
+                union all select trajectory_id, step, concat(name, '(', arguments, ')', chr(10), result)
+                from _file_tool_calls
+                union all select trajectory_id, null, feedback from _file_scores
+            )
+            where {_holds("text", text)}
+            union all
+            select trajectory_id, step from _file_tool_calls where {in_arguments}
+        )
+        group by trajectory_id
+    """

@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
 from ...traces import Store, UserError
-from . import labelling, routes
+from . import episodes, labelling, routes
 from .site import Site, render
 from .snapshots import Snapshots
 
@@ -36,8 +36,8 @@ def create_app(store: Store, *, study: str | None = None, where: str | None = No
     app.extensions["site"] = Site(snapshots, study)
     app.before_request(_refuse_strangers)
     app.after_request(_add_headers)
-    app.register_blueprint(routes.pages)
-    app.register_blueprint(labelling.pages)
+    for module in (routes, episodes, labelling):
+        app.register_blueprint(module.pages)
     app.register_error_handler(UserError, lambda error: (render("error", message=str(error)), 400))
     app.register_error_handler(404, _not_found)
     return app

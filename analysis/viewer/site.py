@@ -16,6 +16,7 @@ from ...schema.run import Run
 from ...traces import UserError
 from ...traces.store.writer import Writer
 from ..attribution import Question
+from ..attribution.factors import stored_factors, without_idle
 from ..pages.markup import html_templates
 from .snapshots import Snapshots
 
@@ -78,11 +79,12 @@ def changed(**query: Any) -> str:
     return _address(request.path, list(request.args.items(multi=True)), query)
 
 
-def asked() -> Question:
+def asked(connection: duckdb.DuckDBPyConnection) -> Question:
     factors, baselines, by = (
         list(filter(None, request.args.getlist(name))) for name in ("factor", "baseline", "by")
     )
     metric, cluster = request.args.get("metric") or "solved", request.args.get("cluster") or None
+    baselines = baselines and without_idle(stored_factors(connection), factors, baselines, by)
     return Question(factors, baselines, by, metric, number("margin", float), cluster)
 
 
@@ -109,11 +111,13 @@ def render(page: str, **context: Any) -> str:
             args=request.args,
             store=str(snapshots.store.path),
             scope={"study": study(), "where": snapshots.where},
-            version=g.get("version"),
+            version=g.get("version") or snapshots.version(),
         )
     )
 
 
 def _address(path: str, kept: list[tuple[str, str]], query: dict[str, Any]) -> str:
     pairs = [pair for pair in kept if pair[0] not in query] + list(query.items())
-    return f"{path}?{urlencode([pair for pair in pairs if pair[1] is not None])}".removesuffix("?")
+    return f"{path}?{urlencode([pair for pair in pairs if pair[1] is not None], doseq=True)}".removesuffix(
+        "?"
+    )

@@ -10,7 +10,7 @@ import duckdb
 from ...schema.base import digest
 from ...traces import Store
 from ...traces.store.batches import commit_marks
-from ..connection import ask, connect
+from ..connection import load
 
 T = TypeVar("T")
 
@@ -27,9 +27,7 @@ class Snapshots:
     def __init__(self, store: Store, where: str | None) -> None:
         """`where` runs with no limits on it, so it must never come from a browser."""
         self.store, self.where = store, where
-        self._open = lru_cache(maxsize=2)(
-            lambda version, study: _Snapshot(connect(store, study=study, where=where))
-        )
+        self._open = lru_cache(maxsize=2)(lambda version, study: _Snapshot(self._query(lambda db: db, study)))
 
     def version(self) -> str:
         """Changes whenever the store does."""
@@ -46,9 +44,14 @@ class Snapshots:
                 answer = question(cursor)
         except duckdb.Error:
             # The store knows what to do about files that a compaction took, or that are damaged.
-            return ask(self.store, question, study=study, where=self.where)
+            return self._query(question, study)
         if keep_as is not None:
             if len(snapshot.answers) >= _ANSWERS_KEPT:
                 snapshot.answers.clear()
             snapshot.answers[keep_as] = answer
         return answer
+
+    def _query(self, question: Callable[[duckdb.DuckDBPyConnection], T], study: str | None) -> T:
+        """The viewer may be started before the first run, when there is no store and no study yet."""
+        study = study if commit_marks(self.store.path) else None
+        return self.store.query(lambda connection: question(load(connection)), study=study, where=self.where)

@@ -14,6 +14,7 @@ import duckdb
 from ...traces import Store, UserError
 from ...traces.store.sql import file_pattern, literal
 from ..connection import Table
+from ..pages.differences import excerpt
 from ..reading import select_only
 
 MOST_ROWS = 1000
@@ -68,12 +69,10 @@ def _answer(folder: str, query: str, study: str | None, where: str | None) -> di
 
 
 def _cell(value: Any) -> Any:
+    """A decimal may have more digits than a float holds. It goes as text, in a list to mark it a number."""
     if value is None or isinstance(value, int | float):
         return value
-    if isinstance(value, Decimal):
-        return float(value)
-    text = str(value)
-    return text[:_LONGEST_CELL] + "…" * (len(text) > _LONGEST_CELL)
+    return [f"{value:f}"] if isinstance(value, Decimal) else excerpt(str(value), _LONGEST_CELL)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,7 @@ def question(study: Study) -> Until | None:
 def decision(store: Store, progress: Progress) -> Iterator[str]:
     """Where the contrasts stand after `--until-decided`."""
     from ...analysis.attribution import JUDGED_CONTRASTS, Question, estimate
-    from ...analysis.attribution.answer import place_of
-    from ...analysis.attribution.wording import counted, effect_figures, effect_label
+    from ...analysis.attribution.wording import counted, effect_figures, effect_label, place_of
     from ...analysis.connection import Row, ask, fetch
 
     def judged(connection: DuckDBPyConnection) -> list[Row]:

@@ -65,10 +65,15 @@ def view(
     from ...analysis.viewer.server import open_server
     from ...traces import Store
 
-    server = open_server(Store(store), port=port, study=study, where=where)
+    opened = Store(store)
+    server = open_server(opened, port=port, study=study, where=where)
     address = f"http://{server.host}:{server.port}/"
     print(address, flush=True)
     notice("The viewer is at that address, on this machine only. Ctrl-C stops it.")
+    if not opened.path.exists():
+        notice(
+            f"There is no store at {opened.path} yet. Its pages will offer to reload once a run has written."
+        )
     if not no_open:
         Thread(target=webbrowser.open, args=[address], daemon=True).start()  # Some browsers do not return.
     server.serve_forever()

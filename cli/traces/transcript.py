@@ -30,16 +30,16 @@ def print_comparison(comparison: "Comparison") -> None:
         if name not in ("components", "tags") and (a.get(name) != b.get(name) or name == "task"):
             _print_sides(name, a.get(name), b.get(name))
     print()
-    steps, parting = comparison.steps, comparison.parting
+    steps = comparison.steps
     if not any(pair.changed for pair in steps):
         return say(f"Their {len(steps)} steps are the same." if steps else "They have no steps.")
-    start = parting.number if parting else len(steps)
+    start = len(steps) if comparison.diverges_at is None else comparison.diverges_at
     for pair in steps[:start]:
         if pair.changed:
             _print_pair(pair)
         elif step := pair.steps[0]:
             said = step.action or step.observation or step.thought or ""
-            say(f"Step {pair.number}, the same: {one_line(said, 60)}")
+            say(f"{pair.title}, the same: {one_line(said, 60)}")
     say(comparison.sentence)
     for pair in steps[start:]:
         if pair.changed:
@@ -48,8 +48,10 @@ def print_comparison(comparison: "Comparison") -> None:
 
 
 def _print_pair(pair: "StepPair") -> None:
-    print(f"Step {pair.number}" + ", their prompts" * pair.is_prompt)
+    print(pair.title + ", their prompts" * pair.is_prompt)
     sides = [step_fields(step) if step else {} for step in pair.steps]
+    if "rejected" in pair.changed:
+        _print_sides("  rejected", *("\n".join(rejections(step)) or None for step in pair.steps if step))
     for name in ("thought", "action", "observation", "shown"):
         texts = [side.get(name) for side in sides]
         if name == "shown" and name in pair.changed and any(texts) and all(sides):

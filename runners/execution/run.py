@@ -20,6 +20,7 @@ from ..scoring.stage import Tally
 from ..study.identity import added_components
 from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
+from ..study.replay_needs import replay_needs
 from ..study.stored import with_stored_arms
 from ..study.study import Study, config_of
 from .common_faults import CommonFaults
@@ -167,6 +168,7 @@ class StudyRun:
                 environment=executor.environment | self._scoring.environment,
                 levels=plan.levels,
                 added_components=added_components(),
+                replay_needs=replay_needs(plan, self._store),
             )
             with Writer(self._store, record) as writer:
                 missing.record_plan(writer)

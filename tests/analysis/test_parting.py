@@ -24,8 +24,7 @@ def test_they_part_where_their_behaviour_differs_and_not_at_the_prompt(store, ba
     connection = connect(store)
     found = connection.execute("select diverges_at, differs_in from flips('system', ?)", [baseline])
     assert found.fetchall() == [(3, "action")]
-    replay = Comparison.read(connection, first, second).replay_command(0)
-    assert replay.endswith(f"--step {own_step} --set system=@new.md")
+    assert Comparison.read(connection, first, second).resumes_at == [own_step, 3]
 
 
 def test_a_difference_in_the_prompts_alone_is_shown_as_that(store, traces):

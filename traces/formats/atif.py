@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 from typing import Any
 
 from ...schema import Step, Trajectory
@@ -21,6 +22,8 @@ _OF_THE_EPISODE = re.compile(
     r"(.*_)?(ids?|index|task|input|question|goal|parent_agent)|git.*|(user_|original_|initial_)?(prompt|instruction)"
 )
 Document = dict[str, Any]
+Referred = Callable[[Document, str | None], Iterable[Document]]
+"""Reads the file to which a document refers by this path."""
 
 
 def recognise(source: TraceFile) -> bool:
@@ -48,29 +51,50 @@ def read(source: TraceFile) -> Iterator[Episode]:
         }
 
 
-def steps_of(documents: Iterable[Document]) -> list[Step]:
-    """Each document, and each sub-agent embedded in one, is a segment."""
-    steps = []
-    for segment, document in enumerate(_with_subagents(documents)):
-        if not str(version := document.get("schema_version", _NEWEST)).startswith("ATIF-v1."):
-            raise UserError(f"it is {version}, and this whyloop reads up to {_NEWEST}. Upgrade whyloop.")
-        for step in document["steps"]:
-            if not step.get("is_copied_context"):
-                module_id = dig(step, "extra", "module_id") or document["agent"]["name"]
-                steps.append(_turn(step).step(segment=segment, module_id=module_id))
-    return steps
+def steps_of(documents: Iterable[Document], beside: Referred = lambda document, path: ()) -> list[Step]:
+    """Each document, sub-agent and continuation is a segment. A sub-agent follows the step that called it."""
+    return [*_steps(documents, beside, count(), None)]
 
 
 def answer_of(steps: list[Step]) -> str | None:
     """The first agent's last word, and not a sub-agent's."""
-    first = next((step.module_id for step in steps if step.source == "model"), None)
-    return last_answer([step for step in steps if step.module_id == first])
+    own = [step for step in steps if step.parent_segment is None]
+    first = next((step.module_id for step in own if step.source == "model"), None)
+    return last_answer([step for step in own if step.module_id == first])
 
 
-def _with_subagents(documents: Iterable[Document]) -> Iterator[Document]:
+def _steps(
+    documents: Iterable[Document], beside: Referred, segments: Iterator[int], parent: int | None
+) -> Iterator[Step]:
     for document in documents:
-        yield document
-        yield from _with_subagents(document.get("subagent_trajectories") or [])
+        if not str(version := document.get("schema_version", _NEWEST)).startswith("ATIF-v1."):
+            raise UserError(f"it is {version}, and this whyloop reads up to {_NEWEST}. Upgrade whyloop.")
+        segment, embedded = next(segments), [*(document.get("subagent_trajectories") or [])]
+        for step in document["steps"]:
+            if step.get("is_copied_context"):
+                continue
+            module_id = dig(step, "extra", "module_id") or document["agent"]["name"]
+            yield _turn(step).step(segment=segment, parent_segment=parent, module_id=module_id)
+            for ref in _references(step):
+                own = [each for each in embedded if each.get("trajectory_id", "") == ref.get("trajectory_id")]
+                embedded = [each for each in embedded if each not in own]
+                yield from _steps(
+                    own or beside(document, ref.get("trajectory_path")), beside, segments, segment
+                )
+        # No step says that it called these.
+        yield from _steps(embedded, beside, segments, segment)
+        for ref in (
+            ref for step in document["steps"] if step.get("is_copied_context") for ref in _references(step)
+        ):
+            yield from _steps(beside(document, ref.get("trajectory_path")), beside, segments, segment)
+        yield from _steps(
+            beside(document, document.get("continued_trajectory_ref")), beside, segments, parent
+        )
+
+
+def _references(step: Document) -> list[Document]:
+    results = dig(step, "observation", "results") or []
+    return [ref for result in results for ref in result.get("subagent_trajectory_ref") or []]
 
 
 def _turn(step: Document) -> DraftStep:
@@ -178,10 +202,11 @@ def _step(step: Step, number: int) -> Document:
         cached_tokens=known_sum(attempt.reused_tokens for attempt in step.attempts),
         cost_usd=known_sum(attempt.cost_usd for attempt in step.attempts),
     )
-    count = len(step.attempts) or None
     return {
         **written,
-        **_known(reasoning_content=step.thought, metrics=metrics or None, llm_call_count=count),
+        **_known(
+            reasoning_content=step.thought, metrics=metrics or None, llm_call_count=len(step.attempts) or None
+        ),
     }
 
 

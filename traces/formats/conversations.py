@@ -60,19 +60,33 @@ class Threads:
     def __init__(self) -> None:
         self._threads: dict[str | None, tuple[int, str | None, Transcript]] = {None: (0, None, Transcript())}
         self._turns: dict[int, tuple[DraftStep, int, str | None]] = {}
+        self._parents: dict[int, int] = {}
 
     def add(
-        self, message: Message, thread: str | None = None, name: str | None = None, **attempt: Any
+        self,
+        message: Message,
+        thread: str | None = None,
+        name: str | None = None,
+        parent: str | None = None,
+        **attempt: Any,
     ) -> DraftStep:
-        """`thread` is None for the agent itself. `name` becomes the `module_id` of a sub-agent's steps."""
+        """`thread` is None for the agent itself, and so is the `parent` that called it.
+
+        `name` becomes the `module_id` of a sub-agent's steps.
+        """
         new = len(self._threads), name or "subagent", Transcript()
         segment, module_id, transcript = self._threads.setdefault(thread, new)
+        if segment:
+            self._parents.setdefault(segment, self._threads.get(parent, self._threads[None])[0])
         turn = transcript.add(message, **attempt)
         self._turns.setdefault(id(turn), (turn, segment, module_id))
         return turn
 
     def steps(self) -> list[Step]:
-        return [turn.step(segment=segment, module_id=name) for turn, segment, name in self._turns.values()]
+        return [
+            turn.step(segment=segment, parent_segment=self._parents.get(segment), module_id=name)
+            for turn, segment, name in self._turns.values()
+        ]
 
 
 def own_steps(steps: Iterable[Step]) -> list[Step]:

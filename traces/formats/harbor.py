@@ -14,6 +14,7 @@ from .source import Episode, TraceFile, dig
 
 OUR_AGENT = "whyloop"
 
+_FOLDER = "read from"
 _RESULT_NAMES = ("result.json", "results.json")
 
 # The exceptions after which Harbor lets a reward stand, and the one that cancels a trial.
@@ -65,9 +66,9 @@ def read(source: TraceFile) -> Iterator[Episode]:
     for trial in source.records():
         parts = [trial, *(trial.get("step_results") or [])]
         homes = [Path(), *(Path("steps", part["step_name"]) for part in parts[1:])]
-        root, seen = source.path.parent.resolve(), set()
-        files = (root / home / "agent" / "trajectory.json" for home in homes)
-        steps = atif.steps_of([each for file in files for each in _documents(file, root, seen)])
+        files = _TrialFiles(source.path.parent)
+        starts = (files.root / home / "agent" / "trajectory.json" for home in homes)
+        steps = atif.steps_of((each for file in starts for each in files.read(file)), files.beside)
         agent, options = trial["agent_info"], dict(dig(trial, "config", "agent", "kwargs") or {})
         scaffold = options.pop("scaffold", None) if agent["name"] == OUR_AGENT else None
         ending = _ending(trial, next(filter(None, (part.get("exception_info") for part in parts)), None))
@@ -123,26 +124,25 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def _documents(file: Path, root: Path, seen: set[Path]) -> Iterator[atif.Document]:
-    """A trajectory with its sub-agents and continuations, as far as they lie within the trial's folder."""
-    file = file.resolve()
-    if file in seen or not file.is_relative_to(root) or not file.is_file():
-        return
-    seen.add(file)
-    try:
-        documents = list(TraceFile(file).records())
-    except UserError as error:
-        raise UserError(f"{file.relative_to(root)}: {error}") from error
-    for document in documents:
-        yield document
-        results = (each for step in document["steps"] for each in dig(step, "observation", "results") or [])
-        paths = [
-            ref.get("trajectory_path")
-            for each in results
-            for ref in each.get("subagent_trajectory_ref") or []
-        ]
-        for path in filter(None, [*paths, document.get("continued_trajectory_ref")]):
-            yield from _documents(file.parent / path, root, seen)
+class _TrialFiles:
+    """A trial's trajectories, each read once, and only if it lies within the trial's folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.root = folder.resolve()
+        self._seen: set[Path] = set()
+
+    def read(self, file: Path) -> list[atif.Document]:
+        file = file.resolve()
+        if file in self._seen or not file.is_relative_to(self.root) or not file.is_file():
+            return []
+        self._seen.add(file)
+        try:
+            return [each | {_FOLDER: file.parent} for each in TraceFile(file).records()]
+        except UserError as error:
+            raise UserError(f"{file.relative_to(self.root)}: {error}") from error
+
+    def beside(self, document: atif.Document, path: str | None) -> list[atif.Document]:
+        return self.read(document[_FOLDER] / path) if path and _FOLDER in document else []
 
 
 def scores_of(rewards: Mapping[str, float]) -> list[dict[str, Any]]:

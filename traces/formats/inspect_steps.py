@@ -33,7 +33,7 @@ def steps_of(sample: Json, source: TraceFile) -> list[Step]:
     def add_others(before: float) -> None:
         while others and others[0] < before:
             event, agent = calls[others.popleft()]
-            thread = agent.get("id", "unnamed"), agent.get("name")
+            thread = agent.get("id", "unnamed"), agent.get("name"), agent.get("caller")
             turn = _add(threads, _message(_reply(event), attachments), event, *thread)
             for ran in (results[call["call_id"]] for call in turn.calls if call["call_id"] in results):
                 said = {
@@ -61,13 +61,14 @@ def _flat(events: list[Json]) -> Iterator[Json]:
 def _model_calls(events: list[Json], source: TraceFile) -> Iterator[tuple[Json, Json]]:
     """Those of the agent that got a reply, each with the span of the sub-agent that made it."""
     agents: dict[str | None, Json] = {}
-    is_scoring = False
+    is_scoring, speaking = False, set()
     for event in events:
         kind = event.get("event")
         if kind == "span_begin":
-            agents[event["id"]] = (
-                event if event.get("type") in _AGENTS else agents.get(event.get("parent_id"), {})
-            )
+            outer = agents.get(event.get("parent_id"), {})
+            # One sub-agent may stand in several spans, of which only the innermost has its turns.
+            caller = outer.get("id") if outer.get("id") in speaking else outer.get("caller")
+            agents[event["id"]] = event | {"caller": caller} if event.get("type") in _AGENTS else outer
         if kind in ("span_begin", "step") and event.get("type") in ("scorer", "scorers"):
             is_scoring = True
         elif kind == "model" and is_scoring:
@@ -76,7 +77,9 @@ def _model_calls(events: list[Json], source: TraceFile) -> Iterator[tuple[Json, 
                 "but its totals of tokens hold them."
             )
         elif kind == "model" and _reply(event) and not event.get("error"):
-            yield event, agents.get(event.get("span_id"), {})
+            agent = agents.get(event.get("span_id"), {})
+            speaking.add(agent.get("id"))
+            yield event, agent
         elif kind == "model":
             source.tell("Passed over {n} of Inspect's model calls that got no reply.")
 

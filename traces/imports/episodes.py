@@ -89,8 +89,11 @@ class Episodes:
             scores=[] if columns.get("end_reason") in UNSCORED else scores,
             metadata=dict(sorted(as_settings(extra, spell=cell).items())),
         )
-        # Without defaults, so that a field added to the schema later leaves the keys as they are.
-        content = hashlib.sha256(trajectory.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:24]
+        # Without defaults or who called whom, so that fields added to the schema leave the keys as they are.
+        dumped = trajectory.model_dump_json(
+            exclude_defaults=True, exclude={"steps": {"__all__": {"parent_segment"}}}
+        )
+        content = hashlib.sha256(dumped.encode()).hexdigest()[:24]
         update: dict[str, Any] = {"trajectory_id": new_id(), "episode_key": ranked(content, self._seen)}
         if "sample" not in fields:
             task = (trajectory.arm.arm_id, trajectory.task.env, trajectory.task.task_id)

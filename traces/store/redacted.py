@@ -26,7 +26,7 @@ _OURS = {
     *("candidate_id", "parent_id", "task_hash", "weights", "fingerprints", "revisions", "version", "sides"),
     *("role", "end_reason", "command", "module_id", "environment", "added_components"),
 }
-_JSON = {"config", "levels", "contrasts", "pieces", "cuts", "workflow"}
+_JSON = {"config", "levels", "contrasts", "pieces", "cuts", "workflow", "replay_needs"}
 _NAMES = {
     *(
         "env",

@@ -16,7 +16,7 @@ R = TypeVar("R", bound=Record)
 
 
 def run_row(run: Run) -> Row:
-    as_json = {"config": to_json(run.config), "levels": to_json(run.levels)}
+    as_json = {name: to_json(getattr(run, name)) for name in ("config", "levels", "replay_needs")}
     maps = {name: _map(getattr(run, name)) for name in ("environment", "added_components")}
     return {**vars(run), **as_json, **maps}
 

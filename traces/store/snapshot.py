@@ -38,7 +38,8 @@ def open_snapshot(
     if scorer is not None:
         _check_scorer(connection, scorer)
     connection.execute(f"create macro _scorer() as {literal(scorer)}::varchar")
-    connection.execute(f"create macro _is_filtered() as {bool(where)}")
+    connection.execute(f"create macro _filter() as {literal(where or None)}::varchar")
+    connection.execute("create macro _is_filtered() as _filter() is not null")
     connection.execute(f"create macro _damaged_origins() as {literal(damaged_origins(batches))}")
     declare(connection, _script("views"))
     _align_levels(connection)

@@ -32,6 +32,7 @@ TABLES: dict[str, dict[str, str]] = {
         environment=MAP,
         added_components=MAP,
         levels="VARCHAR",
+        replay_needs="VARCHAR",
     ),
     "plans": _columns(
         plan_id="VARCHAR",
@@ -101,6 +102,7 @@ TABLES: dict[str, dict[str, str]] = {
         started_at="TIMESTAMPTZ",
         model_s="DOUBLE",
         tool_s="DOUBLE",
+        parent_segment="BIGINT",
     ),
     "tool_calls": _columns(
         trajectory_id="VARCHAR",

@@ -196,11 +196,15 @@ semi join (
 ) on plan_id = own_plan and origin[:22] = write
 where plan_id in (select plan_id from runs);
 
--- An episode counts in the study that wrote it, and in every study that planned it.
+-- An episode counts in the study that wrote it, and in every study that planned it. So do its replays.
 create view _outside_study as
 select trajectory_id
 from _file_trajectories
-where run_id not in (select run_id from runs) and episode_key not in (select episode_key from plans);
+where run_id not in (select run_id from runs) and episode_key not in (select episode_key from plans)
+    and trajectory_id not in (
+        select trajectory_id from _file_trajectories
+        where role = 'replay' and metadata['replay_key'] in (select episode_key from plans)
+    );
 
 -- Those that `--study` rejects. The snapshot fills it.
 create table _other_studies (trajectory_id varchar);
@@ -247,7 +251,8 @@ select
     if(shown_whole, observation, shown) as shown,  -- What the model saw of it: empty if it was withheld.
     started_at,  -- NULL if unknown.
     model_s,  -- Seconds in the model, over all attempts. NULL if unknown.
-    tool_s  -- Seconds in tools. NULL if none ran, or unknown.
+    tool_s,  -- Seconds in tools. NULL if none ran, or unknown.
+    parent_segment  -- For a sub-agent's step, the segment that called the sub-agent. NULL for any other.
 from _file_steps;
 
 -- A turn of the model, the user or the harness.

@@ -2,13 +2,18 @@
 
 // Say when a run has written more. Reloading unasked would move what the reader is looking at.
 const news = document.querySelector("#news");
-const watch = setInterval(async () => {
-  if (document.hidden || !news.dataset.version) return;
-  const version = await fetch("/version").then((reply) => reply.text(), () => null);
-  if (version === news.dataset.version) return;
-  news.hidden = version === null;
-  clearInterval(watch);
-}, 2000);
+const silence = document.querySelector("#silence");
+const watch = async () => {
+  if (!document.hidden) {
+    const version = await fetch("/version", { signal: AbortSignal.timeout(10000) })
+      .then((reply) => (reply.ok ? reply.text() : null))
+      .catch(() => null);
+    silence.hidden = version !== null;
+    news.hidden = version === null || version === news.dataset.version;
+  }
+  setTimeout(watch, 2000);
+};
+setTimeout(watch, 2000);
 news.addEventListener("click", () => location.reload());
 
 for (const command of document.querySelectorAll(".command")) {
@@ -20,16 +25,44 @@ addEventListener("click", async ({ target }) => {
   target.textContent = "Copied";
 });
 
-// Steps are laid out only as they come into view, so a step in the address is put in place once more.
-const visit = (element) => {
+// Only a factor that is asked about has a baseline to choose.
+const offerBaselines = () => {
+  const checked = [...document.querySelectorAll("[name=factor]:checked")].map((box) => box.value);
+  for (const menu of document.querySelectorAll("[data-factor]")) {
+    menu.disabled = checked.length ? !checked.includes(menu.dataset.factor) : "implied" in menu.dataset;
+    menu.parentElement.hidden = menu.disabled;
+  }
+};
+addEventListener("change", offerBaselines);
+// After Back, a form has to show the question that this page answers, and not what was typed since.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of document.forms) form.reset();
+  offerBaselines();
+});
+
+const visit = (element, block = "start") => {
   element.tabIndex = -1;
   element.focus({ preventScroll: true });
-  element.scrollIntoView();
+  element.scrollIntoView({ block });
 };
+// A new visit opens at its step, or at the text that was searched for. A reload stays where the reader was.
 addEventListener("load", () => {
+  if (performance.getEntriesByType("navigation")[0].type !== "navigate") return;
   const step = document.querySelector(".step:target");
-  if (step && performance.getEntriesByType("navigation")[0].type === "navigate") visit(step);
+  if (step) visit(step);
+  (step ?? document).querySelector("mark")?.scrollIntoView({ block: "center" });
 });
+
+// The step that has the focus, or after scrolling away from it the first one in view.
+const currentStep = (steps) => {
+  const isInView = (step) => {
+    const { top, bottom } = step.getBoundingClientRect();
+    return bottom > parseFloat(getComputedStyle(step).scrollMarginTop) + 1 && top < innerHeight;
+  };
+  const focused = document.activeElement.closest(".step[id]");
+  if (focused && isInView(focused)) return steps.indexOf(focused);
+  return scrollY ? steps.findIndex(isInView) : -1;
+};
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
@@ -44,7 +77,7 @@ addEventListener("keydown", (event) => {
   }
   if (key === "j" || key === "k") {
     const steps = [...document.querySelectorAll(".step[id]")];
-    const next = steps[Math.max(steps.indexOf(target.closest(".step[id]")) + (key === "j" ? 1 : -1), 0)];
+    const next = steps[Math.max(currentStep(steps) + (key === "j" ? 1 : -1), 0)];
     if (!next) return;
     location.replace(`#${next.id}`);
     visit(next);

@@ -17,6 +17,7 @@ from ...common.concurrency import complete
 from ...loop.components import spell
 from ...loop.request_fields import OMIT
 from ...study.plan import Job
+from ...study.replay_needs import replay_needs
 from ...study.study import Study, config_of
 from ..episode import play_job
 from ..executor import pool_with, surroundings
@@ -209,7 +210,11 @@ async def _play(
     async with pool_with("agent", backend, study, [jobs[-1].arm.constraint for _, jobs in prepared]) as pool:
         environment = surroundings(origin.plan)
         record = Run(
-            study=origin.study_name, command="replay", config=config_of(study), environment=environment
+            study=origin.study_name,
+            command="replay",
+            config=config_of(study),
+            environment=environment,
+            replay_needs=replay_needs(origin.plan, store),
         )
         with Writer(store, record) as writer:
             await pool["agent"].scheduler.play_all(prepared, play)

@@ -1,0 +1,143 @@
+"""The finding that matters most among some effects, in a sentence or two."""
+
+from collections.abc import Sequence
+
+from ..arms import level_name
+from ..connection import Row
+from .wording import (
+    counted,
+    effect_figures,
+    effect_label,
+    figure,
+    listed,
+    place_of,
+    quantity,
+    within_and_across,
+)
+
+_NAMED = 3
+
+
+def is_decided(effect: Row) -> bool:
+    return effect["verdict"] in ("helps", "hurts")
+
+
+def most_telling(effects: Sequence[Row]) -> list[Row]:
+    """Those that have a verdict: first what is decided, a gap before the rest, and then by size.
+
+    An interaction leads only where it turns the leading effect around, as it does at twice that size.
+    """
+    judged = sorted(
+        (row for row in effects if row["n_tasks"] and row["verdict"] not in (None, "never acted")),
+        key=lambda row: (
+            not is_decided(row),
+            _is_interaction(row),
+            row["estimand"] != "gap",
+            -abs(row["effect"]),
+        ),
+    )
+    joint = next((row for row in judged if _is_interaction(row) and is_decided(row)), None)
+    if joint and abs(joint["effect"]) > 2 * abs(judged[0]["effect"]):
+        return [joint, *(row for row in judged if row is not joint)]
+    return judged
+
+
+def findings(judged: Sequence[Row], metric: str, scope: str) -> list[str]:
+    """For the rows of `most_telling`. `scope` says which episodes they are of, if not of all."""
+    lead, measure = judged[0], quantity(metric)
+    single = [row for row in judged if not _is_interaction(row)]
+    if not is_decided(lead):
+        n_open = sum(row["verdict"] == "undecided" for row in single)
+        closest = max(single or judged, key=lambda row: abs(row["effect"]))
+        return [
+            f"No factor is shown to change {measure}{scope and f', {scope}'}.",
+            f"The largest effect is {effect_figures(closest)}, for {effect_label(closest)}"
+            + f", and {n_open:,} of {len(single):,} would take more tasks to call" * bool(n_open)
+            + ".",
+        ]
+    opening = ", ".join(filter(None, [f"On {place_of(lead)}", scope]))
+    beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
+    contrasts = [row for row in beside if row["estimand"] == "contrast"]
+    if _is_interaction(lead):
+        return [f"{opening}, {_dependence(lead, measure)}.", *_others("On average", contrasts)]
+    joint = [
+        f"Also, {_dependence(row, measure)}." for row in beside if _is_interaction(row) and is_decided(row)
+    ]
+    if lead["estimand"] == "gap":
+        shares = [row for row in beside if row["estimand"] == "shapley"]
+        way = "from {} to {}".format(*lead["ends"])
+        if not (shares and is_decided(shares[0])):
+            return [
+                f"{opening}, {_change(lead, f'going {way}', measure)}.",
+                *_others("Its shares", shares),
+                *joint[:1],
+            ]
+        return [
+            f"{opening}, {_change(shares[0], effect_label(shares[0]), measure)}.",
+            " ".join(
+                [
+                    f"That is the largest clear share of a gap of {effect_figures(lead)}, {way}.",
+                    *_others("The other shares", shares[1:]),
+                ]
+            ),
+            *joint[:1],
+        ]
+    change = _change(lead, "the share of " * (lead["estimand"] == "shapley") + effect_label(lead), measure)
+    n_clear = sum(map(is_decided, single))
+    return [
+        f"{opening}, {change}." + f" That is the largest of {n_clear:,} clear effects." * (n_clear > 1),
+        *_others("Beside it", first_of_each_factor([lead, *contrasts])[1:] or contrasts),
+        *joint[:1],
+    ]
+
+
+def first_of_each_factor(effects: Sequence[Row]) -> list[Row]:
+    firsts: dict[str, Row] = {}
+    for effect in effects:
+        firsts.setdefault(effect["factor"], effect)
+    return list(firsts.values())
+
+
+def _is_interaction(effect: Row) -> bool:
+    return effect["estimand"] == "interaction"
+
+
+def _change(effect: Row, subject: str, measure: str) -> str:
+    size, rises = figure(abs(effect["effect"])), effect["effect"] > 0
+    if effect["basis"] == "observational":
+        change = f"goes with {'a rise' if rises else 'a fall'} of {size} in {measure}"
+    else:
+        change = f"{'raises' if rises else 'lowers'} {measure} by {size}"
+    return f"{subject} {change} {_evidence(effect)}"
+
+
+def _dependence(effect: Row, measure: str) -> str:
+    own, other = within_and_across(effect)
+    name = "the model" if other["factor"] == "model" else other["factor"]
+    level, baseline = (
+        f"{other['factor']}=" * (other["factor"] != "model") + level_name(other[side])
+        for side in ("level", "baseline")
+    )
+    return (
+        f"the effect of {effect_label(own)} on {measure} depends on {name}: "
+        f"it is {figure(abs(effect['effect']))} {'higher' if effect['effect'] > 0 else 'lower'} "
+        f"with {level} than with {baseline} {_evidence(effect)}"
+    )
+
+
+def _evidence(effect: Row) -> str:
+    sign = 1 if effect["effect"] > 0 else -1
+    low, high = map(figure, sorted(effect[key] * sign for key in ("ci_low", "ci_high")))
+    return f"(95% interval {low} to {high}, {counted(effect['n_tasks'], 'task')})"
+
+
+def _others(opening: str, effects: Sequence[Row]) -> list[str]:
+    named = [
+        f"{figure(row['effect'], '+')} for {effect_label(row)}"
+        + f" ({row['verdict']})" * (not is_decided(row))
+        for row in effects
+    ]
+    # "1 more" would take as much room as naming it.
+    if (rest := len(named) - _NAMED) > 1:
+        named[_NAMED:] = [f"{rest:,} more"]
+    return [f"{opening}: {listed(named)}."] * bool(named)

@@ -1,0 +1,88 @@
+"""What differs between two texts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher, unified_diff
+from itertools import groupby
+from os.path import commonprefix
+from typing import Literal, NamedTuple
+
+from ..arms import level_name
+
+_NO_TEXT = ("unchanged", "(unset)")
+_WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
+# Matching takes quadratic time, so a longer stretch counts as changed whole.
+_MOST_PAIRS = 1_000_000
+
+
+class Piece(NamedTuple):
+    text: str
+    kind: Literal["same", "old", "new"]
+
+
+class TextChange(NamedTuple):
+    title: str
+    old: str
+    new: str
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return pieces(self.old, self.new)
+
+    def as_diff(self) -> str:
+        return "\n".join([*unified_diff(self.old.splitlines(), self.new.splitlines(), lineterm="")][2:])
+
+
+def text_change(component: str, old: tuple[str, str], new: tuple[str, str]) -> TextChange | None:
+    """For two levels, each with its content. None if their names say it all."""
+    names, texts = [level_name(level) for level, _ in (old, new)], [text for _, text in (old, new)]
+    # A store has only the hash of a file of exemplars.
+    if names == texts or component == "exemplars":
+        return None
+    title = f"{component}, from {names[0]} to {names[1]}"
+    return TextChange(title, *("" if text in _NO_TEXT else text for text in texts))
+
+
+def pieces(old: str, new: str) -> list[Piece]:
+    """Line by line, and word by word within the lines that changed."""
+    found = []
+    for is_same, *lines in _runs(old.splitlines(keepends=True), new.splitlines(keepends=True)):
+        for are_same, was, now in [(True, *lines)] if is_same else _runs(*map(_WORD.findall, lines)):
+            found += [Piece(was, "same")] if are_same else [Piece(was, "old"), Piece(now, "new")]
+    kept = groupby((piece for piece in found if piece.text), lambda piece: piece.kind)
+    return [Piece("".join(piece.text for piece in alike), kind) for kind, alike in kept]
+
+
+def excerpt(text: str, most: int, other: str | None = None) -> str:
+    """So many characters, with the first that differs from `other`. It says what it leaves out."""
+    if len(text) <= most:
+        return text
+    same = 0 if other in (None, text) else len(commonprefix([text, other]))  # noqa: RUF071 (these are no paths)
+    start = same - most // 4 if same > most * 3 // 4 else 0
+    before, after = start, max(len(text) - start - most, 0)
+    return (
+        f"[{before:,} characters] …" * bool(before)
+        + text[start : start + most]
+        + f"… [{after:,} more characters]" * bool(after)
+    )
+
+
+def _runs(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str, str]]:
+    """Each stretch that is the same, or is not, with its two texts."""
+    head = _n_alike(old, new)
+    tail = _n_alike(old[head:][::-1], new[head:][::-1])
+    yield True, "".join(old[:head]), "".join(new[:head])
+    was, now = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(was) * len(now) > _MOST_PAIRS:
+        yield False, "".join(was), "".join(now)
+    else:
+        # A space that two texts share says nothing, and would cut one change into many.
+        for tag, a, b, c, d in SequenceMatcher(str.isspace, was, now).get_opcodes():
+            yield tag == "equal", "".join(was[a:b]), "".join(now[c:d])
+    yield True, "".join(old[len(old) - tail :]), "".join(new[len(new) - tail :])
+
+
+def _n_alike(old: Sequence[str], new: Sequence[str]) -> int:
+    return next(
+        (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
+    )

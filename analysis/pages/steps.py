@@ -1,0 +1,117 @@
+"""An episode's steps as a page shows them."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...schema import Step, ToolCall
+from ...schema.display import rejections, step_fields
+
+COLOUR_CODE = r"\x1b\[[0-9;]*[mK]"
+
+_LONGEST_INLINE = 160
+
+
+class Field(NamedTuple):
+    kind: str
+    """A field of the step, `argument` for a part of its action, or `flag` for a warning."""
+    label: str
+    text: str
+    other: str | None = None
+    """What another episode has in its place."""
+
+
+class SubAgent(NamedTuple):
+    name: str
+    called_at: int
+    first_step: int
+    n_steps: int
+    depth: int
+
+
+def uncoloured(text: str) -> str:
+    return re.sub(COLOUR_CODE, "", text)
+
+
+def fields_of(step: Step, other: Step | None = None) -> list[Field]:
+    """Each call with its own result under it. With `other`, each field knows its counterpart there."""
+    own, theirs = _keyed(step, other), _keyed(other, step) if other else {}
+    return [field._replace(other=theirs[key].text) if key in theirs else field for key, field in own.items()]
+
+
+def sub_agents(steps: Sequence[Step]) -> dict[int, SubAgent]:
+    """By segment. Each was called at the last step that its parent took before it began."""
+    found: dict[int, SubAgent] = {}
+    latest: dict[int | None, int] = {}
+    sizes = Counter(step.segment for step in steps)
+    for number, step in enumerate(steps):
+        if step.segment not in latest and (caller := latest.get(step.parent_segment)) is not None:
+            parent = found.get(steps[caller].segment)
+            depth = parent.depth + 1 if parent else 1
+            found[step.segment] = SubAgent(step.module_id or "", caller, number, sizes[step.segment], depth)
+        latest[step.segment] = number
+    return found
+
+
+def _keyed(step: Step, other: Step | None) -> dict[tuple[str, str, int], Field]:
+    seen, keyed = Counter[tuple[str, str]](), {}
+    for field in _fields(step, other):
+        seen[field.kind, field.label] += 1
+        keyed[field.kind, field.label, seen[field.kind, field.label]] = field
+    return keyed
+
+
+def _fields(step: Step, other: Step | None) -> Iterator[Field]:
+    texts, calls = step_fields(step), step.tool_calls
+    yield from (Field("rejected", "rejected", text) for text in rejections(step))
+    yield from _known("thought", texts["thought"])
+    # An action such as `search[x]` is the model's own spelling of its call, and reads well as it is.
+    if calls and (not step.action or step.action.startswith(f"{calls[0].name}(")):
+        rest = step.observation
+        for call in calls:
+            yield from _call(call)
+            if call.result is not None and (rest is None or call.result in rest):
+                yield Field("observation", "result", call.result)
+                rest = rest and rest.replace(call.result, "", 1)
+            yield from _flags(call)
+        yield from _known("observation", rest if rest and rest.strip() else None)
+    else:
+        yield from _known("action", texts["action"])
+        yield from _known("observation", texts["observation"])
+        yield from (flag for call in calls for flag in _flags(call))
+    sees_more = other and step.shown and step_fields(other)["shown"] and other.observation == step.observation
+    yield from _known("shown", texts["shown"] or ("(the whole observation)" if sees_more else None))
+
+
+def _known(kind: str, text: str | None) -> list[Field]:
+    return [] if text is None else [Field(kind, kind, text)]
+
+
+def _call(call: ToolCall) -> Iterator[Field]:
+    """One line, unless JSON would hide the line breaks and quotes of an argument."""
+    arguments, spelled = call.arguments, json.dumps(call.arguments, ensure_ascii=False)
+    if len(spelled) <= _LONGEST_INLINE and "\\" not in spelled:
+        yield Field("action", "action", f"{call.name}({spelled})")
+        return
+    yield Field("action", "action", call.name)
+    for name, value in _leaves("", arguments) if isinstance(arguments, dict) else _leaves("input", arguments):
+        yield Field("argument", name, value)
+
+
+def _leaves(name: str, value: object) -> Iterator[tuple[str, str]]:
+    """A list or an object stays whole, unless it holds a text that JSON would escape."""
+    spelled = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict | list) and (not name or "\\" in spelled):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(f"{name}.{key}" if name else str(key), item)
+    else:
+        yield name, value if isinstance(value, str) else spelled
+
+
+def _flags(call: ToolCall) -> Iterator[Field]:
+    if call.is_error:
+        yield Field("flag", "flag", f"{call.name} gave an error.")
+    if call.invented_id:
+        yield Field("flag", "flag", f"{call.name} used an id that no result had held.")

@@ -1,0 +1,84 @@
+"""Note for a run's record what a replay of its episodes will need."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...traces import Store
+from ...traces.store.replay_needs import Files, Given, ReplayNeeds, file_mark, level_key, model_key
+from ..common.files import locate
+from ..loop.edits import FILE_SECTION, kind_of
+from .plan import Plan
+from .sources import declared_sources
+
+
+def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
+    study, env = plan.study, plan.env
+    arms = [arm for each in plan.arms.values() for arm in each]
+    given = {
+        model_key(backend.label, backend.replicate): Given(text=name, files=_marked(study.folder, [name]))
+        for name, backend in zip(study.models, plan.backends, strict=False)
+        # Models that turned out to be one no longer line up with their names.
+        if isinstance(name, str) and len(study.models) == len(plan.backends)
+    }
+    read = {
+        (name, value, text)
+        for arm in arms
+        for name, value in arm.record.components.items()
+        if (text := arm.values.get(name, value)) != value
+    }
+    given |= {
+        level_key(name, value): Given(text=text, files=_marked(study.folder, [text]))
+        for name, value, text in read
+    }
+    code = [study.env, study.agent, study.set.get("mcp"), *study.strategies]
+    present = [
+        *(path for each in given.values() for path in each.files),
+        *_marked(study.folder, [*study.set.values(), *study.users]),
+        *(str(locate(study.folder, path)) for path in (study.data, study.judge) if path),
+    ]
+    components = {name for arm in arms for name in arm.record.components}
+    return ReplayNeeds(
+        folder=_way(store.path.resolve(), Path.cwd()),
+        files=dict.fromkeys(present)
+        | _marked(study.folder, code)
+        | {str(path): file_mark(path) for path in declared_sources(study)},
+        changing_tools=[tool.name for tool in env.tools if env.side_effects and tool.mutates],
+        whole_episode=sorted(
+            name for name in components if name in plan.builder.switches or kind_of(name) is FILE_SECTION
+        ),
+        given=given,
+    ).model_dump()
+
+
+def _way(start: Path, end: Path) -> str:
+    try:
+        return os.path.relpath(end, start)
+    except ValueError:  # They are on two drives.
+        return str(end)
+
+
+def _marked(folder: Path, texts: Iterable[object]) -> Files:
+    found = {}
+    for name in (name for text in texts if isinstance(text, str) for name in _file_names(text)):
+        with suppress(OSError, RuntimeError, ValueError):  # A text may be no name that a file can have.
+            if (path := locate(folder, name)).is_file():
+                found[str(path)] = file_mark(path)
+    return found
+
+
+def _file_names(text: str) -> Iterator[str]:
+    """What may name a file in a path, an `@FILE`, a `module:attribute` or a command."""
+    if "." in text or "/" in text:
+        yield text.removeprefix("@")
+    words = [text]
+    with suppress(ValueError):
+        words += shlex.split(text)
+    for word in words:
+        parts = re.split("[:=]", word)
+        yield from (part for part in parts if "." in part)
+        yield from (f"{part.replace('.', '/')}.py" for part in parts[:-1])
