@@ -50,6 +50,22 @@ def command(program, *args, code=0, **options):
     return done
 
 
+def peer(script, *args, home):
+    """Run a script on the real Harbor and Inspect, which have an environment of their own."""
+    python = Path(os.environ.get("WHYLOOP_HARBOR_VENV", ROOT / ".venv-harbor")).absolute() / "bin" / "python"
+    needs(python.exists(), "harbor and inspect-ai in .venv-harbor, or in WHYLOOP_HARBOR_VENV")
+    offline = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    done = subprocess.run(
+        [python, script, *args],
+        env={"HOME": str(home), "PATH": os.environ["PATH"], **offline},
+        cwd=home,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
 def printed_rows(program, *args, **options):
     return json.loads(command(program, *args, "--format", "json", **options).stdout)
 

@@ -1,29 +1,14 @@
 """Against the real Harbor and Inspect, which have an environment of their own."""
 
-import json
-import os
-import subprocess
 import zipfile
 from pathlib import Path
 
-from support import ROOT, episode, needs, printed_rows, rows
+from support import episode, peer, printed_rows, rows
 
 from whyloop.schema import Step, ToolCall
 from whyloop.traces import Store, export_traces, import_traces
 
-
-def peer(script, *args, home):
-    python = Path(os.environ.get("WHYLOOP_HARBOR_VENV", ROOT / ".venv-harbor")).absolute() / "bin" / "python"
-    needs(python.exists(), "harbor and inspect-ai in .venv-harbor, or in WHYLOOP_HARBOR_VENV")
-    done = subprocess.run(
-        [python, Path(__file__).parent / "peers" / script, *args],
-        env={"HOME": str(home), "PATH": os.environ["PATH"], "HARBOR_TELEMETRY": "0"},
-        cwd=home,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+PEERS = Path(__file__).parent / "peers"
 
 
 def test_harbor_accepts_our_atif_and_we_read_its_job(store, tmp_path, worked):
@@ -34,7 +19,7 @@ def test_harbor_accepts_our_atif_and_we_read_its_job(store, tmp_path, worked):
     ]
     store.write([worked, episode("bare"), episode("odd", steps=odd, trajectory_id="../odd")])
     export_traces(store, tmp_path / "atif", format="atif")
-    assert peer("use_harbor.py", tmp_path / "atif", tmp_path / "job", home=tmp_path) == 3
+    assert peer(PEERS / "use_harbor.py", tmp_path / "atif", tmp_path / "job", home=tmp_path) == 3
 
     other = Store(tmp_path / "other")
     assert not import_traces(tmp_path / "job", other).failed
@@ -53,7 +38,7 @@ def test_harbor_accepts_our_atif_and_we_read_its_job(store, tmp_path, worked):
 
 
 def test_logs_of_the_current_inspect_give_its_totals_and_a_paired_effect(store, tmp_path):
-    totals = peer("write_inspect_logs.py", tmp_path, home=tmp_path)
+    totals = peer(PEERS / "write_inspect_logs.py", tmp_path, home=tmp_path)
     [log] = (tmp_path / "task_args").glob("*.eval")
     assert {member.compress_type for member in zipfile.ZipFile(log).infolist()} == {93}  # zstd
     assert import_traces(tmp_path / "task_args", store).added == 16

@@ -1,9 +1,11 @@
 import itertools
 import random
+import shutil
 import threading
 from contextlib import ExitStack
 
 import pytest
+from support import ROOT
 
 from whyloop.analysis.viewer.server import open_server
 from whyloop.runners import Study, run
@@ -114,6 +116,37 @@ def noisy(tmp_path_factory):
     store = Store(tmp_path_factory.mktemp("noisy"))
     store.write(episodes)
     return store
+
+
+@pytest.fixture(scope="session")
+def stockroom(tmp_path_factory):
+    """The published study: two models under three switches."""
+    folder = tmp_path_factory.mktemp("stockroom") / "store"
+    return Store(shutil.copytree(ROOT / "examples" / "results" / "stockroom", folder))
+
+
+@pytest.fixture
+def visit(browser):
+    """Open an address. The test fails on any console error, dialog, or request that leaves it."""
+    context = browser.new_context(
+        permissions=["clipboard-read", "clipboard-write"], viewport={"width": 1280, "height": 720}
+    )
+    page, faults, requests, origins = context.new_page(), [], [], []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def visit(origin, path=""):
+        origins.append(origin)
+        assert page.goto(origin + path).ok
+        return page
+
+    visit.faults = faults
+    yield visit
+    context.close()
+    assert faults == []
+    assert [url for url in requests if not url.startswith(tuple(origins))] == []
 
 
 @pytest.fixture(scope="session")

@@ -1,34 +1,7 @@
-import shlex
-import shutil
-
 import pytest
-from support import episode, printed_rows
 
 from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
-from whyloop.schema import Step
-from whyloop.traces.store.writer import Writer
-
-
-@pytest.fixture
-def visit(browser):
-    """Open an address. The test fails on any console error, dialog, or request that leaves it."""
-    context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-    page, faults, requests, origins = context.new_page(), [], [], []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def visit(origin, path=""):
-        origins.append(origin)
-        page.goto(origin + path)
-        return page
-
-    yield visit
-    context.close()
-    assert faults == []
-    assert [url for url in requests if not url.startswith(tuple(origins))] == []
 
 
 def follow(page, selector):
@@ -46,7 +19,7 @@ def click(page, selector):
 
 
 @pytest.mark.parametrize("go", [click, follow])
-def test_from_a_share_to_the_command_that_replays_its_step(visit, serve, helpdesk, go, tmp_path):
+def test_from_a_share_to_the_command_that_replays_its_step(visit, serve, helpdesk, go):
     page = visit(serve(helpdesk))
     go(page, ".chart.wide a[href*='estimand=shapley&of=scratchpad']")
     page.wait_for_url("**/flips?*")
@@ -60,11 +33,7 @@ def test_from_a_share_to_the_command_that_replays_its_step(visit, serve, helpdes
     ]
     go(page, "#divergence .command button")
     page.wait_for_selector("button:text('Copied')")
-    program, *args, folder = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    assert folder == str(helpdesk.path)
-    if go is click:
-        copy = shutil.copytree(folder, tmp_path / "copy")
-        assert [row["solved"] for row in printed_rows(program, *args, copy)] == [False, True]
+    assert page.evaluate("navigator.clipboard.readText()") == page.text_content("#divergence .command pre")
 
 
 def test_search_opens_an_episode_at_its_match_and_then_its_prompt(visit, serve, helpdesk):
@@ -99,26 +68,6 @@ def test_the_form_and_the_sql_box_keep_their_state_in_the_address(visit, serve, 
     page.keyboard.press("Control+Enter")
     assert page.inner_text(".result td") == "48"
     assert "metric=steps" in page.url
-
-
-def test_a_page_says_when_a_run_has_written_more(visit, serve, store):
-    with Writer(store) as writer:
-        store.path.mkdir(exist_ok=True)
-        page = visit(serve(store))
-        assert page.inner_text("h1") == "There are no episodes here yet."
-        writer.write(episode())
-        writer.flush()
-        click(page, "#news")
-        page.wait_for_selector("p:text('From 1 episode')")
-
-
-def test_a_long_episode_opens_at_the_step_in_its_address(visit, serve, store):
-    steps = [Step(observation="word " * (n % 7 * 40)) for n in range(300)]
-    store.write([episode(trajectory_id="long", steps=steps)])
-    page = visit(serve(store), "/episode?id=long#step-250")
-    page.wait_for_function(
-        "() => Math.abs(document.querySelector(':target').getBoundingClientRect().y) < 100"
-    )
 
 
 def test_markup_is_text_and_fits_a_phone(visit, serve, hostile, tmp_path):

@@ -40,7 +40,7 @@ def test_the_headline_and_the_waterfall_agree_with_the_rates(noisy, tmp_path):
     rates = dict(connect(noisy).sql("select scaffold, solve_rate from solve_rates").fetchall())
     start, end = rates["off,off"], rates["on,on"]
     text = report(noisy, tmp_path / "report.md")
-    assert f"together raises the solve rate by {end - start:.3f}" in text.split("\n")[2]
+    assert re.search(rf"gap of \+{end - start:.3f} .*, from x and y off to x and y on\.", text.split("\n")[2])
     first, second = re.findall(r"^\| [xy] on \| (\S+) \| \S+ \| (\S+) \|$", text, re.MULTILINE)
     assert (first[0], first[1], second[1]) == (f"{start:.3f}", second[0], f"{end:.3f}")
 

@@ -72,14 +72,17 @@ def test_an_effect_lists_exactly_the_tasks_that_it_won_and_lost(noisy, question)
     effects = links(read(f"/?{question}"), "/flips")
     assert len(effects) == {"": 5, "factor=y&by=kind": 2}.get(question, 1)
     for effect in effects[:2]:
-        for only in ("won", "lost"):
+        words = ("fewer steps", "more steps") if "steps" in question else ("won", "lost")
+        for only, word in zip(("won", "lost"), words, strict=True):
             page = read(f"{effect}&only={only}")
-            count = int(re.search(f"{only.title()}: (\\d+)", page)[1])
-            assert len(links(page, "/compare")) == page.count(f">{only}</span>") == count > 0
+            count = int(re.search(f"{word.capitalize()}: (\\d+)", page)[1])
+            assert len(links(page, "/compare")) == page.count(f">{word}</span>") == count > 0
 
 
 def test_a_failure_or_a_regeneration_leads_to_as_many_episodes(read):
-    counts = re.findall(r'<td class="number"><a href="([^"]*)">(\d+)</a>', read("/costs"))
+    counts = re.findall(
+        r'<td data-name="episodes" class="number"><a href="([^"]*)">(\d+)</a>', read("/costs")
+    )
     assert {"symptom", "end_reason", "rejected"} <= {
         url.rpartition("&")[2].partition("=")[0] for url, _ in counts
     }
@@ -127,6 +130,8 @@ def test_it_follows_a_run_through_a_compaction(store):
         ("from glob('{store}/../*')", "Permission Error"),
         ("select 1; copy (select 1) to '{inside}'", "Only one SELECT"),
         ("with c as (copy (select 1) to '{inside}') select 1", "The query failed"),
+        ("with c as (copy (select 1) to '{inside}') pivot runs on study", "Only one SELECT"),
+        ("copy (pivot runs on study) to '{inside}'", "Only one SELECT"),
         ("from enable_logging(storage = 'file', storage_path = '{inside}')", "The query failed"),
     ],
 )
@@ -154,4 +159,4 @@ def test_outcomes_of_34_models_with_no_steps(store):
     page = read("/")
     assert "Models and harnesses" in page and "Observational" in page
     pair = links(read(links(page, "/flips")[0]), "/compare")[0]
-    assert "No recorded step differs." in read(pair)
+    assert "The steps of both were not recorded" in read(pair)

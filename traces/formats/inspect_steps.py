@@ -1,5 +1,6 @@
 """The steps of an Inspect sample: its messages, and the other model calls among its events."""
 
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -23,11 +24,8 @@ def steps_of(sample: Json, source: TraceFile) -> list[Step]:
     events = [*_flat(sample.get("events") or [])]
     calls = [*_model_calls(events, source)]
     results = {event["id"]: event for event in events if event.get("event") == "tool"}
-    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
-    for number, (event, _) in enumerate(calls):
-        waiting[_mark(_reply(event), attachments)].append(number)
-    marks = (_mark(each, attachments) if each["role"] == "assistant" else None for each in messages)
-    made_by = [waiting[mark].popleft() if waiting[mark] else None for mark in marks]
+    handed_back = tuple({f"[{agent['name']}]" for _, agent in calls if agent.get("name")})
+    made_by = _makers(messages, calls, attachments, handed_back)
     others = deque(sorted(set(range(len(calls))) - set(made_by)))
 
     def add_others(before: float) -> None:
@@ -44,11 +42,45 @@ def steps_of(sample: Json, source: TraceFile) -> list[Step]:
                 }
                 threads.add(_message(said, attachments), *thread)
 
-    for message, number in zip(messages, made_by, strict=True):
+    for place, (message, number) in enumerate(zip(messages, made_by, strict=True)):
+        said = _message(message, attachments)
+        if number is None and said.role == "assistant" and (said.text or "").startswith(handed_back):
+            # After a handoff, the agent is told what the sub-agent said. That is no turn of its own.
+            add_others(next((each for each in made_by[place:] if each is not None), len(calls)))
+            said = Message.of("system", said.text)
         add_others(-1 if number is None else number)
-        _add(threads, _message(message, attachments), {} if number is None else calls[number][0])
+        _add(threads, said, {} if number is None else calls[number][0])
     add_others(len(calls))
     return threads.steps()
+
+
+def _makers(
+    messages: list[Json],
+    calls: list[tuple[Json, Json]],
+    attachments: dict[str, str],
+    handed_back: tuple[str, ...],
+) -> list[int | None]:
+    """For each message, the number of the model call that made it."""
+    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+    for number, (event, _) in enumerate(calls):
+        waiting[_mark(_reply(event), attachments)].append(number)
+    marks = (_mark(each, attachments) if each["role"] == "assistant" else None for each in messages)
+    made_by = [waiting[mark].popleft() if waiting[mark] else None for mark in marks]
+    # Inspect's agent rewrites the message that submits its answer: it gets a new id, and loses the call.
+    own = [number for number, (_, agent) in enumerate(calls) if agent == calls[0][1]]
+    taken, following = set(made_by), 0
+    for place, message in enumerate(messages):
+        if (number := made_by[place]) is not None:
+            following = bisect_right(own, number)
+        elif message["role"] == "assistant" and following < len(own) and own[following] not in taken:
+            said, reply = (
+                _message(each, attachments) for each in (message, _reply(calls[own[following]][0]))
+            )
+            text = said.text or ""
+            is_rewritten = len(said.calls) < len(reply.calls) and text.startswith(reply.text or "")
+            if is_rewritten and said.role == "assistant" and not text.startswith(handed_back):
+                made_by[place], following = own[following], following + 1
+    return made_by
 
 
 def _flat(events: list[Json]) -> Iterator[Json]:

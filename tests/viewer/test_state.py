@@ -1,0 +1,85 @@
+"""Pages stay true after Back, a lost connection and a run that goes on."""
+
+import itertools
+
+from browsing import click, played
+from support import episode, rows
+
+from whyloop.schema import Step
+from whyloop.traces.store.writer import Writer
+
+
+def grid(model):
+    cells = itertools.product(["off", "on"], ["off", "on"], range(8))
+    return [played(task, x == "on", model=model, components={"x": x, "y": y}) for x, y, task in cells]
+
+
+def test_a_shares_tasks_survive_the_start_of_a_second_model(visit, serve, store):
+    store.write(grid("first"))
+    page = visit(serve(store))
+    click(page, "#shares .chart.wide a[href*='estimand=shapley&of=x']")
+    before = page.inner_text("main")
+    store.write(grid("second")[:1])
+    click(page, "#news")
+    assert page.inner_text("main") == before and page.locator(".rows a").count() == 8
+
+
+def test_a_viewer_may_start_before_the_store_and_outlasts_a_lost_connection(visit, serve, store):
+    page = visit(serve(store))
+    assert page.inner_text("h1") == "There are no episodes here yet." and not store.path.exists()
+    page.route("**/version", lambda route: route.abort(), times=1)
+    page.wait_for_selector("#silence")
+    with Writer(store) as writer:
+        writer.write(episode())
+        writer.flush()
+        page.wait_for_selector("#silence", state="hidden")
+        click(page, "#news")
+    assert "From 1 episode" in page.inner_text("main")
+    assert visit.faults.pop().endswith("ERR_FAILED")
+
+
+def test_each_factor_has_its_baseline_and_the_form_is_that_of_the_answer(visit, serve, store):
+    store.write(grid("m"))
+    page = visit(serve(store), "/?factor=x&baseline=x=on")
+    assert page.locator("[name=baseline]:visible").evaluate_all("all => all.map(each => each.value)") == [
+        "x=on"
+    ]
+    page.uncheck("fieldset [value=x]")
+    assert page.locator("[name=baseline]:visible").count() == 2
+    page.check("fieldset [value=y]")
+    click(page, "button:text('Ask')")
+    assert page.inner_text("#shares td[data-name=effect]") == "y on vs off"
+    page.go_back()
+    assert "x off vs on" in page.inner_text("h1")
+    assert page.locator("[name=factor]:checked").evaluate_all("all => all.map(each => each.value)") == ["x"]
+    assert page.input_value("[name=baseline]:visible") == "x=on"
+    # A form with no script sends every baseline.
+    assert "y on vs off" in visit(serve(store), "/?factor=y&baseline=x=on").inner_text("#shares")
+
+
+def test_keys_label_episodes_and_go_back_to_mend_one(visit, serve, store):
+    store.write(episode(name, steps=[Step(action=f"do {name}")], trajectory_id=name) for name in "ab")
+    page = visit(serve(store), "/label")
+
+    def press(key):
+        with page.expect_navigation():
+            page.keyboard.press(key)
+
+    first = page.input_value("[name=id]")
+    press("y")
+    second = page.input_value("[name=id]")
+    page.fill("[name=reason]", "")
+    page.keyboard.type("by no means\n")  # None of these keys is a verdict here.
+    page.locator("[name=reason]").blur()
+    press("n")
+    assert page.inner_text("h1") == "There is nothing more to label"
+    assert sorted(rows(store, "select trajectory_id, solved, reason from labels")) == sorted(
+        [(first, True, None), (second, False, "by no means")]
+    )
+    press("b")
+    press("b")
+    assert page.input_value("[name=id]") == first and "It is labelled yes." in page.inner_text(
+        "form[method=post]"
+    )
+    press("n")
+    assert "It is labelled no." in visit(serve(store), "/label?place=1").inner_text("main")
