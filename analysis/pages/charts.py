@@ -111,7 +111,7 @@ def heat_map(
     cells: Mapping[tuple[str, str], tuple[float, str | None]],
 ) -> None:
     """Each cell is a rate and an address. Columns that do not fit go on in another block below."""
-    left = room_for(list(rows), canvas.width * 0.42) + 10
+    left = room_for(list(rows), canvas.width * 0.42) + 14
     n_across = min(len(columns), int((canvas.width - left) // _NARROWEST_CELL))
     width = min((canvas.width - left) / n_across, 170)
     axes = canvas.axes(left=0, right=0, top=0, height=1, bottom=0)
@@ -124,10 +124,10 @@ def heat_map(
             middle = left + (index + 0.5) * width, top - 5 - len(head) * LINE_HEIGHT / 2
             labels.append((*middle, head, {"color": _MUTED, "ha": "center"}))
         for row in (row for row in rows if any((row, column) in cells for column in block)):
-            label = wrapped(row, left - 10)
+            label = wrapped(row, left - 13)
             height = 10 + LINE_HEIGHT * len(label)
             axes.hlines(top, 0, left + width * len(block), color=COLOURS["line"], linewidth=0.8)
-            labels.append((0, top + height / 2, label, {}))
+            labels.append((4, top + height / 2, label, {}))
             for index, column in enumerate(block):
                 if (row, column) in cells:
                     (rate, url), x = cells[row, column], left + index * width

@@ -1,5 +1,6 @@
 """The evidence for an effect: the tasks that it flipped, and two episodes side by side."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import md5
@@ -11,7 +12,7 @@ from ...schema import Step, Trajectory
 from ...schema.display import rejections, settings
 from ...traces.store.reader import read_trajectories
 from ...traces.store.sql import literal
-from ..arms import level_name
+from ..arms import LABELS, level_name
 from ..attribution import Estimate
 from ..attribution.wording import divergence_sentence
 from ..connection import Row, fetch
@@ -147,21 +148,22 @@ class Comparison:
             return "They differ only in their prompts."
         return divergence_sentence(self.diverges_at, self.differs_in, n_recorded)
 
-    @cached_property
-    def settings(self) -> list[dict[str, str]]:
-        """For each side, the model, and the labels and settings that the other does not share."""
-        first, second = (
-            {"model": each.arm.model, "strategy": each.arm.strategy, **settings(each)}
-            for each in self.episodes
+    def about(self, side: int, name: str = "") -> str:
+        """Its model, and the settings that the other does not share, unless its `name` says them."""
+        own, other = (self.episodes[each] for each in (side, 1 - side))
+        ours, theirs = ({"strategy": each.arm.strategy, **settings(each)} for each in (own, other))
+        differing = {key: value for key, value in ours.items() if value and theirs.get(key) != value}
+        if not differing and own.arm.scaffold != other.arm.scaffold:
+            differing = {"scaffold": own.arm.scaffold}
+        told = {
+            key: level_name(value) for key, value in ({"model": own.arm.model} | differing).items() if value
+        }
+        return ", ".join(
+            f"{key}={value}"
+            for key, value in told.items()
+            if (value if key in LABELS else f"{key.removeprefix('tag ')}={value}")
+            not in re.split(r"[ ,]", name)
         )
-        return [
-            {
-                name: level_name(value)
-                for name, value in own.items()
-                if value is not None and (name == "model" or other.get(name) != value)
-            }
-            for own, other in [(first, second), (second, first)]
-        ]
 
     @property
     def text_changes(self) -> list[TextChange]:

@@ -22,6 +22,7 @@ from ..pages.markup import visible
 # They are among an arm's components, but `--set` does not take them.
 _FIXED = ("user", "time_limit")
 _OBJECTS = ("env", "agent", "models", "strategies", "users", "judge_model")
+_NAMING_FILES = (*_OBJECTS, "folder", "data", "vary", "set", "scaffolds")
 _LONGEST_ARGUMENT = 30_000
 
 
@@ -39,9 +40,17 @@ class Replayer:
 
     @classmethod
     def read(cls, connection: duckdb.DuckDBPyConnection, store: Store, episode: Trajectory) -> Self:
+        key, names = literal(episode.episode_key), literal([f"$.{name}" for name in _NAMING_FILES])
+        # A later run of the same study saw its files as they are now, and an older release noted nothing.
         query = f"""
-            select command, config, replay_needs, model
-            from _file_trajectories left join _file_runs using (run_id)
+            select own.command, own.config, episode.model, coalesce((
+                select arg_max(later.replay_needs, later.started_at)
+                from _file_runs as later
+                where later.plan_id in (select plan_id from _file_plans where episode_key = {key})
+                    and json_extract(later.config, {names})::varchar
+                        = json_extract(own.config, {names})::varchar
+            ), own.replay_needs) as replay_needs
+            from _file_trajectories as episode left join _file_runs as own using (run_id)
             where trajectory_id = {literal(episode.trajectory_id)}
         """
         return cls(episode, store, fetch(connection, query)[0])
@@ -62,13 +71,13 @@ class Replayer:
             )
         if not needs:
             return (
-                "Its run is too old to have noted what a replay needs. In the folder where its study ran, "
-                f"try “runners replay” on the episode {episode.trajectory_id}."
+                "Its run is too old to have noted what a replay needs. For a command, run its study again, "
+                "which skips the episodes that are stored."
             )
         keys = [self._model_key, *(level_key(*each) for each in episode.arm.components.items())]
         own = [needs.given[key].files for key in keys if key in needs.given]
         if fault := next(filter(None, (_fault(self._folder, files) for files in [needs.files, *own])), None):
-            return f"It cannot be replayed now: {fault}."
+            return f"No command is sure to replay it, as {fault}. Put that back, or run its study again."
         return None
 
     def offer(self, step: int, like: "Replayer | None" = None) -> Offer:

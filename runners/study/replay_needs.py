@@ -15,6 +15,8 @@ from ..loop.edits import FILE_SECTION, kind_of
 from .plan import Plan
 from .sources import declared_sources
 
+_SERVER_CODE = (".py", ".js", ".mjs", ".ts")
+
 
 def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
     study, env = plan.study, plan.env
@@ -35,18 +37,21 @@ def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
         level_key(name, value): Given(text=text, files=_marked(study.folder, [text]))
         for name, value, text in read
     }
-    code = [study.env, study.agent, study.set.get("mcp"), *study.strategies]
-    present = [
-        *(path for each in given.values() for path in each.files),
-        *_marked(study.folder, [*study.set.values(), *study.users]),
-        *(str(locate(study.folder, path)) for path in (study.data, study.judge) if path),
+    # These only have to be there: tools may write to a server's files, and a level is that of some arms.
+    files: Files = dict.fromkeys(_marked(study.folder, [*study.set.values(), *study.users]))
+    files |= dict.fromkeys(path for each in given.values() for path in each.files)
+    of_server = _marked(study.folder, [study.set.get("mcp")])
+    files |= {path: mark for path, mark in of_server.items() if path.endswith(_SERVER_CODE)}
+    read_whole = [
+        *(locate(study.folder, path) for path in (study.data, study.judge) if path),
+        *declared_sources(study),
     ]
+    files |= {str(path): file_mark(path) for path in read_whole}
+    files |= _marked(study.folder, [study.env, study.agent, *study.strategies])
     components = {name for arm in arms for name in arm.record.components}
     return ReplayNeeds(
         folder=_way(store.path.resolve(), Path.cwd()),
-        files=dict.fromkeys(present)
-        | _marked(study.folder, code)
-        | {str(path): file_mark(path) for path in declared_sources(study)},
+        files=files,
         changing_tools=[tool.name for tool in env.tools if env.side_effects and tool.mutates],
         whole_episode=sorted(
             name for name in components if name in plan.builder.switches or kind_of(name) is FILE_SECTION

@@ -187,6 +187,25 @@ def test_a_page_says_why_no_command_would_run(pair, server, visit, serve, store,
         assert why in page.inner_text(".replay-note") and not page.locator(".command").count()
 
 
+def test_a_later_run_brings_back_the_command_for_what_it_still_plans(
+    pair, server, store, monkeypatch, tmp_path
+):
+    study = {
+        "env": "qa",
+        "data": "tasks.csv",
+        "models": server.chat,
+        "vary": {"system": ["Be vague.", "Be exact."]},
+    }
+    page = pair(**study)
+    monkeypatch.chdir(tmp_path / "my project")
+    Path("tasks.csv").write_text(Path("tasks.csv").read_text() + "more,What is 1 + 3?,4\n")
+    page.reload()
+    assert "tasks.csv has changed" in page.inner_text(".side-1 .replay-note")
+    run(Study(**study), store)
+    page.reload()
+    assert "'system=Be exact.'" in page.inner_text(".side-1 .command")
+
+
 def test_replays_are_told_apart_linked_both_ways_and_found_from_any_study(visit, serve, store):
     study = Study(env=Desk(), models=[saying("lost")], name="first")
     run(study, store)

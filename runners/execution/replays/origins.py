@@ -8,7 +8,7 @@ from ....traces import Store
 from ....traces.errors import UserError
 from ...backends.base import Backend
 from ...study.plan import Job, Plan
-from ...study.stored import stored_study
+from ...study.stored import stored_study, with_stored_arms
 from ...study.study import Study
 from .change import Change
 
@@ -40,7 +40,8 @@ def study_of(store: Store, episode: Trajectory, given: Study | None) -> Study:
             f"{episode.trajectory_id} is a {episode.role} episode. Replay one of a study: traces ls"
         )
     needs, cure = ["env", "agent", "models", "strategies"], "Call this from Python, with study=..."
-    return given or stored_study(store, store.run_id_of(episode.trajectory_id), needs=needs, cure=cure)
+    study = given or stored_study(store, store.run_id_of(episode.trajectory_id), needs=needs, cure=cure)
+    return with_stored_arms(study, store)
 
 
 def find_origin(episode: Trajectory, study: Study, model: str | None) -> Origin:
