@@ -12,6 +12,9 @@ from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
 from whyloop.schema import Attempt, Step
 
+# Each draws pages of charts, which is too slow for every day.
+pytestmark = pytest.mark.integration
+
 GRANITE, SMOL = "granite-4.0-350m-Q8_0", "SmolLM3-3B-Q4_0"
 
 

@@ -114,6 +114,7 @@ def test_a_servers_replay_takes_the_other_model(pair, server):
     assert page.inner_text("h1 .badge") == "solved"
 
 
+@pytest.mark.integration
 def test_a_commands_replay_takes_the_other_prompt_file(pair, server):
     Path("agent.py").write_text(AGENT)
     vary = {"system": ["@prompts/old.md", "@prompts/new.md"]}
@@ -187,6 +188,7 @@ def test_a_page_says_why_no_command_would_run(pair, server, visit, serve, store,
         assert why in page.inner_text(".replay-note") and not page.locator(".command").count()
 
 
+@pytest.mark.integration
 def test_a_later_run_brings_back_the_command_for_what_it_still_plans(
     pair, server, store, monkeypatch, tmp_path
 ):

@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from browsing import click, played
 from support import episode, rows
 
@@ -14,6 +15,7 @@ def grid(model):
     return [played(task, x == "on", model=model, components={"x": x, "y": y}) for x, y, task in cells]
 
 
+@pytest.mark.integration
 def test_a_shares_tasks_survive_the_start_of_a_second_model(visit, serve, store):
     store.write(grid("first"))
     page = visit(serve(store))
@@ -24,6 +26,7 @@ def test_a_shares_tasks_survive_the_start_of_a_second_model(visit, serve, store)
     assert page.inner_text("main") == before and page.locator(".rows a").count() == 8
 
 
+@pytest.mark.integration
 def test_a_viewer_may_start_before_the_store_and_outlasts_a_lost_connection(visit, serve, store):
     page = visit(serve(store))
     assert page.inner_text("h1") == "There are no episodes here yet." and not store.path.exists()
@@ -38,6 +41,7 @@ def test_a_viewer_may_start_before_the_store_and_outlasts_a_lost_connection(visi
     assert visit.faults.pop().endswith("ERR_FAILED")
 
 
+@pytest.mark.integration
 def test_each_factor_has_its_baseline_and_the_form_is_that_of_the_answer(visit, serve, store):
     store.write(grid("m"))
     page = visit(serve(store), "/?factor=x&baseline=x=on")
