@@ -26,13 +26,13 @@ def in_a_notebook(value):
 
 def test_a_report_has_its_figures_and_each_query_runs(helpdesk, tmp_path):
     page = report(helpdesk, tmp_path / "report.html")
-    names = ["shares", "waterfall", "rates", "cost", "failures", "regenerations", "flips", "method"]
-    assert re.findall(r'<section id="(\w+)"', page) == names
+    names = ["shares", "waterfall", "rates", "leaderboard", "cost", "failures", "regenerations"]
+    assert re.findall(r'<section id="(\w+)"', page) == [*names, "flips", "method"]
     assert "A grid needs two or more models" in page
     assert str(helpdesk.path.parent) not in page
     queries = re.findall(r"<summary>SQL</summary>\n<pre>(.*?)</pre>", page, re.DOTALL)
     connection = connect(helpdesk)
-    assert len(queries) == 8
+    assert len(queries) == 9
     assert all(connection.execute(html.unescape(query)).fetchall() for query in queries)
 
 
