@@ -18,7 +18,7 @@ class UnrecordedAgent:
         has_limit = self._budget.max_cost is not None
         said = (
             f"The agent {episode.arm.strategy} made no recorded call in task {episode.task.task_id}. If it "
-            f"asked a model there, that was not {episode.arm.model} behind the proxy, so no switch acted"
+            f"asked a model there, that was not {episode.arm.model} behind the proxy, so no component acted"
             f"{' and --max-cost cannot hold' * has_limit}. A command has to take its server from "
             "OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and a function from task.base_url in each episode."
         )

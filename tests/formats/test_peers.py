@@ -32,7 +32,15 @@ def test_harbor_accepts_our_atif_and_we_read_its_job(store, tmp_path, worked):
     ]
     assert rows(
         other, "select distinct env, model, scaffold, components, prompt_tokens from trajectories"
-    ) == [("shell-tasks", "m", "terminus-2", {"max_turns": "5", "version": "2"}, 30)]
+    ) == [
+        (
+            "shell-tasks",
+            "m",
+            "terminus-2",
+            {"environment.type": "docker", "max_turns": "5", "version": "2"},
+            30,
+        )
+    ]
     again = import_traces(tmp_path / "job/*/agent/trajectory.json", other)
     assert (again.added, again.already_there) == (0, 4)
 
