@@ -222,7 +222,7 @@ def versions(draw, sound, count):
         yield wrong.encode(errors="replace")
 
 
-def test_any_file_is_imported_or_refused_with_its_cause(store, tmp_path):
+def test_any_file_is_imported_or_refused_with_its_cause(store, tmp_path, caplog):
     assert WELL_FORMED.keys() == FORMATS.keys()
     draw, paths, sound_files = random.Random(0), [], {}
     for name, examples in WELL_FORMED.items():
@@ -238,6 +238,7 @@ def test_any_file_is_imported_or_refused_with_its_cause(store, tmp_path):
     assert sorted([*files, *failed]) == sorted(paths)
     assert sound_files.items() <= files.items()
     assert all(cause.endswith((".", "?")) for cause in failed.values())
+    assert [each for each in caplog.messages if not each.isprintable()] == []
     for name in EXPORTS:  # What was let in can be read, and let out.
         assert export_traces(store, tmp_path / "out.json", format=name) > len(sound_files)
 

@@ -19,6 +19,11 @@ FAULTS = (
 
 
 def cause_of(error: Exception, source: TraceFile) -> str:
+    """It may quote the file, so what a terminal cannot print is escaped."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in _cause(error, source))
+
+
+def _cause(error: Exception, source: TraceFile) -> str:
     if isinstance(error, RecursionError) or (
         isinstance(error, ValidationError) and "recursion" in error.errors()[0]["type"]
     ):
