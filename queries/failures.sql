@@ -51,8 +51,35 @@ with
     )
 select * exclude (end_reason) from kinds join failed using (trajectory_id);
 
--- An arm on an environment, and a kind of failure among its unsolved episodes. Each has one cause, one end reason,
--- and any number of symptoms.
+create view _failure_counts as
+select
+    env, model, strategy, scaffold, components, aspect, kind,
+    count(*) as count,
+    count(*) / any_value(n_failed) as share,
+    min(trajectory_id) as example,
+    tags, arm_id
+from _failures left join _arm_labels using (arm_id)
+group by all
+order by env, model, strategy, scaffold, arm_id, aspect, count desc, kind;
+
+-- An arm on an environment, and a cause among its unsolved episodes. Each has one cause.
+create view failure_causes as
+select
+    env,  -- The environment.
+    model,
+    strategy,
+    scaffold,
+    components,
+    kind,  -- As in `causes`.
+    count,  -- Unsolved episodes of this kind.
+    share,  -- Their share of the arm's unsolved episodes.
+    example,  -- One of them, for `traces show`.
+    tags,
+    arm_id
+from _failure_counts where aspect = 'cause';
+
+-- An arm on an environment, and a way in which its unsolved episodes ended or stumbled. Each has one end reason, and
+-- any number of symptoms. `failure_causes` says why they failed.
 create view failure_kinds as
 select
     env,  -- The environment.
@@ -60,16 +87,14 @@ select
     strategy,
     scaffold,
     components,
-    aspect,  -- `cause`, `end_reason` or `symptom`.
-    kind,  -- The kind in `causes`, the end reason, or `invalid_action`, `repeated_call`, `invented_id` or `tool_error`.
-    count(*) as count,  -- Unsolved episodes of this kind.
-    count(*) / any_value(n_failed) as share,  -- Their share of the arm's unsolved episodes.
-    min(trajectory_id) as example,  -- One of them, for `traces show`.
+    aspect,  -- `end_reason` or `symptom`.
+    kind,  -- The end reason (`finished` is a wrong answer), or `invalid_action`, `repeated_call`, `invented_id` or `tool_error`.
+    count,  -- Unsolved episodes of this kind.
+    share,  -- Their share of the arm's unsolved episodes.
+    example,  -- One of them, for `traces show`.
     tags,
     arm_id
-from _failures left join _arm_labels using (arm_id)
-group by all
-order by env, model, strategy, scaffold, arm_id, aspect, count desc, kind;
+from _failure_counts where aspect != 'cause';
 
 -- An arm most of whose failures may be due to a setting: the context overflowed, or the last reply was cut
 -- (`truncated`) or unreadable (`malformed`). `cause` is the commonest of the three.

@@ -19,7 +19,7 @@ def why_sql(estimate: Estimate) -> str:
     if estimate.screened and not estimate.choice.factors:
         raise UserError(
             "--why needs two arms that met the same tasks, which a screen lacks. Vary the part with --vary, "
-            "or see the kinds with: traces rates --view failure_kinds"
+            "or see the kinds with: traces rates --view failure_causes"
         )
     return estimate.on_episodes("_why", estimate.choice.as_arguments())
 

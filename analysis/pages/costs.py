@@ -31,7 +31,7 @@ def _costs(source: Source, metric: str) -> Section:
 
 
 def _failures(source: Source) -> Section:
-    found = source.arm_rows("failure_kinds")
+    found = source.arm_rows("_failure_counts")
     palette = sorted({row["kind"] for row in found if row["aspect"] == "cause"})
     return Section(
         "failures",
@@ -119,7 +119,7 @@ def _failure_kinds(source: Source, env: str, kinds: list[Row], palette: list[str
     }
     causes = [kind for kind in kinds if kind["aspect"] == "cause"]
     lines = _bars(causes, "kind", lambda arm: counted(n_failed[arm["arm_id"]], "episode"), opened)
-    sql = of_env("from failure_kinds", env)
+    sql = of_env("from failure_causes", env)
     return source.figure(env, sql, rows, charts.stacked_bars, lines, "unsolved episodes", palette)
 
 

@@ -18,6 +18,7 @@ class View(StrEnum):
     solve_rates = "solve_rates"
     pass_rates = "pass_rates"
     cost_frontier = "cost_frontier"
+    failure_causes = "failure_causes"
     failure_kinds = "failure_kinds"
     regenerate_counts = "regenerate_counts"
     noise_floor = "noise_floor"

@@ -10,7 +10,7 @@ _QUESTION = {
 
 GUIDE: Guide = {
     "Get an answer": {
-        "rates": Help(("traces rates", "traces rates --view failure_kinds"), _WHICH),
+        "rates": Help(("traces rates", "traces rates --view failure_causes"), _WHICH),
         "attribute": Help(
             (
                 "traces attribute",

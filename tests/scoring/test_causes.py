@@ -101,9 +101,7 @@ def test_on_the_stored_study_the_parts_sum_to_each_effect_and_few_failures_are_o
 
 def test_every_failure_of_tau_bench_has_a_kind(store):
     import_traces(public_data("tau-bench"), store)
-    kinds = dict(
-        connect(store).sql("select kind, count from failure_kinds where aspect = 'cause'").fetchall()
-    )
+    kinds = dict(connect(store).sql("select kind, count from failure_causes").fetchall())
     assert sum(kinds.values()) == 116
     assert "other" not in kinds
 
