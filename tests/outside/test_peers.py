@@ -107,7 +107,7 @@ def test_three_planted_causes_get_their_shares_and_a_replay_confirms_a_flip(stor
         flags += ["--vary", "system=@old.md,@new.md", "--vary", "tool.search.description=OLD,NEW DESCRIPTION"]
         command("runners", "run", "qa", *flags)
         rows = printed_rows("traces", "attribute", "--store", store.path)
-        shares = {row["factor"]: row["effect"] for row in rows if row["kind"] == "shapley"}
+        shares = {row["factor"]: row["effect"] for row in rows if row["estimand"] == "shapley"}
         assert shares == pytest.approx({"system": 3 / 6, "tool.search.description": 2 / 6, "model": 1 / 6})
         lost = next(each for each in store.read("task_id = '0' and not solved"))
         again = ["replay", lost.trajectory_id, "--step", len(lost.steps) - 1, "--allow-side-effects"]
