@@ -1,6 +1,7 @@
-"""A side of ablation.py: whyloop. Its own arguments: a JSON object of the study's keys, and `prefixes`.
+"""A side of ablation.py and tuning.py: whyloop. It prints each decode as JSON.
 
-On a GGUF file it prints each decode as [began, sequences, tokens, mean position].
+Its options are a study's keys, and `context`, which overrides llama.cpp's own options, and `without`,
+which takes a part of the engine away.
 """
 
 import json
@@ -8,28 +9,41 @@ import sys
 import time
 from statistics import fmean
 
-from _hotpot import study
+import llama_cpp
+from _stockroom import study
 
+from whyloop.analysis import decided
 from whyloop.runners import run
+from whyloop.runners.backends.llama import backend, native
 from whyloop.traces import Store
 
-model, store, questions, strategies, changes = *sys.argv[1:5], json.loads(sys.argv[5])
-prefixes, decodes = changes.pop("prefixes", True), []
+model, store, options = *sys.argv[1:3], json.loads(sys.argv[3])
+overrides, without, decodes = options.pop("context", {}), options.pop("without", None), []
+make_context = llama_cpp.llama_init_from_model
 
-if model.endswith(".gguf"):
-    from whyloop.runners.backends.llama import backend, native
 
-    class Watched(native.Context):
-        def __init__(self, *args: native.Weights, **options: int) -> None:
-            super().__init__(*args, **options)
-            self.can_share = prefixes
+def overridden(weights, parameters):
+    for name, value in overrides.items():
+        setattr(parameters, name, value)
+    return make_context(weights, parameters)
 
-        def decode(self, rows: list[tuple[int, int, int, bool]]) -> bool:
-            _, positions, sequences, _ = zip(*rows, strict=True)
-            decodes.append([time.perf_counter(), len(set(sequences)), len(rows), fmean(positions)])
-            return super().decode(rows)
 
-    backend.Context = Watched
+class Watched(native.Context):
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.can_share = without != "shared prefixes"
 
-run(study(model, int(questions), strategies, **changes), Store(store))
+    def decode(self, rows):
+        _, positions, sequences, wanted = zip(*rows, strict=True)
+        began, used = time.perf_counter(), time.process_time()
+        has_room = super().decode(rows)
+        if has_room:
+            size = {"sequences": len(set(sequences)), "tokens": len(rows), "sampled": sum(wanted)}
+            cost = {"began": began, "cpu_s": time.process_time() - used}
+            decodes.append({**size, **cost, "position": fmean(positions)})
+        return has_room
+
+
+llama_cpp.llama_init_from_model, backend.Context = overridden, Watched
+run(study(model, **options), Store(store), until=decided if options.get("until_decided") else None)
 print(json.dumps(decodes))

@@ -1,102 +1,95 @@
-"""Time one side of ablation.py from cold, and count the work that it did."""
+"""Time one side of the stockroom's study from cold, and count the work that it did."""
 
 import json
 import os
-import shutil
-import socket
+import re
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from _hotpot import THREADS
 from _processes import HERE, PEER_PYTHON, measure
+from _stockroom import FOUR_ARMS, GRANITE, THREADS, cases
 
-from whyloop.analysis import connect
+from whyloop.analysis import attribute, connect
 from whyloop.traces import Store
 
-# The draws of a vote share a prompt, and an episode here stays under 3,000 tokens.
-_TOKENS_A_SLOT = 3072
+LLAMA = HERE.parent / ".venv-llama-peer" / "bin"
+"""Where peers/build_llama.sh puts llama.cpp's programs."""
 
-
-def llama_program(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(name, path=HERE.parent / ".venv-llama-server/bin")
+EVERY_TASK = [case["id"] for case in cases()]
+TUNING_TASKS = EVERY_TASK[::10]
+# No episode here is longer.
+_TOKENS_A_SLOT = 1536
 
 
 class Played(NamedTuple):
     seconds: float
+    cpu_s: float
     tokens: int
     """In all of the episodes' replies."""
-    generated: int
-    """Of those, the ones that came from no cache."""
     outcomes: dict[tuple[str, str], tuple[str | None, bool]]
-    output: str
+    verdicts: dict[str, str]
+    decodes: list[dict[str, float]]
 
 
 @dataclass(frozen=True)
 class Work:
-    model: Path
-    questions: int
-    strategies: str
+    tasks: list[str]
+    vary: dict[str, list[str]] = field(default_factory=FOUR_ARMS.copy)
 
-    def ourselves(self, **changes: object) -> Played:
-        return self._play(sys.executable, "_ourselves.py", self.model, json.dumps(changes))
+    def ourselves(self, model: Path = GRANITE, **options: Any) -> Played:
+        return self._play(sys.executable, "_ourselves.py", model, options)
 
-    def plain(self) -> Played:
-        return self._play(sys.executable, "peers/plain_hotpot.py", self.model)
+    def inspect(self, slots: int, flags: str = "") -> Played:
+        began, used = time.perf_counter(), _cpu_of_children()
+        with _served(slots, flags) as url:
+            start_s = time.perf_counter() - began
+            # With twice the slots in flight, the server never waits for its client.
+            played = self._play(PEER_PYTHON, "peers/inspect_stockroom.py", url, {"concurrency": 2 * slots})
+        return played._replace(seconds=start_s + played.seconds, cpu_s=_cpu_of_children() - used)
 
-    def inspect(self, slots: int) -> Played:
-        with self._served(slots) as (url, start_s):
-            played = self._play(PEER_PYTHON, "peers/inspect_hotpot.py", url, str(slots))
-        return played._replace(seconds=start_s + played.seconds)
-
-    def server(self, slots: int) -> Played:
-        with self._served(slots) as (url, start_s):
-            changes = json.dumps({"concurrency": slots})
-            played = self._play(sys.executable, "_ourselves.py", f"openai-text:model@{url}", changes)
-        return played._replace(seconds=start_s + played.seconds)
-
-    def _play(self, python: str | Path, script: str, model: str | Path, *options: str) -> Played:
+    def _play(self, python: str | Path, script: str, model: str | Path, options: dict[str, Any]) -> Played:
         with tempfile.TemporaryDirectory() as scratch:
             store = Store(Path(scratch, "store"))
             cold = os.environ | {"XDG_CACHE_HOME": scratch, "XDG_DATA_HOME": scratch}
             cold["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE), cold.get("PYTHONPATH")]))
-            arguments = [model, store.path, str(self.questions), self.strategies, *options]
-            cost = measure([python, HERE / script, *arguments], env=cold)
+            given = json.dumps({"tasks": self.tasks, "vary": self.vary, **options})
+            cost = measure([python, HERE / script, model, store.path, given], env=cold)
             sql = connect(store).sql
-            [tokens] = sql("""
-                select sum(completion_tokens), sum(completion_tokens) filter (not shared) from attempts
-            """).fetchall()
-            episodes = sql("select strategy, task_id, answer, solved from trajectories").fetchall()
-        if [solved is not None for *_, solved in episodes] != [True] * self.episodes:
-            sys.exit(f"{script} did not score each of {self.episodes} episodes: {episodes}")
-        return Played(cost.wall_s, *tokens, {row[:2]: row[2:] for row in episodes}, cost.output)
+            [(tokens,)] = sql("select sum(completion_tokens) from attempts").fetchall()
+            episodes = sql("select scaffold, task_id, answer, solved from trajectories").fetchall()
+            shares = attribute(store).filter("estimand = 'shapley'") if self.vary else None
+            verdicts = dict(shares.select("factor, verdict").fetchall()) if shares else {}
+        if any(solved is None for *_, solved in episodes):
+            sys.exit(f"{script} did not score each episode: {episodes}")
+        outcomes = {row[:2]: row[2:] for row in episodes}
+        return Played(cost.wall_s, cost.cpu_s, tokens, outcomes, verdicts, json.loads(cost.output or "[]"))
 
-    @property
-    def episodes(self) -> int:
-        return self.questions * len(self.strategies.split(","))
 
-    @contextmanager
-    def _served(self, slots: int) -> Iterator[tuple[str, float]]:
-        """Its URL, and the seconds that it took to start. Prompt caching is on by default."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        options = f"--host 127.0.0.1 --port {port} --offline --no-webui --threads {THREADS} "
-        options += f"--parallel {slots} --ctx-size {slots * _TOKENS_A_SLOT}"
-        command = [llama_program("llama-server"), "--model", self.model, *options.split()]
-        started = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+@contextmanager
+def _served(slots: int, flags: str) -> Iterator[str]:
+    """Its URL, once the model is loaded. Prompt caching is on by default."""
+    options = f"--host 127.0.0.1 --port 0 --offline --no-webui --threads {THREADS} "
+    options += f"--parallel {slots} --ctx-size {slots * _TOKENS_A_SLOT} {flags}"
+    with tempfile.NamedTemporaryFile("w+") as log:
+        command = [LLAMA / "llama-server", "--model", GRANITE, *options.split()]
+        with subprocess.Popen(command, stdout=log, stderr=log) as server:
             try:
-                while server.poll() is None:
-                    with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
-                        break
+                while not (found := re.search(r"listening on (http://\S+)", said := Path(log.name).read_text())):
+                    if server.poll() is not None:
+                        sys.exit(f"llama-server did not start:\n{said}")
                     time.sleep(0.05)
-                yield f"http://127.0.0.1:{port}/v1", time.perf_counter() - started
+                yield found[1]
             finally:
                 server.kill()
