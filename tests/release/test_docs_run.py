@@ -20,8 +20,9 @@ from react.stage import PAGES as WIKI_PAGES
 from react.test_alfworld import ROOM
 from release.manual import PAGES
 from release.reader import Reader, save, shell
-from support import BIN, ROOT, needs, real_model, rows
+from support import BIN, ROOT, needs, real_model
 
+from whyloop.analysis import connect
 from whyloop.traces import Store
 
 pytestmark = pytest.mark.integration
@@ -40,6 +41,7 @@ def _surroundings(tmp_path_factory):
         shutil.copy(policy, cache)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(BIN), prepend=os.pathsep)
+        patch.setenv("COLUMNS", "80")
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         yield
 
@@ -91,7 +93,7 @@ def block_of(page, start):
 
 
 def stored(query):
-    return rows(Store("trace-store"), query)
+    return connect("trace-store").sql(query).fetchall()
 
 
 def an_id(rows_of):
