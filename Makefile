@@ -65,9 +65,12 @@ web: .venv/has-torch
 	$(BIN)/python web/build.py
 
 # The peers are in the environments that .ci/run makes.
-bench: .venv/has-models .venv/has-test .venv/has-ray
-	$(GET_MODELS) 135M
+bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-server
+	$(GET_MODELS) 135M granite
 	for benchmark in benchmarks/[a-z]*.py; do $(BIN)/python $$benchmark || failed=1; done; test -z "$$failed"
+
+.venv-llama-peer/bin/llama-server: .venv/has-llama
+	benchmarks/peers/build_llama.sh
 
 # A bare `torch` brings gigabytes of CUDA on Linux. Where pip knows no CPU build, uv finds one.
 .venv/ready:

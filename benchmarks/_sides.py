@@ -30,12 +30,15 @@ _TOKENS_A_SLOT = 1536
 
 class Played(NamedTuple):
     seconds: float
-    cpu_s: float
     tokens: int
     """In all of the episodes' replies."""
     outcomes: dict[tuple[str, str], tuple[str | None, bool]]
     verdicts: dict[str, str]
     decodes: list[dict[str, float]]
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted({task for _, task in self.outcomes})
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,16 @@ class Work:
     tasks: list[str]
     vary: dict[str, list[str]] = field(default_factory=FOUR_ARMS.copy)
 
-    def ourselves(self, model: Path = GRANITE, **options: Any) -> Played:
-        return self._play(sys.executable, "_ourselves.py", model, options)
+    def ourselves(self, **options: Any) -> Played:
+        return self._play(sys.executable, "_ourselves.py", GRANITE, options)
 
-    def inspect(self, slots: int, flags: str = "") -> Played:
-        began, used = time.perf_counter(), _cpu_of_children()
-        with _served(slots, flags) as url:
+    def inspect(self, flags: str) -> Played:
+        """`flags` are llama-server's, and start with `--parallel N`."""
+        began, slots = time.perf_counter(), int(flags.split()[1])
+        with _served(f"--ctx-size {slots * _TOKENS_A_SLOT} {flags}") as url:
             start_s = time.perf_counter() - began
-            # With twice the slots in flight, the server never waits for its client.
-            played = self._play(PEER_PYTHON, "peers/inspect_stockroom.py", url, {"concurrency": 2 * slots})
-        return played._replace(seconds=start_s + played.seconds, cpu_s=_cpu_of_children() - used)
+            played = self._play(PEER_PYTHON, "peers/inspect_stockroom.py", url, {"concurrency": slots})
+        return played._replace(seconds=start_s + played.seconds)
 
     def _play(self, python: str | Path, script: str, model: str | Path, options: dict[str, Any]) -> Played:
         with tempfile.TemporaryDirectory() as scratch:
@@ -69,24 +72,25 @@ class Work:
         if any(solved is None for *_, solved in episodes):
             sys.exit(f"{script} did not score each episode: {episodes}")
         outcomes = {row[:2]: row[2:] for row in episodes}
-        return Played(cost.wall_s, cost.cpu_s, tokens, outcomes, verdicts, json.loads(cost.output or "[]"))
+        return Played(cost.wall_s, tokens, outcomes, verdicts, json.loads(cost.output or "[]"))
 
 
-def _cpu_of_children() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
+def require_sides() -> None:
+    if not all(path.exists() for path in (GRANITE, LLAMA / "llama-server", PEER_PYTHON)):
+        sys.exit("This needs granite, llama.cpp's programs and Inspect AI. Run .ci/run, and then: make bench")
 
 
 @contextmanager
-def _served(slots: int, flags: str) -> Iterator[str]:
+def _served(flags: str) -> Iterator[str]:
     """Its URL, once the model is loaded. Prompt caching is on by default."""
-    options = f"--host 127.0.0.1 --port 0 --offline --no-webui --threads {THREADS} "
-    options += f"--parallel {slots} --ctx-size {slots * _TOKENS_A_SLOT} {flags}"
+    options = f"--host 127.0.0.1 --port 0 --offline --no-webui --threads {THREADS} {flags}"
     with tempfile.NamedTemporaryFile("w+") as log:
         command = [LLAMA / "llama-server", "--model", GRANITE, *options.split()]
         with subprocess.Popen(command, stdout=log, stderr=log) as server:
             try:
-                while not (found := re.search(r"listening on (http://\S+)", said := Path(log.name).read_text())):
+                while not (
+                    found := re.search(r"listening on (http://\S+)", said := Path(log.name).read_text())
+                ):
                     if server.poll() is not None:
                         sys.exit(f"llama-server did not start:\n{said}")
                     time.sleep(0.05)

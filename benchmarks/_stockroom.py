@@ -30,7 +30,10 @@ def cases() -> list[dict[str, Any]]:
             {
                 "id": f"{name}-order",
                 "utterance": f"Send for {quantity} of the {name}.",
-                "expected": [lookup, {"name": "order_item", "args": {"item_id": item_id, "quantity": quantity}}],
+                "expected": [
+                    lookup,
+                    {"name": "order_item", "args": {"item_id": item_id, "quantity": quantity}},
+                ],
             },
             {
                 "id": f"{name}-count",

@@ -11,7 +11,9 @@ from unittest.mock import patch
 
 import llama_cpp
 import numpy as np
-from _hotpot import THREADS, gguf, study
+from _sides import TUNING_TASKS
+from _stockroom import GRANITE as MODEL
+from _stockroom import THREADS, study
 
 from whyloop.runners import Request, run
 from whyloop.runners.backends.llama import backend
@@ -20,8 +22,7 @@ from whyloop.runners.backends.llama.native import Weights
 from whyloop.schema.request_log import common_prefix
 from whyloop.traces import Store
 
-MODEL = gguf("135M")
-STUDIES = {"Greedy": (16, "react"), "Sampled at 0.7": (3, "cot_sc")}
+TEMPERATURES = {"Greedy": 0, "Sampled at 0.7": 0.7}
 
 
 class Comparison(NamedTuple):
@@ -30,7 +31,7 @@ class Comparison(NamedTuple):
     """Between the plain path's logits for its own token and for ours, where they differ."""
 
 
-def tuned(questions: int, strategy: str) -> list[tuple[Request, Generation]]:
+def tuned(temperature: float) -> list[tuple[Request, Generation]]:
     made = []
 
     def kept(request: Request, *others: object) -> Generation:
@@ -38,7 +39,7 @@ def tuned(questions: int, strategy: str) -> list[tuple[Request, Generation]]:
         return made[-1][1]
 
     with tempfile.TemporaryDirectory() as scratch, patch.object(backend, "Generation", kept):
-        run(study(str(MODEL), questions, strategy, share=False), Store(scratch))
+        run(study(str(MODEL), TUNING_TASKS, {"temperature": temperature}, share=False), Store(scratch))
     return sorted(made, key=lambda pair: pair[0].prompt)  # So that the plain path can keep its prefix.
 
 
@@ -60,13 +61,13 @@ def main() -> None:
         "| Decoding | Replies that differ | Tokens that differ | Largest gap in logits |\n|---|---|---|---|"
     )
     with closing(Weights(MODEL)) as weights:
-        for name, size in STUDIES.items():
-            pairs = tuned(*size)
+        for name, temperature in TEMPERATURES.items():
+            pairs = tuned(temperature)
             found = [compare(plain, weights, *pair) for pair in pairs]
             gaps = [each.gap for each in found if each.gap is not None]
             tokens = sum(each.tokens for each in found)
             # A sampled token is chosen by its logit and its random number together.
-            gap = f"{max(gaps):.2f}" if gaps and pairs[0][0].temperature == 0 else ""
+            gap = f"{max(gaps):.2f}" if gaps and temperature == 0 else ""
             print(
                 f"| {name} | {len(gaps)} of {len(found)} | {len(gaps) / tokens:.1%} of {tokens:,} | {gap} |"
             )

@@ -7,7 +7,6 @@ are tasks that run one after another, so that a later one finds what it has in c
 import json
 import sys
 import urllib.request
-from dataclasses import replace
 
 from _stockroom import study
 from inspect_ai import Task, eval
@@ -26,7 +25,7 @@ from whyloop.traces import Store
 
 url, store, options = *sys.argv[1:3], json.loads(sys.argv[3])
 TAGS = ["<tool_call>", "</tool_call>"]
-played, seen = [], set()
+played = []
 
 
 def gbnf(syntax, tools, legal, special_tokens):
@@ -37,7 +36,9 @@ def gbnf(syntax, tools, legal, special_tokens):
         return f"({choices})" if choices else schema["type"]
 
     def call(tool):
-        pairs = (f"{json.dumps(f'{json.dumps(key)}: ')} {value(each)}" for key, each in tool.properties.items())
+        pairs = (
+            f"{json.dumps(f'{json.dumps(key)}: ')} {value(each)}" for key, each in tool.properties.items()
+        )
         return json.dumps(f'{tool.name}", "arguments": {{') + ' ", " '.join(pairs)
 
     return rf"""
@@ -54,15 +55,8 @@ class ThroughInspect(Interceptor):
         extra |= {"grammar": request.constraint[1]} if request.constraint else {}
         config = GenerateConfig(max_tokens=request.max_tokens, temperature=0, extra_body=extra)
         output = await get_model().generate(request.prompt, config=config, cache=True)
-        reply = Reply(
-            output.completion,
-            truncated=output.stop_reason == "max_tokens",
-            completion_tokens=output.usage.output_tokens,
-        )
-        # Only a reply from the cache has an id that was seen before.
-        cached = output.response_id in seen
-        seen.add(output.response_id)
-        return replace(reply, shared=cached)
+        truncated = output.stop_reason == "max_tokens"
+        return Reply(output.completion, truncated=truncated, completion_tokens=output.usage.output_tokens)
 
 
 @solver

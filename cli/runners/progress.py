@@ -1,42 +1,56 @@
 """Show a run's progress on stderr, and say how it ended."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-
-from rich import progress as bars
-from rich.console import Console
+from contextlib import AbstractContextManager, contextmanager
 
 from ...runners import Progress
 from ..app import notice
 
 _LOG_EVERY_S = 30
 
+Show = Callable[[Progress], None]
+
+
+def showing_progress() -> AbstractContextManager[Show]:
+    """A bar in a terminal, and a line now and then in a log."""
+    return _bar() if sys.stderr.isatty() else _lines()
+
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[Progress], None]]:
-    """A bar in a terminal, and a line now and then in a log."""
-    console = Console(stderr=True)
+def _bar() -> Iterator[Show]:
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = (
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeElapsedColumn(),
         bars.TimeRemainingColumn(),
     )
-    logged = time.monotonic()
-    bar = bars.Progress("episodes", *columns, console=console, transient=True)
+    bar = bars.Progress("episodes", *columns, console=Console(stderr=True), transient=True)
     task = bar.add_task("", visible=False)
 
     def show(progress: Progress) -> None:
-        nonlocal logged
         total = progress.planned - progress.stored_before
         bar.update(task, total=total, completed=total - progress.remaining, visible=True)
-        if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_S:
-            logged = time.monotonic()
+
+    with bar:
+        yield show
+
+
+@contextmanager
+def _lines() -> Iterator[Show]:
+    logged = time.monotonic()
+
+    def show(progress: Progress) -> None:
+        nonlocal logged
+        if time.monotonic() - logged > _LOG_EVERY_S:
+            logged, total = time.monotonic(), progress.planned - progress.stored_before
             notice(f"{total - progress.remaining}/{total} episodes")
 
-    with bar if console.is_terminal else nullcontext():
-        yield show
+    yield show
 
 
 def summary(progress: Progress) -> Iterator[str]:

@@ -141,6 +141,23 @@ def test_generations_that_agree_are_decoded_once_and_each_keeps_its_own_course(m
     assert len(decoded) == replies[0].prompt_tokens + 11  # What the longest takes by itself.
 
 
+@pytest.mark.parametrize("temperature", [0, 0.7])
+def test_forced_tokens_take_no_pass_of_their_own_and_change_no_reply(monkeypatch, temperature):
+    real_model()
+    from whyloop.runners.backends.llama.generation import Generation
+    from whyloop.runners.backends.llama.native import Context
+
+    passes, decode = [], Context.decode
+    monkeypatch.setattr(Context, "decode", lambda self, rows: passes.append(rows) or decode(self, rows))
+    grammar = 'root ::= " Paris, as everyone here knows. And the capital of Italy is " ("Rome" | "Oslo") "."'
+    request = Request(prompt=PROMPTS[0], constraint=("gbnf", grammar), temperature=temperature, seed=1)
+    [[quick]], n_quick = generated([request]), len(passes)
+    monkeypatch.setattr(Generation, "is_forced", False)
+    [[plain]] = generated([request])
+    assert quick.text == plain.text and quick.text.endswith("Rome.")
+    assert n_quick < 6 < quick.completion_tokens == plain.completion_tokens == len(passes) - n_quick
+
+
 def test_samples_follow_the_models_probabilities():
     path = real_model()
     import numpy as np

@@ -11,6 +11,9 @@ from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ....schema.request_log import common_prefix
 from ...messages import ContextOverflow, Reply
 from .generation import Generation
@@ -80,7 +83,11 @@ class Engine:
             for rider in slot.riders:
                 rider.seconds += per_token * min(len(new), max(0, len(slot.tokens) - rider.reused))
             if not slot.unread:
-                self._advance(slot, row)
+                logits = self._context.logits(row)
+                self._advance(slot, logits)
+                # Forced tokens are read later, together and without logits of their own.
+                while slot.riders and all(rider.is_forced for rider in slot.riders):
+                    self._advance(slot, logits)
 
     def fail_all(self, error: Exception) -> None:
         for generation in [*self._waiting, *(rider for slot in self._slots for rider in slot.riders)]:
@@ -93,8 +100,8 @@ class Engine:
     def _busy(self) -> list[Slot]:
         return [slot for slot in self._slots if slot.riders]
 
-    def _advance(self, slot: Slot, row: int) -> None:
-        logits, going_on = self._context.logits(row), []
+    def _advance(self, slot: Slot, logits: NDArray[np.float32]) -> None:
+        going_on = []
         for rider in slot.riders:
             try:
                 outcome = rider.advance(logits)
@@ -116,13 +123,17 @@ class Engine:
             if not generation.reply.cancelled() and (self._crowded or not self._place(generation)):
                 self._waiting.append(generation)
 
+    def _ride(self, generation: Generation) -> bool:
+        if same := next((slot for slot in self._busy() if slot.goal == generation.tokens), None):
+            same.riders.append(generation)
+        return same is not None
+
     def _place(self, generation: Generation) -> bool:
         # The last token is always decoded, since its logits are needed.
         wanted = generation.tokens[:-1] if self._context.can_share else []
-        busy = self._busy()
-        if wanted and (same := next((slot for slot in busy if slot.goal == generation.tokens), None)):
-            same.riders.append(generation)
+        if wanted and self._ride(generation):
             return True
+        busy = self._busy()
         free = [slot for slot in self._slots if not slot.riders]
         held = {slot.sequence: self._reusable(slot, wanted) for slot in self._slots}
         source = max(self._slots, key=lambda slot: (held[slot.sequence], not slot.riders))

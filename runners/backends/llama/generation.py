@@ -28,15 +28,20 @@ class Generation:
         self._random = np.random.default_rng(request.seed)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text = StopStrings(request.stop, on_text)
-        self._matcher = None
+        self._matcher, self._allowed = None, None
         if request.constraint:
             grammar = llguidance.grammar_from(*request.constraint)  # type: ignore[arg-type]
             self._matcher = llguidance.LLMatcher(weights.guidance, grammar, log_level=0)
             self._check_constraint()
 
+    @property
+    def is_forced(self) -> bool:
+        """Its constraint allows only one token next, so any logits give the same."""
+        return self._matcher is not None and np.count_nonzero(self._mask(self._matcher)) == 1
+
     def advance(self, logits: NDArray[np.float32]) -> Reply | None:
         """Choose the next token, and return the reply if that ends it."""
-        token = self._choose(logits)
+        token, self._allowed = self._choose(logits), None
         self.tokens.append(token)
         ended = self._weights.ends_text(token) or self._text.add(
             self._decoder.decode(self._weights.piece(token))
@@ -59,13 +64,18 @@ class Generation:
 
     def _choose(self, logits: NDArray[np.float32]) -> int:
         if self._matcher:
-            bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little")
-            logits = np.where(bits[: len(logits)], logits, -np.inf)
+            logits = np.where(self._mask(self._matcher)[: len(logits)], logits, -np.inf)
         if self._request.temperature == 0:
             return int(logits.argmax())
         weights = np.exp((logits - logits.max()) / self._request.temperature)
         start = _BLOCK * self._race(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
         return start + self._race(weights[start : start + _BLOCK])
+
+    def _mask(self, matcher: llguidance.LLMatcher) -> NDArray[np.uint8]:
+        if self._allowed is None:
+            bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+            self._allowed = np.unpackbits(bits, bitorder="little")
+        return self._allowed
 
     def _race(self, weights: NDArray[np.float32]) -> int:
         """Draw by exponential clocks. When batching moves the weights a little, only a near-tie changes.
