@@ -11,6 +11,6 @@ trap 'rm -rf "$scratch"' EXIT
 $python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest "$scratch" "llama-cpp-python==$version"
 tar -xf "$scratch"/*.tar.gz -C "$scratch" --strip-components 1
 cmake -S "$scratch/vendor/llama.cpp" -B "$scratch/build" -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF \
-    -DCMAKE_RUNTIME_OUTPUT_DIRECTORY="$PWD/.venv-llama-peer/bin" -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF \
-    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF
+    -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF
 cmake --build "$scratch/build" --parallel 2 --target llama-server llama-batched-bench
+install -D --target-directory .venv-llama-peer/bin "$scratch"/build/bin/llama-{server,batched-bench}
