@@ -101,7 +101,7 @@ def main(folder: Path, episodes: int, repeats: int) -> None:
     alone.play(episodes // 4)
     stored_alone = alone.check(alone.rates()[1])
     print("| Work | whyloop | Inspect AI | Ratio | Target |\n|---|---|---|---|---|")
-    print(time_row(f"Play and store {episodes:,} four-step episodes", plays, "20x"))
+    print(time_row(f"Play and store {episodes:,} four-step episodes", plays, "30x"))
     print(time_row(f"Solve rates by arm over {stored:,} episodes", reads, "12x"))
     print(size_row("when four arms read the same pages", grid.sizes(), stored))
     print(size_row("when no page is read twice", alone.sizes(), stored_alone))

@@ -58,7 +58,7 @@ def costs(folder: Path, shape: str, episodes: int, steps: int) -> dict[str, Cost
     write_pages(folder / "pages.json", 3000)
     temperatures = [arm / arms for arm in range(arms)]
     run = run_command(folder, store, temperatures, f"--samples={samples}", tasks=tasks, reads=steps - 1)
-    found = {"run": measure(run), "resume": measure(run)}
+    found = {"run": measure(run), "resume": sorted(measure(run) for _ in range(3))[1]}
     apart(scatter, store, scattered)
     found["compact"] = measure([Path(sys.executable).with_name("traces"), "compact", "--store", scattered])
     for each in (store, scattered):
@@ -83,7 +83,7 @@ def report(shape: str, sizes: list[int], steps: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[5000, 50_000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument(
         "--shapes", choices=SHAPES, nargs="+", default=list(SHAPES), help="what there are many of"
     )

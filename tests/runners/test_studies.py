@@ -258,3 +258,13 @@ def test_the_command_gives_one_message_and_exit_code_2(tmp_path, text, message):
     done = command("runners", "run", "study.toml" if text else "hotpot", code=2, cwd=tmp_path)
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_running_a_finished_study_again_rewrites_nothing_until_files_pile_up(store):
+    run(study(), store)
+    files = set(store.path.glob("steps/*"))
+    run(study(), store)
+    assert files <= set(store.path.glob("steps/*"))
+    for _ in range(12):
+        run(study(), store)
+    assert len(list(store.path.glob("trajectories/*"))) <= 8

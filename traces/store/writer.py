@@ -24,6 +24,7 @@ from .rows import Row, arm_rows, design_row, run_row, score_rows, trajectory_row
 
 FLUSH_EVERY_S = 1.0
 COMPACT_EVERY_BATCHES = 100
+_FEW_BATCHES = 8
 _MAX_BUFFERED_ROWS = 50_000
 
 
@@ -47,6 +48,7 @@ class Writer:
         self._run_rows = [run_row(self.run)]
         self._adjustments: dict[str, dict[str, str]] = {}
         self._batches_at_rest = len(commit_marks(self._root))
+        self._has_episodes = False
         self._closing = threading.Event()
         self._failure: Exception | None = None
         self._threads = [
@@ -65,7 +67,8 @@ class Writer:
             self.flush()
             for thread in self._threads:
                 thread.join()
-        if not self._run_rows:
+        # A finished study's run leaves a few rows, which are not worth rewriting megabytes for.
+        if not self._run_rows and (self._has_episodes or len(commit_marks(self._root)) > _FEW_BATCHES):
             self.compact()
 
     def plan(self, arms: Iterable[Arm], episodes: Iterable[Planned], designs: Iterable[Design] = ()) -> None:
@@ -119,6 +122,7 @@ class Writer:
                     raise UserError(f"Cannot write to the store {self._root}: {error}. {cure}") from error
                 raise
             self._run_rows = []
+            self._has_episodes |= "trajectories" in tables
 
     def _rows_of_new(self, arm: Arm) -> Iterator[tuple[str, Row]]:
         """An arm is written again as its adjustments come to light."""
