@@ -93,6 +93,8 @@ class Environment(ABC):
     """Whatever else decides only a score. It is no part of the arm."""
     scores_slowly: bool = False
     """`score` runs a command, in the folder that the episode left if there is one."""
+    scores_once: bool = False
+    """`score` needs what only the episode's session had. An episode that it fails on is played again."""
     corpus_hash: str | None = None
     """Covers the content that all tasks share. It is part of each task."""
     forgiving: bool = False

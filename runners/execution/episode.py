@@ -126,10 +126,10 @@ async def _score(job: Job, episode: Episode, outcome: Outcome, record: Callable[
     except (asyncio.CancelledError, Exception) as error:
         stops_the_run = isinstance(error, asyncio.CancelledError | UserError)
         why = "it was stopped" if isinstance(error, asyncio.CancelledError) else describe(error)
-        if scoring.needs_folder:
-            record(end_reason="aborted" if stops_the_run else "error", error=why, steps=outcome.steps)
-        else:
+        if scoring.can_wait:
             record(end_reason=outcome.end_reason, error=f"{SCORER_FAILED}: {why}", **played)
+        else:
+            record(end_reason="aborted" if stops_the_run else "error", error=why, steps=outcome.steps)
         if stops_the_run:
             raise
     else:

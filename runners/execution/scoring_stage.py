@@ -37,7 +37,7 @@ class ScoringStage:
 
     async def score_again(self) -> Tally:
         """Before anything is played, since a look at the results may come between two rounds."""
-        if self._scoring.needs_folder or not (self._scoring.identity or self._store.awaits_scores()):
+        if not self._scoring.can_wait or not (self._scoring.identity or self._store.awaits_scores()):
             return Tally()
 
         async def score(episode: Trajectory) -> None:

@@ -27,6 +27,8 @@ class Scoring:
             FOLDER in study.set or any(problem.folder for problem in env.problems(0))
         )
         """It reads the files that an episode left, which are not kept. So it is part of the arm after all."""
+        self.can_wait = not (self.needs_folder or env.scores_once)
+        """A stored episode can be scored later."""
         self.at_once = (study.concurrency or AT_ONCE) if study.concurrent_scoring else 1
         self._slots = threading.Semaphore(self.at_once)
         waits = env.scores_slowly or inspect.iscoroutinefunction(env.score)

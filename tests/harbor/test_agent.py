@@ -80,8 +80,11 @@ def test_harbors_timeout_keeps_the_steps_and_two_jobs_give_an_attribution(tasks,
     command("traces", "import", *jobs.iterdir(), "--store", store.path)
     endings = rows(store, "select end_reason, n_steps from trajectories order by 1")
     assert endings == [("budget", 2), ("finished", 3)]
-    [effect] = printed_rows("traces", "attribute", "--store", store.path)
-    assert (effect["factor"], effect["level"], effect["effect"]) == ("scratchpad", "on", 1)
+    effects = printed_rows("traces", "attribute", "--store", store.path)
+    assert {(each["factor"], each["level"], each["effect"], each["basis"]) for each in effects} == {
+        ("scratchpad", "on", 1, "confounded"),
+        ("agent_timeout_multiplier", "0.04", -1, "confounded"),
+    }
 
 
 def test_a_wrong_option_is_refused_before_any_sandbox_starts(tasks):

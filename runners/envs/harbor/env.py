@@ -36,6 +36,8 @@ class Verified(Session):
 
 
 class Harbor(Terminal):
+    scores_once = True
+
     def __init__(
         self, tasks: Sequence[Task], sandbox: Sandbox, command_timeout: int, open_sandboxes: int
     ) -> None:
