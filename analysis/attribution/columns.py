@@ -23,8 +23,7 @@ def column_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mappin
         return (
             f"tags[{key}]" if settings[name].kind == "tag" else f"coalesce(files[{key}], components[{key}])"
         )
-    found = connection.execute("select distinct unnest(map_keys(metadata)) from trajectories order by 1")
-    keys = [key for (key,) in found.fetchall()]
+    keys = metadata_keys(connection)
     wanted = name.removeprefix(METADATA).casefold()
     if not (alike := [key for key in keys if key.casefold() in (wanted, name.casefold())]):
         raise unknown("column", name, [*keys, *settings, *columns])
@@ -32,6 +31,12 @@ def column_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mappin
     value = f"coalesce({', '.join(f'metadata[{literal(key)}]' for key in alike)})"
     least, most = (f"{end}({value}) over (partition by {_TASK})" for end in ("min", "max"))
     return f"coalesce({value}, if({least} = {most}, {least}, null))"
+
+
+def metadata_keys(connection: duckdb.DuckDBPyConnection) -> list[str]:
+    """Such as the other columns of a table of tasks."""
+    found = connection.execute("select distinct unnest(map_keys(metadata)) from trajectories order by 1")
+    return [key for (key,) in found.fetchall()]
 
 
 def cluster_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mapping[str, Factor]) -> str:

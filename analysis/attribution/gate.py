@@ -49,9 +49,10 @@ def _why(row: Row) -> str:
             return f"errors rose from {row['baseline_errors']:,} to {row['level_errors']:,}"
         case "worse":
             bounds = listed([figure(row[end], "+") for end in ("cautious_low", "cautious_high")])
-            return (
-                f"it may be worse by more than {figure(row['margin'])}, as its effect lies between {bounds}"
-            )
+            why = f"it may be worse by more than {figure(row['margin'])}, as its effect lies between {bounds}"
+            if row["verdict"] == "undecided" and (needed := row["n_needed"]):
+                why += f". That is too close to call on these tasks: it would take about {needed:,}"
+            return why
         case "missing":
             return "missing or repeated samples could hide a loss"
     return row["verdict"] or "confounded"

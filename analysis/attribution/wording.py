@@ -325,7 +325,7 @@ def frontier_sentence(arms: Sequence[Row]) -> str:
         + f" (solves {arm['solve_rate']:.3f} for {figure(arm['cost'])} {arm['metric']})"
         for arm in arms
     ]
-    return f"On the frontier of cost and solve rate: {'; '.join(points)}."
+    return f"No other arm is both cheaper and better than: {'; '.join(points)}."
 
 
 def noise_sentence(noise: Row) -> str:

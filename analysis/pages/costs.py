@@ -66,7 +66,7 @@ def _regenerations(source: Source) -> Section:
     return Section(
         "regenerations",
         "Regenerations",
-        "Replies that the harness rejected and asked for again. A recovered one led to an accepted reply.",
+        "Replies that the loop rejected and asked for again. A recovered one led to an accepted reply.",
         [_rejections(source, env, reasons, totals, palette) for env, reasons in source.by_env(found)],
         "No reply was asked for again.",
     )

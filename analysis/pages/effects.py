@@ -70,8 +70,8 @@ def waterfalls(source: Source, answer: Answer) -> Section:
         figures[-1].notes.append(f"These are the first {len(figures)} of {len(grids):,} grids.")
     return Section(
         "waterfall",
-        "From the baseline to the full harness",
-        "Each factor adds its Shapley share, so the order of the steps does not matter.",
+        "From the baseline to all changes together",
+        "Each factor adds its share of the gap. The order of the steps does not matter.",
         figures,
         "Shares need every combination of two or more factors. Run one with --vary for each factor.",
     )

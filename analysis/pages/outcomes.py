@@ -32,7 +32,7 @@ def leaderboards(source: Source) -> Section:
     return Section(
         "leaderboard",
         "Leaderboard",
-        "Systems on the tasks that they share, with the ranks that each could have. "
+        "Arms on the tasks that they share, with the ranks that each could have. "
         "A ≈ marks one that cannot be told from the next.",
         [_board(source, env, arms) for env, arms in ranked if env in wanted and arms[0]["rank"]],
         f"A leaderboard needs {_FEWEST_RANKED} or more arms that share tasks.",

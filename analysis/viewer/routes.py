@@ -9,6 +9,7 @@ from flask import Blueprint, Response, request
 from ...traces import UserError
 from ..attribution import METRICS, estimate, metric_named
 from ..attribution.answer import Answer
+from ..attribution.columns import metadata_keys
 from ..attribution.factors import stored_factors
 from ..attribution.why import own_parts, parts_of, tasks, why_sentence
 from ..attribution.wording import place_of
@@ -115,6 +116,7 @@ def _choices(connection: Connection) -> Context:
     return {
         "studies": [] if site().study else [row["study"] for row in studies],
         "factors": [factor for factor in stored_factors(connection).values() if factor.varies],
+        "columns": metadata_keys(connection),
         "metrics": METRICS,
     }
 

@@ -48,7 +48,7 @@ def _lines() -> Iterator[Show]:
         nonlocal logged
         if time.monotonic() - logged > _LOG_EVERY_S:
             logged, total = time.monotonic(), progress.planned - progress.stored_before
-            notice(f"{total - progress.remaining}/{total} episodes")
+            notice(f"{total - progress.remaining} of the {total} episodes to play are done.")
 
     yield show
 

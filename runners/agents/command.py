@@ -52,7 +52,7 @@ class CommandAgent:
         listed = ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (
             len(names) > _MOST_LISTED
         )
-        hashed = f"An edit to {listed} plays" if names else "The command names no file, so no edit plays"
-        log.info(f"{hashed} the agent's episodes again. Add other files with --source.")
+        edit = f"If you edit {listed}, the next run" if names else "The command names no file, so no edit"
+        log.info(f"{edit} plays the agent's episodes again. Add other files with --source.")
         if any(not tool.final for tool in env.tools):
             log.warning(f"A command brings its own tools, and cannot call those of {env.name}.")

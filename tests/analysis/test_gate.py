@@ -78,6 +78,11 @@ def test_what_is_missing_cannot_hide_a_loss(traces, store, play, old, new, hurts
     traces(store, *GATE, "worse", "--format", "csv", code=worse)
 
 
+def test_a_gate_that_fails_for_want_of_tasks_says_so(traces, store, play):
+    store.write(play([1] * 6, arm=OLD) + play([1] * 6, arm=NEW))
+    assert "it would take about 54." in traces(store, *GATE, "worse", "--format", "comment", code=1)
+
+
 def test_a_gate_corrects_over_all_its_rows_and_plain_attribute_does_not(traces, store, play):
     store.write(
         episode

@@ -108,6 +108,14 @@ def test_an_interaction_leads_where_each_model_needs_another_harness(visit, serv
     assert page.locator("#shares td[data-name=verdict]").all_inner_texts() == ["hurts", "helps"]
 
 
+def test_a_column_of_the_tasks_is_on_offer_to_split_by(visit, serve, store):
+    store.write(
+        episode(str(task), scaffold=scaffold, metadata={"topic": "xy"[task % 2]})
+        for scaffold, task in itertools.product("ab", range(4))
+    )
+    assert "topic" in visit(serve(store)).locator("[name=by] option").all_text_contents()
+
+
 def test_a_report_names_its_filter_and_speaks_of_tokens_as_tokens(visit, store, tmp_path):
     store.write(
         played(task, scaffold == "b", scaffold=scaffold, prompt_tokens=tokens, completion_tokens=0)
