@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 # The tests start the commands hundreds of times, and should not compile them anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo finding test test-models test-integration test-agents test-harbor lint models bench docs site web
+.PHONY: demo finding test test-slow test-models test-integration test-agents test-harbor lint models bench docs site web
 
 demo: .venv/has-torch
 	$(BIN)/runners run graph
@@ -22,7 +22,10 @@ finding: .venv/has-models
 	$(BIN)/traces attribute --study finding
 
 test: .venv/has-torch .venv/has-test
-	$(PYTEST) -m "not model and not integration"
+	$(PYTEST) -m "not slow and not model and not integration"
+
+test-slow: .venv/has-torch .venv/has-test
+	$(PYTEST) -m "slow and not model and not integration"
 
 test-models: .venv/has-models .venv/has-test
 	$(GET_MODELS) 135M granite

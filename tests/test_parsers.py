@@ -222,6 +222,7 @@ def versions(draw, sound, count):
         yield wrong.encode(errors="replace")
 
 
+@pytest.mark.slow
 def test_any_file_is_imported_or_refused_with_its_cause(store, tmp_path, caplog):
     assert WELL_FORMED.keys() == FORMATS.keys()
     draw, paths, sound_files = random.Random(0), [], {}
@@ -255,6 +256,7 @@ def test_a_long_cell_is_text_and_nothing_else(name):
     assert set(long_inputs.parse_cell(text := make(size))) == {text}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", long_inputs.FILES)
 def test_a_long_file_is_read_or_is_past_a_limit(tmp_path, name):
     make, size = long_inputs.FILES[name]

@@ -34,6 +34,7 @@ def run(shell):
     return run
 
 
+@pytest.mark.slow
 def test_an_agents_parts_are_found_from_its_requests_and_taken_out_on_the_wire(run, shell):
     def answer(body):
         return completion("yes" if "swordfish" in json.dumps(body) else "no")
@@ -56,6 +57,7 @@ def test_an_agents_parts_are_found_from_its_requests_and_taken_out_on_the_wire(r
 READS = "print('yes' if 'swordfish' in open('AGENTS.md').read() else 'no')"
 
 
+@pytest.mark.slow
 def test_a_file_is_cut_in_each_episodes_copy_and_the_lean_one_is_written_out(run):
     Path("repo").mkdir()
     Path("repo/AGENTS.md").write_text(RULES)

@@ -28,6 +28,7 @@ def confirmed(study, tmp_path_factory):
     return given, store, run(given, store, confirm=proposal)
 
 
+@pytest.mark.slow
 def test_a_screen_finds_each_parts_worth_and_counts_its_tokens(confirmed):
     _, store, _ = confirmed
     parts = screened(store)
@@ -40,6 +41,7 @@ def test_a_screen_finds_each_parts_worth_and_counts_its_tokens(confirmed):
     assert key["dollars_per_1000"] == pytest.approx(key["tokens"] * 1000 * 2 / 1e6)
 
 
+@pytest.mark.slow
 def test_a_confirmation_meets_no_task_of_the_screen_and_a_second_run_plays_nothing(confirmed):
     given, store, progress = confirmed
     query = "select list(distinct task_id) from plans where role = 'study' group by plan_id"
@@ -50,6 +52,7 @@ def test_a_confirmation_meets_no_task_of_the_screen_and_a_second_run_plays_nothi
     assert (again.played, again.stored_before) == (0, progress.played)
 
 
+@pytest.mark.slow
 def test_the_terminal_and_the_report_say_what_to_cut_and_show_no_share(confirmed, shell):
     store = confirmed[1].path
     said = shell("traces", "attribute", "--store", store)
@@ -99,6 +102,7 @@ def test_stand_ins_are_kept_even_where_cutting_a_harmful_part_would_hide_their_l
     }
 
 
+@pytest.mark.slow
 def test_a_worse_lean_set_names_what_to_try_again_and_keep_puts_it_back(study, store, shell):
     given = study(33, lambda sent: "get_facts" in sent, holdout=30, ablate="tools", margin=0.2)
     run(given, store, confirm=lambda *_: {"lean": ["tool.get_facts", "tool.get_jokes"]})
@@ -127,6 +131,7 @@ def test_any_vary_takes_a_design_with_any_number_of_levels(study, store, design,
     ]
 
 
+@pytest.mark.slow
 def test_a_full_design_has_shapley_shares_beside_its_parts(study, store):
     run(study(6, lambda sent: "get_facts" in sent, ablate="tools", design="full"), store)
     effects = attribute(store).filter("factor = 'tool.get_facts'").select("estimand, effect").fetchall()
@@ -148,6 +153,7 @@ def test_more_tasks_add_to_a_screen_and_shared_draws_share_their_arms(study, sto
     assert rows(shared, "select count(distinct arm_id) <= 17 from trajectories") == [(True,)]
 
 
+@pytest.mark.slow
 def test_a_task_that_a_run_left_half_played_is_in_no_effect(study, store):
     given = study(4, prices={"scripted": {"input": 1e6, "output": 0}}, max_cost=7000, concurrency=1)
     played = run(given, store).played

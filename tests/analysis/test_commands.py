@@ -43,6 +43,7 @@ def study(tmp_path_factory, play):
     return store
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "expected"),
     [
@@ -63,6 +64,7 @@ def test_output_fits_the_terminal_and_cannot_steer_it(traces, study, args, expec
     assert max(map(len, printed.splitlines())) <= 80
 
 
+@pytest.mark.slow
 def test_json_has_every_column_in_order(traces, study):
     rows = traces(
         study,
@@ -90,6 +92,7 @@ def test_show_prints_the_exact_request(traces, study):
     assert json.loads(traces(study, "show", "on-on", "--request", 1)) == REQUEST
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "code"),
     [

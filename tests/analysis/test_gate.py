@@ -13,6 +13,7 @@ OLD, NEW = {"tags": {"commit": "old"}}, {"tags": {"commit": "new"}}
 GATE = ["attribute", "--baseline", "old", "--fail-on"]
 
 
+@pytest.mark.slow
 def test_a_commit_that_crashes_fails_and_a_second_try_is_named(traces, store):
     def agent(task, components, client):
         if int(task.id[1:]) in crashing:
@@ -60,6 +61,7 @@ def test_errors_that_rise_fail_the_gate_and_cannot_make_a_verdict(traces, store,
     assert "0 of 100 episodes at the baseline, 60 of 100 at this level" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "hurts", "worse"),
     [

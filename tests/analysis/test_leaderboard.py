@@ -20,6 +20,7 @@ def board(store, solved):
     )
 
 
+@pytest.mark.slow
 def test_systems_are_ranked_on_their_shared_tasks_with_a_range_for_each(store, tmp_path):
     tasks = np.arange(100)
     board(

@@ -74,6 +74,7 @@ def test_a_store_without_the_record_cannot_say(studied, store):
     assert found.fetchall() == [("no effect", None)]
 
 
+@pytest.mark.slow
 def test_it_is_said_wherever_a_verdict_is_and_fails_a_gate(studied, traces, tmp_path):
     gate = ["attribute", "--factor", "regenerate", "--fail-on", "hurts"]
     assert "on desk with scripted: never acted" in traces(studied, *gate, "--format", "comment", code=1)

@@ -8,6 +8,8 @@ from whyloop.runners import rescore
 from whyloop.schema import Score
 from whyloop.traces import UserError, import_traces
 
+pytestmark = pytest.mark.slow
+
 BASE, OTHER = {"scaffold": "react"}, {"scaffold": "x"}
 
 

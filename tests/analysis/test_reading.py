@@ -12,6 +12,7 @@ from whyloop.traces import Store, UserError
 BASE, OTHER = {"scaffold": "react"}, {"scaffold": "x"}
 
 
+@pytest.mark.slow
 def test_a_cases_own_keys_split_and_cluster_its_tasks(traces, store):
     def get_nothing() -> str:
         """Do nothing."""

@@ -27,6 +27,7 @@ def single(tmp_path_factory):
     return results(store)
 
 
+@pytest.mark.slow
 def test_two_stores_copied_together_are_a_single_run(single, store, tmp_path):
     run(GRAPH.updated(shard="1/2"), store)
     assert {rate[1:3] for rate in results(store)[1]} == {(90, 90)}

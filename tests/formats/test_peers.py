@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+import pytest
 from support import episode, peer, printed_rows, rows
 
 from whyloop.schema import Step, ToolCall
@@ -45,6 +46,7 @@ def test_harbor_accepts_our_atif_and_we_read_its_job(store, tmp_path, worked):
     assert (again.added, again.already_there) == (0, 4)
 
 
+@pytest.mark.slow
 def test_logs_of_the_current_inspect_give_its_totals_and_a_paired_effect(store, tmp_path):
     totals = peer(PEERS / "write_inspect_logs.py", tmp_path, home=tmp_path)
     [log] = (tmp_path / "task_args").glob("*.eval")

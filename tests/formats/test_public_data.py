@@ -66,6 +66,7 @@ def test_the_react_log_agrees_episode_by_episode(store):
     assert rows(store, "select count(*) from trajectories where end_reason = 'step_limit'") == [(9,)]
 
 
+@pytest.mark.slow
 def test_outcomes_give_an_observational_attribution(store):
     import_traces(public_data("outcomes"), store, columns={"env": "benchmark", "scaffold": "harness"})
     counts = "select count(*), sum(solved::int), count(*) - count(solved), count(distinct model)"

@@ -82,6 +82,7 @@ def tau2(**info):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "n_arms"),
     [
@@ -126,6 +127,7 @@ def test_all_of_a_configuration_makes_the_arm_but_what_cannot_matter(bring, stor
     assert rows(store, ARMS) == [(n_arms,)]
 
 
+@pytest.mark.slow
 def test_a_prompt_beside_the_same_arguments_is_the_factor(bring, store):
     for name, value in [("A", "I"), ("B", "C")]:
         bring(
@@ -143,6 +145,7 @@ def test_a_sample_that_was_scored_after_its_error_counts_and_an_invalidated_one_
     assert rows(store, RATE) == [(3, 0.5)] and "1 of Inspect's samples were invalidated" in caplog.text
 
 
+@pytest.mark.slow
 def test_an_edited_score_replaces_the_earlier_one_in_any_order(bring, store, tmp_path):
     edited = sample(scores={"check": {"value": "I", "history": [{}, {}]}})
     for number, each in enumerate([sample(), edited, sample(), edited]):
@@ -153,6 +156,7 @@ def test_an_edited_score_replaces_the_earlier_one_in_any_order(bring, store, tmp
         assert rows(other, RATE) == [(1, 0)]
 
 
+@pytest.mark.slow
 def test_scores_on_another_scale_give_no_rate_until_a_line_is_drawn(bring, store, caplog):
     rubric = log(sample(1, 1), sample(2, 9))
     bring(rubric, "log.json")

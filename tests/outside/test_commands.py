@@ -16,6 +16,8 @@ from support import BIN
 from whyloop.runners import Study, run
 from whyloop.traces import Store, UserError
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "a b; $(touch owned) `touch owned` 'é\" {input}"
 
 

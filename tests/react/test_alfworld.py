@@ -17,6 +17,8 @@ from whyloop.runners import Abilities, Scripted, Study, run
 from whyloop.runners.envs import alfworld
 from whyloop.traces import Store, UserError
 
+pytestmark = pytest.mark.slow
+
 ROOM = """
 (define (problem room) (:domain alfred)
   (:objects

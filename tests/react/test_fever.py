@@ -90,6 +90,7 @@ def test_a_bad_claim_is_named_with_its_line_before_any_episode(store, tmp_path, 
     assert not store.path.exists()
 
 
+@pytest.mark.slow
 def test_the_published_run_scores_270_of_500(store, tmp_path, caplog):
     """GPT-3's logged actions go through our parser, tools and scorer."""
     caplog.set_level("INFO", "whyloop")

@@ -27,6 +27,7 @@ def connection(store):
     return connect(store)
 
 
+@pytest.mark.slow
 def test_our_ordering_stands_beside_the_papers_with_the_intervals_of_attribution(connection):
     columns = "strategy, paper_rank, rank, paper_rate, solve_rate, paper_effect, effect, verdict, agrees"
     assert connection.sql(f"select {columns} from react_ordering()").fetchall() == [

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, needs, real_model
 
+pytestmark = pytest.mark.slow
+
 PLANTED_STUDY = ["--study", Path(__file__).with_name("sums.toml"), "--model", "py:planted:model"]
 TINY = ["--train", 3, "--validation", 2, "--test", 8]
 

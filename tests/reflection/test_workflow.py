@@ -32,6 +32,7 @@ def test_nodes_hand_over_vote_and_fall_back(planted, store):
     assert voted.solved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tools", ["on", "off"])
 def test_rescoring_renews_the_score_of_each_node_that_answered(planted, store, tools):
     class Lenient(planted.Sums):

@@ -12,6 +12,8 @@ from whyloop.runners.loop.components import Components
 from whyloop.runners.study.identity import ADDED_COMPONENTS, FIRST_COMPONENTS
 from whyloop.traces import Store
 
+pytestmark = pytest.mark.slow
+
 LAST_COMPONENT = '"the longest reply")] = 256\n'
 NEW_COMPONENT = (
     "loop/components.py",

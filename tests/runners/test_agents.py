@@ -100,6 +100,7 @@ def test_what_an_agent_cannot_honour_is_refused(store, fields, message):
     assert not store.path.exists()
 
 
+@pytest.mark.slow
 def test_an_edit_or_a_new_tag_runs_again_and_two_commits_get_a_gate(store, tmp_path):
     (tmp_path / "agent.py").write_text(
         "import word\ndef agent(task, components, client):\n    return word.WORD\n"
@@ -126,6 +127,7 @@ def test_an_edit_or_a_new_tag_runs_again_and_two_commits_get_a_gate(store, tmp_p
         assert "12 played" in to_run("b")
 
 
+@pytest.mark.slow
 def test_attribution_speaks_of_the_code_as_it_now_is(store, tmp_path):
     source = """
 from functools import partial
@@ -148,6 +150,7 @@ def test_an_agent_with_no_file_is_hashed_too(store):
         assert run(Study(env=Desk(), agent=cell["agent"]), store).played == played
 
 
+@pytest.mark.slow
 def test_the_example_gives_an_attribution(store):
     def lists_then_answers(body):
         if body["messages"][-1]["role"] == "tool":

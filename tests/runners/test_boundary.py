@@ -87,6 +87,7 @@ def test_an_episode_ends_alike_in_our_loop_and_under_an_agent(store, script, out
     assert (len(episodes), len(server.requests)) == (3, 3 * outcome[-1])
 
 
+@pytest.mark.slow
 def test_a_time_limit_ends_an_agent_wherever_it_hangs_and_keeps_its_steps(store):
     released, stopped = threading.Event(), threading.Semaphore(0)
 
@@ -211,6 +212,7 @@ def test_a_stream_reaches_an_agent_while_it_is_being_sent(store):
     assert [(each.answer, each.prompt_tokens) for each in store.read()] == [("done", 10)]
 
 
+@pytest.mark.slow
 def test_a_stream_that_the_time_limit_cuts_off_is_kept_and_does_not_stop_a_run_with_a_budget(store):
     released = threading.Event()
 

@@ -9,6 +9,8 @@ from whyloop.analysis import attribute, connect
 from whyloop.runners import Study, blame, replay, run
 from whyloop.traces import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def graph(tmp_path_factory):

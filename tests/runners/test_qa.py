@@ -158,6 +158,7 @@ def test_a_tolerance_and_a_part_of_the_answer(tmp_path):
     assert not solves(tmp_path, "B", "B", extract=r"Answer: (\w)")
 
 
+@pytest.mark.slow
 def test_other_columns_reach_the_model_the_scorer_and_by(store, tmp_path):
     (tmp_path / "judge.py").write_text(
         "def on_topic(task, outcome): return outcome.answer == task.metadata['topic']"
@@ -178,6 +179,7 @@ def test_other_columns_reach_the_model_the_scorer_and_by(store, tmp_path):
     assert attribute(store, by=["topic"]).select("topic, effect").fetchall() == [("maps", 1), ("sums", 0)]
 
 
+@pytest.mark.slow
 def test_only_an_edited_task_is_played_again(store, tmp_path):
     (tmp_path / "work").mkdir()
     tasks = [TASKS[0] | {"folder": ""}, TASKS[1] | {"folder": "work"}]
@@ -190,6 +192,7 @@ def test_only_an_edited_task_is_played_again(store, tmp_path):
     assert rows(store, "select task_id, scorer from trajectories where solved") == [("b", "contains")]
 
 
+@pytest.mark.slow
 def test_a_command_scores_the_answer_and_what_the_agent_left_in_its_folder(store, tmp_path):
     (tmp_path / "work").mkdir()
     (tmp_path / "check.sh").write_text(

@@ -172,6 +172,7 @@ def test_thinking_is_left_out_or_filled_in_for_a_server_that_insists(store, firs
         assert play(store, server.chat).solved
 
 
+@pytest.mark.slow
 def test_a_server_that_takes_no_user_after_a_tool_still_gets_the_note(store):
     replies = in_turn(READ, chunks(native("nothing", "{}")), DONE)
 
@@ -306,6 +307,7 @@ def test_a_fault_that_every_episode_would_meet_stops_the_run(store, failure, cur
     assert len(server.requests) <= most_requests + 1
 
 
+@pytest.mark.slow
 def test_a_fault_of_one_arm_stops_the_run_but_one_of_some_tasks_does_not(store):
     def moderating(body):
         is_flagged = int(body["messages"][1]["content"].split()[1]) not in (3, 11)

@@ -157,6 +157,7 @@ def test_a_new_scorer_adds_a_row_once_and_leaves_errors_unscored(store):
     assert rows(store, "select scorer from scores order by 1") == [("lenient",), ("s",)]
 
 
+@pytest.mark.slow
 def test_the_command_rescores_with_a_function_or_with_the_environment(store, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def model():\n    return lambda request: 'done'\ndef never(t):\n    return False"

@@ -33,6 +33,7 @@ def test_a_varied_field_is_sent_and_is_a_factor(store):
     assert attribute(store).select("factor, abs(effect)").fetchall() == [("request.reasoning_effort", 1)]
 
 
+@pytest.mark.slow
 def test_fields_are_set_and_left_out_from_a_file_and_from_flags(store, tmp_path):
     (tmp_path / "study.toml").write_text(
         f'env = "{ROOT}/tests/desk.py:Desk"\n'

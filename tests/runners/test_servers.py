@@ -198,6 +198,7 @@ def test_a_changed_model_and_a_cut_history_are_flagged(store, caplog):
     assert "shrank from 900 to 300" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_api_key_reaches_neither_the_store_nor_the_output(store, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     (tmp_path / "study.toml").write_text(f'env = "{ROOT}/tests/desk.py:Desk"\nset.tasks = 2\nconcurrency = 1')

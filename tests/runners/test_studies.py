@@ -51,6 +51,7 @@ def start_until_more_is_stored(path, store):
     return process
 
 
+@pytest.mark.slow
 def test_a_run_survives_ctrl_c_and_a_kill_of_its_resume(store, slow_study):
     interrupted = start_until_more_is_stored(slow_study, store)
     interrupted.send_signal(signal.SIGINT)
@@ -70,6 +71,7 @@ def test_a_run_survives_ctrl_c_and_a_kill_of_its_resume(store, slow_study):
     assert shown <= {each.trajectory_id for each in episodes}
 
 
+@pytest.mark.slow
 def test_flags_a_file_and_python_build_the_same_study(store, slow_study):
     flags = [
         "--vary",
@@ -99,6 +101,7 @@ def test_flags_a_file_and_python_build_the_same_study(store, slow_study):
     )
 
 
+@pytest.mark.slow
 def test_labels_name_what_varies_and_are_no_part_of_an_episode(store):
     run(study(name="grid", vary={"tools": [], "scratchpad": []}), store)
     assert labels(store) == [f"scratchpad={a},tools={b}" for a in ("off", "on") for b in ("off", "on")]
@@ -107,6 +110,7 @@ def test_labels_name_what_varies_and_are_no_part_of_an_episode(store):
     assert store.read(study="named")[0].arm.model == "renamed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -120,6 +124,7 @@ def test_whatever_decides_an_episode_runs_it_again(store, change):
     assert [run(study(**each), store).played for each in ({}, change, change)] == [1, 1, 0]
 
 
+@pytest.mark.slow
 def test_an_outside_environments_options_are_part_of_the_arm(store):
     fields = {"env": f"{ROOT}/tests/desk.py:Desk", "limit": 1}
     played = [run(study(set=given, **fields), store).played for given in ({}, {"tasks": 1}, {"tasks": 2})]
@@ -150,6 +155,7 @@ def test_concurrency_is_bounded_and_results_find_their_own_tasks(store):
     assert all(episode.answer == episode.task.task_id for episode in store.read())
 
 
+@pytest.mark.slow
 def test_shards_split_by_task_and_a_missing_one_shows(store):
     sharded = study(env=Desk(tasks=5), vary={"tools": []})
     run(sharded.updated(shard="2/2"), store)
@@ -177,6 +183,7 @@ def test_a_program_steps_the_loop_by_hand():
     assert "all of it" in model.requests[1].prompt
 
 
+@pytest.mark.slow
 def test_ask_prints_each_step_and_stays_out_of_the_rates(store, slow_study):
     done = command("runners", "ask", "Task: look", "--study", slow_study, "--store", store.path)
     assert done.stdout.splitlines()[1:] == ["> read({})", "< notes: []", "done", "= done"]
@@ -184,6 +191,7 @@ def test_ask_prints_each_step_and_stays_out_of_the_rates(store, slow_study):
     assert store.read() == []
 
 
+@pytest.mark.slow
 def test_a_dry_run_marks_inert_components_and_writes_nothing(store, slow_study):
     flags = ["--vary", "tools", "--set", "scratchpad=off", "--dry-run", "--store", store.path]
     arms = printed_rows("runners", "run", slow_study, *flags)
@@ -194,6 +202,7 @@ def test_a_dry_run_marks_inert_components_and_writes_nothing(store, slow_study):
     assert not store.path.exists()
 
 
+@pytest.mark.slow
 def test_a_run_prints_its_cases_as_markdown(store, slow_study):
     table = command(
         "runners", "run", slow_study, "--limit", 2, "--format", "markdown", "--store", store.path
@@ -260,6 +269,7 @@ def test_the_command_gives_one_message_and_exit_code_2(tmp_path, text, message):
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_running_a_finished_study_again_rewrites_nothing_until_files_pile_up(store):
     run(study(), store)
     files = set(store.path.glob("steps/*"))

@@ -153,6 +153,7 @@ LONG = [piece * 100_000 for piece in (*PIECES, " ", "\n ", '<tool_call>{"name":'
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(
     texts=st.lists(

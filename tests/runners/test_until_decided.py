@@ -13,6 +13,8 @@ from whyloop.cli import runners, traces
 from whyloop.runners import Reply, Scripted, Study, run
 from whyloop.traces import Store, UserError
 
+pytestmark = pytest.mark.slow
+
 TASKS = 100
 LOOKS = "by the rule for repeated looks"
 

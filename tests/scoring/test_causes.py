@@ -65,6 +65,7 @@ def fixed(store):
     return store
 
 
+@pytest.mark.slow
 def test_why_says_what_a_change_removed_and_added(fixed):
     said = " ".join(command("traces", "attribute", "--why", "--store", fixed.path).stdout.split())
     assert "It removed 19 of 23 invented_id, and added 4 loop." in said
@@ -106,6 +107,7 @@ def test_every_failure_of_tau_bench_has_a_kind(store):
     assert "other" not in kinds
 
 
+@pytest.mark.slow
 def test_a_model_proposes_kinds_applies_them_and_is_named(fixed, model):
     def reply(prompt):
         if "Name up to" in prompt:

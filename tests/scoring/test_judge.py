@@ -26,6 +26,7 @@ def by_gold(prompt):
     return {"reason": "Compared.", "verdict": "pass" if said["gold"] in said["answer"] else "fail"}
 
 
+@pytest.mark.slow
 def test_editing_the_rubric_asks_only_the_judge_and_going_back_asks_no_one(store, study, agent, model):
     judge = model(by_gold, "judge")
     study = study.updated(judge="rubric.md", judge_model=judge)
@@ -96,6 +97,7 @@ def test_a_judges_outage_loses_no_answer_and_its_cost_stands_apart(store, study,
     assert costs.fetchall() == [("judge", 6, 6000, 0.006)]
 
 
+@pytest.mark.slow
 def test_a_kill_while_judging_loses_only_what_was_in_flight(store):
     store.write(episode(f"t{n}", None, answer=f"answer {n}") for n in range(8))
     go_on, judged = threading.Event(), []

@@ -21,6 +21,7 @@ def flattered(store):
     return store
 
 
+@pytest.mark.slow
 def test_a_drawn_sheet_hides_the_arm_and_its_labels_correct_the_effect(flattered):
     assert attribute(flattered).select("effect, verdict").fetchall()[0] == (0.5, "helps")
     command("traces", "label", "sheet.csv", "--draw", 30, "--store", flattered.path)
@@ -77,6 +78,7 @@ def test_the_viewer_takes_labels_only_from_its_own_page(flattered):
     assert rows(flattered, "select solved, is_random from labels") == [(False, True)]
 
 
+@pytest.mark.slow
 def test_labels_hold_a_biased_judge_to_its_error_rate_and_a_good_judge_narrows_theirs():
     simulate = benchmark("judges").simulate
     assert simulate(200, 0.1, 0.05, "judge")["false_verdicts"] > 0.5

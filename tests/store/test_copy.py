@@ -7,6 +7,8 @@ from whyloop.analysis import attribute, connect
 from whyloop.runners import rescore, run
 from whyloop.traces import Store, copy_traces
 
+pytestmark = pytest.mark.slow
+
 VIEWS = ("runs", "plans", "trajectories", "controls", "steps", "tool_calls", "attempts", "scores")
 
 

@@ -8,6 +8,8 @@ from support import ROOT, rows
 
 from whyloop.traces import redact_traces, remove_traces
 
+pytestmark = pytest.mark.slow
+
 WRITER = """
 import os, signal, sys
 from support import episode

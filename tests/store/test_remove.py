@@ -17,6 +17,7 @@ def all_rows(store):
     return [row for path in store.path.glob("*/*.parquet") for row in pq.read_table(path).to_pylist()]
 
 
+@pytest.mark.slow
 def test_an_import_with_a_mistyped_label_goes_and_can_be_made_again(played, tmp_path):
     before = all_rows(played)
     (table := tmp_path / "runs.csv").write_text("task_id,solved\na,yes\nb,no\n")

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import arbitrary
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import episode, rows
@@ -10,6 +11,7 @@ from whyloop.schema import Attempt, Step, ToolCall
 from whyloop.traces import Store
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(written=st.lists(arbitrary.trajectories, min_size=3, max_size=6))
 def test_any_trajectory_comes_back_unchanged(tmp_path_factory, written):

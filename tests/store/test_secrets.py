@@ -45,6 +45,7 @@ def test_imports_and_recordings_are_redacted_too(store, tmp_path, monkeypatch):
     assert rows(store, "select count(distinct task_id) from trajectories") == [(3,)]
 
 
+@pytest.mark.slow
 def test_redact_leaves_the_secret_nowhere_and_all_else_as_it_was(study, store, key):
     [model] = study.models
     model.weights = "local"  # So that its replies are cached.

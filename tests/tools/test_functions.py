@@ -74,6 +74,7 @@ def test_a_class_gives_each_episode_its_own_state_on_one_thread(play):
     assert len(closed) == 1 + 3  # One was made to list the tools.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize(
     ("fault", "words"),

@@ -13,6 +13,8 @@ from support import needs, rows
 
 from whyloop.traces import UserError
 
+pytestmark = pytest.mark.slow
+
 SERVER = Path(__file__).with_name("server.py")
 LIST, TAG = ("list_notes", {}), ("tag", {"note_id": "second"})
 

@@ -3,6 +3,8 @@ import pytest
 from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
 
+pytestmark = pytest.mark.slow
+
 
 def follow(page, selector):
     """Tab to an element, and press Enter."""

@@ -13,6 +13,8 @@ from whyloop.analysis.report.writing import write_report
 from whyloop.schema import Attempt, Score, Step, Task, ToolCall
 from whyloop.traces import Store, import_traces
 
+pytestmark = pytest.mark.slow
+
 CODE = 'def greet():\n    print("hello, world")\n'
 
 

@@ -18,6 +18,8 @@ from support import BIN, ROOT, episode, needs, real_model
 from whyloop.runners import Study, replay, run
 from whyloop.schema import Step
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
 import json, os, sys
 from urllib.request import Request, urlopen

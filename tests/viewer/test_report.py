@@ -15,6 +15,8 @@ from whyloop.analysis.report.writing import write_report
 from whyloop.schema import Arm
 from whyloop.traces import Store, UserError
 
+pytestmark = pytest.mark.slow
+
 
 def report(store, out, *question, **options):
     return write_report(store, out, Question(*question), **options)[0].read_text(encoding="utf-8")

@@ -9,6 +9,8 @@ from support import episode, rows
 from whyloop.schema import Step
 from whyloop.traces.store.writer import Writer
 
+pytestmark = pytest.mark.slow
+
 
 def grid(model):
     cells = itertools.product(["off", "on"], ["off", "on"], range(8))

@@ -34,6 +34,7 @@ def read(helpdesk):
     return reader(helpdesk)
 
 
+@pytest.mark.slow
 def test_the_command_listens_on_loopback_until_ctrl_c(helpdesk):
     args = [BIN / "traces", "view", "--no-open", "--port", "0", "--store", helpdesk.path]
     heed_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
@@ -108,6 +109,7 @@ def test_a_wrong_address_gets_its_cause(read, path, status, message):
     assert message in read(path, status)
 
 
+@pytest.mark.slow
 def test_it_follows_a_run_through_a_compaction(store):
     with Writer(store) as writer:
         store.path.mkdir(exist_ok=True)
@@ -153,6 +155,7 @@ def test_the_sql_box_limits_rows_and_time(read, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_outcomes_of_34_models_with_no_steps(store):
     import_traces(public_data("outcomes"), store, columns={"env": "benchmark", "scaffold": "harness"})
     read = reader(store, where="env = 'gaia'")
