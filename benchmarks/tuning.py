@@ -14,13 +14,13 @@ OURS = {
     "no forced tokens": {"without": "forced tokens"},
     "no riding together": {"without": "riding together"},
     "`--no-share`": {"share": False},
-    **{f"`--concurrency {number}`": {"concurrency": number} for number in (1, 8, 12, 24, 48, 96)},
+    **{f"`--concurrency {number}`": {"concurrency": number} for number in (1, 8, 48, 96)},
     **{f"{tokens} tokens a decode": {"batch": tokens} for tokens in (128, 2048)},
     "one thread": {"set": {"threads": 1}},
     "no flash attention": {"context": {"flash_attn_type": 0}},
     "a cache in F32": {"context": {"type_k": _F32, "type_v": _F32}},
     "a cache in Q8_0": {"context": {"type_k": _Q8_0, "type_v": _Q8_0}},
-    "`kv_tokens=4096`": {"set": {"kv_tokens": 4096}},
+    "`kv_tokens=8192`": {"set": {"kv_tokens": 8192}},
 }
 THEIRS = [
     "--parallel 2",
