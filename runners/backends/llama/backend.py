@@ -21,7 +21,8 @@ from .engine import Engine
 from .generation import Generation
 from .native import MAX_SEQUENCES, Context, Weights
 
-# Generations in flight. 24 takes a vote's 21 draws at once. The GPU's figure is unmeasured.
+# Generations in flight. 24 takes a vote's 21 draws at once, and more would crowd the KV cache with long
+# episodes. The GPU's figure is unmeasured.
 _CPU_BATCH, _GPU_BATCH = 24, 64
 
 
