@@ -64,7 +64,7 @@ def test_an_edit_to_a_file_that_is_named_plays_again_and_the_files_are_listed(pr
     agent = program("print('done')", "--config=settings.ini")
     study = Study(**numbered(1), agent=agent, sources="help*.py", set={"folder": "start"})
     assert [run(study, store).played for _ in range(2)] == [1, 0]
-    assert "agent.py, settings.ini, start, helper.py plays" in caplog.text
+    assert "agent.py, settings.ini, start, helper.py, the next run plays" in caplog.text
     for each in files:
         each.write_text(each.read_text() + "\n# edited")
         assert run(study, store).played == 1
