@@ -8,7 +8,7 @@ from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
 from ..arms import level_name
 from ..connection import Row, fetch
-from .wording import figure, listed, place_of
+from .wording import figure, listed, place_of, too_close
 
 CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided", "never acted")
 
@@ -50,9 +50,7 @@ def _why(row: Row) -> str:
         case "worse":
             bounds = listed([figure(row[end], "+") for end in ("cautious_low", "cautious_high")])
             why = f"it may be worse by more than {figure(row['margin'])}, as its effect lies between {bounds}"
-            if row["verdict"] == "undecided" and (needed := row["n_needed"]):
-                why += f". That is too close to call on these tasks: it would take about {needed:,}"
-            return why
+            return f"{why}. {too_close(row)}" if row["verdict"] == "undecided" and row["n_needed"] else why
         case "missing":
             return "missing or repeated samples could hide a loss"
     return row["verdict"] or "confounded"

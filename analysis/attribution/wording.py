@@ -181,15 +181,25 @@ def split_of(row: Row) -> str | None:
     return ", ".join(f"{name}={level_name(str(value))}" for name, value in values) or None
 
 
+def _tasks_of(effect: Row) -> str:
+    tasks = counted(effect["n_tasks"], "task")
+    tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
+    tasks += f" in {counted(effect['n_units'], 'cluster')}" if effect["is_clustered"] else ""
+    return tasks
+
+
+def too_close(effect: Row) -> str:
+    needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
+    return f"Too close to call on {_tasks_of(effect)}: it would take {needed}"
+
+
 def verdict_sentence(effect: Row, metric: str) -> str:
     """For a row of the macro `_attribution`."""
     if effect["verdict"] is None:
         return "No verdict, as the factor is not all that changed."
     if not effect["n_tasks"]:
         return "Nothing to compare."
-    tasks = counted(effect["n_tasks"], "task")
-    tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
-    tasks += f" in {counted(effect['n_units'], 'cluster')}" if effect["is_clustered"] else ""
+    tasks = _tasks_of(effect)
     if effect["verdict"] == "never acted":
         return f"Not tested: over {tasks}, {why_idle(effect)}."
     if effect["verdict"] == "no effect":
@@ -199,8 +209,7 @@ def verdict_sentence(effect: Row, metric: str) -> str:
             f"Cannot be called on {tasks}: what is unknown could put it anywhere {_cautious_range(effect)}."
         )
     if effect["verdict"] == "undecided":
-        needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
-        close = f"Too close to call on {tasks}: it would take {needed}."
+        close = f"{too_close(effect)}."
         if effect["p_value"] < 0.05:
             return (
                 f"{close} Its interval leaves out 0, but one of several effects can do so by luck. "
