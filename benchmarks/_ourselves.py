@@ -17,7 +17,7 @@ from _stockroom import study
 
 from whyloop.analysis import decided
 from whyloop.runners import run
-from whyloop.runners.backends.llama import backend, engine, generation, native
+from whyloop.runners.models.llama import backend, engine, generation, native
 from whyloop.traces import Store
 
 model, store, options = *sys.argv[1:3], json.loads(sys.argv[3])

@@ -15,8 +15,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from whyloop.runners import Call
-from whyloop.runners.envs.wiki.browsing import Browsing
-from whyloop.runners.envs.wiki.corpus import Corpus
+from whyloop.runners.suites.wiki.browsing import Browsing
+from whyloop.runners.suites.wiki.corpus import Corpus
 
 N_PAGES, N_WORDS, N_SEARCHES = 1_000_000, 200_000, 200
 AIM_MS, AIM_MB = 50, 1000

@@ -6,8 +6,6 @@ from ..traces.lazy import on_first_use
 
 if TYPE_CHECKING:
     from .agents.function import AgentTask, switches
-    from .backends.base import Backend
-    from .backends.scripted import Scripted
     from .envs.base import Environment, Exemplar, Outcome, Problem, Session
     from .envs.tools.env import Tools
     from .execution.conversation import Conversation
@@ -17,6 +15,8 @@ if TYPE_CHECKING:
     from .loop.strategies.base import Segment, Strategy
     from .loop.strategies.workflow import Workflow
     from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Tool, Turn
+    from .models.base import Backend
+    from .models.scripted import Scripted
     from .scoring.judge import Judge
     from .scoring.labelling import label
     from .scoring.rescoring import rescore
@@ -65,8 +65,8 @@ __getattr__, __dir__ = on_first_use(
     __name__,
     {
         ".agents.function": ["AgentTask", "switches"],
-        ".backends.base": ["Backend"],
-        ".backends.scripted": ["Scripted"],
+        ".models.base": ["Backend"],
+        ".models.scripted": ["Scripted"],
         ".envs.base": ["Environment", "Exemplar", "Outcome", "Problem", "Session"],
         ".envs.tools.env": ["Tools"],
         ".execution.conversation": ["Conversation"],

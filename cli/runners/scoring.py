@@ -71,7 +71,7 @@ def label(
 ) -> None:
     """Have a model say what kind of failure each unsolved episode is, and at which step."""
     from ... import runners
-    from ...runners.common.files import read_text
+    from ...runners.files import read_text
     from ...runners.scoring.labelling import kinds_in
     from ...traces import Store
     from ...traces.store import require_folder

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ...traces.errors import UserError, log
-from ..common.commands import Command
-from ..common.files import locate
+from ..commands.command import Command
 from ..envs.base import Environment
+from ..files import locate
 
 FOLDER = "folder"
 

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ...traces.errors import UserError
-from ..backends.served.failures import ServerError
 from ..boundary.boundary import Boundary
-from ..common.commands import task_variables
-from ..common.folders import copy_folder
-from ..common.processes import MOST_OUTPUT, Process
+from ..commands.command import task_variables
+from ..commands.folders import copy_folder
+from ..commands.process import MOST_OUTPUT, Process
 from ..envs.base import Environment, Outcome, Problem, Session
+from ..models.served.failures import ServerError
 from .base import Crash
 from .command import FOLDER, CommandAgent
 from .outside import AgentError, OutsideEpisode

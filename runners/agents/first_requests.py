@@ -5,14 +5,14 @@ from contextlib import aclosing
 
 from ...traces.capture.exchange import Exchange
 from ...traces.errors import UserError
-from ..backends.hosting import RawReply, RawRequest, written
-from ..backends.none import NoModel
 from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
 from ..envs.base import Environment, Outcome, Problem
 from ..loop.components import spell
 from ..messages import Reply
+from ..models.hosting import RawReply, RawRequest, written
+from ..models.none import NoModel
 from .base import Crash
 from .loading import Agent, agent_episode
 from .outside import AgentError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from ...traces.errors import UserError
-from ..common.files import load
+from ..files import load
 from ..loop.components import spell
 
 F = TypeVar("F", bound=Callable[..., Any])

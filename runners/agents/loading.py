@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..boundary.boundary import Boundary
-from ..common.commands import PREFIX
+from ..commands.command import PREFIX
 from ..envs.base import Environment, Problem
 from .command import FOLDER, CommandAgent
 from .command_episode import CommandEpisode

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...schema import Step
 from ..boundary.boundary import Boundary
 from ..boundary.interceptor import Place
-from ..common.concurrency import all_of
+from ..concurrency import all_of
 from ..envs.base import Outcome, Problem, Session
 from ..loop.harness import Harness, SegmentSetup
 from ..loop.loop import AskUser, Generate, Need, play

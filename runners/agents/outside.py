@@ -9,14 +9,14 @@ from ...schema import Step
 from ...traces.capture.outages import is_outage
 from ...traces.errors import UserError
 from ...traces.plugins import describe
-from ..backends.hosting import AgentHost
-from ..backends.served.failures import RejectedCall
 from ..boundary.boundary import Boundary
 from ..boundary.supervisor import EpisodeOver
-from ..common.waiting import waiting_for
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..loop.harness import derived_seed
 from ..messages import ContextOverflow
+from ..models.hosting import AgentHost
+from ..models.served.failures import RejectedCall
+from ..waiting import waiting_for
 from .base import Crash, Episode
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.exchange import Exchange
-from ..backends.base import OnText
-from ..backends.hosting import AgentHost, RawReply, RawRequest, message_of, written
-from ..common.waiting import waiting_for
 from ..envs.base import Session
 from ..messages import Call, Reply, Request, Result, changed, usage_of
+from ..models.base import OnText
+from ..models.hosting import AgentHost, RawReply, RawRequest, message_of, written
+from ..waiting import waiting_for
 from .interceptor import Interceptor, Place
 from .pool import Model, ModelRole, Pool
 from .supervisor import Supervisor

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..backends.hosting import RawRequest
 from ..loop.dialects.base import ModelView
 from ..messages import Call, Reply, Request, Result
+from ..models.hosting import RawRequest
 
 AskModel = Callable[[], Awaitable[Reply]]
 RunCalls = Callable[[Sequence[Call]], Coroutine[Any, Any, list[Result]]]

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..backends.base import Backend
-from ..common.concurrency import OtherLoop, all_of
-from ..common.waiting import waiting_for
+from ..concurrency import OtherLoop, all_of
 from ..messages import ConstraintKind, Reply, changed
+from ..models.base import Backend
+from ..waiting import waiting_for
 from .budget import Budget, Price
 from .scheduler import Scheduler
 from .sharing import Sharing

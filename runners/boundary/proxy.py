@@ -17,8 +17,8 @@ from ...traces.errors import log
 from ...traces.wire.events import STREAM, object_in
 from ...traces.wire.formats import MESSAGES, Wire, wire_at
 from ...traces.wire.threads import Threads
-from ..backends.hosting import AgentHost, Answer, NoReply, RawReply, RawRequest, refusal
 from ..messages import Reply
+from ..models.hosting import AgentHost, Answer, NoReply, RawReply, RawRequest, refusal
 from .supervisor import Supervisor
 
 OWN_MODEL = "x-whyloop-own-model"

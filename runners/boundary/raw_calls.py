@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from ...schema.base import digest, to_json
 from ...traces.wire.requests import Tools
-from ..backends.hosting import RawRequest
 from ..loop.dialects.tool_call.parsing import Found, Malformed, as_call, loose_calls
 from ..loop.dialects.tool_call.syntax.calls import TAGS
 from ..loop.dialects.tool_call.validation import fault_in
 from ..loop.rules import rejection_in
 from ..loop.think_tags import THINK
 from ..messages import Fault, Reply, Tool, changed
+from ..models.hosting import RawRequest
 
 _OPENER = re.compile(r"(```\w*|<\w+>)$")
 

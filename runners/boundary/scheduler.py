@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from ..common.concurrency import task_group
+from ..concurrency import task_group
 
 T = TypeVar("T")
 

@@ -8,12 +8,11 @@ from contextlib import suppress
 
 from ...schema.base import digest
 from ...schema.messages import dump_parts, load_parts
-from ...traces.cache import GENERATIONS
+from ...traces.cache import GENERATIONS, cache_file
 from ...traces.redaction import Redactor
-from ..backends.base import Backend
-from ..backends.hosting import NoReply, RawReply
-from ..common.cache import cache_file
 from ..messages import Reply, changed
+from ..models.base import Backend
+from ..models.hosting import NoReply, RawReply
 
 
 class Sharing:

@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..common.concurrency import in_thread
+from ..concurrency import in_thread
 from ..envs.base import Outcome
 
 T = TypeVar("T")

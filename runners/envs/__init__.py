@@ -1,1 +1,1 @@
-"""Environments. A module here with an `environment` attribute is known by its name."""
+"""The Environment protocol, and the environments that hold a user's own tasks."""

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 
 from ...schema import Score, ToolCall
 from ...traces.errors import UserError
-from ..common.concurrency import awaited
+from ..concurrency import awaited
 from .base import Outcome
 
 _One = bool | float | Score

@@ -11,11 +11,11 @@ from typing import Self
 from ...schema import Task, Trajectory
 from ...schema.base import digest, new_id
 from ...traces.errors import UserError
-from ..backends.base import OnText
-from ..backends.hosting import RawRequest
 from ..boundary.interceptor import AskModel, Interceptor, Place, RunCalls
-from ..common.concurrency import Background
+from ..concurrency import Background
 from ..messages import Call, Reply, Request, Result
+from ..models.base import OnText
+from ..models.hosting import RawRequest
 from ..study.plan import Plan
 from ..study.study import Study
 from .episode import episode_of

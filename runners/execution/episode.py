@@ -14,14 +14,14 @@ from ..agents.base import Crash, Episode
 from ..agents.loading import agent_episode
 from ..agents.loop_episode import LoopEpisode
 from ..agents.user import Dialogue
-from ..backends.base import OnText
-from ..backends.hosting import RawRequest
 from ..boundary.boundary import Boundary
 from ..boundary.interceptor import AskModel, Interceptor, Place
 from ..boundary.pool import Pool
 from ..envs.base import Outcome
 from ..loop.harness import Harness
 from ..messages import Reply, Request
+from ..models.base import OnText
+from ..models.hosting import RawRequest
 from ..scoring.episode import score
 from ..study.plan import Job
 

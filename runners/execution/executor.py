@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import aclosing, asynccontextmanager
 from importlib.metadata import version
 
-from ..backends.base import Backend
 from ..boundary.budget import Budget
 from ..boundary.pool import ModelRole, Pool
 from ..boundary.scheduler import Scheduler
 from ..messages import ConstraintKind
+from ..models.base import Backend
 from ..study.plan import Job, Plan
 from ..study.study import Study
 from .episode import GoldProgram, Keep, episode_of, play_job

@@ -16,7 +16,7 @@ from ..agents.variables import NO_KEY, leading_to
 from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
-from ..common.concurrency import complete
+from ..concurrency import complete
 
 
 def record_command(
@@ -41,8 +41,8 @@ def record_command(
 
 
 async def _run(words: Sequence[str], chat: ChatLog) -> tuple[int, Exception | None]:
-    from ..backends.served.own_servers import OwnServers
     from ..boundary.proxy import Address
+    from ..models.served.own_servers import OwnServers
 
     host = OwnServers(NO_KEY, chat.secrets)
     async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:

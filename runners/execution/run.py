@@ -12,10 +12,9 @@ from ...traces import Store
 from ...traces.errors import UserError, require
 from ...traces.store import StoreLike, as_store, make_folder
 from ...traces.store.writer import Writer
-from ..backends.base import Backend
 from ..boundary.budget import Budget
-from ..common.concurrency import complete, in_thread
-from ..common.waiting import Watch, waiting_for
+from ..concurrency import complete, in_thread
+from ..models.base import Backend
 from ..scoring.stage import Tally
 from ..study.identity import added_components
 from ..study.missing import MissingEpisodes
@@ -23,6 +22,7 @@ from ..study.plan import Job, Plan
 from ..study.replay_needs import replay_needs
 from ..study.stored import with_stored_arms
 from ..study.study import Study, config_of
+from ..waiting import Watch, waiting_for
 from .common_faults import CommonFaults
 from .confirmation import Propose, confirmation
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round

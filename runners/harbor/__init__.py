@@ -1,10 +1,10 @@
 """What `harbor run` imports, as in `--agent whyloop.runners.harbor:Agent`."""
 
-from ..envs.harbor import require_harbor
+from ..suites.harbor import require_harbor
 
 require_harbor("The Harbor agent")
 
-from ..envs.harbor.bubblewrap import Bubblewrap  # noqa: E402
+from ..suites.harbor.bubblewrap import Bubblewrap  # noqa: E402
 from .agent import Agent  # noqa: E402
 
 __all__ = ["Agent", "Bubblewrap"]

@@ -16,16 +16,16 @@ from ...schema.base import known_sum
 from ...traces.errors import UserError
 from ...traces.formats import atif
 from ...traces.formats.harbor import OUR_AGENT
-from ..backends.base import Settings
-from ..common.concurrency import in_thread
+from ..concurrency import in_thread
 from ..envs.base import Outcome, Problem, Session
-from ..envs.harbor import COMMAND_TIMEOUT_S
-from ..envs.harbor.terminal import Shell, Terminal
 from ..execution.episode import episode_of, play_job
 from ..execution.executor import pool_with
+from ..models.base import Settings
 from ..study.grid import Grid
 from ..study.plan import Plan
 from ..study.study import Study
+from ..suites.harbor import COMMAND_TIMEOUT_S
+from ..suites.harbor.terminal import Shell, Terminal
 
 
 class Options(AgentOptions):

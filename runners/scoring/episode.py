@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from ...schema import Score, Step, Trajectory
-from ..common.concurrency import awaited
+from ..concurrency import awaited
 from ..envs.base import Environment, Outcome, Problem
 
 

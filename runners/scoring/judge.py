@@ -11,10 +11,10 @@ from ...traces.errors import UserError
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from .. import prompts
-from ..backends.base import Backend
 from ..boundary.asking import object_of
 from ..boundary.pool import Pool
-from ..common.files import read_text
+from ..files import read_text
+from ..models.base import Backend
 from ..study.asked import open_asker
 from .reading import Reading
 from .stage import Tally, go_over

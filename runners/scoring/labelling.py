@@ -17,11 +17,11 @@ from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from .. import prompts
-from ..backends.base import Backend
 from ..boundary.asking import Asker, object_of
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
-from ..common.concurrency import complete
+from ..concurrency import complete
+from ..models.base import Backend
 from ..study.asked import open_asker
 from .reading import Reading
 from .stage import SCORABLE, Unscored, go_over, stored

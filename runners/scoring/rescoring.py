@@ -12,14 +12,14 @@ from ...schema import Score, Trajectory
 from ...schema.base import digest, storable
 from ...schema.run import Run
 from ...traces import Store
+from ...traces.cache import cache_file
 from ...traces.errors import UserError
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal, rows_of
 from ...traces.store.writer import Writer
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
-from ..common.cache import cache_file
-from ..common.concurrency import complete, in_thread
+from ..concurrency import complete, in_thread
 from ..envs.base import Environment, Problem
 from ..envs.scorers import Judgement, as_scores, scorer_name
 from ..study.environment import load_environment

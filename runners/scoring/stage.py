@@ -11,7 +11,7 @@ from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.reader import read_trajectories
-from ..common.concurrency import all_of
+from ..concurrency import all_of
 
 SCORABLE = "end_reason not in ('crashed', 'error', 'aborted', 'skipped')"
 

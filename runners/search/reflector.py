@@ -11,13 +11,13 @@ from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.writer import Writer
-from ..backends.base import Backend
 from ..boundary.asking import Asker
 from ..boundary.budget import Budget
-from ..common.concurrency import complete
+from ..concurrency import complete
 from ..execution.executor import pool_with
 from ..loop.harness import derived_seed
 from ..messages import ContextOverflow, Request
+from ..models.base import Backend
 from ..study.asked import asker_for
 from ..study.study import Study
 

@@ -16,13 +16,13 @@ from ...traces.errors import UserError, log, unknown
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
-from ..backends.base import Backend
 from ..boundary.asking import DEFAULT_TOKENS
 from ..boundary.budget import Budget
-from ..common.concurrency import complete
+from ..concurrency import complete
 from ..execution.run import StudyRun
 from ..loop.components import PROMPT_PREFIX
 from ..loop.strategies.base import Strategy
+from ..models.base import Backend
 from ..study.plan import Plan
 from ..study.study import Study, config_of
 from .candidates import Candidates

@@ -9,8 +9,8 @@ from pathlib import Path
 from ...traces.errors import UserError
 from ..agents.command import FOLDER, CommandAgent
 from ..agents.loading import Agent
-from ..common.files import read_text
 from ..envs.base import Environment
+from ..files import read_text
 from ..loop.edits import FILE_SECTION, Edits, kind_of
 from ..loop.sections import every_section, without
 

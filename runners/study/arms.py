@@ -7,17 +7,14 @@ from typing import Any
 
 from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
+from ...traces.cache import content_hash
 from ...traces.errors import UserError
 from ..agents.command import FOLDER, CommandAgent
 from ..agents.loading import Agent, is_command, load_agent
 from ..agents.user import User
-from ..backends.base import Backend
-from ..backends.hosting import AgentHost
-from ..backends.none import Control
 from ..boundary.switches import WireSwitches
-from ..common.cache import content_hash
-from ..common.files import existing, file_of
 from ..envs.base import Environment, Exemplar
+from ..files import existing, file_of
 from ..loop.abilities import Abilities
 from ..loop.components import Components, spell
 from ..loop.dialects.base import Dialect
@@ -28,6 +25,9 @@ from ..loop.strategies.base import Strategy
 from ..loop.strategies.react import strategy as react
 from ..loop.thinking_room import never_thinks
 from ..messages import ConstraintKind
+from ..models.base import Backend
+from ..models.hosting import AgentHost
+from ..models.none import Control
 from . import identity
 from .agent_files import AgentFiles
 from .environment import options_given

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from ...schema import Arm
 from ...schema.base import digest
-from ..backends import open_model
-from ..backends.base import Backend, Settings
 from ..boundary.asking import Asker
+from ..models import open_model
+from ..models.base import Backend, Settings
 from .sources import source_hashes
 from .study import explained
 

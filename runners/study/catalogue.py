@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...traces import Store
-from ..backends import model_forms
-from ..backends.base import Settings
 from ..loop.components import SCAFFOLDS, Components
 from ..loop.edits import KINDS
+from ..models import model_forms
+from ..models.base import Settings
 from .missing import MissingEpisodes
 from .plan import Plan
 from .registry import built_in

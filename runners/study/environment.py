@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from ...traces.cache import content_hash
 from ...traces.errors import UserError
-from ..common.cache import content_hash
-from ..common.files import locate
 from ..envs.base import Environment, StudyFolder
+from ..files import locate
 from .registry import find
 from .study import Study
 

@@ -6,12 +6,12 @@ from typing import Any
 from ...traces.errors import UserError, log
 from ...traces.wire import rewriting
 from ..agents.first_requests import first_requests
-from ..backends.base import Backend
-from ..backends.hosting import RawRequest
-from ..common.concurrency import complete
+from ..concurrency import complete
 from ..envs.base import Problem
 from ..loop.edits import Edits
 from ..loop.sections import every_section
+from ..models.base import Backend
+from ..models.hosting import RawRequest
 from .arms import PlannedArm
 from .study import FirstRequest
 

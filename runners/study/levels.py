@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from ...traces.errors import log
-from ..common.files import locate, read_text
+from ..files import locate, read_text
 
 
 def is_file(value: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ...schema import Arm
 from ...traces import Store
 from ...traces.store.writer import Writer
-from ..backends.base import Backend
+from ..models.base import Backend
 from .differences import explain
 from .plan import Job, Plan
 

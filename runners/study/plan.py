@@ -14,10 +14,10 @@ from ...schema.base import digest, storable
 from ...schema.design import Design
 from ...schema.run import Planned
 from ...traces.errors import UserError, log
-from ..backends import open_model
-from ..backends.base import Backend, Settings
-from ..backends.none import NoModel
 from ..envs.base import Problem
+from ..models import open_model
+from ..models.base import Backend, Settings
+from ..models.none import NoModel
 from .arms import Arms, PlannedArm
 from .asked import settings_of
 from .environment import environment_options, load_environment

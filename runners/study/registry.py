@@ -7,31 +7,37 @@ from types import ModuleType
 from typing import Any, Literal
 
 from ...traces.errors import unknown
-from ..common.files import load
+from ..files import load
 
 Kind = Literal["environment", "dialect", "strategy"]
 
-_RUNNERS = Path(__file__).parent.parent
-_PACKAGES = {"environment": "envs", "dialect": "loop.dialects", "strategy": "loop.strategies"}
-
-
-def _module_names(kind: Kind) -> dict[str, str]:
-    names = (info.name for info in pkgutil.iter_modules([_RUNNERS / _PACKAGES[kind].replace(".", "/")]))
-    return {name if kind == "strategy" else name.replace("_", "-"): name for name in names}
-
-
-def _module(kind: Kind, name: str) -> ModuleType:
-    return import_module(f"..{_PACKAGES[kind]}.{name}", __package__)
+_PACKAGES = {
+    "environment": ["..envs", "..suites"],
+    "dialect": ["..loop.dialects"],
+    "strategy": ["..loop.strategies"],
+}
 
 
 def built_in(kind: Kind) -> dict[str, ModuleType]:
-    modules = {name: _module(kind, module) for name, module in _module_names(kind).items()}
+    modules = {name: import_module(path) for name, path in sorted(_module_paths(kind).items())}
     return {name: module for name, module in modules.items() if hasattr(module, kind)}
 
 
 def find(kind: Kind, name: str, beside: Path | None = None) -> Any:
     if ":" in name:
         return load(name, beside)
-    if (module := _module_names(kind).get(name)) and hasattr(found := _module(kind, module), kind):
-        return getattr(found, kind)
+    path = _module_paths(kind).get(name)
+    if path and hasattr(import_module(path), kind):
+        return getattr(import_module(path), kind)
     raise unknown(kind, name, [*built_in(kind), "MODULE:ATTRIBUTE"])
+
+
+def _module_paths(kind: Kind) -> dict[str, str]:
+    """Map each name that a study may use to its module, without importing the modules."""
+    paths = {}
+    for relative in _PACKAGES[kind]:
+        package = import_module(relative, __package__)
+        for module in pkgutil.iter_modules(package.__path__):
+            name = module.name if kind == "strategy" else module.name.replace("_", "-")
+            paths[name] = f"{package.__name__}.{module.name}"
+    return paths

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...traces import Store
 from ...traces.store.replay_needs import Files, Given, ReplayNeeds, file_mark, level_key, model_key
-from ..common.files import locate
+from ..files import locate
 from ..loop.edits import FILE_SECTION, kind_of
 from .plan import Plan
 from .sources import declared_sources

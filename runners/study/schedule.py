@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ...schema.base import digest
 from ...schema.design import Design, DesignKind
 from ...traces.errors import UserError
-from ..backends.base import Backend
 from ..messages import Reply
+from ..models.base import Backend
 from .arms import Arms, PlannedArm
 from .designs import WHOLE, Block, Factor, Factors, Row, confirming
 from .first_request import of_agent, of_our_loop

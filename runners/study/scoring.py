@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from ...schema.base import digest
 from ..agents.command import FOLDER
-from ..common.concurrency import in_thread
-from ..common.waiting import waiting_for
+from ..concurrency import in_thread
 from ..envs.base import Environment
+from ..waiting import waiting_for
 from .sources import source_hashes
 from .study import Study
 

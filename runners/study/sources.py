@@ -9,9 +9,9 @@ from types import CodeType
 from typing import Any
 
 from ...schema.base import digest
+from ...traces.cache import content_hash
 from ...traces.errors import UserError
-from ..common.cache import content_hash
-from ..common.folders import folder_hash
+from ..commands.folders import folder_hash
 from .study import Study
 
 _OURS = Path(__file__).parent.parent.resolve()

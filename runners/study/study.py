@@ -19,13 +19,13 @@ from pydantic import (
 )
 
 from ...traces.errors import UserError, unknown
-from ..backends.base import Backend
 from ..boundary.budget import Price
 from ..envs.base import Environment
 from ..loop.components import spell
 from ..loop.request_fields import REQUEST_PREFIX
 from ..loop.sections import Grain
 from ..loop.strategies.base import Strategy
+from ..models.base import Backend
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}
 _OF_A_DESIGN = (

@@ -8,11 +8,11 @@ from ...schema.base import digest
 from ...traces.errors import UserError
 from ..agents.loading import Agent
 from ..agents.user import SCRIPT, User
-from ..backends.base import Backend
 from ..envs.base import Environment, Problem
 from ..loop.dialects.base import Dialect
 from ..loop.dialects.tool_call.chat import ToolCalling
 from ..loop.strategies.base import Strategy
+from ..models.base import Backend
 from .asked import open_asker
 from .study import Study
 

@@ -14,7 +14,7 @@ from react.stage import acting, observations, play
 from support import BIN, needs, public_data, real_model, rows
 
 from whyloop.runners import Abilities, Scripted, Study, run
-from whyloop.runners.envs import alfworld
+from whyloop.runners.suites import alfworld
 from whyloop.traces import Store, UserError
 
 pytestmark = pytest.mark.slow

@@ -10,12 +10,12 @@ from react.stage import acting, cue, observations, play, questions, verdicts
 
 from whyloop.runners import Abilities, Action, Reply, Scripted, Segment, Tool
 from whyloop.runners.envs.base import Problem, one_argument
-from whyloop.runners.envs.hotpotqa import HotpotQA
-from whyloop.runners.envs.wiki.corpus import Corpus
 from whyloop.runners.loop.components import Components
 from whyloop.runners.loop.dialects.react_text import ReactText
 from whyloop.runners.loop.harness import Harness, SegmentSetup
 from whyloop.runners.messages import Draft, Fault
+from whyloop.runners.suites.hotpotqa import HotpotQA
+from whyloop.runners.suites.wiki.corpus import Corpus
 from whyloop.traces import UserError
 
 

@@ -141,6 +141,6 @@ def test_a_wrong_file_is_named(store, shop, name, content, cause):
 
 @pytest.mark.integration
 def test_the_small_set_has_its_6910_goals():
-    from whyloop.runners.envs.webshop import environment
+    from whyloop.runners.suites.webshop import environment
 
     assert len({problem.id for problem in environment(public_data("webshop")).problems(0)}) == 6910

@@ -86,7 +86,7 @@ def test_training_is_deterministic_and_each_seed_has_its_own_policy(tmp_path, mo
 def test_the_policy_has_the_originals_size():
     import torch
 
-    from whyloop.runners.backends.tiny.policy import Policy
+    from whyloop.runners.models.tiny.policy import Policy
 
     assert sum(each.numel() for each in Policy(torch.Generator()).parameters()) == 106_780
 

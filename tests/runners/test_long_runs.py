@@ -50,7 +50,7 @@ def slowly(event):
     ],
 )
 def test_a_reply_that_never_ends_is_the_servers_error(store, tasks, monkeypatch, agent, stream, words):
-    monkeypatch.setattr("whyloop.runners.backends.served.bounds.MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("whyloop.runners.models.served.bounds.MOST_BYTES", 1 << 20)
     with serving(lambda _: stream()) as server:
         limit = {"reply_timeout": 0.3 if "timeout" in words else 60}
         run(Study(env="qa", data=tasks, models=[server.chat], agent=agent, set=limit, limit=1), store)
@@ -67,7 +67,7 @@ def test_a_quiet_run_says_what_it_waits_for(store, monkeypatch, caplog):
             time.sleep(0.01)
         return "Never told."
 
-    monkeypatch.setattr("whyloop.runners.common.waiting.QUIET_S", 0.2)
+    monkeypatch.setattr("whyloop.runners.waiting.QUIET_S", 0.2)
     caplog.set_level("INFO", "whyloop")
     model = Scripted(lambda request: "Done." if "<tool_response>" in request.prompt else CALL)
     run(Study(env=Tools([get_page], [CASE], scorer=lambda *_: True), models=[model]), store)

@@ -7,7 +7,7 @@ from desk import call, saying
 from support import ROOT, needs, rows
 
 from whyloop.runners import Abilities, Scripted, Study, run
-from whyloop.runners.common.files import load
+from whyloop.runners.files import load
 from whyloop.traces import UserError
 
 

@@ -12,13 +12,13 @@ from typing import Any
 from ....schema import Score
 from ....schema.base import digest
 from ....schema.display import shorten
+from ....traces.cache import content_hash
 from ....traces.errors import UserError, log, unknown
 from ....traces.formats.columns import decimal_mark
-from ...common.cache import content_hash
-from ...common.commands import PREFIX, Command, task_variables
-from ...common.concurrency import complete
-from ...common.files import file_of, load
-from ...common.processes import Process
+from ...commands.command import PREFIX, Command, task_variables
+from ...commands.process import Process
+from ...concurrency import complete
+from ...files import file_of, load
 from ..base import Outcome, Problem
 from ..scorers import as_scores, pass_or_fail, scorer_name
 from . import matching

@@ -9,8 +9,8 @@ from typing import Any
 from ....traces.errors import UserError, log, unknown
 from ....traces.formats.columns import column_name, parse_label
 from ....traces.formats.table import read_table
-from ...common.files import locate
-from ...common.folders import folder_hash
+from ...commands.folders import folder_hash
+from ...files import locate
 from ..base import Problem
 from .matching import words
 

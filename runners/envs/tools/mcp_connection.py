@@ -19,7 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult
 
 from ....traces.errors import UserError
-from ...common.urls import refuse_credentials
+from ...files import refuse_credentials
 from ...messages import Call
 from .threads import SideLoop
 

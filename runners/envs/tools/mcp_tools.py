@@ -9,8 +9,8 @@ from pathlib import Path
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types import CallToolResult, EmbeddedResource
 
+from ....traces.cache import content_hash
 from ....traces.errors import UserError, unknown
-from ...common.cache import content_hash
 from ...messages import Call, Result
 from ..base import Session
 from .mcp_connection import TOKEN_VARIABLE, Address, Connection, ServerGone

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from ...common.concurrency import Background, settle, start_thread
+from ...concurrency import Background, settle, start_thread
 
 T = TypeVar("T")
 

@@ -14,15 +14,15 @@ from typing import Any
 from ray.cloudpickle import cloudpickle
 
 from ....schema.base import digest
+from ....traces.cache import content_hash
 from ....traces.errors import UserError
 from ....traces.plugins import describe
 from ...agents.function import PythonAgent
 from ...agents.loading import is_command
-from ...backends.base import Backend
-from ...common.cache import content_hash
-from ...common.commands import Command
-from ...common.files import file_of
+from ...commands.command import Command
+from ...files import file_of
 from ...loop.chat_template import ChatTemplate
+from ...models.base import Backend
 from ...study.plan import Plan
 from ...study.sources import definition
 from .files import Files

@@ -16,8 +16,8 @@ import ray
 from ray._private import node, ray_constants
 
 from ....traces.errors import UserError
-from ...backends.base import Backend
-from ...common.concurrency import in_thread
+from ...concurrency import in_thread
+from ...models.base import Backend
 
 _FORM = re.compile(
     r"(?P<cluster>local|auto|\[?(?P<host>[\w.:-]+?)\]?:(?P<port>\d{1,5}))(,workers=(?P<workers>[1-9]\d*))?"

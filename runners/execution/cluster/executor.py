@@ -10,9 +10,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from ....traces.errors import UserError, log
-from ...backends.base import Backend
 from ...boundary.budget import Budget
-from ...common.concurrency import task_group
+from ...concurrency import task_group
+from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ..episode import Keep
 from ..executor import Executor

@@ -19,8 +19,8 @@ from typing import Any, get_args
 
 from ...agents.command import FOLDER
 from ...agents.loading import is_command
-from ...common.commands import Command
-from ...common.files import locate
+from ...commands.command import Command
+from ...files import locate
 from ...study.environment import environment_options
 from ...study.registry import find
 from ...study.sources import declared_sources

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ....schema import Trajectory
 from ....traces import Store
 from ....traces.errors import UserError
-from ...backends.base import Backend
+from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ...study.stored import stored_study, with_stored_arms
 from ...study.study import Study

@@ -9,10 +9,10 @@ from ....schema import Step, Trajectory
 from ....schema.base import storable
 from ....traces.errors import UserError
 from ....traces.redaction import Redactor
-from ...backends.hosting import RawRequest
 from ...boundary.interceptor import AskModel, Interceptor, Place, RunCalls
 from ...loop.harness import Harness
 from ...messages import Action, Call, Reply, Request, Result, recorded_reply
+from ...models.hosting import RawRequest
 from .change import Change
 
 

@@ -13,7 +13,7 @@ from ....traces import Store
 from ....traces.errors import UserError, log
 from ....traces.store import StoreLike, as_store
 from ....traces.store.writer import Writer
-from ...common.concurrency import complete
+from ...concurrency import complete
 from ...loop.components import spell
 from ...loop.request_fields import OMIT
 from ...study.plan import Job

@@ -15,9 +15,9 @@ from ....traces.transcript import parse_arguments
 from ....traces.wire.formats import Wire
 from ....traces.wire.response import Json
 from ...agents.command_episode import COPY_PREFIX
-from ...backends.hosting import RawRequest
 from ...boundary.interceptor import AskModel, Interceptor, Place
 from ...messages import Reply, Request, recorded_reply
+from ...models.hosting import RawRequest
 from .change import Change
 
 _COPY = re.compile(rf"{COPY_PREFIX}\w{{8}}")

@@ -1,0 +1,1 @@
+"""Run a command of the user's, as an agent or as a scorer."""

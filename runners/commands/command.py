@@ -1,0 +1,98 @@
+"""A command that the user names, such as `cmd:python my_agent.py`. No shell reads it."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+from ...traces.errors import UserError
+from ..files import locate
+
+PREFIX, INPUT = "cmd:", "{input}"
+
+_SHELL_SYNTAX = re.compile(r"\|\|?|&&?|\d?[<>]>?(&\d)?")
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    files: Mapping[str, Path]
+    """Those that the command names, by how it spells them."""
+
+    @classmethod
+    def load(cls, given: str, beside: Path) -> Self:
+        words = _split(given.removeprefix(PREFIX))
+        files = {name: locate(beside, name).absolute() for name in _names(words) if _is_file(beside, name)}
+        # One with a slash may be in the folder of each task.
+        if "/" not in words[0] and not shutil.which(words[0]):
+            hint = f"Name what runs it, as in python {words[0]}." if _is_file(beside, words[0]) else ""
+            raise UserError(f"There is no program {words[0]} on the PATH. {hint or 'Check its name.'}")
+        return cls(words, files)
+
+    def __str__(self) -> str:
+        return PREFIX + shlex.join(self.words)
+
+    @property
+    def reads_stdin(self) -> bool:
+        return not any(INPUT in word for word in self.words)
+
+    def words_for(self, given: str, copy: Path | None) -> list[str]:
+        """A file that is not in the folder where it runs is named by its whole path."""
+
+        def spelled(word: str) -> str:
+            flag, name = _flag_and_value(word)
+            if (path := self.files.get(name)) is None:
+                return word.replace(INPUT, given)
+            is_there = (copy / name).exists() if copy else Path(name).absolute() == path
+            return word if is_there else f"{flag}{path}"
+
+        return [*map(spelled, self.words)]
+
+
+def task_variables(task_id: str, columns: Mapping[str, str]) -> dict[str, str]:
+    """How a command learns of its task. The column `due date` is WHYLOOP_TASK_DUE_DATE."""
+    told = {**columns, "id": task_id}
+    return {f"WHYLOOP_TASK_{re.sub(r'[^A-Z0-9]', '_', name.upper())}": text for name, text in told.items()}
+
+
+def _split(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise UserError(f"Cannot read the command {command!r}. {error}.") from None
+    if not words:
+        raise UserError(f'{PREFIX} names no command. Write one after it, as in "{PREFIX}python my_agent.py".')
+    unquoted = (word for word in command.split() if word in words and _SHELL_SYNTAX.fullmatch(word))
+    if mark := next(unquoted, words[0] if re.match(r"\w+=", words[0]) else None):
+        raise UserError(f"No shell runs the command, so {mark} cannot work in it. Put it in a script.")
+    is_shell = any(Path(word).name in _SHELLS for word in words)
+    if is_shell and any(re.fullmatch(r"-\w*c", flag) and INPUT in script for flag, script in pairwise(words)):
+        raise UserError(
+            f"A shell would run a task's input as code. Give it as an argument: sh -c 'agent \"$0\"' {INPUT}"
+        )
+    return words
+
+
+def _names(words: Sequence[str]) -> Iterator[str]:
+    """What may name a file: an argument, the value of a flag, and a module that Python runs."""
+    yield from (_flag_and_value(word)[1] for word in words["/" not in words[0] :])
+    for flag, module in pairwise(words):
+        if flag == "-m":
+            yield from (module.replace(".", "/") + ending for ending in (".py", "/__main__.py"))
+
+
+def _flag_and_value(word: str) -> tuple[str, str]:
+    flag = match[0] if (match := re.match(r"--?[\w-]+=", word)) else ""
+    return flag, word.removeprefix(flag)
+
+
+def _is_file(beside: Path, name: str) -> bool:
+    try:
+        return locate(beside, name).is_file()
+    except (OSError, RuntimeError):  # An argument may be a whole prompt, which is too long for a name.
+        return False

@@ -1,1 +1,0 @@
-"""What every layer of the runners uses: files, the cache and asyncio."""

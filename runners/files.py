@@ -1,0 +1,66 @@
+"""The files, code and URLs that a study names. `folder` is the study file's."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..traces.errors import UserError, require
+from ..traces.plugins import load_attribute
+
+
+def locate(folder: Path, name: str | Path) -> Path:
+    """Beside the study file, or else in the current folder."""
+    path = Path(name).expanduser()
+    return folder / path if (folder / path).exists() or not path.exists() else path
+
+
+def existing(folder: Path, name: str, what: str) -> Path:
+    if not (path := locate(folder, name)).is_file():
+        raise UserError(f"{what} names the file {path}, which does not exist. Check its path.")
+    return path
+
+
+def read_text(folder: Path, name: str, what: str) -> str:
+    return existing(folder, name, what).read_text(encoding="utf-8-sig", errors="replace")
+
+
+def load(spec: str, beside: Path | None) -> Any:
+    """The user's `module:attribute`: beside the study file, or else in the current folder."""
+    return load_attribute(spec, beside=_home(spec, beside))
+
+
+def file_of(spec: str, beside: Path | None) -> Path:
+    return Path(load(f"{spec.rpartition(':')[0]}:__file__", beside))
+
+
+def _home(spec: str, beside: Path | None) -> Path | None:
+    file = spec.rpartition(":")[0].removesuffix(".py") + ".py"
+    return None if beside and not (beside / file).exists() and Path(file).exists() else beside
+
+
+def hub_file(repo: str, name: str, *, kind: str = "model", otherwise: str) -> Path:
+    """`otherwise` tells the user how to do without the hub."""
+    try:
+        require("huggingface_hub", extra="hub", purpose=f"Fetching {repo}")
+    except UserError as error:
+        raise UserError(f"{error}\n{otherwise}") from None
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, name, repo_type=kind))
+    except Exception as error:  # The hub's errors share no base class.
+        reason = str(error).strip().split("\n")[0].split(". ")[0]
+        raise UserError(f"Cannot fetch {name} of {repo} from the hub: {reason}.\n{otherwise}") from error
+
+
+def refuse_credentials(url: str, owner: str, variable: str) -> None:
+    try:
+        parts = urlsplit(url)
+        parts.port  # noqa: B018 (reading it checks it)
+    except ValueError as error:
+        raise UserError(f"The URL of {owner} is not valid: {error}. Check its host and port.") from None
+    if parts.username or parts.password or parts.query:
+        raise UserError(
+            f"The URL of {owner} holds credentials or a query, and would be stored with the traces. "
+            f"Put the key in the variable {variable}."
+        )
