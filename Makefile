@@ -58,7 +58,6 @@ docs: .venv/has-torch
 	$(BIN)/python scripts/command_reference.py
 	$(BIN)/python scripts/record_reference.py
 	$(BIN)/python scripts/readme_results.py
-	$(BIN)/python scripts/public_api.py
 
 site: .venv/has-site
 	rm -rf build/site

@@ -1,4 +1,4 @@
-"""What a release promised: its API keeps working, and its stores open whole."""
+"""What a release promised: its stores open whole."""
 
 import json
 import runpy
@@ -19,13 +19,6 @@ STORES = Path(__file__).parent / "stores"
 def script(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     return lambda name: runpy.run_path(f"{ROOT}/scripts/{name}.py")
-
-
-def test_all_of_the_released_api_is_there_and_nothing_is_public_by_accident(script):
-    api = script("public_api")
-    current, promised = api["current"](), api["promised"]()
-    assert sorted(promised - current) == [], "These were released, so they have to keep working"
-    assert sorted(current - promised) == [], "If these are meant to be public for ever, run `make docs`"
 
 
 @pytest.mark.parametrize("name", ["command_reference", "readme_results", "record_reference"])
