@@ -26,7 +26,7 @@ class Arm(Record):
 
     arm_id: Text
     play_id: Text | None = None
-    """Like `arm_id`, without the scorer's code. Arms that share it play alike."""
+    """Older arms have a second id, which left out their scorer's code."""
     model: Text | None = None
     """A label. Like `scaffold`, it is no part of `arm_id`."""
     scaffold: Text | None = None
@@ -45,7 +45,7 @@ class Arm(Record):
     texts that all strategies and components cut their prompts from, so it does not change with them.
     """
     revisions: dict[Text, Text] = Field(default_factory=dict)
-    """The changes to whyloop's prompts and code since its first release that act in this arm."""
+    """Older arms list the changes to whyloop's prompts and code that acted in them."""
     adjustments: dict[Text, Text] = Field(default_factory=dict)
     """How its requests were changed for its server to take them. It is no part of `arm_id`."""
     modules: list[Module] = Field(default_factory=list)

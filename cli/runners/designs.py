@@ -12,7 +12,6 @@ from ...runners import Progress, Study
 from ...runners.execution.confirmation import Propose
 from ...runners.study.missing import MissingEpisodes
 from ...runners.study.plan import Plan
-from ...runners.study.stored import with_stored_arms
 from ...traces import Store, UserError
 from ...traces.store.sql import literal
 from ..app import Format, notice
@@ -47,7 +46,7 @@ def print_preview(study: Study, store: Store, form: Format) -> None:
     from ...analysis.attribution.power import tokens_by_length
     from ...analysis.attribution.wording import counted
 
-    plan = Plan(with_stored_arms(study, store))
+    plan = Plan(study)
     plan.env.close()
     missing, design = MissingEpisodes(plan, store), next(iter(plan.designs.values()))
     missing.explain()

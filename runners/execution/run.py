@@ -16,11 +16,10 @@ from ..boundary.budget import Budget
 from ..concurrency import complete, in_thread
 from ..models.base import Backend
 from ..scoring.stage import Tally
-from ..study.identity import added_components
+from ..study.identity import ADDED_COMPONENTS
 from ..study.missing import MissingEpisodes
 from ..study.plan import Job, Plan
 from ..study.replay_needs import replay_needs
-from ..study.stored import with_stored_arms
 from ..study.study import Study, config_of
 from ..waiting import Watch, waiting_for
 from .common_faults import CommonFaults
@@ -96,7 +95,7 @@ def run(
             "Call run(study, store, confirm=proposal), with proposal from whyloop.analysis."
         )
     study = study.updated(confirm=bool(confirm), until_decided=bool(until))
-    plan, budget = Plan(with_stored_arms(study, store)), Budget(study.max_cost)
+    plan, budget = Plan(study), Budget(study.max_cost)
     try:
         study_run = StudyRun(plan, store, on_progress, until, budget)
         study_run.missing.explain()
@@ -167,7 +166,7 @@ class StudyRun:
                 config=config_of(study.updated(until_decided=bool(self._until))),
                 environment=executor.environment | self._scoring.environment,
                 levels=plan.levels,
-                added_components=added_components(),
+                added_components=ADDED_COMPONENTS,
                 replay_needs=replay_needs(plan, self._store),
             )
             with Writer(self._store, record) as writer:

@@ -7,7 +7,6 @@ from ...schema import Trajectory
 from ...schema.run import Run
 from ...traces import Store
 from ...traces.errors import log
-from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from ..boundary.pool import Pool
 from ..envs.base import Problem
@@ -56,11 +55,9 @@ class ScoringStage:
 
     @property
     def _is_stale(self) -> str:
-        """A run of an earlier release did not name its scorer. An arm's own id then vouches for it."""
         if not (identity := self._scoring.identity):
             return "_awaits_score(error)"
         named = f"(select run_id, environment['{SCORING}'] as scoring from _file_runs)"
-        adopted = literal(self._plan.builder.adopted)
         scored_by = f"""
             select trajectory_id, arg_max(scoring, origin) as scoring
             from (
@@ -71,7 +68,7 @@ class ScoringStage:
         """
         return f"""role != 'chance' and (_awaits_score(error) or trajectory_id in (
             select trajectory_id from ({scored_by}) join _file_trajectories using (trajectory_id)
-            where coalesce(scoring != '{identity}', list_contains({adopted}, arm_id))
+            where scoring != '{identity}'
         ))"""
 
     @cached_property

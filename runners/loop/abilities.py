@@ -15,14 +15,10 @@ class Abilities:
     """How messages become a prompt. It is asked for only by a dialect that has messages."""
     special_tokens: Collection[str] = ()
     """Tags that a grammar has to name as one token. Mapped to their ids, they need not look like <tag>."""
-    sliding_window: bool = False
-    """Some of its layers see only the latest tokens."""
     native_tools: bool = False
     """Whether it takes tools beside the messages."""
     thinks: bool = False
     """It takes messages, and may think before it replies. For a prompt, the template tells."""
-    shows_thinking: bool = True
-    """If it thinks, its replies may hold something to hand back."""
     request_fields: bool = False
     """It sends `Request.fields` to a server."""
     constraints: tuple[ConstraintKind, ...] = ()

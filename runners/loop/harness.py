@@ -8,10 +8,9 @@ from functools import cached_property
 from ...traces.wire.response import limit_in
 from ..envs.base import Environment, Exemplar, Problem
 from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, Turn, changed
-from ..prompts import notes
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
-from .edits import FIELD, SYSTEM, TOOL, Edits, kind_of
+from .edits import FIELD, TOOL, Edits, kind_of
 from .strategies.base import Segment
 from .thinking_room import may_think, with_room
 
@@ -67,26 +66,6 @@ class Harness:
     def prompts(self) -> Mapping[str, str]:
         return self.edits.prompts
 
-    @cached_property
-    def notes(self) -> dict[str, str]:
-        """The loop reads them here, so that it cannot use one which the arm's id leaves out."""
-        return self.notes_for([Segment("any")])
-
-    def notes_for(self, segments: Sequence[Segment]) -> dict[str, str]:
-        """What the harness itself may say to the model in these segments."""
-        components = self.components
-        acts = components.tools and any(segment.tools for segment in segments)
-        hides = not components.scratchpad or components.window != "all"
-        usable = {
-            "retry": components.regenerate,
-            "repeat": components.regenerate and acts,
-            "answer_now": components.regenerate and acts,
-            "invalid": not components.regenerate and acts and self.env.forgiving,
-            "cut": acts and components.scratchpad and components.max_result != "all",
-            "withheld": acts and hides and self.dialect.names_withheld,
-        }
-        return {name: notes[name] for name, is_usable in usable.items() if is_usable}
-
     def inert(self, segments: Sequence[Segment], names: Collection[str]) -> set[str]:
         """The components that cannot act in these segments: built-in ones, and those among `names`."""
         idle = self.components.inert(self.dialect.unused, segments)
@@ -111,11 +90,6 @@ class Harness:
     @cached_property
     def without_rescue(self) -> Dialect:
         return changed(self.dialect, components=self.dialect.components.model_copy(update={"rescue": False}))
-
-    def shows_instructions(self, segments: Sequence[Segment]) -> bool:
-        """Whether the model reads the environment's instructions in any of these segments."""
-        own = (segment.prompt or segment.module_id in self.prompts for segment in segments)
-        return PROMPT_PREFIX not in self.dialect.unused and SYSTEM not in self.edits.values and not all(own)
 
     @cached_property
     def thinks(self) -> bool:

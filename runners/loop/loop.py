@@ -7,6 +7,7 @@ from typing import Any
 from ...schema import EndReason, Step
 from ..envs.base import Outcome
 from ..messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Request, Result, Turn
+from ..prompts import notes
 from .dialects.base import ModelView
 from .harness import SegmentSetup
 from .rules import answer_in, ending, fault_in, rejection_in
@@ -63,7 +64,7 @@ def play(setup: SegmentSetup, steps: list[Step], *, has_user: bool = False) -> L
                     return end("retries_exhausted")
                 if setup.module.one_shot or not env.forgiving:
                     return end("invalid_action")
-                results = [Result(setup.harness.notes["invalid"].format(detail=action.detail), is_error=True)]
+                results = [Result(notes["invalid"].format(detail=action.detail), is_error=True)]
             elif (answer := answer_in(action, env.tools)) is not None:
                 results = []
             else:
@@ -102,9 +103,9 @@ def _decide(
         elif isinstance(parsed, Action) or not setup.harness.components.regenerate:
             return parsed
         elif (rejected := rejected + 1) <= RETRIES:
-            view = replace(view, draft=None, note=setup.harness.notes["retry"].format(detail=parsed.detail))
+            view = replace(view, draft=None, note=notes["retry"].format(detail=parsed.detail))
         elif rejected == RETRIES + 1 and parsed.kind == "repeated_call":
             answering = view.legal and [tool for tool in view.legal if tool.final]
-            view = replace(view, draft=None, note=setup.harness.notes["answer_now"], legal=answering)
+            view = replace(view, draft=None, note=notes["answer_now"], legal=answering)
         else:
             return parsed

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from ..envs.base import Environment, Outcome
 from ..messages import Action, Call, Fault, Reply, Tool, Turn
+from ..prompts import notes
 from .harness import SegmentSetup
 
 
@@ -30,9 +31,7 @@ def fault_in(action: Action, setup: SegmentSetup, turns: Sequence[Turn]) -> Faul
         if objection := setup.harness.env.objection(setup.problem, call, turns):
             return Fault("bad_arguments", objection, action.thought, action.text)
     if setup.harness.components.regenerate and (call := _repeat_in(action, turns, setup.module.tools)):
-        return Fault(
-            "repeated_call", setup.harness.notes["repeat"].format(name=call.name), action.thought, action.text
-        )
+        return Fault("repeated_call", notes["repeat"].format(name=call.name), action.thought, action.text)
     return None
 
 

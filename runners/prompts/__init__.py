@@ -1,7 +1,4 @@
-"""The words that models are shown. Editing one plays again the arms that can use it.
-
-`first_release/` holds texts as they first were. Arm ids are made from those, so they are never edited.
-"""
+"""The words that models are shown. Editing one plays again the arms that can use it."""
 
 import tomllib
 from functools import cache

@@ -1,7 +1,7 @@
 """Build the arms of a study, each with the hash of all that decides its episodes."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from ...schema import Arm, Module, ModuleId
 from ...schema.base import digest
 from ...traces.cache import content_hash
 from ...traces.errors import UserError
+from .. import prompts
 from ..agents.command import FOLDER, CommandAgent
 from ..agents.loading import Agent, is_command, load_agent
 from ..agents.user import User
@@ -75,8 +76,6 @@ class Arms:
         self._grid = Grid(study, env.defaults, sorted(modules), settings, self._agent)
         self.files = AgentFiles(self._agent, env)
         self.scoring, self.users = Scoring(study, env), Users(study, self._agent)
-        self.adopted: set[str] = set()
-        """The ids that arms keep from when they were stored under another scorer."""
         self._source_hashes: dict[tuple[object, ...], str] = {}
         self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
@@ -89,7 +88,10 @@ class Arms:
         self._code = [env, env_code, *env.code, *files]
         # Our own environments declare their settings. An outside one may forget to.
         self._options = options_given(study, env_code) if source_hashes([env_code]) else {}
-        self._fingerprints = identity.environment_fingerprints(env, self._exemplars[None])
+        self._fingerprints = {
+            "prompts": digest(env.instructions, repr([asdict(each) for each in self._exemplars[None]])),
+            "tools": identity.tools_fingerprint(env),
+        }
 
     @property
     def switches(self) -> dict[str, list[str]]:
@@ -113,9 +115,7 @@ class Arms:
                 if self._agent:
                     arm = self._agent_arm(self._agent, backend, scaffold, values)
                 else:
-                    arm = self._arm(
-                        backend, strategy, scaffold, self._with_idle_defaults(backend, values), chosen
-                    )
+                    arm = self._arm(backend, strategy, scaffold, values, chosen)
                 for each in [self._with_user(arm, user) for user in self.users] or [arm]:
                     arms.setdefault(each.record.arm_id, each)
         return list(arms.values())
@@ -134,15 +134,7 @@ class Arms:
     def _with_user(self, arm: PlannedArm, user: User) -> PlannedArm:
         if not arm.agent:
             self.users.check_loop(arm.harness.dialect, arm.strategy)
-        return replace(arm, user=user, record=self._as_stored(self.users.record(arm.record, user)))
-
-    def _as_stored(self, record: Arm) -> Arm:
-        """The id of an arm of `Tools` covers its scorer's file, so after an edit the stored one is kept."""
-        stored = self._study.stored_arms.get(record.play_id or "", ())
-        if not stored or record.arm_id in stored:
-            return record
-        self.adopted.add(stored[0])
-        return record.model_copy(update={"arm_id": stored[0]})
+        return replace(arm, user=user, record=self.users.record(arm.record, user))
 
     def control(self, name: str) -> PlannedArm:
         """The arm of the gold program or of the blind guess: the study's steps, and no second try."""
@@ -150,14 +142,6 @@ class Arms:
         if not self._agent:
             values["max_steps"] = self._grid.base["max_steps"]
         return self._arm(Control(name), react, name, values)
-
-    def _with_idle_defaults(self, backend: Backend, values: dict[str, str]) -> dict[str, str]:
-        """A default that has moved stays as it was in a dialect that never reads it, and so does the id."""
-        given = self.chosen | self._env.defaults.keys()
-        if not (moved := {name: old for name, old in identity.moved_defaults().items() if name not in given}):
-            return values
-        dialect = self._harness(values, backend.abilities(), backend.label)[1].dialect
-        return values | {name: moved[name] for name in moved.keys() & dialect.unused & type(dialect).unused}
 
     def _agent_arm(
         self, agent: Agent, backend: Backend, scaffold: str, values: Mapping[str, str]
@@ -174,7 +158,6 @@ class Arms:
             agent.key_variables.add(backend.key_variable)
         fingerprints = self._first_fingerprints(plain.harness.dialect, agent.code)
         fingerprints["model"] = digest(backend.name, backend.identity)
-        unscored = fingerprints | {"source": self._source_hash(agent.code, scoring=False)}
         stored = self._grid.read(values)
         in_files = {name for name in Edits(stored).values if kind_of(name) is FILE_SECTION}
         switches = WireSwitches(
@@ -184,7 +167,6 @@ class Arms:
         hashed = {name: stored[name] for name in stored.keys() - switches.neutral} | switches.wording
         record = Arm(
             arm_id=digest(hashed, agent.name, study.tags, fingerprints),
-            play_id=digest(hashed, agent.name, study.tags, unscored),
             model=backend.label,
             scaffold=scaffold,
             backend=backend.name,
@@ -198,7 +180,7 @@ class Arms:
         )
         return replace(
             plain,
-            record=self._as_stored(record),
+            record=record,
             values={**values, **{name: stored[name] for name in agent.components}},
             inert=(),
             switches=switches,
@@ -215,16 +197,18 @@ class Arms:
                 env.name, env.settings, type(dialect).__name__, *self._options.items(), *scorer
             ),
             "source": self._source_hash(code),
-            "versions": identity.versions_fingerprint(env, dialect),
+            "versions": digest(
+                identity.VERSION, env.version, prompts.notes, [*map(prompts.text, dialect.wording)]
+            ),
         }
 
-    def _source_hash(self, code: Iterable[object], *, scoring: bool = True) -> str:
+    def _source_hash(self, code: Iterable[object]) -> str:
         # A design has thousands of arms, all of the same code.
-        key = (scoring, *(each if isinstance(each, Path) else definition(each) for each in code))
+        key = tuple(each if isinstance(each, Path) else definition(each) for each in code)
         if key not in self._source_hashes:
-            left_out = () if scoring else self._env.scoring_code
+            left_out = self._env.scoring_code
             own = (each for each in self._code if not any(each is other for other in left_out))
-            self._source_hashes[key] = digest(source_hashes([*own, *key[1:]]))
+            self._source_hashes[key] = digest(source_hashes([*own, *key]))
         return self._source_hashes[key]
 
     def _arm(
@@ -244,9 +228,6 @@ class Arms:
             "model": digest(model.name, model.identity, *dialect.learned),
             **self._first_fingerprints(dialect, code),
         }
-        # No model reads the prompts of a control.
-        revisions = {} if isinstance(model, Control) else identity.revisions(harness, strategy.modules)
-        unscored = fingerprints | {"source": self._source_hash(code, scoring=False)}
         modules = [
             Module(
                 module_id=ModuleId(segment.module_id),
@@ -256,9 +237,9 @@ class Arms:
             )
             for segment in strategy.modules
         ]
+        played = [strategy.name, strategy.version, strategy.settings, [*map(asdict, strategy.modules)]]
         record = Arm(
-            arm_id=identity.arm_id(hashed, strategy, study.tags, fingerprints | revisions),
-            play_id=identity.arm_id(hashed, strategy, study.tags, unscored | revisions),
+            arm_id=digest(hashed, played, study.tags, fingerprints),
             model=label,
             scaffold=scaffold,
             backend=model.name,
@@ -267,12 +248,11 @@ class Arms:
             files=self._grid.files(values),
             neutral=neutral,
             tags=study.tags,
-            fingerprints=identity.as_recorded(fingerprints),
-            revisions=revisions,
+            fingerprints=fingerprints,
             modules=modules,
         )
         inert = harness.inert(strategy.modules, values)
-        return PlannedArm(self._as_stored(record), harness, strategy, values, self.scoring, inert)
+        return PlannedArm(record, harness, strategy, values, self.scoring, inert)
 
     def _harness(
         self, values: Mapping[str, str], abilities: Abilities, label: str

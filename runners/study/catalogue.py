@@ -12,7 +12,6 @@ from ..models.base import Settings
 from .missing import MissingEpisodes
 from .plan import Plan
 from .registry import built_in
-from .stored import with_stored_arms
 from .study import BUILT_IN_STUDIES, Study
 
 
@@ -53,7 +52,7 @@ def catalogue() -> Iterator[Entry]:
 
 def preview(study: Study, store: Store) -> list[ArmPreview]:
     """The arms of a study, and how much of each is still to run. It writes nothing and trains nothing."""
-    plan = Plan(with_stored_arms(study, store))
+    plan = Plan(study)
     plan.env.close()
     missing = MissingEpisodes(plan, store)
     missing.explain()

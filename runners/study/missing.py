@@ -7,7 +7,7 @@ from ...schema import Arm
 from ...traces import Store
 from ...traces.store.writer import Writer
 from ..models.base import Backend
-from .differences import explain
+from .identity import explain
 from .plan import Job, Plan
 
 

@@ -16,13 +16,9 @@ def stored_study(store: Store, run_id: str, *, needs: Sequence[str], cure: str) 
     if command not in ("run", "replay"):
         raise UserError("This episode was not played by `runners run`, so its environment is unknown here.")
     fields = json.loads(config)
+    fields.pop("stored_arms", None)  # Runs of format 2 have it.
     values = [fields.get(name) for name in needs]
     named = [each for value in values for each in (value if isinstance(value, list) else [value])]
     if any(str(each).startswith("<") for each in named):
         raise UserError(f"This episode's study was made of Python objects. {cure}")
     return Study(**fields)
-
-
-def with_stored_arms(study: Study, store: Store) -> Study:
-    """So that an edit of the scorer alone gives no arm a new id."""
-    return study.updated(stored_arms=store.arms_alike())

@@ -128,8 +128,6 @@ class Study(BaseModel):
     judge_model: str | Backend | None = None
     concurrent_scoring: bool = True
     """Your scorer may be called from several threads at once."""
-    stored_arms: dict[str, list[str]] = {}
-    """By `play_id`, the arms that were played under some scorer. A run fills them in, and keeps their ids."""
     users: Annotated[list[str | Backend], OneOrMore] = []
     """`script`, or models that play the user. Each makes arms of its own."""
     user_turns: PositiveInt = 5

@@ -48,7 +48,6 @@ class Users:
         return arm.model_copy(
             update={
                 "arm_id": digest(arm.arm_id, user.identity),
-                "play_id": digest(arm.play_id, user.identity),
                 "scaffold": arm.scaffold if is_named else f"{arm.scaffold},{own}",
                 "components": arm.components | {FACTOR: user.label},
                 "fingerprints": arm.fingerprints | {FACTOR: user.identity},

@@ -9,7 +9,6 @@ from whyloop.analysis import attribute
 from whyloop.runners import Abilities, Study, blame, run
 from whyloop.runners.loop.chat_template import ChatTemplate
 from whyloop.runners.models.served.server import PROVIDERS, provider_at
-from whyloop.runners.study.identity import REVISIONS
 from whyloop.traces import UserError
 
 DONE = chunks("done")
@@ -182,17 +181,6 @@ def test_thinking_on_reaches_a_template_that_thinks_only_if_asked(store):
     model = saying("done", abilities=Abilities(template=lambda: template))
     run(Study(env=Desk(), models=model, vary={"thinking": ["template", "on"]}), store)
     assert sorted(each.prompt.endswith("/think") for each in model.requests) == [False, True]
-
-
-def test_the_room_plays_again_only_the_arms_that_get_it_and_says_why(store, monkeypatch, caplog):
-    with serving(in_turn(DONE)) as server:
-        study = Study(env=Desk(), models=server.chat, vary={"thinking": []}, set={"native_tools": "off"})
-        limited = study.updated(name="limited", set={"max_new_tokens": 300})
-        with monkeypatch.context() as earlier_release:
-            earlier_release.delitem(REVISIONS, "thinking_room")
-            assert [run(each, store).played for each in (study, limited)] == [2, 2]
-        assert [run(each, store).played for each in (study, limited)] == [1, 0]
-    assert "unless you set max_new_tokens. So 1 stored arm is played again." in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -132,17 +132,6 @@ class Store:
 
         return bool(self._rows(f"select 1 from _file_trajectories where error ^@ '{SCORER_FAILED}' limit 1"))
 
-    def arms_alike(self) -> dict[str, list[str]]:
-        """The ids of the played arms that have a scorer's code in them, oldest first, by their `play_id`."""
-        return dict(
-            self._rows("""
-                select play_id, list(arm_id order by origin)
-                from (select play_id, arm_id, min(origin) as origin from _file_arms group by all)
-                semi join _file_trajectories using (arm_id)
-                where play_id != arm_id group by all
-            """)
-        )
-
     def arms(self, study: str) -> list[Arm]:
         """Those that a study has planned and that have episodes, the latest first, without their modules."""
         from .reader import read_arms

@@ -8,7 +8,7 @@ from ....traces import Store
 from ....traces.errors import UserError
 from ...models.base import Backend
 from ...study.plan import Job, Plan
-from ...study.stored import stored_study, with_stored_arms
+from ...study.stored import stored_study
 from ...study.study import Study
 from .change import Change
 
@@ -41,7 +41,7 @@ def study_of(store: Store, episode: Trajectory, given: Study | None) -> Study:
         )
     needs, cure = ["env", "agent", "models", "strategies"], "Call this from Python, with study=..."
     study = given or stored_study(store, store.run_id_of(episode.trajectory_id), needs=needs, cure=cure)
-    return with_stored_arms(study, store)
+    return study
 
 
 def find_origin(episode: Trajectory, study: Study, model: str | None) -> Origin:

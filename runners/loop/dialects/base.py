@@ -45,11 +45,7 @@ class Dialect(ABC):
     """One is made for each arm. It raises a `UserError` for a component that the backend cannot honour."""
 
     wording: Sequence[str] = ()
-    """The files in `prompts/` that it can use with these components. They are part of the arm."""
-    names_withheld: bool = False
-    """It puts a note in place of a result that the model may not see."""
-    hands_back: bool = False
-    """It gives a server the opaque parts of earlier replies."""
+    """The files in `prompts/` that it uses. They are part of the arm."""
     learned: Sequence[object] = ()
     """What it found out about the model that shapes its prompts. It is part of the model's identity."""
     unused: frozenset[str] = frozenset()

@@ -46,7 +46,7 @@ class Llama(ChatServing):
         # Mapped and not repacked, the weights are checked for their size without being read.
         with closing(Weights(path, repack=False)) as weights:
             own, *marks = weights.chat_template
-            self._special_tokens, self._is_sliding = weights.special_tokens(), weights.window > 0
+            self._special_tokens = weights.special_tokens()
         self._chat_template = ChatTemplate(source, *marks) if (source := template or own) else None
         self.label, self.weights = path.stem, content_hash(path)
         self.model = self.label
@@ -65,7 +65,6 @@ class Llama(ChatServing):
             template=self._template,
             special_tokens=self._special_tokens,
             constraints=kinds,
-            sliding_window=self._is_sliding,
         )
 
     def _template(self) -> ChatTemplate:

@@ -71,8 +71,7 @@ class ServedChat(_Completions):
     path = "/chat/completions"
 
     def abilities(self) -> Abilities:
-        shows = not (provider := self._server.provider) or provider.shows_thinking
-        return replace(super().abilities(), constraints=_CONSTRAINTS, shows_thinking=shows)
+        return replace(super().abilities(), constraints=_CONSTRAINTS)
 
     def _write(self, request: Request) -> Json:
         body = {

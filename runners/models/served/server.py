@@ -15,12 +15,10 @@ class Provider(NamedTuple):
     key_variable: str
     switch: str
     """The field that turns thinking on and off in its chat completions."""
-    shows_thinking: bool = True
-    """Its chat completions hold thinking, or a signature of it."""
 
 
 PROVIDERS = {
-    "api.openai.com": Provider("OPENAI_API_KEY", "reasoning_effort", shows_thinking=False),
+    "api.openai.com": Provider("OPENAI_API_KEY", "reasoning_effort"),
     "openai.azure.com": Provider("AZURE_OPENAI_API_KEY", "reasoning_effort"),
     "api.anthropic.com": Provider("ANTHROPIC_API_KEY", "thinking.type"),
     "generativelanguage.googleapis.com": Provider("GEMINI_API_KEY", "reasoning_effort"),

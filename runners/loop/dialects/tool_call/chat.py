@@ -25,7 +25,7 @@ from .validation import fault_in
 
 
 class ToolCalling(Dialect):
-    names_withheld = True
+    wording = ("tool_call.jinja",)
     unused = frozenset({"thoughts", "exemplars"})
     constraints = ("lark", "json_schema")
 
@@ -44,8 +44,6 @@ class ToolCalling(Dialect):
         if components.constrain and self.constraint == "json_schema":
             self._form, self.unused = "json", self.unused | {"rescue"}
         self._lists_tools = self._form in ("tags", "json")
-        self.wording = ("tool_call.jinja",) * self._lists_tools
-        self.hands_back = self._form == "native" and not template and abilities.shows_thinking
         self._tags = template.think_tags if template else THINK
         self._thinking = thinking_for_template(components)
         self._reasons = bool(template and template.has_thinking)
