@@ -6,7 +6,7 @@ from ..traces.lazy import on_first_use
 
 if TYPE_CHECKING:
     from .agents.function import AgentTask, switches
-    from .envs.base import Environment, Exemplar, Outcome, Problem, Session
+    from .envs.base import Environment, Exemplar, LoopOptions, Outcome, Problem, Session
     from .envs.tools.env import Tools
     from .execution.conversation import Conversation
     from .execution.replays.replaying import blame, replay
@@ -36,6 +36,7 @@ __all__ = [
     "Exemplar",
     "GEPAAdapter",
     "Judge",
+    "LoopOptions",
     "Outcome",
     "Problem",
     "Progress",
@@ -67,7 +68,7 @@ __getattr__, __dir__ = on_first_use(
         ".agents.function": ["AgentTask", "switches"],
         ".models.base": ["Backend"],
         ".models.scripted": ["Scripted"],
-        ".envs.base": ["Environment", "Exemplar", "Outcome", "Problem", "Session"],
+        ".envs.base": ["Environment", "Exemplar", "LoopOptions", "Outcome", "Problem", "Session"],
         ".envs.tools.env": ["Tools"],
         ".execution.conversation": ["Conversation"],
         ".execution.replays.replaying": ["blame", "replay"],

@@ -2,7 +2,7 @@
 
 import json
 
-from whyloop.runners import Environment, Problem, Result, Scripted, Session, Study, Tool, run
+from whyloop.runners import Environment, LoopOptions, Problem, Result, Scripted, Session, Study, Tool, run
 from whyloop.schema import Score
 
 NOTE = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -22,7 +22,7 @@ class Desk(Environment):
     name = "desk"
     instructions = "Keep notes."
     tools = (Tool("read", mutates=False), Tool("write", "Adds a note.", NOTE), Tool("jam"))
-    max_tool_errors = 4
+    loop_options = LoopOptions(max_tool_errors=4)
 
     def __init__(self, *, tasks: int = 1):
         self._tasks = tasks

@@ -1,13 +1,12 @@
 """The Environment protocol: tasks, tools, legal arguments and the verifier."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NewType
 
 from ...schema import EndReason, Score, Step
-from ...traces.errors import UserError
 from ..messages import Action, Call, Result, Tool, Turn
 
 StudyFolder = NewType("StudyFolder", Path)
@@ -72,41 +71,63 @@ class Session(ABC):
         pass
 
 
-class Environment(ABC):
-    name: str
-    version: str = "1"
-    """Raise it when a change can alter an episode or its score."""
+@dataclass(frozen=True)
+class Scorer:
+    """What scores episodes. It is no part of an arm, so a change to it plays nothing again."""
+
+    score: Callable[[Problem, Outcome], list[Score]]
+    """Returns the scores of one episode, with its outcome last. It may be async."""
+    code: Sequence[object] = ()
+    """The user's functions and files that it is made of. Editing one scores the stored episodes again."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else decides a score."""
+    runs_command: bool = False
+    """It runs a command, in the folder that the episode left if there is one."""
+    needs_session: bool = False
+    """It needs what only the episode's session had, so an episode that it fails on is played again."""
+
+
+@dataclass(frozen=True)
+class LoopOptions:
+    """How the built-in loop plays an environment. Most of these follow the rules of a published benchmark."""
+
     dialect: str = "tool-call"
-    tools: Sequence[Tool] = ()
-    instructions: str = ""
     input_label: str = "Question"
     """What a text prompt calls the task."""
-    defaults: Mapping[str, str] = {}
-    """Component values that replace the general defaults."""
-    settings: Mapping[str, Any] = {}
-    """Whatever else decides an episode. It is part of the arm."""
-    code: Sequence[object] = ()
-    """The user's functions that it is made of. Their source files are part of the arm."""
-    scoring_code: Sequence[object] = ()
-    """The user's functions that only score an episode. Editing one scores the stored episodes again."""
-    scoring_settings: Mapping[str, Any] = {}
-    """Whatever else decides only a score. It is no part of the arm."""
-    scores_slowly: bool = False
-    """`score` runs a command, in the folder that the episode left if there is one."""
-    scores_once: bool = False
-    """`score` needs what only the episode's session had. An episode that it fails on is played again."""
-    corpus_hash: str | None = None
-    """Covers the content that all tasks share. It is part of each task."""
     forgiving: bool = False
     """An invalid action costs a step. Otherwise it ends the episode."""
     max_tool_errors: int | None = None
     """This many failed calls in a row end the episode."""
     backoff_steps: int | None = None
     """The steps that a hybrid strategy gives to acting, if fewer than `max_steps`."""
+    exemplars: Sequence[Exemplar] = ()
+    read_exemplars: Callable[[Path], Sequence[Exemplar]] | None = None
+    """Reads a file of the user's own exemplars, where the environment has a format for one."""
+    normalize: Callable[[str], str] = str.strip
+    """Answers with the same normal form are one in a vote."""
+
+
+class Environment(ABC):
+    """Tasks, tools and a way to score. A subclass needs a `name` and the three abstract methods."""
+
+    name: str
+    instructions: str = ""
+    tools: Sequence[Tool] = ()
     side_effects: bool = False
     """Its tools that mutate act on the real world, so a replay does not call them unasked."""
-    outdated_result: str | None = None
-    """An error that its tools gave only in an earlier release. Episodes that met it are played again."""
+    defaults: Mapping[str, str] = {}
+    """Component values that replace the general defaults."""
+    loop_options: LoopOptions = LoopOptions()
+
+    # A change to any of these four plays the stored episodes again.
+    version: str = "1"
+    """Raise it when a change can alter an episode or its score."""
+    settings: Mapping[str, Any] = {}
+    """Whatever else decides an episode."""
+    code: Sequence[object] = ()
+    """The user's functions that it is made of, whose source files are hashed."""
+    corpus_hash: str | None = None
+    """A hash of the content that all tasks share."""
 
     @abstractmethod
     def problems(self, replicate: int) -> Iterable[Problem]: ...
@@ -120,6 +141,10 @@ class Environment(ABC):
 
         The last score without a `module_id` is its outcome.
         """
+
+    def make_scorer(self) -> Scorer:
+        """Return `score` with what it depends on. Override this where the user chooses the scorer."""
+        return Scorer(self.score)
 
     def for_task(self, problem: Problem) -> "Environment":
         """A copy with one task's `tools`, where each task brings its own in its `data`."""
@@ -148,16 +173,6 @@ class Environment(ABC):
     def chance(self, problem: Problem) -> float | None:
         """The probability that a blind guess solves the task."""
         return None
-
-    def exemplars(self, path: Path | None) -> Sequence[Exemplar]:
-        """The built-in worked examples, or those in a file."""
-        if path:
-            raise UserError(f"The {self.name} environment takes no file of exemplars. Leave exemplars unset.")
-        return []
-
-    def normalize(self, answer: str) -> str:
-        """Answers with the same result are one in a vote."""
-        return answer.strip()
 
     def close(self) -> None:  # noqa: B027
         """Release what the run held. The environment may be used again afterwards."""

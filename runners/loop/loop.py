@@ -62,7 +62,7 @@ def play(setup: SegmentSetup, steps: list[Step], *, has_user: bool = False) -> L
             if isinstance(action, Fault):
                 if setup.harness.components.regenerate:
                     return end("retries_exhausted")
-                if setup.module.one_shot or not env.forgiving:
+                if setup.module.one_shot or not env.loop_options.forgiving:
                     return end("invalid_action")
                 results = [Result(notes["invalid"].format(detail=action.detail), is_error=True)]
             elif (answer := answer_in(action, env.tools)) is not None:

@@ -65,7 +65,7 @@ def ending(env: Environment, turns: Sequence[Turn]) -> Outcome | None:
     for result in turns[-1].results:
         if result.ends:
             return Outcome(result.ends, result.answer)
-    if env.max_tool_errors and _failing_streak(turns) >= env.max_tool_errors:
+    if env.loop_options.max_tool_errors and _failing_streak(turns) >= env.loop_options.max_tool_errors:
         return Outcome("tool_errors")
     return None
 

@@ -77,7 +77,7 @@ class Arms:
         self.files = AgentFiles(self._agent, env)
         self.scoring, self.users = Scoring(study, env), Users(study, self._agent)
         self._source_hashes: dict[tuple[object, ...], str] = {}
-        self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.exemplars(None))}
+        self._exemplars: dict[Path | None, list[Exemplar]] = {None: list(env.loop_options.exemplars)}
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
         files = [
             *(file_of(each, study.folder) for each in named if not is_command(each)),
@@ -206,7 +206,7 @@ class Arms:
         # A design has thousands of arms, all of the same code.
         key = tuple(each if isinstance(each, Path) else definition(each) for each in code)
         if key not in self._source_hashes:
-            left_out = self._env.scoring_code
+            left_out = self._env.make_scorer().code
             own = (each for each in self._code if not any(each is other for other in left_out))
             self._source_hashes[key] = digest(source_hashes([*own, *key]))
         return self._source_hashes[key]
@@ -265,9 +265,16 @@ class Arms:
         if isinstance(components.exemplars, str) and components.exemplars != "all":
             path = existing(self._study.folder, components.exemplars, "exemplars")
             values["exemplars"] = f"file:{content_hash(path)[:12]}"
-        if path not in self._exemplars:
-            self._exemplars[path] = list(self._env.exemplars(path))
-        name = self._study.dialect or (abilities.only[1] if abilities.only else self._env.dialect)
+        if path and path not in self._exemplars:
+            read = self._env.loop_options.read_exemplars
+            if read is None:
+                raise UserError(
+                    f"The {self._env.name} environment takes no file of exemplars. Leave exemplars unset."
+                )
+            self._exemplars[path] = list(read(path))
+        name = self._study.dialect or (
+            abilities.only[1] if abilities.only else self._env.loop_options.dialect
+        )
         if abilities.only and abilities.only != (self._env.name, name):
             raise UserError(
                 f"The model {label} knows only the {abilities.only[0]} study. Choose another --model."

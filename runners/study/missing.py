@@ -16,7 +16,7 @@ class MissingEpisodes:
 
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan, self._store = plan, store
-        self._finished = store.finished_keys(plan.env.outdated_result)
+        self._finished = store.finished_keys()
         self.planned = 0
         self.to_play: Counter[Backend] = Counter()
         self.begun_arms: set[str] = set()

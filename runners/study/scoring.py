@@ -20,19 +20,20 @@ AT_ONCE = 16
 
 class Scoring:
     def __init__(self, study: Study, env: Environment) -> None:
-        parts = [source_hashes(env.scoring_code), env.scoring_settings]
+        scorer = env.make_scorer()
+        parts = [source_hashes(scorer.code), scorer.settings]
         self.identity = digest(parts) if any(parts) else None
         """None where the environment has only its own way to score."""
-        self.needs_folder = env.scores_slowly and (
+        self.needs_folder = scorer.runs_command and (
             FOLDER in study.set or any(problem.folder for problem in env.problems(0))
         )
         """It reads the files that an episode left, which are not kept. So it is part of the arm after all."""
-        self.can_wait = not (self.needs_folder or env.scores_once)
+        self.can_wait = not (self.needs_folder or scorer.needs_session)
         """A stored episode can be scored later."""
         self.at_once = (study.concurrency or AT_ONCE) if study.concurrent_scoring else 1
         self._slots = threading.Semaphore(self.at_once)
-        waits = env.scores_slowly or inspect.iscoroutinefunction(env.score)
-        self._has_threads = waits or bool(env.scoring_code and study.concurrent_scoring)
+        waits = scorer.runs_command or inspect.iscoroutinefunction(env.score)
+        self._has_threads = waits or bool(scorer.code and study.concurrent_scoring)
 
     async def call(self, score: Callable[[], T]) -> T:
         """Our own scorers are quicker than a thread is to start."""

@@ -1,6 +1,7 @@
 """FEVER (Thorne et al. 2018): claims that Wikipedia supports, refutes, or leaves open."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -45,9 +46,8 @@ class Claim(BaseModel):
 
 class Fever(Wiki):
     name = "fever"
-    input_label = "Claim"
     tools = (SEARCH, LOOKUP, narrowed(FINISH, {"answer": LABELS}))
-    backoff_steps = 5
+    loop_options = replace(Wiki.loop_options, input_label="Claim", backoff_steps=5)
 
     def evidence(self, problem: Problem) -> list[list[str]]:
         return problem.data

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...schema import Score
 from .. import prompts
-from ..envs.base import Environment, Outcome, Problem, Session, narrowed, one_argument
+from ..envs.base import Environment, LoopOptions, Outcome, Problem, Session, narrowed, one_argument
 from ..envs.scorers import calls_in, pass_or_fail
 from ..messages import Action, Call, Result, Tool, Turn
 
@@ -55,7 +55,7 @@ class Walk(Session):
 
 class Graph(Environment):
     name = "graph"
-    dialect = "react-text"
+    loop_options = LoopOptions(dialect="react-text")
     tools = (NEIGHBORS, MAX_VALUE, FINISH)
     instructions = prompts.text("graph.txt")
     defaults = {"regenerate": "off", "max_steps": "12", "max_new_tokens": "96"}

@@ -144,7 +144,7 @@ def test_a_public_game_with_the_papers_exemplars_loads_off_the_event_loop(store)
     data = public_data("alfworld")
     env, ticks = alfworld.environment(data), []
     assert sorted(problem.kind for problem in env.problems(0)) == sorted(2 * list(alfworld.games.KINDS))
-    papers = env.exemplars(data / "react_prompts_alfworld_3prompts.json")
+    papers = env.loop_options.read_exemplars(data / "react_prompts_alfworld_3prompts.json")
     assert (
         [each.kind for each in papers[::2]]
         == [each.kind for each in papers[1::2]]

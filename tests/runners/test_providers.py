@@ -18,7 +18,7 @@ from providers import (
     tool_use,
 )
 
-from whyloop.runners import Study, replay, run
+from whyloop.runners import LoopOptions, Study, replay, run
 from whyloop.traces import UserError
 
 MESSAGES, RESPONSES = "anthropic:m@", "openai-responses:m@"
@@ -167,7 +167,7 @@ def test_a_constraint_is_sent_in_each_formats_words(store, kind):
 
 def test_an_empty_reply_does_not_become_a_message_that_claude_refuses(store):
     class Forgiving(Desk):
-        forgiving = True
+        loop_options = LoopOptions(forgiving=True)
 
     with serving(in_turn(message_events(), done(MESSAGES))) as server:
         run(Study(env=Forgiving(), models=MESSAGES + server.url, set={"regenerate": "off"}), store)

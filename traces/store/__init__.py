@@ -98,23 +98,13 @@ class Store:
         """)
         return self.get(found[0][0]) if found else None
 
-    def finished_keys(self, outdated_result: str | None = None) -> KeySet:
-        """The episodes that need no new execution: stored whole, and not ended by a crash or an error.
-
-        Nor is one finished in which a tool gave `outdated_result`, which it would not give today.
-        """
-        outdated = f"""
-            select trajectory_id
-            from (from _file_tool_calls where is_error and result_length = {len(outdated_result or "")})
-            join _file_steps using (trajectory_id, step)
-            where substring(observation, result_start, result_length) = {literal(outdated_result)}
-        """
+    def finished_keys(self) -> KeySet:
+        """The episodes that need no new execution: stored whole, and not ended by a crash or an error."""
 
         def keys(batches: list[Batch]) -> KeySet:
             result = open_files(batches).execute(f"""
                 select episode_key from _file_trajectories
                 where {_FINISHED} and not list_contains({literal(damaged_origins(batches))}, origin)
-                    {f"and trajectory_id not in ({outdated})" if outdated_result else ""}
             """)
             return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
 

@@ -12,7 +12,8 @@ from ....schema import Score
 from ....traces.errors import UserError
 from ... import prompts
 from ...messages import Call, Result
-from ..base import Environment, Outcome, Problem, Session, StudyFolder
+from .. import base
+from ..base import Environment, LoopOptions, Outcome, Problem, Session, StudyFolder
 from .matching import words
 from .scoring import TIME_LIMIT_S, Scorer, scorer_named
 from .tasks import filled, read_tasks
@@ -29,6 +30,7 @@ class Questions(Environment):
     name = "qa"
     instructions = prompts.text("qa.txt")
     defaults = {"max_new_tokens": "1024"}
+    loop_options = LoopOptions(normalize=lambda answer: " ".join(words(answer)))
 
     def __init__(self, problems: Sequence[Problem], scorer: Scorer, extract: str | None = None) -> None:
         # How a scorer reads a gold answer is no part of the task, or another scorer would play it again.
@@ -38,8 +40,6 @@ class Questions(Environment):
             self._extract = re.compile(extract) if extract else None
         except re.error as error:
             raise UserError(f"extract is not a regular expression: {error}. Mend it.") from None
-        self.scoring_settings = {"scorer": [scorer.name, scorer.settings], "extract": extract}
-        self.scoring_code, self.scores_slowly = scorer.code, scorer.is_slow
 
     def problems(self, replicate: int) -> Sequence[Problem]:
         return self._problems
@@ -57,8 +57,10 @@ class Questions(Environment):
             answer = next((group for group in found[-1].groups() if group is not None), found[-1][0])
         return self._scorer.score(self._as_scored[problem.id], replace(outcome, answer=answer))
 
-    def normalize(self, answer: str) -> str:
-        return " ".join(words(answer))
+    def make_scorer(self) -> base.Scorer:
+        chosen, extract = self._scorer, self._extract and self._extract.pattern
+        settings = {"scorer": [chosen.name, chosen.settings], "extract": extract}
+        return base.Scorer(self.score, chosen.code, settings, runs_command=chosen.is_slow)
 
 
 def environment(

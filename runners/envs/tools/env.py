@@ -11,19 +11,19 @@ from ....schema.base import cell, digest
 from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
-from ..base import Environment, IdCheck, Outcome, Problem, Session
+from ..base import Environment, IdCheck, LoopOptions, Outcome, Problem, Scorer, Session
 from ..scorers import Judgement, as_scores, calls_in
 from .cases import Case, check, read_cases
 from .functions import Functions
 from .gold import Gold
 from .ids import Ids, SeenIds
 from .scoring import Judge
-from .toolbox import SONOS_RESULT_BYTES, TOO_LARGE, Toolbox
+from .toolbox import Toolbox
 
 TIMEOUT_S = 30.0
 MAX_CALLS = 6
 
-Scorer = Callable[[dict[str, Any], list[ToolCall], str], Judgement]
+CaseScorer = Callable[[dict[str, Any], list[ToolCall], str], Judgement]
 
 
 class Tools(Environment):
@@ -35,14 +35,14 @@ class Tools(Environment):
     a tool to its parameters that take an id, where their names do not say so.
     """
 
-    max_tool_errors = 4
+    loop_options = LoopOptions(max_tool_errors=4)
 
     def __init__(
         self,
         tools: Any,
         cases: str | Path | Iterable[Mapping[str, Any]],
         *,
-        scorer: Scorer | None = None,
+        scorer: CaseScorer | None = None,
         name: str = "tools",
         instructions: str | None = None,
         reads: Collection[str] = (),
@@ -62,10 +62,7 @@ class Tools(Environment):
         self.instructions = prompts.text("tools.txt") if instructions is None else instructions
         self.side_effects = box.side_effects if side_effects is None else side_effects
         self.settings = {"timeout": float(tool_timeout), "max_calls": max_calls, **box.settings}
-        self.scoring_code = [scorer] if scorer else []
-        self.code, self.corpus_hash = [*box.code, *self.scoring_code], box.content_hash
-        if box.result_bytes != SONOS_RESULT_BYTES:
-            self.outdated_result = TOO_LARGE.format(SONOS_RESULT_BYTES)
+        self.code, self.corpus_hash = [*box.code, *self.make_scorer().code], box.content_hash
         self._ids = Ids(self.tools)
         self._judge = Judge(self._by_name, self._ids, max_calls)
         for case in [] if scorer else self._cases:
@@ -110,6 +107,9 @@ class Tools(Environment):
             return as_scores(judgement, self._scorer, self._scorer_version)
         return self._judge.scores(Case.model_validate(problem.data), outcome)
 
+    def make_scorer(self) -> Scorer:
+        return Scorer(self.score, code=[self._scorer] if self._scorer else [])
+
     def close(self) -> None:
         self._box.close()
 
@@ -134,7 +134,7 @@ def _amended(
     return by_name
 
 
-def _version_of(scorer: Scorer) -> str | None:
+def _version_of(scorer: CaseScorer) -> str | None:
     try:
         return digest(inspect.getsource(scorer))[:8]
     except (OSError, TypeError):

@@ -90,7 +90,8 @@ class ReactText(Dialect):
             return replace(request, messages=messages, thinking=thinking_for_chat(self.components))
         if thinking:
             return replace(request, prompt=f"{prompt} {view.draft}")
-        stop = ("\n\n", "\nObservation", "\nThought", f"\n{self.env.input_label}") if thought_due else ("\n",)
+        next_task = f"\n{self.env.loop_options.input_label}"
+        stop = ("\n\n", "\nObservation", "\nThought", next_task) if thought_due else ("\n",)
         return replace(request, prompt=prompt, stop=stop)
 
     def parse(self, reply: Reply, view: ModelView) -> Action | Fault | Draft:
@@ -170,7 +171,7 @@ class ReactText(Dialect):
         return " | ".join(option + ending for option in options or [free])
 
     def _transcript(self, task: str, turns: Sequence[Turn], module: ModulePrompt) -> Iterator[str]:
-        yield f"{self.env.input_label}: {task}"
+        yield f"{self.env.loop_options.input_label}: {task}"
         for number, turn in enumerate(turns, 1):
             if self._dense(module):
                 yield f"Thought {number}: {turn.action.thought or ''}".rstrip()
@@ -184,7 +185,7 @@ class ReactText(Dialect):
         """Every strategy's exemplars are cut from the same full ones."""
         thoughts = [turn.action.thought for turn in exemplar.turns]
         if module.one_shot:
-            yield f"{self.env.input_label}: {exemplar.input}"
+            yield f"{self.env.loop_options.input_label}: {exemplar.input}"
             if module.thinks:
                 yield f"Thought: {' '.join(filter(None, thoughts))}"
             yield f"Answer: {exemplar.answer or ''}"

@@ -17,7 +17,9 @@ def vote(
 ) -> Generator[Sequence[Segment] | Step, Sequence[Outcome], tuple[Outcome, int]]:
     """Return the winning draw and its votes. A tie goes to the answer that was drawn first."""
     outcomes = yield draws
-    ballots = [(env.normalize(each.answer), each) for each in outcomes if each.answer is not None]
+    ballots = [
+        (env.loop_options.normalize(each.answer), each) for each in outcomes if each.answer is not None
+    ]
     tally = Counter(answer for answer, _ in ballots).most_common()
     winner, votes = tally[0] if tally else (None, 0)
     chosen = next((outcome for answer, outcome in ballots if answer == winner), outcomes[0])

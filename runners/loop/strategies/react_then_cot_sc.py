@@ -13,7 +13,7 @@ class ReactThenVote(Strategy):
     modules = (REACT, DRAWS[0])
 
     def play(self, env: Environment) -> Program:
-        [outcome] = yield [replace(REACT, max_steps=env.backoff_steps)]
+        [outcome] = yield [replace(REACT, max_steps=env.loop_options.backoff_steps)]
         if outcome.answer is None:
             yield harness_step("backoff", "backoff[cot_sc]", f"ReAct gave no answer: {outcome.end_reason}.")
             outcome, _ = yield from vote(env)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from pydantic import PositiveInt
@@ -11,7 +12,7 @@ from ....schema import Score
 from ....traces.errors import require
 from ... import prompts
 from ...concurrency import in_thread
-from ...envs.base import Environment, Exemplar, Outcome, Problem, Session, narrowed, one_argument
+from ...envs.base import Environment, LoopOptions, Outcome, Problem, Session, narrowed, one_argument
 from ...envs.scorers import calls_in, pass_or_fail
 from ...messages import Action, Call, Result, Tool, Turn
 from .engine import GameProcess, Process, State
@@ -58,10 +59,7 @@ class Playing(Session):
 
 class Household(Environment):
     name = "alfworld"
-    dialect = "react-text"
-    input_label = "Game"
     defaults = {"regenerate": "off", "thoughts": "sparse", "max_steps": "49", "max_new_tokens": "100"}
-    forgiving = True
 
     def __init__(self, games: Sequence[Game], open_games: int) -> None:
         self._games, self._says_move, self._open_games = games, games[0].says_move, open_games
@@ -69,6 +67,14 @@ class Household(Environment):
         self.instructions = prompts.text("alfworld.txt")
         commands = in_grammar(prompts.text("alfworld_commands.txt"), self._says_move)
         self.tools = [Tool(_TOOL, commands, one_argument(_TOOL), repeatable=True)]
+        read = partial(read_exemplars, says_move=self._says_move)
+        self.loop_options = LoopOptions(
+            dialect="react-text",
+            input_label="Game",
+            forgiving=True,
+            exemplars=read(prompts.FOLDER / "alfworld_exemplars.toml"),
+            read_exemplars=read,
+        )
         self._running: tuple[GameProcess, asyncio.Semaphore] | None = None
 
     def problems(self, replicate: int) -> list[Problem]:
@@ -93,9 +99,6 @@ class Household(Environment):
         process, _ = self._started()[0].start(self._paths[problem.id])
         for command in process.ask("plan"):
             yield Action([Call(_TOOL, {_TOOL: command})])
-
-    def exemplars(self, path: Path | None) -> list[Exemplar]:
-        return read_exemplars(path or prompts.FOLDER / "alfworld_exemplars.toml", self._says_move)
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         # A model can say "won" too, but not as the result of a command.

@@ -10,7 +10,7 @@ from harbor.models.task.task import Task
 from ....schema import Score
 from ....traces.errors import UserError
 from ....traces.formats.harbor import scores_of
-from ...envs.base import Outcome, Problem, Session
+from ...envs.base import Outcome, Problem, Scorer, Session
 from ...messages import Action, Call, Result
 from .sandboxes import Sandbox, check
 from .tasks import problem_of, solution
@@ -36,8 +36,6 @@ class Verified(Session):
 
 
 class Harbor(Terminal):
-    scores_once = True
-
     def __init__(
         self, tasks: Sequence[Task], sandbox: Sandbox, command_timeout: int, open_sandboxes: int
     ) -> None:
@@ -80,6 +78,9 @@ class Harbor(Terminal):
             Score(**fields, version=self.version, feedback=verified.output or None, uses_gold=True)
             for fields in scores_of(verified.rewards)
         ]
+
+    def make_scorer(self) -> Scorer:
+        return Scorer(self.score, needs_session=True)
 
     def close(self) -> None:
         self._room = None

@@ -11,7 +11,7 @@ from harbor.environments.base import BaseEnvironment
 
 from ....schema.base import digest, storable
 from ... import prompts
-from ...envs.base import Environment, Session
+from ...envs.base import Environment, LoopOptions, Session
 from ...messages import Call, Result, Tool
 
 _WORDS = tomllib.loads(prompts.text("harbor.toml"))
@@ -34,7 +34,6 @@ def _tool(name: str, *parameters: str, mutates: bool = True) -> Tool:
 
 class Terminal(Environment):
     name = "harbor"
-    input_label = "Task"
     instructions = _WORDS["instructions"]
     tools = (
         _tool("shell", "command"),
@@ -42,7 +41,7 @@ class Terminal(Environment):
         _tool("write_file", "path", "content"),
     )
     defaults = {"max_steps": "30", "max_new_tokens": "2048"}
-    forgiving = True
+    loop_options = LoopOptions(input_label="Task", forgiving=True)
 
     def __init__(self, command_timeout: int) -> None:
         self.command_timeout = command_timeout

@@ -3,11 +3,10 @@
 import json
 import tomllib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from ....schema import Score
 from ... import prompts
-from ...envs.base import Environment, Exemplar, Outcome, Problem, Session, narrowed, one_argument
+from ...envs.base import Environment, Exemplar, LoopOptions, Outcome, Problem, Session, narrowed, one_argument
 from ...messages import Action, Call, Result, Tool, Turn
 from .catalogue import Catalogue
 from .goal import Goal, Goals
@@ -16,18 +15,25 @@ from .shop import BUY, CLICK, NEXT, PAGE_SIZE, SEARCH, Shop
 
 _WORDS = tomllib.loads(prompts.text("webshop.toml"))
 _PARAMETERS = {SEARCH: "query", CLICK: "button"}
+_EXEMPLAR = Exemplar(
+    _WORDS["request"],
+    [
+        Turn(Action(thought=each.get("thought"), text=each["action"]), [Result(each["page"].strip())])
+        for each in _WORDS["turns"]
+    ],
+)
 
 
 class WebShop(Environment):
     name = "webshop"
-    dialect = "react-text"
-    input_label = "Instruction"
     instructions = _WORDS["instructions"]
     tools = tuple(
         Tool(name, _WORDS[name], one_argument(each), repeatable=True) for name, each in _PARAMETERS.items()
     )
     defaults = {"regenerate": "off", "thoughts": "sparse", "max_steps": "15", "max_new_tokens": "100"}
-    forgiving = True
+    loop_options = LoopOptions(
+        dialect="react-text", input_label="Instruction", forgiving=True, exemplars=[_EXEMPLAR]
+    )
 
     def __init__(self, catalogue: Catalogue, goals: Goals, results_shown: int) -> None:
         self._catalogue, self._goals, self._shown = catalogue, goals, results_shown
@@ -63,15 +69,6 @@ class WebShop(Environment):
     def chance(self, problem: Problem) -> float:
         """That of picking the very product and options blindly."""
         return 1 / len(self._catalogue) / max(1, self._catalogue[problem.data["asin"]].n_variants)
-
-    def exemplars(self, path: Path | None) -> Sequence[Exemplar]:
-        if path:
-            return super().exemplars(path)
-        turns = [
-            Turn(Action(thought=each.get("thought"), text=each["action"]), [Result(each["page"].strip())])
-            for each in _WORDS["turns"]
-        ]
-        return [Exemplar(_WORDS["request"], turns)]
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
         # A model can write out a purchase as its answer, but not as the result of a click.

@@ -3,12 +3,12 @@
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from dataclasses import replace
 
 from ....schema.base import storable
 from ....traces.errors import UserError, log
 from ... import prompts
-from ...envs.base import Environment, Exemplar, Outcome, Problem, Session, one_argument
+from ...envs.base import Environment, LoopOptions, Outcome, Problem, Session, one_argument
 from ...envs.scorers import calls_in
 from ...messages import Action, Call, Result, Tool
 from .answers import normalize
@@ -66,14 +66,17 @@ class Browsing(Session):
 
 
 class Wiki(Environment):
-    dialect = "react-text"
     tools = (SEARCH, LOOKUP, FINISH)
     defaults = {"regenerate": "off", "max_steps": "7", "max_new_tokens": "128"}
-    forgiving = True
+    loop_options = LoopOptions(
+        dialect="react-text", forgiving=True, read_exemplars=read_exemplars, normalize=normalize
+    )
 
     def __init__(self, problems: Sequence[Problem], corpus: Corpus) -> None:
         self._problems, self._corpus, self.corpus_hash = problems, corpus, corpus.hash
         self.instructions = prompts.text(f"{self.name}.txt")
+        exemplars = read_exemplars(prompts.FOLDER / f"{self.name}_exemplars.txt")
+        self.loop_options = replace(self.loop_options, exemplars=exemplars)
         if problems and not corpus.n_pages:
             raise UserError(
                 "There is no page with text to search. Name a file or folder of pages with --set corpus=PATH."
@@ -90,12 +93,6 @@ class Wiki(Environment):
 
     async def open(self, problem: Problem) -> Session:
         return Browsing(self._corpus)
-
-    def exemplars(self, path: Path | None) -> Sequence[Exemplar]:
-        return read_exemplars(path or prompts.FOLDER / f"{self.name}_exemplars.txt")
-
-    def normalize(self, answer: str) -> str:
-        return normalize(answer)
 
     def gold(self, problem: Problem) -> list[Action]:
         titles = next(iter(self.evidence(problem)), [])[:_MOST_GOLD_SEARCHES]
