@@ -1,4 +1,8 @@
-"""Small pieces of asyncio that behave well under Ctrl-C, in notebooks, and beside code that hangs."""
+"""Small pieces of asyncio that behave well under Ctrl-C, in notebooks, and beside code that hangs.
+
+anyio's blocking portal does not serve here. It also cancels each `await` in a `finally`, so nothing could
+clean up after Ctrl-C, and whoever starts a task on it waits for as long as the user's code blocks its loop.
+"""
 
 import asyncio
 import inspect
@@ -58,17 +62,18 @@ class Background(Generic[T]):
         self._task: Future[asyncio.Task[T]] = Future()
 
         async def main() -> T:
-            self._task.set_result(task := asyncio.create_task(coroutine))
+            task = asyncio.create_task(coroutine)
+            self._task.set_result(task)
             return await task
 
         self.result = start_thread(lambda: asyncio.run(main()))
 
     def start(self, coroutine: Coroutine[Any, Any, U]) -> Future[U]:
-        """Run another one beside it."""
+        """Run another coroutine on the same event loop."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._task.result().get_loop())
 
     def cancel(self) -> None:
-        """Stop it, if it is still going, and wait until it has cleaned up."""
+        """Stop the first coroutine, if it is still going, and wait until it has cleaned up."""
         task = self._task.result()
         with suppress(RuntimeError):  # Its loop is closed.
             task.get_loop().call_soon_threadsafe(task.cancel)
@@ -106,7 +111,7 @@ class OtherLoop:
 
 
 def awaited(result: T | Awaitable[T]) -> T:
-    """What the user's function gave, async or not. One loop serves all, as a client is bound to one."""
+    """Return a user's function's result, async or not. One loop serves all, as clients are tied to one."""
 
     async def wait(pending: Awaitable[T]) -> T:
         return await pending
@@ -124,7 +129,7 @@ def _lasting_loop() -> Background[Any]:
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Like `asyncio.run`. Ctrl-C cancels it and lets it clean up."""
+    """Run a coroutine to its end, also in a notebook. Ctrl-C cancels it and lets it clean up."""
     background = Background(coroutine)
     try:
         return background.result.result()

@@ -9,13 +9,14 @@ from ..traces.plugins import load_attribute
 
 
 def locate(folder: Path, name: str | Path) -> Path:
-    """Beside the study file, or else in the current folder."""
+    """Look for a file beside the study file, or else in the current folder."""
     path = Path(name).expanduser()
     return folder / path if (folder / path).exists() or not path.exists() else path
 
 
 def existing(folder: Path, name: str, what: str) -> Path:
-    if not (path := locate(folder, name)).is_file():
+    path = locate(folder, name)
+    if not path.is_file():
         raise UserError(f"{what} names the file {path}, which does not exist. Check its path.")
     return path
 
@@ -25,17 +26,15 @@ def read_text(folder: Path, name: str, what: str) -> str:
 
 
 def load(spec: str, beside: Path | None) -> Any:
-    """The user's `module:attribute`: beside the study file, or else in the current folder."""
-    return load_attribute(spec, beside=_home(spec, beside))
+    """Load the user's `module:attribute` from beside the study file, or else from the current folder."""
+    file = spec.rpartition(":")[0].removesuffix(".py") + ".py"
+    if beside and not (beside / file).exists() and Path(file).exists():
+        beside = None
+    return load_attribute(spec, beside=beside)
 
 
 def file_of(spec: str, beside: Path | None) -> Path:
     return Path(load(f"{spec.rpartition(':')[0]}:__file__", beside))
-
-
-def _home(spec: str, beside: Path | None) -> Path | None:
-    file = spec.rpartition(":")[0].removesuffix(".py") + ".py"
-    return None if beside and not (beside / file).exists() and Path(file).exists() else beside
 
 
 def hub_file(repo: str, name: str, *, kind: str = "model", otherwise: str) -> Path:

@@ -4,18 +4,27 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 from ..traces.errors import log
 
 QUIET_S = 60.0
 
-_waits: dict[object, tuple[str, float, bool]] = {}
+
+class _Wait(NamedTuple):
+    what: str
+    began: float
+    is_outer: bool
+
+
+_waits: dict[object, _Wait] = {}
 
 
 @contextmanager
 def waiting_for(what: str, *, is_outer: bool = False) -> Iterator[None]:
     """An outer wait, such as for an agent, is told only when nothing inside any is known."""
-    _waits[key := object()] = what, time.monotonic(), is_outer
+    key = object()
+    _waits[key] = _Wait(what, time.monotonic(), is_outer)
     try:
         yield
     finally:
@@ -23,12 +32,13 @@ def waiting_for(what: str, *, is_outer: bool = False) -> Iterator[None]:
 
 
 class Watch:
-    """It has a thread of its own, since what hangs may be blocking the event loop."""
+    """Reports the waits from a thread of its own, since what hangs may be blocking the event loop."""
 
     def __init__(self) -> None:
-        self._moved_at, self._closing = time.monotonic(), threading.Event()
+        self._moved_at = time.monotonic()
+        self._closing = threading.Event()
 
-    def __enter__(self) -> "Watch":
+    def __enter__(self) -> Self:
         threading.Thread(target=self._watch, daemon=True).start()
         return self
 
@@ -48,10 +58,13 @@ class Watch:
 
 
 def _described(now: float) -> str:
-    waits, since = [*_waits.copy().values()], dict[str, list[float]]()
-    for what, began, _ in [each for each in waits if not each[2]] or waits:
-        since.setdefault(what, []).append(began)
-    return "; ".join(
-        f"{what} ({f'{len(times)} at once, the longest ' * (len(times) > 1)}for {now - min(times):.0f} s)"
-        for what, times in since.items()
-    )
+    waits = list(_waits.copy().values())
+    inner = [wait for wait in waits if not wait.is_outer]
+    seconds: dict[str, list[float]] = {}
+    for wait in inner or waits:
+        seconds.setdefault(wait.what, []).append(now - wait.began)
+    phrases = []
+    for what, each in seconds.items():
+        several = f"{len(each)} at once, the longest " if len(each) > 1 else ""
+        phrases.append(f"{what} ({several}for {max(each):.0f} s)")
+    return "; ".join(phrases)

@@ -9,7 +9,7 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from ...runners import Progress, Study
-from ...runners.execution.confirmation import Propose
+from ...runners.execution.run import Propose
 from ...runners.study.missing import MissingEpisodes
 from ...runners.study.plan import Plan
 from ...traces import Store, UserError

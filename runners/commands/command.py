@@ -22,7 +22,7 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 class Command:
     words: Sequence[str]
     files: Mapping[str, Path]
-    """Those that the command names, by how it spells them."""
+    """The files that the command names, by how it spells them."""
 
     @classmethod
     def load(cls, given: str, beside: Path) -> Self:
@@ -46,16 +46,17 @@ class Command:
 
         def spelled(word: str) -> str:
             flag, name = _flag_and_value(word)
-            if (path := self.files.get(name)) is None:
+            path = self.files.get(name)
+            if path is None:
                 return word.replace(INPUT, given)
             is_there = (copy / name).exists() if copy else Path(name).absolute() == path
             return word if is_there else f"{flag}{path}"
 
-        return [*map(spelled, self.words)]
+        return [spelled(word) for word in self.words]
 
 
 def task_variables(task_id: str, columns: Mapping[str, str]) -> dict[str, str]:
-    """How a command learns of its task. The column `due date` is WHYLOOP_TASK_DUE_DATE."""
+    """A command learns of its task from variables. The column `due date` is WHYLOOP_TASK_DUE_DATE."""
     told = {**columns, "id": task_id}
     return {f"WHYLOOP_TASK_{re.sub(r'[^A-Z0-9]', '_', name.upper())}": text for name, text in told.items()}
 
@@ -67,9 +68,13 @@ def _split(command: str) -> list[str]:
         raise UserError(f"Cannot read the command {command!r}. {error}.") from None
     if not words:
         raise UserError(f'{PREFIX} names no command. Write one after it, as in "{PREFIX}python my_agent.py".')
-    unquoted = (word for word in command.split() if word in words and _SHELL_SYNTAX.fullmatch(word))
-    if mark := next(unquoted, words[0] if re.match(r"\w+=", words[0]) else None):
-        raise UserError(f"No shell runs the command, so {mark} cannot work in it. Put it in a script.")
+    for_a_shell = [word for word in command.split() if word in words and _SHELL_SYNTAX.fullmatch(word)]
+    if re.match(r"\w+=", words[0]):
+        for_a_shell.append(words[0])
+    if for_a_shell:
+        raise UserError(
+            f"No shell runs the command, so {for_a_shell[0]} cannot work in it. Put it in a script."
+        )
     is_shell = any(Path(word).name in _SHELLS for word in words)
     if is_shell and any(re.fullmatch(r"-\w*c", flag) and INPUT in script for flag, script in pairwise(words)):
         raise UserError(
@@ -79,15 +84,18 @@ def _split(command: str) -> list[str]:
 
 
 def _names(words: Sequence[str]) -> Iterator[str]:
-    """What may name a file: an argument, the value of a flag, and a module that Python runs."""
-    yield from (_flag_and_value(word)[1] for word in words["/" not in words[0] :])
+    """Yield what may name a file: an argument, the value of a flag, and a module that Python runs."""
+    is_on_path = "/" not in words[0]
+    for word in words[1:] if is_on_path else words:
+        yield _flag_and_value(word)[1]
     for flag, module in pairwise(words):
         if flag == "-m":
             yield from (module.replace(".", "/") + ending for ending in (".py", "/__main__.py"))
 
 
 def _flag_and_value(word: str) -> tuple[str, str]:
-    flag = match[0] if (match := re.match(r"--?[\w-]+=", word)) else ""
+    match = re.match(r"--?[\w-]+=", word)
+    flag = match[0] if match else ""
     return flag, word.removeprefix(flag)
 
 

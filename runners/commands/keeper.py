@@ -37,26 +37,36 @@ def main(lifeline: int, command: list[str]) -> int:
         os.read(woken, 4096)
     _send(-child, signal.SIGKILL)
     _end_children()
-    return 1 if code is None else code if code >= 0 else 128 - code
+    if code is None:
+        return 1
+    return code if code >= 0 else 128 - code
 
 
 def _exit_code(child: int) -> int | None:
-    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-        if ended[0] == child:
-            return os.waitstatus_to_exitcode(ended[1])
-    return None
+    while True:
+        ended, status = os.waitpid(-1, os.WNOHANG)
+        if not ended:
+            return None
+        if ended == child:
+            return os.waitstatus_to_exitcode(status)
 
 
 def _end_children() -> None:
-    """Each that ends leaves its own children to us."""
+    """Each child that ends leaves its own children to us."""
     try:
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                for each in filter(_is_child, os.listdir("/proc") if sys.platform == "linux" else ()):  # noqa: PTH208
-                    _send(int(each), signal.SIGKILL)
+                for child in _children():
+                    _send(child, signal.SIGKILL)
                 os.wait()
     except ChildProcessError:
         return
+
+
+def _children() -> list[int]:
+    if sys.platform != "linux":
+        return []
+    return [int(name) for name in os.listdir("/proc") if _is_child(name)]  # noqa: PTH208
 
 
 def _is_child(name: str) -> bool:

@@ -15,10 +15,11 @@ _ENDING_S = 4
 
 
 class Process(asyncio.SubprocessProtocol):
-    """What it has printed can be read at any time, also after `run` is cancelled."""
+    """What a process has printed can be read at any time, also after `run` is cancelled."""
 
     def __init__(self) -> None:
-        self._output, self._errors = bytearray(), bytearray()
+        self._output = bytearray()
+        self._errors = bytearray()
 
     @property
     def stdout(self) -> str:
@@ -26,12 +27,12 @@ class Process(asyncio.SubprocessProtocol):
 
     @property
     def stderr(self) -> str:
-        """Its last `KEPT_ERRORS` bytes."""
+        """Only the last `KEPT_ERRORS` bytes are kept."""
         return self._errors.decode(errors="replace")
 
     @property
     def printed_too_much(self) -> bool:
-        """It is stopped when its stdout passes `MOST_OUTPUT` bytes."""
+        """A process is stopped when its stdout passes `MOST_OUTPUT` bytes."""
         return len(self._output) > MOST_OUTPUT
 
     async def run(
@@ -42,13 +43,16 @@ class Process(asyncio.SubprocessProtocol):
         folder: Path | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> int:
-        """Return its exit code, which after a signal is 128 and its number. Cancel this to stop it."""
-        loop, (theirs, ours) = asyncio.get_running_loop(), os.pipe()
+        """Return the exit code, which after a signal is 128 and its number. Cancel this to stop it."""
+        loop = asyncio.get_running_loop()
+        theirs, ours = os.pipe()
+        keeper = [sys.executable, "-I", "-S", _KEEPER, str(theirs)]
         self._ended = loop.create_future()
         with os.fdopen(theirs) as their_end, os.fdopen(ours, "w") as self._lifeline:
             transport, _ = await loop.subprocess_exec(
                 lambda: self,
-                *(sys.executable, "-I", "-S", _KEEPER, str(theirs), *words),
+                *keeper,
+                *words,
                 cwd=folder,
                 env=variables,
                 pass_fds=[theirs],

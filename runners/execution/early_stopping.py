@@ -10,7 +10,7 @@ from ...traces.store.sql import literal
 from ..study.plan import Plan
 
 Until = Callable[..., object]
-"""Called as `until(store, where=SQL)`: those episodes' verdicts, or something false while any is open."""
+"""`until(store, where=SQL)` returns those episodes' verdicts, or something false while any is open."""
 
 # A round fills a model's batch, and adds a quarter to the tasks so far: 100,000 tasks take 35 looks.
 _SMALLEST_ROUND = 20
@@ -20,8 +20,8 @@ _GROWTH = 0.25
 @dataclass(frozen=True)
 class Round:
     positions: Mapping[int, Sequence[int]]
-    """Its tasks, by replicate."""
-    earlier: str | None = None
+    """The round's tasks, by replicate."""
+    drawn_before: str | None = None
     """A SQL condition for the tasks of all earlier rounds."""
 
 
@@ -47,13 +47,16 @@ def random_rounds(plan: Plan) -> Iterator[Round]:
         for replicate, tasks in plan.tasks.items()
         for position, (_, task) in enumerate(tasks)
     )
-    start, earlier = 0, None
+    start = 0
+    drawn_before = None
     for end in round_ends(len(order)):
         positions: dict[int, list[int]] = {replicate: [] for replicate in plan.tasks}
         for _, replicate, position in order[start:end]:
             positions[replicate].append(position)
-        yield Round(positions, earlier)
-        start, earlier = end, f"sha256(concat_ws('/', {seed}, replicate, task_id)) <= '{order[end - 1][0]}'"
+        yield Round(positions, drawn_before)
+        start = end
+        last_hash, _, _ = order[end - 1]
+        drawn_before = f"sha256(concat_ws('/', {seed}, replicate, task_id)) <= '{last_hash}'"
 
 
 def round_ends(n_tasks: int) -> Iterator[int]:
@@ -64,7 +67,7 @@ def round_ends(n_tasks: int) -> Iterator[int]:
 
 
 def in_plan(plan_id: str) -> str:
-    """A SQL condition for the episodes of a plan, whichever run played them."""
+    """Return a SQL condition for the episodes of a plan, whichever run played them."""
     return f"episode_key in (select episode_key from plans where plan_id = {literal(plan_id)})"
 
 

@@ -20,40 +20,38 @@ _CONTROLS_AT_ONCE = 1
 
 class Executor:
     def __init__(self, plan: Plan, budget: Budget) -> None:
-        self._plan, self._pool = plan, pool_for(plan.study, budget)
+        self._plan = plan
+        self.pool = pool_for(plan.study, budget)
 
     @property
     def environment(self) -> dict[str, str]:
         return surroundings(self._plan)
 
-    @property
-    def pool(self) -> Pool:
-        """The models that are open in this process."""
-        return self._pool
-
     async def prepare(self, backends: Collection[Backend]) -> None:
+        if not backends:
+            return
         arms = self._plan.arms
-        for user in self._plan.builder.users if backends else ():
+        for user in self._plan.builder.users:
             if user.asker:
                 await user.asker.prepare()
-        await self._pool.prepare(
+        await self.pool.prepare(
             {backend: {arm.constraint for arm in arms[backend] if arm.constraint} for backend in backends}
         )
 
     async def play_controls(self, jobs: Iterable[Job], keep: Keep) -> None:
         await Scheduler(_CONTROLS_AT_ONCE).play_all(
-            jobs, lambda job: play_job(job, episode_of(job, self._pool, GoldProgram(job)), keep)
+            jobs, lambda job: play_job(job, episode_of(job, self.pool, GoldProgram(job)), keep)
         )
 
     async def play(self, backend: Backend, jobs: Iterable[Job], keep: Keep) -> None:
         """`jobs` is read only as fast as the model has room, so it can end early."""
-        model = await self._pool.assign("agent", backend)
+        model = await self.pool.assign("agent", backend)
         await model.scheduler.play_all(
-            jobs, lambda job: play_job(job, episode_of(job, self._pool), keep, weights=backend.weights)
+            jobs, lambda job: play_job(job, episode_of(job, self.pool), keep, weights=backend.weights)
         )
 
     async def aclose(self) -> None:
-        await self._pool.aclose()
+        await self.pool.aclose()
 
 
 def pool_for(study: Study, budget: Budget | None = None) -> Pool:
@@ -68,7 +66,7 @@ async def pool_with(
     constraints: Iterable[ConstraintKind | None],
     budget: Budget | None = None,
 ) -> AsyncIterator[Pool]:
-    """A pool whose one model is ready, for what is played outside a run."""
+    """Open a pool whose one model is ready, for what is played outside a run."""
     async with aclosing(pool_for(study, budget)) as pool:
         await pool.prepare({backend: {kind for kind in constraints if kind}})
         await pool.assign(role, backend)

@@ -1,7 +1,7 @@
 """Run a study: play the episodes that its store lacks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -16,19 +16,21 @@ from ..boundary.budget import Budget
 from ..concurrency import complete, in_thread
 from ..models.base import Backend
 from ..scoring.stage import Tally
+from ..study.designs import sets_to_confirm
 from ..study.identity import ADDED_COMPONENTS
 from ..study.missing import MissingEpisodes
+from ..study.parts import Names
 from ..study.plan import Job, Plan
 from ..study.replay_needs import replay_needs
-from ..study.study import Study, config_of
+from ..study.study import Proposal, Study, config_of
 from ..waiting import Watch, waiting_for
-from .common_faults import CommonFaults
-from .confirmation import Propose, confirmation
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
+from .monitors import CommonFaults, ServerChecks, UnrecordedAgent, check_usage
 from .scoring_stage import ScoringStage
-from .server_checks import ServerChecks
-from .unrecorded import UnrecordedAgent
+
+Propose = Callable[[Store, str], Mapping[str, Sequence[str]]]
+"""Given a design's id, it returns the parts that the sets `lean` and `fallback` leave out."""
 
 
 @dataclass(kw_only=True)
@@ -36,22 +38,22 @@ class Progress:
     """A run's episodes so far, without its controls."""
 
     plan_id: str
-    """Its rows in the SQL view `plans`."""
+    """The id of the run's rows in the SQL view `plans`."""
     planned: int = 0
     stored_before: int = 0
     played: int = 0
     skipped: int = 0
     errors: int = 0
-    """Those that the next run tries again, `crashes` included."""
+    """The episodes that the next run tries again, `crashes` included."""
     crashes: int = 0
     saved: int = 0
-    """Left unplayed, as the study was decided."""
+    """The episodes that were left unplayed, as the study was decided."""
     scored: int = 0
     """Stored episodes that got a new score, from a scorer that had changed or failed, or from the judge."""
     unscored: int = 0
     """Stored episodes that the next run tries to score again."""
     spent_usd: float = 0.0
-    """The judge's and the simulated user's included."""
+    """What the run has cost, with the judge and the simulated user."""
     last_error: str | None = field(default=None, repr=False)
 
     @property
@@ -59,7 +61,7 @@ class Progress:
         return self.planned - self.stored_before - self.played - self.skipped - self.errors - self.saved
 
     def then(self, later: "Progress") -> "Progress":
-        """The two together, under the later one's plan."""
+        """Add up the two, under the later one's plan."""
         sums = {
             name: value + vars(later)[name]
             for name, value in vars(self).items()
@@ -101,20 +103,34 @@ def run(
         study_run.missing.explain()
         progress = complete(study_run.play(ray))
         is_whole = not (progress.remaining or progress.unscored)
-        if confirm and is_whole and (confirming := confirmation(plan, store, confirm)):
-            return progress.then(complete(StudyRun(confirming, store, on_progress, None, budget).play(ray)))
+        if confirm and is_whole and (confirmation := _confirmation(plan, store, confirm)):
+            second_run = StudyRun(confirmation, store, on_progress, budget=budget)
+            return progress.then(complete(second_run.play(ray)))
         return progress
     finally:
         plan.env.close()
 
 
-def executor_for(plan: Plan, budget: Budget, ray: str | None) -> AbstractAsyncContextManager[Executor]:
+def _confirmation(screen: Plan, store: Store, propose: Propose) -> Plan | None:
+    """Plan the check of what a screen proposes, unless no model has anything to cut."""
+    kept = Names("--keep", screen.study.keep)
+    proposals = {}
+    for design in screen.designs.values():
+        proposed = propose(store, design.design_id)
+        lean = [part for part in proposed.get("lean", ()) if part not in kept]
+        fallback = [part for part in proposed.get("fallback", ()) if part not in kept]
+        if cuts := sets_to_confirm(lean, fallback):
+            proposals[design.arm_id] = Proposal(design_id=design.design_id, cuts=cuts)
+    return Plan(screen.study.updated(proposals=proposals), like=screen) if proposals else None
+
+
+def _executor(plan: Plan, budget: Budget, ray: str | None) -> Executor:
     if ray is None:
-        return aclosing(Executor(plan, budget))
+        return Executor(plan, budget)
     require("ray", extra="ray", purpose="--ray")
     from .cluster.executor import RayExecutor
 
-    return aclosing(RayExecutor(plan, budget, ray))
+    return RayExecutor(plan, budget, ray)
 
 
 class StudyRun:
@@ -127,18 +143,24 @@ class StudyRun:
         budget: Budget | None = None,
     ) -> None:
         """`budget` is one that others spend from too, in place of the study's `max_cost`."""
+        self._plan = plan
+        self._store = store
+        self._on_progress = on_progress or (lambda _: None)
+        self._until = until
+        self._rounds = list(random_rounds(plan)) if until else single_round(plan)
         self._budget = budget or Budget(plan.study.max_cost)
-        self._spent_before, self._watch = self._budget.spent_usd, Watch()
-        self._plan, self._store, self._on_progress = plan, store, on_progress or (lambda _: None)
-        self._until, self._rounds = until, list(random_rounds(plan)) if until else single_round(plan)
+        self._spent_before = self._budget.spent_usd
+        self._scoring = ScoringStage(plan, store)
+        self._n_unjudged = 0
         self.missing = missing = MissingEpisodes(plan, store)
-        self._scoring, self._n_unjudged = ScoringStage(plan, store), 0
-        self._checks, self._unrecorded = ServerChecks(store), UnrecordedAgent(self._budget)
+        self._watch = Watch()
+        self._server_checks = ServerChecks(store)
+        self._unrecorded = UnrecordedAgent(self._budget)
         self._faults = {
-            each: CommonFaults(
-                missing.begun_arms, len(plan.tasks[each.replicate]), as_one=bool(plan.schedule)
+            backend: CommonFaults(
+                missing.begun_arms, len(plan.tasks[backend.replicate]), as_one=plan.study.has_design
             )
-            for each in plan.backends
+            for backend in plan.backends
         }
         self.progress = Progress(
             plan_id=plan.plan_id,
@@ -153,10 +175,9 @@ class StudyRun:
     async def _play(self, ray: str | None) -> Progress:
         plan, study, missing = self._plan, self._plan.study, self.missing
         make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
-        async with executor_for(plan, self._budget, ray) as executor:
-            if (
-                self._scoring.judge and missing.to_play
-            ):  # A wrong address should show before anything is paid.
+        async with aclosing(_executor(plan, self._budget, ray)) as executor:
+            if self._scoring.judge and missing.to_play:
+                # A wrong address should show before anything is paid.
                 await self._scoring.judge.asker.prepare()
             await executor.prepare(missing.to_play)
             record = Run(
@@ -180,7 +201,7 @@ class StudyRun:
         return self.progress
 
     async def _judge(self, executor: Executor, writer: Writer) -> None:
-        """All that is stored and not judged yet, and so also what it failed on before."""
+        """Judge all that is stored and not judged yet, and so also what the judge failed on before."""
         if self._scoring.judge:
             writer.flush()
             tally = await self._scoring.judge_all(executor.pool)
@@ -193,7 +214,8 @@ class StudyRun:
         progress.scored += tally.done
         progress.unscored += tally.failed
         progress.spent_usd = self._budget.spent_usd - self._spent_before
-        progress.last_error = f"{who} failed {tally.last_error}" if tally.failed else progress.last_error
+        if tally.failed:
+            progress.last_error = f"{who} failed {tally.last_error}"
         self._on_progress(progress)
 
     async def _play_rounds(self, executor: Executor, writer: Writer) -> None:
@@ -201,19 +223,21 @@ class StudyRun:
             backends = [each for each in self.missing.to_play if any(self._jobs(each, round_))]
             if backends and await self._is_decided_before(round_, executor, writer):
                 self.progress.saved = self.progress.remaining
-                return self._on_progress(self.progress)
-            for backend in takewhile(lambda _: not self._budget.is_spent, backends):
-                await self._play_model(executor, backend, round_, writer)
+                self._on_progress(self.progress)
+                return
+            for backend in backends:
+                if not self._budget.is_spent:
+                    await self._play_model(executor, backend, round_, writer)
             if self._budget.is_spent:
                 return
 
     async def _is_decided_before(self, round_: Round, executor: Executor, writer: Writer) -> bool:
-        if not (self._until and round_.earlier):
+        if not (self._until and round_.drawn_before):
             return False
         await self._judge(executor, writer)
         writer.flush()
         return await in_thread(
-            partial(is_settled, self._until, self._store, self._plan.plan_id, round_.earlier)
+            partial(is_settled, self._until, self._store, self._plan.plan_id, round_.drawn_before)
         )
 
     def _jobs(self, backend: Backend, round_: Round) -> Iterator[Job]:
@@ -221,7 +245,6 @@ class StudyRun:
 
     async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         study = self._plan.study
-        must_cost = study.max_cost is not None and (backend.label in study.prices or backend.list_price())
         faults = self._faults[backend]
 
         def keep(trajectory: Trajectory) -> None:
@@ -231,19 +254,11 @@ class StudyRun:
             if trajectory.role == "ask":
                 return
             self._count(trajectory)
-            self._checks.see(trajectory)
+            self._server_checks.see(trajectory)
             faults.see(trajectory)
             if study.agent and study.models:
                 self._unrecorded.see(trajectory)
-            # A stream that was cut off has not told its usage yet, and a rejected call has none.
-            is_whole = trajectory.end_reason not in ("budget", "aborted")
-            has_replies = any(
-                each.verdict != "malformed" for step in trajectory.steps for each in step.attempts
-            )
-            if must_cost and is_whole and has_replies and trajectory.cost_usd is None:
-                raise UserError(
-                    f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out."
-                )
+            check_usage(trajectory, backend, study)
 
         affordable = takewhile(lambda _: not self._budget.is_spent, self._jobs(backend, round_))
         await executor.play(backend, faults.watching(affordable), keep)
@@ -251,8 +266,9 @@ class StudyRun:
     def _count(self, trajectory: Trajectory) -> None:
         if trajectory.end_reason in ("crashed", "error") or trajectory.awaits_score:
             self.progress.errors += 1
-            self.progress.crashes += trajectory.end_reason == "crashed"
             self.progress.last_error = trajectory.error
+            if trajectory.end_reason == "crashed":
+                self.progress.crashes += 1
         elif trajectory.end_reason == "skipped":
             self.progress.skipped += 1
         elif trajectory.end_reason != "aborted":

@@ -13,7 +13,8 @@ from typing import Any, Self
 from unittest.mock import patch
 
 import ray
-from ray._private import node, ray_constants
+from ray._private import ray_constants
+from ray._private.node import Node
 
 from ....traces.errors import UserError
 from ...concurrency import in_thread
@@ -65,13 +66,13 @@ def on_loopback() -> Iterator[None]:
     with (
         patch.dict(os.environ, off),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(node.Node, "start_api_server"),
+        patch.object(Node, "start_api_server"),
     ):
         yield
 
 
 async def connect(address: RayAddress, held: ExitStack) -> None:
-    """Until `held` is closed. A connection that the program made itself is used, and left open."""
+    """Stay connected until `held` is closed. A connection that the program made is used, and left open."""
     if ray.is_initialized():
         if address.cluster not in ("auto", ray.get_runtime_context().gcs_address):
             raise UserError('This program is already connected to Ray. Give ray="auto" to use that cluster.')
@@ -101,15 +102,16 @@ def _join(address: RayAddress) -> None:
 
 
 def worker_sizes(backends: Collection[Backend], wanted: int | None) -> tuple[int, dict[str, float]]:
-    """How many workers to start, and what each asks for: a GPU, or a CPU for each of its model's threads."""
+    """Return how many workers to start, and what each asks for: a GPU, or a CPU for each of its threads."""
     on_gpu = any(backend.environment.get("device", "cpu") != "cpu" for backend in backends)
     kind = "GPU" if on_gpu else "CPU"
-    nodes = [have for each in ray.nodes() if each["Alive"] and (have := int(each["Resources"].get(kind, 0)))]
+    sizes = [int(node["Resources"].get(kind, 0)) for node in ray.nodes() if node["Alive"]]
+    nodes = [size for size in sizes if size]
     threads = 1 if on_gpu else max(int(backend.environment.get("threads", 1)) for backend in backends)
     if nodes:
         share = min(threads, max(nodes))
-        count = wanted or sum(have // share for have in nodes)
-        while share > 1 and sum(have // share for have in nodes) < count:
+        count = wanted or sum(size // share for size in nodes)
+        while share > 1 and sum(size // share for size in nodes) < count:
             share -= 1
         # Ray counts in ten-thousandths, and a worker's fraction has to come from one device.
         share = math.floor(1e4 * share / math.ceil(count / sum(nodes))) / 1e4

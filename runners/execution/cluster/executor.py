@@ -16,9 +16,8 @@ from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ..episode import Keep
 from ..executor import Executor
-from .bundle import StudyBundle, is_trained
 from .connection import RayAddress, connect, worker_sizes
-from .worker import JobIndex, Worker
+from .worker import JobIndex, StudyBundle, Worker, is_trained
 
 Actor = Any
 
@@ -35,24 +34,25 @@ class RayExecutor(Executor):
         super().__init__(plan, budget)
         self._address = RayAddress.parse(address)
         self._connection = ExitStack()
-        self._of_worker: dict[str, str] = {}
-        self._of_cluster: dict[str, str] = {}
+        self._worker_environment: dict[str, str] = {}
+        self._cluster_environment: dict[str, str] = {}
         self._workers: dict[Actor, asyncio.Task[None]] = {}
         self._with_room: asyncio.Queue[Actor | BaseException] = asyncio.Queue()
         self._losses_in_a_row = 0
 
     @property
     def environment(self) -> dict[str, str]:
-        return (self._of_worker or super().environment) | self._of_cluster
+        return (self._worker_environment or super().environment) | self._cluster_environment
 
     async def prepare(self, backends: Collection[Backend]) -> None:
-        """It returns with the first worker. The others join as Ray places them."""
+        """Return once the first worker has started. The others join as Ray places them."""
         if not backends:
             return
         plan, address = self._plan, self._address
         bundle = StudyBundle(plan, same_disk=address.is_local)
         await connect(address, self._connection)
-        await super().prepare(trained := [*filter(is_trained, backends)])
+        trained = [backend for backend in backends if is_trained(backend)]
+        await super().prepare(trained)
         bundle.add_trained(plan, trained)
         count, resources = worker_sizes(backends, address.workers)
         self._count = min(count, plan.study.samples * max(map(len, plan.tasks.values())))
@@ -67,7 +67,7 @@ class RayExecutor(Executor):
             self._with_room.put_nowait(await self._next_worker())
         finally:
             patience.cancel()
-        self._of_cluster = {
+        self._cluster_environment = {
             "ray": ray.__version__,
             "ray_address": address.cluster,
             "ray_nodes": str(sum(node["Alive"] for node in ray.nodes())),
@@ -79,8 +79,10 @@ class RayExecutor(Executor):
         async with task_group() as group:
             while True:
                 worker = await self._next_worker()  # First, since reading `jobs` checks the budget.
-                if not (chunk := next(chunks, None)):
-                    return self._with_room.put_nowait(worker)
+                chunk = next(chunks, None)
+                if chunk is None:
+                    self._with_room.put_nowait(worker)
+                    return
                 group.create_task(self._finish(worker, backend, {job.key: job for job in chunk}, keep))
 
     async def aclose(self) -> None:
@@ -100,7 +102,7 @@ class RayExecutor(Executor):
         return self._plan.study.concurrency or backend.concurrency
 
     def _chunks_ahead(self, backend: Backend) -> int:
-        """Enough to fill a worker's model while this process is busy. Under a budget, as few as can be."""
+        """A worker gets enough to fill its model while this process is busy, but under a budget only one."""
         fitting = self._concurrency(backend) // len(self._plan.arms[backend])
         return max(1, min(fitting, _CHUNKS_AT_ONCE)) if self._plan.study.max_cost is None else 1
 
@@ -125,7 +127,7 @@ class RayExecutor(Executor):
         ]
         async for reference in worker.play.remote(self._plan.backends.index(backend), indexes):
             report = await reference
-            self._pool.budget.spent_usd += report.spent_usd
+            self.pool.budget.spent_usd += report.spent_usd
             for trajectory in report.trajectories:
                 if trajectory.role == "ask":
                     keep(trajectory)
@@ -152,7 +154,7 @@ class RayExecutor(Executor):
     def _hire(self) -> None:
         async def start() -> None:
             try:
-                self._of_worker = await worker.start.remote(*self._start_with)
+                self._worker_environment = await worker.start.remote(*self._start_with)
                 for _ in range(self._ahead):
                     self._with_room.put_nowait(worker)
             except RayTaskError as error:
@@ -170,7 +172,8 @@ class RayExecutor(Executor):
         self._losses_in_a_row += 1
         if self._losses_in_a_row <= self._count + 2:
             log.warning("A Ray worker died. Another takes its place, and its episodes are played again.")
-            return self._hire()
+            self._hire()
+            return
         self._with_room.put_nowait(
             UserError(
                 "Ray's workers keep dying. Check that every node has whyloop and enough memory, and that "

@@ -2,7 +2,10 @@
 
 A worker gets a copy of the parts of this machine's file tree that the study needs, under a folder of
 its own, so relative paths mean the same there. What is not sent becomes a link to the same path on the
-worker's machine. (Ray's `working_dir` is one folder, less what Git ignores, and data is seldom in Git.)
+worker's machine.
+
+Ray's `runtime_env` cannot do this. It uploads one folder, while a study's data may lie anywhere, and only
+in `ray.init`, which a program that is already connected has called.
 """
 
 import glob
@@ -40,16 +43,16 @@ class Files:
     """All paths are absolute, and this machine's."""
 
     current: Path = field(default_factory=Path.cwd)
-    import_path: list[Path] = field(default_factory=lambda: [*dict.fromkeys(_users_modules().values())])
+    import_path: list[Path] = field(default_factory=lambda: list(dict.fromkeys(_users_modules().values())))
     folders: set[Path] = field(default_factory=set)
     sent: dict[Path, tuple[int, bytes]] = field(default_factory=dict, repr=False)
-    """The mode and content of each."""
+    """The mode and the content of each file that is sent."""
     linked: set[Path] = field(default_factory=set)
     too_large: set[Path] = field(default_factory=set)
-    """Those that the study names, and that did not fit."""
+    """The paths that the study names, and that did not fit."""
 
     def pack(self, study: Study) -> Study:
-        """Take what it names, the user's modules, and what lies beside those. Its paths become relative."""
+        """Take what the study names, the user's modules and their neighbours. Its paths become relative."""
         folder = study.folder.resolve()
         self.folders |= {self.current, folder}
 
@@ -72,15 +75,18 @@ class Files:
         return study.model_copy(update=changes)
 
     def _add(self, top: Path, room: int, wanted: Callable[[str], bool]) -> list[Path]:
-        """The nearest and smallest first, until there is no room. Return what is left out."""
-        waiting, entries, left = deque([top]), _MOST_ENTRIES, []
+        """Take the nearest and smallest first, until there is no room. Return what is left out."""
+        waiting = deque([top])
+        entries = _MOST_ENTRIES
+        left = []
         while waiting:
-            if (path := waiting.popleft()) in self.sent:
+            path = waiting.popleft()
+            if path in self.sent:
                 continue
             try:
                 if path != top and not wanted(path.name):
                     left.append(path)
-                elif path.is_dir() and len(inside := [*path.iterdir()]) <= entries:
+                elif path.is_dir() and len(inside := list(path.iterdir())) <= entries:
                     entries -= len(inside)
                     self.folders.add(path)
                     waiting += sorted(inside, key=lambda each: each.lstat().st_size)
@@ -118,7 +124,7 @@ def _link(copy: Path, original: Path) -> None:
 
 
 def _renamed(study: Study, rename: Callable[[Path], str]) -> dict[str, Any]:
-    """The fields that can name a file or a folder, with each such name passed through `rename`."""
+    """Return the fields that can name a file or a folder, with each such name passed through `rename`."""
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
     may_be_folders = {"data", FOLDER} | {
         name
@@ -145,20 +151,22 @@ def _renamed(study: Study, rename: Callable[[Path], str]) -> dict[str, Any]:
 
 
 def _users_modules() -> dict[Path, Path]:
-    """The file of each loaded module that is not installed, and the folder that it was imported from."""
+    """Map the file of each loaded module that is not installed to the folder that it was imported from."""
     places = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     installed = [Path(each).resolve() for each in places]
-    homes: dict[Path, list[Path]] = {
-        home: []
-        for home in (Path(each).resolve() for each in sys.path)
-        if not any(map(home.is_relative_to, installed))
+    searched = [Path(each).resolve() for each in sys.path]
+    files_in: dict[Path, list[Path]] = {
+        home: [] for home in searched if not any(home.is_relative_to(place) for place in installed)
     }
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and file.endswith(".py"):
-            depth = name.count(".") + file.endswith("__init__.py")
-            homes.get(Path(file).parent.joinpath(*[".."] * depth).resolve(), []).append(Path(file).resolve())
-    return {file: home for home, files in homes.items() for file in files}
+        if not (isinstance(file, str) and file.endswith(".py")):
+            continue
+        depth = name.count(".") + (1 if file.endswith("__init__.py") else 0)
+        home = (Path(file).parent / ("../" * depth)).resolve()
+        if home in files_in:
+            files_in[home].append(Path(file).resolve())
+    return {file: home for home, files in files_in.items() for file in files}
 
 
 def _under(root: Path, path: Path) -> Path:

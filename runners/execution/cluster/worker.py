@@ -1,18 +1,134 @@
-"""A Ray actor that plays the chunks it is sent, with one model open for all of them."""
+"""A Ray actor that makes the driver's plan again, proves that it is the same, and plays chunks of it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+import copyreg
+import os
+import pickle
+import platform
+import sys
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from ray.cloudpickle import cloudpickle
 
 from ....schema import Role, Trajectory
+from ....schema.base import digest
+from ....traces.cache import content_hash
+from ....traces.errors import UserError
+from ....traces.plugins import describe
+from ...agents.function import PythonAgent
+from ...agents.loading import is_command
 from ...boundary.budget import Budget
-from ...study.plan import Job
+from ...commands.command import Command
+from ...files import file_of
+from ...loop.chat_template import ChatTemplate
+from ...models.base import Backend
+from ...study.plan import Job, Plan
+from ...study.sources import definition
 from ..executor import Executor
-from .bundle import StudyBundle, is_trained
+from .files import Files
+
+# Its compiled form does not survive pickling, and a backend given in Python holds one.
+copyreg.pickle(ChatTemplate, lambda template: (ChatTemplate, astuple(template)))
+
+
+def is_trained(backend: Backend) -> bool:
+    """Training gives other weights on another processor, so the driver does it, and sends the result."""
+    return backend.name == "tiny"
+
+
+class StudyBundle:
+    """All that a worker needs to make the driver's plan."""
+
+    def __init__(self, plan: Plan, *, same_disk: bool) -> None:
+        self._facts = _facts(plan)
+        self._files = Files()
+        study = plan.study if same_disk else self._files.pack(plan.study)
+        try:  # A worker can load its objects only once their modules have arrived.
+            self._study = cloudpickle.dumps(study)
+        except (TypeError, pickle.PicklingError, RuntimeError) as error:
+            raise UserError(
+                f"An object in this study cannot be sent to Ray's workers: {error}. "
+                "Name it as module:attribute instead, so that each worker makes its own."
+            ) from error
+        self._records = [[arm.record for arm in plan.arms[backend]] for backend in plan.backends]
+        self.add_trained(plan, [])
+        # The key goes with the bundle, since Ray's dashboard and logs can show a `runtime_env`.
+        variables = {backend.key_variable for backend in (*plan.backends, *plan.builder.users.backends)}
+        self._secrets = {name: value for name, value in os.environ.items() if name in variables}
+
+    def add_trained(self, plan: Plan, backends: Collection[Backend]) -> None:
+        self._trained = cloudpickle.dumps({plan.backends.index(each): vars(each) for each in backends})
+
+    def unpack(self, root: Path) -> Plan:
+        """Make the plan on a worker, with the driver's labels and episode keys."""
+        worker = f"The Ray worker on {platform.node()}"
+        os.environ.update(self._secrets)
+        try:
+            self._files.unpack(root)
+            plan = Plan(pickle.loads(self._study))
+            trained = pickle.loads(self._trained)
+        except Exception as error:
+            cause = error if isinstance(error, UserError) else describe(error)
+            raise UserError(f"{worker} cannot load the study: {cause}\n{self._cure()}") from None
+        facts = _facts(plan)
+        if other := [name for name, value in self._facts.items() if facts.get(name, value) != value]:
+            plan.env.close()
+            raise UserError(f"{worker} differs from this machine in {' and '.join(other)}.\n{self._cure()}")
+        for index, (backend, records) in enumerate(zip(plan.backends, self._records, strict=True)):
+            vars(backend).update(trained.get(index, {}))
+            arms = zip(plan.arms[backend], records, strict=True)
+            plan.arms[backend] = [replace(arm, record=record) for arm, record in arms]
+        return plan
+
+    def _cure(self) -> str:
+        if large := ", ".join(sorted(map(str, self._files.too_large))):
+            return (
+                f"Too large to send: {large}. Put the same at that path on every node, "
+                "or name a model as hf:REPO/FILE, which each node fetches."
+            )
+        return "Give every node the same packages, and the same files where they are not sent."
+
+
+def _facts(plan: Plan) -> dict[str, Any]:
+    """List what episode keys are made of, by names that a user knows.
+
+    Code goes by its module, since a function that came pickled has lost the file that its arm hashed.
+    """
+    arms = [arm.record for arm in plan.every_arm]
+    parts = sorted({name for arm in arms for name in arm.fingerprints} - {"source"})
+    return {
+        "whyloop's version": version("whyloop"),
+        **{f"the code of {name}": content_hash(file) for name, file in _modules(plan)},
+        **{f"its {part}": digest([arm.fingerprints.get(part) for arm in arms]) for part in parts},
+        "its components": digest([(arm.strategy, arm.components) for arm in arms]),
+        "its tasks": digest([tasks.hashes for tasks in plan.tasks.values()]),
+    }
+
+
+def _modules(plan: Plan) -> Iterator[tuple[str, Path]]:
+    study = plan.study
+    for spec in (study.env, study.agent):
+        if isinstance(spec, str) and ":" in spec and not is_command(spec):
+            yield Path(spec.rpartition(":")[0]).name.removesuffix(".py"), file_of(spec, study.folder)
+    if is_command(study.agent):
+        yield from Command.load(str(study.agent), study.folder).files.items()
+    things = [plan.env, *plan.env.code]
+    for backend in plan.backends:
+        things += [backend, *backend.code]
+    for arm in plan.every_arm:
+        things += [arm.strategy, arm.harness.dialect]
+        if isinstance(arm.agent, PythonAgent):
+            things += arm.agent.code
+    for name in {getattr(definition(thing), "__module__", None) or "" for thing in things} - {"__main__"}:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and not name.startswith("whyloop.") and Path(file).is_file():
+            yield name, Path(file)
 
 
 class JobIndex(NamedTuple):
@@ -27,7 +143,7 @@ class JobIndex(NamedTuple):
 
 @dataclass
 class Report:
-    """What has happened since the last one."""
+    """What has happened on a worker since its last report."""
 
     trajectories: list[Trajectory] = field(default_factory=list)
     spent_usd: float = 0.0
@@ -75,8 +191,10 @@ class Worker:
         while not is_over:
             await news.wait()
             news.clear()
-            is_over, ready, report = playing.done(), report, Report()
-            ready.spent_usd, self._unreported.spent_usd = self._unreported.spent_usd, 0
+            is_over = playing.done()
+            ready, report = report, Report()
+            ready.spent_usd = self._unreported.spent_usd
+            self._unreported.spent_usd = 0
             yield ready
         await playing
 

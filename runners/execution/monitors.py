@@ -1,0 +1,172 @@
+"""Look at each episode as it ends. Warn of what spoils a result, and stop a run that cannot give one."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from ...schema import Trajectory
+from ...traces import Store
+from ...traces.errors import UserError, log
+from ..boundary.budget import Budget
+from ..models.base import Backend
+from ..study.plan import Job
+from ..study.study import Study
+
+# How many episodes must show a fault before a run stops for it.
+_FIRST_FEW = 5
+# Tokens are about four characters long, so fewer than this cannot hold a list of tools.
+_MOST_CHARACTERS_A_TOKEN = 16
+
+
+@dataclass
+class _FirstEpisodes:
+    has_ended: dict[str, bool] = field(default_factory=dict)
+    """The keys are the first tasks to begin. Errors come back sooner than answers do, so all are awaited."""
+    errors: list[str] = field(default_factory=list)
+
+
+class CommonFaults:
+    """Stops a run in which every episode of an arm would end in the same error."""
+
+    def __init__(self, working_arms: Collection[str], n_tasks: int, *, as_one: bool) -> None:
+        """`working_arms` have finished an episode before, so what is left of them may just be hard cases.
+
+        The arms of a screen count `as_one`, since each may have a single episode.
+        """
+        self._as_one = as_one
+        self._n_tasks = min(n_tasks, _FIRST_FEW)
+        self._cleared = {self._group(arm_id) for arm_id in working_arms}
+        self._first: dict[str, _FirstEpisodes] = {}
+
+    def watching(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        for job in jobs:
+            group = self._group(job.arm.record.arm_id)
+            if group not in self._cleared and job.problem.skip is None:
+                first = self._first.setdefault(group, _FirstEpisodes())
+                if len(first.has_ended) < self._n_tasks:
+                    first.has_ended.setdefault(job.task.task_id, False)
+            yield job
+
+    def see(self, episode: Trajectory) -> None:
+        arm = episode.arm
+        group = self._group(arm.arm_id)
+        first = self._first.get(group)
+        if first is None or episode.end_reason in ("skipped", "aborted"):
+            return
+        # Ids and counts differ from one telling of a fault to the next.
+        first.errors.append(re.sub(r"[\w-]*\d[\w-]*", "", episode.error or ""))
+        has_failed = episode.end_reason == "error" or episode.awaits_score
+        if not has_failed or first.errors[-1] != first.errors[0]:
+            self._cleared.add(group)
+            del self._first[group]
+            return
+        if episode.task.task_id in first.has_ended:
+            first.has_ended[episode.task.task_id] = True
+        if len(first.errors) >= _FIRST_FEW and sum(first.has_ended.values()) == self._n_tasks:
+            raise UserError(
+                f"The first {len(first.errors)} episodes of {arm.model} ({arm.scaffold}) all ended in one "
+                f"error, so the run has stopped: {(episode.error or '').rstrip('.')}. Mend that, and the "
+                "same command goes on. A field that a server refuses is left out by --set request.FIELD=omit."
+            )
+
+    def _group(self, arm_id: str) -> str:
+        return "" if self._as_one else arm_id
+
+
+class UnrecordedAgent:
+    """Names an outside agent that finds its model by some other way than the proxy."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._n_episodes = 0
+
+    def see(self, episode: Trajectory) -> None:
+        if episode.end_reason != "finished" or any(step.attempts for step in episode.steps):
+            return
+        self._n_episodes += 1
+        has_limit = self._budget.max_cost is not None
+        effect = "no component acted and --max-cost cannot hold" if has_limit else "no component acted"
+        message = (
+            f"The agent {episode.arm.strategy} made no recorded call in task {episode.task.task_id}. If it "
+            f"asked a model there, that was not {episode.arm.model} behind the proxy, so {effect}. "
+            "A command has to take its server from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and a function "
+            "from task.base_url in each episode."
+        )
+        if has_limit and self._n_episodes >= _FIRST_FEW and not self._budget.spent_usd:
+            raise UserError(message)
+        if self._n_episodes == 1:
+            log.warning(message)
+
+
+def check_usage(episode: Trajectory, backend: Backend, study: Study) -> None:
+    """Stop a run whose limit cannot hold, because a model that has a price does not count its tokens."""
+    if study.max_cost is None or episode.cost_usd is not None:
+        return
+    # A stream that was cut off has not told its usage yet, and a rejected call has none.
+    is_whole = episode.end_reason not in ("budget", "aborted")
+    has_replies = any(each.verdict != "malformed" for step in episode.steps for each in step.attempts)
+    if is_whole and has_replies and (backend.label in study.prices or backend.list_price()):
+        raise UserError(f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out.")
+
+
+class ServerChecks:
+    """Warns of what a server does behind the user's back."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._reported: dict[str, set[str]] | None = None
+        self._shrinking: set[str | None] = set()
+        self._tools_checked: set[str | None] = set()
+
+    def see(self, episode: Trajectory) -> None:
+        names = {each.served_by for step in episode.steps for each in step.attempts if each.served_by}
+        if names:
+            self._same_model(episode, names)
+            self._whole_history(episode)
+            self._tools_arrive(episode)
+
+    def _same_model(self, episode: Trajectory, names: set[str]) -> None:
+        if self._reported is None:
+            self._reported = self._store.servers()
+        known = self._reported.setdefault(episode.arm.arm_id, set())
+        if not names <= known and len(known | names) > 1:
+            log.warning(
+                f"The server behind {episode.arm.model} has changed within one arm. It has reported: "
+                f"{', '.join(sorted(known | names))}. Keep different models apart with --tag revision=..."
+            )
+        known |= names
+
+    def _whole_history(self, episode: Trajectory) -> None:
+        """With no window our prompts only grow. One that does not was cut by the server, as Ollama does."""
+        arm = episode.arm
+        # An outside agent, whose window is neutral at `all`, may trim its own history.
+        if arm.components.get("window") != "all" or "window" in arm.neutral or arm.model in self._shrinking:
+            return
+        sizes = [(step.segment, step.attempts[0].prompt_tokens) for step in episode.steps if step.attempts]
+        for (segment, before), (next_segment, after) in pairwise(sizes):
+            if segment == next_segment and before and after and after <= before:
+                self._shrinking.add(episode.arm.model)
+                change = f"shrank from {before} to {after}" if after < before else f"stayed at {after}"
+                log.warning(
+                    f"The prompt tokens of {episode.arm.model} {change} in episode "
+                    f"{episode.trajectory_id}: the server may drop old messages. Raise its context."
+                )
+                return
+
+    def _tools_arrive(self, episode: Trajectory) -> None:
+        """A server drops the tools if its model's template has no place for them, as llama-server does."""
+        number, first = next((number, step) for number, step in enumerate(episode.steps) if step.attempts)
+        model = episode.arm.model
+        if model in self._tools_checked or first.tool_calls:
+            return
+        if tools := (episode.request(number, 0) or {}).get("tools"):
+            self._tools_checked.add(model)
+            tokens = first.attempts[0].prompt_tokens
+            if tokens and tokens * _MOST_CHARACTERS_A_TOKEN < len(json.dumps(tools)):
+                log.warning(
+                    f"{model} was sent {len(tools)} tools and read only {tokens} tokens, so its server has "
+                    "dropped them. Use a model whose chat template takes tools, or list them in the prompt "
+                    "(in whyloop's loop: --set native_tools=off)."
+                )
