@@ -1,17 +1,19 @@
 """The viewer's pages of episodes: the list, one, and two side by side."""
 
+from functools import partial
 from typing import Any
 
 import duckdb
 from flask import Blueprint, request
 
 from ...schema import Trajectory
+from ...traces.store.replayability import Replayability
 from ...traces.store.sql import literal
 from ..connection import fetch
 from ..pages.pairs import Comparison, read_episodes
 from ..pages.steps import sub_agents
 from ..reading import request_of
-from .replays import Replayer, replays_of
+from .replays import obstacle, offer, replays_of
 from .search import FILTERS, Index, whole_id
 from .site import PAGE_ROWS, first_row, look, number, render, site
 
@@ -42,6 +44,7 @@ def episode() -> str:
         own, task = f"where trajectory_id = {literal(found.trajectory_id)}", found.task
         alike = {"env": task.env, "task_id": task.task_id, "replicate": str(task.replicate), "role": "any"}
         alike["other_than"] = found.trajectory_id
+        origin = _replayability(connection, found)
         return {
             "episode": found,
             "name": index.names.of_episode(found),
@@ -49,7 +52,8 @@ def episode() -> str:
             "alike": alike,
             "siblings": index.search(connection, alike, 0, PAGE_ROWS),
             "causes": fetch(connection, f"from causes {own}") if found.solved is False else [],
-            "replayer": Replayer.read(connection, site().snapshots.store, found),
+            "replay_obstacle": obstacle(origin),
+            "replay_from": partial(offer, origin),
             "replays": replays_of(connection, [found.trajectory_id], _REPLAYS),
         }
 
@@ -63,15 +67,13 @@ def compare() -> str:
     def gather(connection: Connection) -> Context:
         ids = [whole_id(connection, request.args.get(side, "")) for side in "ab"]
         comparison = Comparison.read(connection, *ids)
-        first, second = (
-            Replayer.read(connection, site().snapshots.store, each) for each in comparison.episodes
-        )
+        first, second = (_replayability(connection, each) for each in comparison.episodes)
         return {
             "comparison": comparison,
             "names": [index.names.of_episode(each) for each in comparison.episodes],
             "offers": [
-                first.offer(comparison.resumes_at[0], second),
-                second.offer(comparison.resumes_at[1], first),
+                offer(first, comparison.resumes_at[0], second),
+                offer(second, comparison.resumes_at[1], first),
             ],
             "replays": replays_of(connection, ids, _REPLAYS),
         }
@@ -84,6 +86,10 @@ def prompt() -> str:
     found, step, attempt = look(_episode), number("step", int) or 0, number("attempt", int)
     sent = request_of(found, step, attempt)
     return render("prompt", episode=found, step=step, attempt=attempt, sent=sent)
+
+
+def _replayability(connection: Connection, episode: Trajectory) -> Replayability:
+    return Replayability.read(connection, site().snapshots.store.path, episode)
 
 
 def _index() -> Index:

@@ -19,9 +19,7 @@ SideEffects = Annotated[
 @app.command()
 def replay(
     trajectory_id: Id,
-    step: Annotated[
-        int, typer.Option("--step", "--from", metavar="N", help="The first step to play anew.")
-    ] = 0,
+    step: Annotated[int, typer.Option(metavar="N", help="The first step to play anew.")] = 0,
     set_: options.Set = None,
     model: Annotated[str | None, typer.Option(metavar="M", help="Another model, from that step on.")] = None,
     action: Annotated[

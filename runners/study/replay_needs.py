@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...traces import Store
-from ...traces.store.replay_needs import Files, Given, ReplayNeeds, file_mark, level_key, model_key
+from ...traces.store.replayability import Files, ReplayNeeds, Spelling, file_hash, level_key, model_key
 from ..files import locate
 from ..loop.edits import FILE_SECTION, kind_of
 from .plan import Plan
@@ -22,7 +22,7 @@ def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
     study, env = plan.study, plan.env
     arms = [arm for each in plan.arms.values() for arm in each]
     given = {
-        model_key(backend.label, backend.replicate): Given(text=name, files=_marked(study.folder, [name]))
+        model_key(backend.label, backend.replicate): Spelling(text=name, files=_hashed(study.folder, [name]))
         for name, backend in zip(study.models, plan.backends, strict=False)
         # Models that turned out to be one no longer line up with their names.
         if isinstance(name, str) and len(study.models) == len(plan.backends)
@@ -34,23 +34,23 @@ def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
         if (text := arm.values.get(name, value)) != value
     }
     given |= {
-        level_key(name, value): Given(text=text, files=_marked(study.folder, [text]))
+        level_key(name, value): Spelling(text=text, files=_hashed(study.folder, [text]))
         for name, value, text in read
     }
     # These only have to be there: tools may write to a server's files, and a level is that of some arms.
-    files: Files = dict.fromkeys(_marked(study.folder, [*study.set.values(), *study.users]))
+    files: Files = dict.fromkeys(_hashed(study.folder, [*study.set.values(), *study.users]))
     files |= dict.fromkeys(path for each in given.values() for path in each.files)
-    of_server = _marked(study.folder, [study.set.get("mcp")])
+    of_server = _hashed(study.folder, [study.set.get("mcp")])
     files |= {path: mark for path, mark in of_server.items() if path.endswith(_SERVER_CODE)}
     read_whole = [
         *(locate(study.folder, path) for path in (study.data, study.judge) if path),
         *declared_sources(study),
     ]
-    files |= {str(path): file_mark(path) for path in read_whole}
-    files |= _marked(study.folder, [study.env, study.agent, *study.strategies])
+    files |= {str(path): file_hash(path) for path in read_whole}
+    files |= _hashed(study.folder, [study.env, study.agent, *study.strategies])
     components = {name for arm in arms for name in arm.record.components}
     return ReplayNeeds(
-        folder=_way(store.path.resolve(), Path.cwd()),
+        folder=_relative_path(store.path.resolve(), Path.cwd()),
         files=files,
         changing_tools=[tool.name for tool in env.tools if env.side_effects and tool.mutates],
         whole_episode=sorted(
@@ -60,24 +60,24 @@ def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
     ).model_dump()
 
 
-def _way(start: Path, end: Path) -> str:
+def _relative_path(start: Path, end: Path) -> str:
     try:
         return os.path.relpath(end, start)
     except ValueError:  # They are on two drives.
         return str(end)
 
 
-def _marked(folder: Path, texts: Iterable[object]) -> Files:
+def _hashed(folder: Path, texts: Iterable[object]) -> Files:
     found = {}
     for name in (name for text in texts if isinstance(text, str) for name in _file_names(text)):
         with suppress(OSError, RuntimeError, ValueError):  # A text may be no name that a file can have.
             if (path := locate(folder, name)).is_file():
-                found[str(path)] = file_mark(path)
+                found[str(path)] = file_hash(path)
     return found
 
 
 def _file_names(text: str) -> Iterator[str]:
-    """What may name a file in a path, an `@FILE`, a `module:attribute` or a command."""
+    """Yield whatever may name a file in a path, an `@FILE`, a `module:attribute` or a command."""
     if "." in text or "/" in text:
         yield text.removeprefix("@")
     words = [text]

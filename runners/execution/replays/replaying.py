@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 
 from ....schema import Arm, Step, Trajectory
 from ....schema.base import digest, new_id
@@ -12,20 +12,44 @@ from ....schema.run import Run
 from ....traces import Store
 from ....traces.errors import UserError, log
 from ....traces.store import StoreLike, as_store
+from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
 from ...concurrency import complete
 from ...loop.components import spell
 from ...loop.request_fields import OMIT
-from ...study.plan import Job
+from ...models.base import Backend
+from ...study.plan import Job, Plan
 from ...study.replay_needs import replay_needs
 from ...study.study import Study, config_of
 from ..episode import play_job
 from ..executor import pool_with, surroundings
 from .change import Change
-from .origins import Origin, find_origin, study_of
 from .restoring import restored
 
 RESAMPLING_TEMPERATURE = "0.7"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The plan and the job that played a stored episode."""
+
+    plan: Plan
+    job: Job
+    own_backend: Backend
+    backend: Backend
+    """This model plays from the changed step on."""
+
+    def jobs_after(self, changes: Sequence[Change]) -> list[Job]:
+        """Return the episode's job as it stands after each change."""
+        job, backend = replace(self.job, role="replay"), self.own_backend
+        jobs = []
+        for change in changes:
+            if change.model:
+                backend = self.backend
+            arm = self.plan.builder.changed(job.arm, backend, change.set)
+            job = replace(job, arm=arm, seed=job.seed if change.seed is None else change.seed)
+            jobs.append(job)
+        return jobs
 
 
 def replay(
@@ -48,8 +72,8 @@ def replay(
     store = as_store(store)
     values = {name: spell(value) for name, value in (set or {}).items()}
     change = Change(step, values, model, action, observation, seed)
-    original = store.get(trajectory_id)
-    return _replay_all(store, original, [change], study_of(store, original, study), allow_side_effects, {})[0]
+    stored, study = _read(store, store.get(trajectory_id), study)
+    return _replay_all(store, stored, [change], study, allow_side_effects, {})[0]
 
 
 def blame(
@@ -69,67 +93,99 @@ def blame(
         raise UserError(
             f"{original.trajectory_id} has no outcome ({original.end_reason}). Blame a scored episode."
         )
-    study = study_of(store, original, study)
-    warmer = _loosened(original) if study.agent else _warmed(original.arm)
-    if RESAMPLING_TEMPERATURE in warmer.values():
+    stored, study = _read(store, original, study)
+    resampling = _agent_resampling(original) if study.agent else _loop_resampling(original.arm)
+    if RESAMPLING_TEMPERATURE in resampling.values():
         log.info(
             "This arm decodes greedily and would repeat itself, so replays sample at temperature "
             f"{RESAMPLING_TEMPERATURE}."
         )
     steps = [number for number, step in enumerate(original.steps) if step.source == "model"]
     changes = [
-        Change(step, warmer, seed=secrets.randbits(62)) for step in steps or [0] for _ in range(replays)
+        Change(step, resampling, seed=secrets.randbits(62)) for step in steps or [0] for _ in range(replays)
     ]
-    _replay_all(store, original, changes, study, allow_side_effects, {"blame_id": blame_id})
+    _replay_all(store, stored, changes, study, allow_side_effects, {"blame_id": blame_id})
     return blame_id
 
 
-def _warmed(arm: Arm) -> dict[str, str]:
+def _loop_resampling(arm: Arm) -> dict[str, str]:
+    """Choose the settings that keep the built-in loop from repeating itself."""
     is_sent = "temperature" not in arm.adjustments and "request.temperature" not in arm.components
     is_greedy = arm.components.get("temperature") == "0" and not all(each.temperature for each in arm.modules)
     return {"temperature": RESAMPLING_TEMPERATURE} if is_sent and is_greedy else {}
 
 
-def _loosened(episode: Trajectory) -> dict[str, str]:
-    """What keeps an outside agent from repeating itself. A local model is greedy by default."""
-    asked = [episode.request(number) or {} for number, step in enumerate(episode.steps) if step.attempts]
-    unsaid = 0 if episode.weights else None
-    values = (
-        {"request.temperature": RESAMPLING_TEMPERATURE}
-        if any(each.get("temperature", unsaid) == 0 for each in asked)
-        else {}
+def _agent_resampling(episode: Trajectory) -> dict[str, str]:
+    """Choose the settings that keep an outside agent from repeating itself."""
+    requests = [episode.request(number) or {} for number, step in enumerate(episode.steps) if step.attempts]
+    default_temperature = 0 if episode.weights else None  # A local model is greedy by default.
+    settings = {}
+    if any(request.get("temperature", default_temperature) == 0 for request in requests):
+        settings["request.temperature"] = RESAMPLING_TEMPERATURE
+    if any("seed" in request for request in requests):
+        settings["request.seed"] = OMIT
+    return settings
+
+
+def _read(store: Store, episode: Trajectory, given: Study | None) -> tuple[Replayability, Study]:
+    """Rebuild the study that played an episode, or refuse to replay it."""
+    stored = store.query(lambda connection: Replayability.read(connection, store.path, episode))
+    if refusal := stored.refusal(has_study=given is not None):
+        raise UserError(refusal)
+    return stored, given or Study(**stored.config)
+
+
+def _find_origin(stored: Replayability, study: Study, model: str | None) -> Origin:
+    episode = stored.episode
+    # Which arms a task meets in a design, and whether it is played at all, can depend on the other tasks.
+    is_drawn = study.has_design or study.budget
+    plan = Plan(study if is_drawn else study.updated(only=[episode.task.task_id]))
+    key = episode.metadata.get("replay_key", episode.episode_key)
+    for backend in plan.backends:
+        for job in plan.jobs(backend):
+            if job.key == key:
+                return Origin(plan, job, backend, plan.open_model(model) if model else backend)
+    plan.env.close()
+    cause = stored.changed_file or "its code, prompts, model or data have changed since it was played"
+    raise UserError(
+        f"This episode cannot be restored, as {cause}. Run its study again, and replay the new episode."
     )
-    return values | ({"request.seed": OMIT} if any("seed" in each for each in asked) else {})
 
 
 def _replay_all(
     store: Store,
-    original: Trajectory,
+    stored: Replayability,
     changes: Sequence[Change],
     study: Study,
     allow_side_effects: bool,
     metadata: dict[str, str],
 ) -> list[Trajectory]:
-    """The changes all name the same model."""
+    """Play a replay for each change. The changes all name the same model."""
+    original = stored.episode
     inherited = [Change(**each) for each in json.loads(original.metadata.get("replay_changes", "[]"))]
     model = next((each.model for each in reversed([*inherited, changes[0]]) if each.model), None)
     for change in changes:
         _check(original, change)
-    if study.agent:
-        _check_for_agent(changes[0], allow_side_effects)
-    origin = find_origin(original, study, model)
-    with closing(origin.plan.env) as env:
-        if (
-            env.side_effects
-            and not allow_side_effects
-            and (tools := [tool.name for tool in env.tools if tool.mutates])
-        ):
+        if study.agent:
+            _check_for_agent(stored, change)
+    origin = _find_origin(stored, study, model)
+    with closing(origin.plan.env):
+        needs = replay_needs(origin.plan, store)
+        tools = ReplayNeeds(**needs).side_effects(has_agent=bool(study.agent))
+        if tools and not allow_side_effects:
             raise UserError(
-                f"A replay would call real tools again, and these may have side effects: {', '.join(tools)}. "
+                f"A replay would run these again, and they may have side effects: {', '.join(tools)}. "
                 "If that is safe, add --allow-side-effects."
             )
+        record = Run(
+            study=study.name,
+            command="replay",
+            config=config_of(origin.plan.study),
+            environment=surroundings(origin.plan),
+            replay_needs=needs,
+        )
         chains = [[*_still_holding(inherited, change.step), change] for change in changes]
-        return complete(_play(store, origin, original, chains, metadata))
+        return complete(_play(store, record, origin, original, chains, metadata))
 
 
 def _check(original: Trajectory, change: Change) -> None:
@@ -150,14 +206,11 @@ def _check(original: Trajectory, change: Change) -> None:
         )
 
 
-def _check_for_agent(change: Change, allow_side_effects: bool) -> None:
+def _check_for_agent(stored: Replayability, change: Change) -> None:
     if change.observation is not None:
         raise UserError("An agent passes on its tools' results itself, so --observation cannot act.")
-    if not allow_side_effects:
-        raise UserError(
-            "A replay starts the agent again, and its tools run again. "
-            "If that is safe, add --allow-side-effects."
-        )
+    if change.step and stored.leaves_history_at_server:
+        raise UserError("This agent leaves its history at the server, so replay it from --step 0.")
 
 
 def _still_holding(inherited: Sequence[Change], step: int) -> list[Change]:
@@ -169,6 +222,7 @@ def _still_holding(inherited: Sequence[Change], step: int) -> list[Change]:
 
 async def _play(
     store: Store,
+    record: Run,
     origin: Origin,
     original: Trajectory,
     chains: Sequence[Sequence[Change]],
@@ -195,7 +249,7 @@ async def _play(
             "replay_of": original.trajectory_id,
             "replay_step": str(chain[-1].step),
             "replay_change": str(chain[-1]),
-            "replay_changes": json.dumps([*map(asdict, chain)]),
+            "replay_changes": json.dumps([asdict(change) for change in chain]),
             "replay_key": origin.job.key,
         }
         await play_job(
@@ -208,14 +262,6 @@ async def _play(
         )
 
     async with pool_with("agent", backend, study, [jobs[-1].arm.constraint for _, jobs in prepared]) as pool:
-        environment = surroundings(origin.plan)
-        record = Run(
-            study=origin.study_name,
-            command="replay",
-            config=config_of(study),
-            environment=environment,
-            replay_needs=replay_needs(origin.plan, store),
-        )
         with Writer(store, record) as writer:
             await pool["agent"].scheduler.play_all(prepared, play)
     return played
