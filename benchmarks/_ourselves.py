@@ -17,7 +17,7 @@ from _stockroom import study
 
 from whyloop.analysis import decided
 from whyloop.runners import run
-from whyloop.runners.models.llama import backend, engine, generation, native
+from whyloop.runners.models.llama import backend, engine, native
 from whyloop.traces import Store
 
 model, store, options = *sys.argv[1:3], json.loads(sys.argv[3])
@@ -59,7 +59,7 @@ class Watched(native.Context):
 
 
 if without == "forced tokens":
-    generation.Generation.is_forced = False
+    engine.Generation.is_forced = False
 elif without == "riding together":
     engine.Engine._ride = lambda self, generation: False
 

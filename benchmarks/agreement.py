@@ -17,7 +17,7 @@ from _stockroom import THREADS, study
 
 from whyloop.runners import Request, run
 from whyloop.runners.models.llama import backend
-from whyloop.runners.models.llama.generation import Generation
+from whyloop.runners.models.llama.engine import Generation
 from whyloop.runners.models.llama.native import Weights
 from whyloop.schema.request_log import common_prefix
 from whyloop.traces import Store

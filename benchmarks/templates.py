@@ -16,10 +16,10 @@ import llguidance
 
 from whyloop.runners import Call, Tool
 from whyloop.runners.loop.chat_template import ChatTemplate
+from whyloop.runners.loop.dialects.tool_call.grammar import can_constrain, lark_grammar
 from whyloop.runners.loop.dialects.tool_call.history import tool_spec
-from whyloop.runners.loop.dialects.tool_call.syntax.calls import Syntax
-from whyloop.runners.loop.dialects.tool_call.syntax.grammar import can_constrain, lark_grammar
-from whyloop.runners.loop.dialects.tool_call.syntax.learning import learn
+from whyloop.runners.loop.dialects.tool_call.learning import learn
+from whyloop.runners.loop.dialects.tool_call.syntax import Syntax
 from whyloop.runners.models.llama.native import Weights
 from whyloop.schema.base import to_json
 

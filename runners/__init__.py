@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from .execution.replays.replaying import blame, replay
     from .execution.run import Progress, run
     from .loop.abilities import Abilities
-    from .loop.strategies.base import Segment, Strategy
-    from .loop.strategies.workflow import Workflow
+    from .loop.strategies import Segment, Strategy
+    from .loop.workflow import Workflow
     from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Tool, Turn
     from .models.base import Backend
     from .models.scripted import Scripted
@@ -74,8 +74,8 @@ __getattr__, __dir__ = on_first_use(
         ".execution.replays.replaying": ["blame", "replay"],
         ".execution.run": ["Progress", "run"],
         ".loop.abilities": ["Abilities"],
-        ".loop.strategies.base": ["Segment", "Strategy"],
-        ".loop.strategies.workflow": ["Workflow"],
+        ".loop.strategies": ["Segment", "Strategy"],
+        ".loop.workflow": ["Workflow"],
         ".messages": ["Action", "Call", "ContextOverflow", "Reply", "Request", "Result", "Tool", "Turn"],
         ".scoring.judge": ["Judge"],
         ".scoring.labelling": ["label"],

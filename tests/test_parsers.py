@@ -17,7 +17,7 @@ from formats import test_readings as readings
 from formats.test_dialects import CALL, FILES, MESSAGES, SIMULATION
 
 from whyloop.runners import Action, Reply
-from whyloop.runners.loop.think_tags import THINK
+from whyloop.runners.loop.chat_template import THINK
 from whyloop.runners.messages import Draft, Fault
 from whyloop.schema import Verdict
 from whyloop.traces import export_traces, import_traces

@@ -11,7 +11,7 @@ from ..concurrency import all_of
 from ..envs.base import Outcome, Problem, Session
 from ..loop.harness import Harness, SegmentSetup
 from ..loop.loop import AskUser, Generate, Need, play
-from ..loop.strategies.base import Segment, Strategy
+from ..loop.strategies import Segment, Strategy
 from ..messages import ContextOverflow, Reply, Result
 from .base import Episode
 

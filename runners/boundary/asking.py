@@ -11,7 +11,7 @@ from ...schema.messages import Message
 from ...traces.errors import UserError, log
 from ...traces.wire.chat_completions import write_message
 from .. import prompts
-from ..loop.think_tags import THINK
+from ..loop.chat_template import THINK
 from ..loop.thinking_room import may_think, with_room
 from ..messages import Request, attempt_of
 from ..models.base import Backend

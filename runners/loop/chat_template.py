@@ -1,10 +1,11 @@
-"""A model's own chat template, rendered as transformers renders it."""
+"""A model's own chat template, rendered as transformers renders it, and the tags around its thinking."""
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2.ext import Extension
@@ -14,12 +15,58 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from ...traces.errors import UserError
 from .. import prompts
-from .think_tags import THINK, ThinkTags, tags_in
 
 # A template that printed today's date would make an arm's prompts differ from one day to the next.
 TODAY = datetime(2026, 1, 1)
 
 _QUESTION = {"role": "user", "content": "?"}
+
+
+class Thinking(NamedTuple):
+    thought: str | None
+    rest: str
+    unclosed: bool = False
+
+
+class ThinkTags(NamedTuple):
+    open: str
+    close: str
+    before_close: str = ""
+    after_close: str = ""
+
+    def split(self, text: str, opened: bool = False) -> Thinking:
+        """Only a block at the very start counts as thinking. `opened` says that the prompt began it."""
+        body = text.lstrip()
+        if not (opened or body.startswith(self.open)):
+            return Thinking(None, text)
+        thought, closed, rest = body.removeprefix(self.open).partition(self.close)
+        return Thinking(thought.strip() or None, rest.removeprefix(self.after_close.strip()), not closed)
+
+    def closed(self, text: str) -> str:
+        """Close the block that the text ends inside, as templates close it."""
+        return f"{text.rstrip()}{self.before_close}{self.close}{self.after_close}"
+
+
+THINK = ThinkTags("<think>", "</think>", "\n", "\n\n")
+
+_OTHER_TAGS = (
+    ThinkTags("<|channel|>analysis<|message|>", "<|end|>", after_close="<|start|>assistant"),  # gpt-oss
+    ThinkTags("<|channel>thought", "<channel|>", "\n"),  # Gemma 4
+    ThinkTags("[THINK]", "[/THINK]"),  # Mistral
+    ThinkTags("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
+    ThinkTags("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
+    ThinkTags("<|think|>", "<|end|>", after_close="<|begin|>assistant"),  # Solar
+    ThinkTags("<|open|>think<|sep|>", "<|close|>think<|sep|>"),  # Kimi K3
+    ThinkTags("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]", "\n", "\n"),  # Apriel
+)
+_PREFIXED = re.compile(r"<(\w+[:|]think|think:\w+)>")
+
+
+def _think_tags_in(template: str) -> ThinkTags:
+    """Find the tags that a template's source, or a prompt that it wrote, names."""
+    if named := _PREFIXED.search(template):
+        return ThinkTags(named[0], f"</{named[1]}>")
+    return next((tags for tags in _OTHER_TAGS if tags.open in template), THINK)
 
 
 class TemplateFailed(UserError):
@@ -64,15 +111,15 @@ class ChatTemplate:
 
     @cached_property
     def think_tags(self) -> ThinkTags:
-        return tags_in(self.source + self.render([_QUESTION], thinking=True))
+        return _think_tags_in(self.source + self.render([_QUESTION], thinking=True))
 
     @cached_property
     def has_thinking(self) -> bool:
-        """One that only names `<think>`, to cut it from old turns, may be for a model that never thinks."""
+        """A template that only names `<think>`, to cut it from old turns, may be for a plain model."""
         return self._has_switch or self.think_tags != THINK or self.opens_thinking()
 
     def opens_thinking(self, thinking: bool | None = None) -> bool:
-        """The prompt itself begins the think block."""
+        """Say whether the prompt itself begins the think block."""
         return self._openings[thinking].rstrip().endswith(self.think_tags.open)
 
     def prompt(
@@ -112,7 +159,7 @@ class ChatTemplate:
 
     @cached_property
     def shows_system(self) -> bool:
-        """At every turn. If not, a system message goes at the head of the first user message."""
+        """Where a template drops the system message at some turn, it heads the first user message."""
         messages = [
             {"role": "system", "content": "SYSTEM?"},
             _QUESTION,

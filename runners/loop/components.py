@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 from ...traces.errors import UserError
 from ..prompts import notes
-from .strategies.base import Segment
+from .strategies import Segment
 
 PROMPT_PREFIX = "prompt."
 

@@ -11,7 +11,7 @@ from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, Turn,
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
 from .edits import FIELD, TOOL, Edits, kind_of
-from .strategies.base import Segment
+from .strategies import Segment
 from .thinking_room import may_think, with_room
 
 _WATCHED = ("tools", "scratchpad", "window", "max_result", "constrain", "regenerate", "rescue", "max_steps")

@@ -25,13 +25,16 @@ class Section:
     end: int
     kind: Literal["heading", "opening", "paragraph", "list", "bullet", "line"]
     depth: int = 0
-    """Of a heading, or of the heading that an opening follows."""
+    """The depth is that of a heading, or of the heading that an opening follows."""
 
 
 def split(text: str, grain: Grain | None = None) -> list[Section]:
-    """In order. With no `grain`: at headings, or else at paragraphs and top-level bullets."""
+    """Return the sections in order. With no `grain`, cut at headings, or else at paragraphs and bullets."""
     if grain is None:
-        return next((found for each in ("headings", "bullets") if len(found := split(text, each)) > 1), [])
+        for default in ("headings", "bullets"):
+            if len(found := split(text, default)) > 1:
+                return found
+        return []
     sections = every_section(text)
     if grain in ("headings", "subheadings"):
         by_depth = [_to_depth(sections, depth) for depth in range(1, 7)]
@@ -53,7 +56,7 @@ def without(text: str, names: Collection[str]) -> str:
 
 
 def _to_depth(sections: tuple[Section, ...], depth: int) -> list[Section]:
-    """The headings with no other under them, and what comes before the first of those in each parent."""
+    """Return the headings with no other under them, and what opens each of their parents."""
     headings = [each for each in sections if each.kind == "heading" and each.depth <= depth]
     parents = {one.start: one for one, following in pairwise(headings) if following.start < one.end}
     leaves = [each for each in headings if each.start not in parents]
@@ -65,7 +68,7 @@ def _to_depth(sections: tuple[Section, ...], depth: int) -> list[Section]:
 
 @lru_cache(maxsize=64)
 def every_section(text: str) -> tuple[Section, ...]:
-    """Those of every grain. Headings come first, so that they keep their plain names."""
+    """Return the sections of every grain. Headings come first, so that they keep their plain names."""
     seen, named = Counter[str](), []
     for section in _Reader(text).sections():
         name = section.name
@@ -129,7 +132,7 @@ class _Reader:
     def _passage(
         self, first: int, last: int, kind: Literal["paragraph", "list", "bullet", "line"], mark: str = ""
     ) -> Section:
-        """It takes the blank lines after it along, unless they part its neighbours from what follows."""
+        """A passage takes along the blank lines after it, unless they part its neighbours."""
         while last > first + 1 and not self._prose[last - 1].strip():
             last -= 1
         words = re.sub(r"^\s*(?:[-*+>]|\d+[.)])\s+", "", " ".join(self._prose[first:last]))

@@ -12,9 +12,9 @@ from ...traces.wire.chat_completions import read_tool, write_message
 from ...traces.wire.formats import CHAT
 from ...traces.wire.response import Json, limit_in
 from ..loop.chat_template import TemplateFailed
+from ..loop.dialects.tool_call.grammar import lark_grammar
+from ..loop.dialects.tool_call.learning import learn
 from ..loop.dialects.tool_call.parsing import Found, Malformed
-from ..loop.dialects.tool_call.syntax.grammar import lark_grammar
-from ..loop.dialects.tool_call.syntax.learning import learn
 from ..messages import Call, ContextOverflow, Reply, Request, Tool, changed
 from .hosting import AgentHost, NoReply, RawReply, RawRequest, refusal, written
 from .served.failures import ServerError

@@ -10,8 +10,8 @@ from ...schema import Candidate
 from ...traces.errors import unknown
 from .. import prompts as texts
 from ..loop.components import PROMPT_PREFIX
-from ..loop.strategies.base import Strategy
-from ..loop.strategies.workflow import Workflow
+from ..loop.strategies import Strategy
+from ..loop.workflow import Workflow
 from ..study.arms import PlannedArm
 
 

@@ -21,7 +21,7 @@ from ..boundary.budget import Budget
 from ..concurrency import complete
 from ..execution.run import StudyRun
 from ..loop.components import PROMPT_PREFIX
-from ..loop.strategies.base import Strategy
+from ..loop.strategies import Strategy
 from ..models.base import Backend
 from ..study.plan import Plan
 from ..study.study import Study, config_of

@@ -22,8 +22,7 @@ from ..loop.dialects.base import Dialect
 from ..loop.edits import FILE_SECTION, Edits, check_tools, kind_of, neutral_in
 from ..loop.harness import Harness
 from ..loop.request_fields import REQUEST_PREFIX
-from ..loop.strategies.base import Strategy
-from ..loop.strategies.react import strategy as react
+from ..loop.strategies import STRATEGIES, Strategy
 from ..loop.thinking_room import never_thinks
 from ..messages import ConstraintKind
 from ..models.base import Backend
@@ -141,7 +140,7 @@ class Arms:
         values = Components.parse(self._env.defaults).spelled() | {"regenerate": "off", "constrain": "off"}
         if not self._agent:
             values["max_steps"] = self._grid.base["max_steps"]
-        return self._arm(Control(name), react, name, values)
+        return self._arm(Control(name), STRATEGIES["react"], name, values)
 
     def _agent_arm(
         self, agent: Agent, backend: Backend, scaffold: str, values: Mapping[str, str]

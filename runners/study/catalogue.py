@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ...traces import Store
 from ..loop.components import SCAFFOLDS, Components
 from ..loop.edits import KINDS
+from ..loop.strategies import STRATEGIES
 from ..models import model_forms
 from ..models.base import Settings
 from .missing import MissingEpisodes
 from .plan import Plan
-from .registry import built_in
 from .study import BUILT_IN_STUDIES, Study
 
 
@@ -42,8 +42,8 @@ def catalogue() -> Iterator[Entry]:
         yield Entry("component", kind.form, kind.values, kind.about)
     for name, values in SCAFFOLDS.items():
         yield Entry("scaffold", name, None, ", ".join(f"{key}={value}" for key, value in values.items()))
-    for name, module in built_in("strategy").items():
-        yield Entry("strategy", name, None, module.__doc__)
+    for name, strategy in STRATEGIES.items():
+        yield Entry("strategy", name, None, strategy.description)
     for form, module in model_forms().items():
         yield Entry("backend", form, None, module.MODELS[form])
     for name, field in Settings.model_fields.items():

@@ -24,7 +24,7 @@ from ..envs.base import Environment
 from ..loop.components import spell
 from ..loop.request_fields import REQUEST_PREFIX
 from ..loop.sections import Grain
-from ..loop.strategies.base import Strategy
+from ..loop.strategies import Strategy
 from ..models.base import Backend
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}

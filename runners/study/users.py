@@ -11,7 +11,7 @@ from ..agents.user import SCRIPT, User
 from ..envs.base import Environment, Problem
 from ..loop.dialects.base import Dialect
 from ..loop.dialects.tool_call.chat import ToolCalling
-from ..loop.strategies.base import Strategy
+from ..loop.strategies import Strategy
 from ..models.base import Backend
 from .asked import open_asker
 from .study import Study

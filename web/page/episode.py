@@ -20,7 +20,7 @@ from whyloop.runners.loop.components import Components, spell
 from whyloop.runners.loop.dialects.tool_call.chat import ToolCalling
 from whyloop.runners.loop.harness import Harness, SegmentSetup
 from whyloop.runners.loop.loop import CallTools, Generate, play
-from whyloop.runners.loop.strategies.base import Segment
+from whyloop.runners.loop.strategies import Segment
 from whyloop.runners.messages import Action, Call, ContextOverflow, Reply, Result
 from whyloop.schema import Step, Task, Trajectory
 from whyloop.schema.base import digest, new_id, now

@@ -13,8 +13,8 @@ from ... import prompts
 from ...envs.base import Environment, Exemplar
 from ...messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
 from ..abilities import Abilities
+from ..chat_template import THINK
 from ..components import Components
-from ..think_tags import THINK
 from .base import Dialect, ModelView, ModulePrompt
 from .thinking import thinking_for_chat
 

@@ -28,6 +28,5 @@ def from_name(name: str, folder: Path, settings: Settings) -> Backend:
         require(module, extra="llama", purpose="A GGUF model")
     from .backend import Llama
 
-    return Llama(
-        path, settings, settings.chat_template and read_text(folder, settings.chat_template, "chat_template")
-    )
+    template = settings.chat_template and read_text(folder, settings.chat_template, "chat_template")
+    return Llama(path, settings, template)

@@ -17,8 +17,7 @@ from ...loop.chat_template import ChatTemplate
 from ...messages import Reply, Request
 from ..base import OnText, Settings
 from ..chat_serving import ChatServing
-from .engine import Engine
-from .generation import Generation
+from .engine import Engine, Generation
 from .native import MAX_SEQUENCES, Context, Weights
 
 # Generations in flight. 24 takes a vote's 21 draws at once, and more would crowd the KV cache with long

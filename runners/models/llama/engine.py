@@ -5,33 +5,114 @@ that any slot holds, which is its own episode's last step, or else the exemplars
 Generations that agree so far, such as the draws of a vote, ride in one slot until their tokens part.
 """
 
+import codecs
 import time
 from collections import deque
-from concurrent.futures import InvalidStateError
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
 from ....schema.request_log import common_prefix
-from ...messages import ContextOverflow, Reply
-from .generation import Generation
-from .native import Context
+from ...messages import ContextOverflow, Reply, Request
+from ..base import OnText
+from ..stopping import StopStrings
+from .native import Context, Weights
 
 # Waiting for another generation's prefill costs a turn of the batch, so it has to save this many tokens.
 _WORTH_WAITING_FOR = 16
+# Drawing a block and then a token in it takes a hundredth of the random numbers.
+_BLOCK = 256
+
+
+class Generation:
+    """A request is answered token by token, under its constraint and with its own random numbers."""
+
+    def __init__(self, request: Request, weights: Weights, on_text: OnText | None = None) -> None:
+        self.tokens = weights.tokenize(request.prompt or "")
+        self.prompt_length = len(self.tokens)
+        self.reused = self.prompt_length - 1
+        """Reused tokens are those of the prompt that were never prefilled on this request's account."""
+        self.seconds = 0.0
+        self.reply: Future[Reply] = Future()
+        self._request, self._weights = request, weights
+        self._random = np.random.default_rng(request.seed)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._text = StopStrings(request.stop, on_text)
+        self._matcher, self._allowed = None, None
+        if request.constraint:
+            grammar = llguidance.grammar_from(*request.constraint)  # type: ignore[arg-type]
+            self._matcher = llguidance.LLMatcher(weights.guidance, grammar, log_level=0)
+            self._check_constraint()
+
+    @property
+    def is_forced(self) -> bool:
+        """A token is forced when the constraint allows no other, so that any logits give the same."""
+        return self._matcher is not None and np.count_nonzero(self._mask(self._matcher)) == 1
+
+    def advance(self, logits: NDArray[np.float32]) -> Reply | None:
+        """Choose the next token, and return the reply if that ends it."""
+        token = self._choose(logits)
+        self._allowed = None
+        self.tokens.append(token)
+        ended = self._weights.ends_text(token) or self._text.add(
+            self._decoder.decode(self._weights.piece(token))
+        )
+        if self._matcher and not ended:
+            self._matcher.consume_token(token)
+            self._check_constraint()
+            ended = self._matcher.is_stopped()
+        written = len(self.tokens) - self.prompt_length
+        if not ended and written < self._request.max_tokens:
+            return None
+        return Reply(
+            self._text.finish(),
+            truncated=not ended,
+            prompt_tokens=self.prompt_length,
+            completion_tokens=written,
+            reused_tokens=self.reused,
+            seconds=self.seconds,
+        )
+
+    def _choose(self, logits: NDArray[np.float32]) -> int:
+        if self._matcher:
+            logits = np.where(self._mask(self._matcher)[: len(logits)], logits, -np.inf)
+        if self._request.temperature == 0:
+            return int(logits.argmax())
+        weights = np.exp((logits - logits.max()) / self._request.temperature)
+        start = _BLOCK * self._race(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)))
+        return start + self._race(weights[start : start + _BLOCK])
+
+    def _mask(self, matcher: llguidance.LLMatcher) -> NDArray[np.uint8]:
+        if self._allowed is None:
+            bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+            self._allowed = np.unpackbits(bits, bitorder="little")
+        return self._allowed
+
+    def _race(self, weights: NDArray[np.float32]) -> int:
+        """Draw by exponential clocks. When batching moves the weights a little, only a near-tie changes.
+
+        A running sum of the weights would carry every such move into all the tokens after it.
+        """
+        return int((weights / self._random.standard_exponential(len(weights))).argmax())
+
+    def _check_constraint(self) -> None:
+        if self._matcher and self._matcher.is_error():
+            raise ValueError(f"llguidance cannot follow the constraint: {self._matcher.get_error()[:300]}")
 
 
 @dataclass
 class Slot:
     sequence: int
     tokens: list[int] = field(default_factory=list)
-    """Those in the cache."""
+    """These tokens are in the cache."""
     prompt_length: int = 0
     riders: list[Generation] = field(default_factory=list)
     started: int = 0
-    """When it last got a first rider, as a count of admissions."""
+    """The count of admissions at which the slot last got a first rider orders slots by age."""
 
     @property
     def goal(self) -> list[int]:
@@ -61,7 +142,7 @@ class Engine:
             self._waiting.append(generation)
 
     def step(self) -> None:
-        """One decode: a token for each generation that is under way, and as much prefill as fits."""
+        """Decode once: a token for each generation that is under way, and as much prefill as fits."""
         for slot in self._busy():
             self._seat(slot, [rider for rider in slot.riders if not rider.reply.cancelled()])
         self._admit()
@@ -177,7 +258,8 @@ class Engine:
 
     def _seat(self, slot: Slot, riders: list[Generation]) -> None:
         slot.riders = riders
-        self._crowded &= bool(riders)
+        if not riders:
+            self._crowded = False
 
     def _cut(self, slot: Slot, length: int) -> None:
         self._context.cut(slot.sequence, length)

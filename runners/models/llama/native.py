@@ -60,7 +60,7 @@ class Weights:
         return room.raw[:size]
 
     def special_tokens(self) -> dict[str, int]:
-        """With their ids. For llguidance such a token matches no text in a grammar."""
+        """Map each special token to its id. For llguidance such a token matches no text in a grammar."""
         special = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED
         tokens = range(lib.llama_vocab_n_tokens(self.vocabulary))
         found = (token for token in tokens if lib.llama_vocab_get_attr(self.vocabulary, token) & special)
@@ -70,12 +70,12 @@ class Weights:
 
     @property
     def window(self) -> int:
-        """How many of the latest tokens its sliding layers see. 0 if it has none."""
+        """Sliding layers see this many of the latest tokens. The window is 0 in a model that has none."""
         return lib.llama_model_n_swa(self.pointer)
 
     @property
     def is_recurrent(self) -> bool:
-        """Some of its layers keep a state for each sequence, which cannot be cut back to a prefix."""
+        """A recurrent layer keeps a state for each sequence, which cannot be cut back to a prefix."""
         return lib.llama_model_is_recurrent(self.pointer) or lib.llama_model_is_hybrid(self.pointer)
 
     def ends_text(self, token: int) -> bool:
@@ -83,7 +83,7 @@ class Weights:
 
     @property
     def chat_template(self) -> tuple[str, str, str]:
-        """Its source, empty if it has none, and the start and end tokens that it may name."""
+        """Return the template's source, which may be empty, and the start and end tokens that it may name."""
         source = lib.llama_model_chat_template(self.pointer, None)
         marks = cast(list[int], [lib.llama_vocab_bos(self.vocabulary), lib.llama_vocab_eos(self.vocabulary)])
         start, end = (self.piece(token).decode() if token >= 0 else "" for token in marks)
@@ -136,7 +136,7 @@ class Context:
         return np.ctypeslib.as_array(lib.llama_get_logits_ith(self._pointer, row), (self._width,))
 
     def holds(self, sequence: int, length: int) -> bool:
-        """Whether a sequence can go on from its first `length` tokens. Cells behind a window get reused."""
+        """Say whether a sequence can go on from `length` tokens, as cells behind a window get reused."""
         first_needed = max(0, length - self._window) if self._window else 0
         return lib.llama_memory_seq_pos_min(self._memory, sequence) <= first_needed
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ....traces.errors import UserError
 from ....traces.wire.response import Json
-from ...loop.think_tags import THINK
+from ...loop.chat_template import THINK
 from ...messages import Reply
 
 TEMPLATE_SWITCH = "chat_template_kwargs.enable_thinking"

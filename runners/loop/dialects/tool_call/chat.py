@@ -12,15 +12,15 @@ from .... import prompts
 from ....envs.base import Environment
 from ....messages import Action, Draft, Fault, Reply, Request, calls_shown, shown
 from ...abilities import Abilities
+from ...chat_template import THINK, Thinking
 from ...components import Components
-from ...think_tags import THINK, Thinking
 from ..base import Dialect, ModelView, ModulePrompt
 from ..thinking import thinking_for_chat, thinking_for_template
 from .constraints import reply_schema, without_nulls
+from .grammar import can_constrain, lark_grammar
 from .history import Form, history, spelled, tool_spec
+from .learning import Learned, learn
 from .parsing import Found, Malformed, as_call, bare_call, json_at, loose_calls
-from .syntax.grammar import can_constrain, lark_grammar
-from .syntax.learning import Learned, learn
 from .validation import fault_in
 
 

@@ -8,7 +8,7 @@ from .....schema.messages import CallPart, Message, ResultPart
 from .....traces.wire.chat_completions import write_tool
 from ....messages import Action, Call, Tool, Turn
 from ....prompts import notes
-from .syntax.calls import TAGS, Syntax
+from .syntax import TAGS, Syntax
 
 Form = Literal["native", "listed", "tags", "json"]
 """`native` leaves tools and calls to the template or the server, and `listed` only tools and results.

@@ -6,18 +6,17 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ....schema.base import Text, digest
-from ....traces.errors import UserError, unknown
-from ... import prompts
-from ...envs.base import Environment, Outcome
-from .base import Program, Segment, Strategy, harness_step
-from .cot_sc import DRAWS, vote
+from ...schema.base import Text, digest
+from ...traces.errors import UserError, unknown
+from .. import prompts
+from ..envs.base import Environment, Outcome
+from .strategies import DRAWS, Program, Segment, Strategy, harness_step, vote
 
 MAX_NODES = 16
 
 
 class Node(BaseModel):
-    """One module. Its fields mean what those of a `Segment` do."""
+    """A node is one module of a workflow. Its fields mean what those of a `Segment` do."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -27,11 +26,11 @@ class Node(BaseModel):
     thinks: bool = True
     temperature: float | None = Field(None, ge=0)
     draws: int = Field(1, ge=1, le=100)
-    """Several are played at once, and vote."""
+    """Several draws are played at once, and vote."""
     reads: list[str] = []
-    """The earlier nodes whose findings and answers it is shown."""
+    """The node is shown the findings and answers of these earlier nodes."""
     fallback: bool = False
-    """It is played only if no earlier node has answered."""
+    """A fallback is played only if no earlier node has answered."""
 
     @property
     def segment(self) -> Segment:
@@ -44,13 +43,13 @@ class Node(BaseModel):
 
 
 class Workflow(Strategy):
-    """Nodes, played in order. The last answer given is the episode's.
+    """A workflow plays its nodes in order. The last answer given is the episode's.
 
     Workflow([{"id": "research"}, {"id": "answer", "tools": False, "reads": ["research"], "draws": 3}])
     """
 
     def __init__(self, nodes: Iterable[Mapping[str, Any]]) -> None:
-        self._nodes = _checked(list(nodes))
+        self._nodes = _validated_nodes(list(nodes))
         self.nodes = [node.model_dump(exclude_defaults=True) for node in self._nodes]
         # Attribution tells strategies apart by name.
         self.name = f"workflow-{digest(self.nodes)[:8]}"
@@ -85,7 +84,7 @@ def _findings(node: str, outcome: Outcome) -> str:
     return prompts.template("handoff.jinja").render(node=node, notes=notes, answer=outcome.answer).strip()
 
 
-def _checked(given: list[Mapping[str, Any]]) -> list[Node]:
+def _validated_nodes(given: list[Mapping[str, Any]]) -> list[Node]:
     if not 1 <= len(given) <= MAX_NODES:
         raise UserError(f"A workflow has 1 to {MAX_NODES} nodes, and this one has {len(given)}.")
     nodes: dict[str, Node] = {}
@@ -100,7 +99,8 @@ def _checked(given: list[Mapping[str, Any]]) -> list[Node]:
             raise UserError(f"{place}: {first['msg']}.") from None
         if node.id in [*nodes, "handoff", "vote"]:
             raise UserError(f"The id {node.id!r} of node {number} is taken. Give it another.")
-        for name in set(node.reads) - nodes.keys():
-            raise unknown(f"earlier node for {node.id} to read", name, nodes)
+        for name in node.reads:
+            if name not in nodes:
+                raise unknown(f"earlier node for {node.id} to read", name, nodes)
         nodes[node.id] = node
     return list(nodes.values())

@@ -4,18 +4,31 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from ......schema.messages import CallPart, Message
-from ......traces.errors import log
-from ......traces.wire.chat_completions import write_message, write_tool
-from .....messages import Call, Tool
-from ....chat_template import ChatTemplate, TemplateFailed
-from ..parsing import Malformed
-from .arguments import Elements, Json, Keywords, Notation, Quoted, json_type
-from .calls import HARMONY, TAGS, Syntax
-from .marks import SLOT, after, is_tag, pattern, shared_end, shared_start, tokens
+from .....schema.messages import CallPart, Message
+from .....traces.errors import log
+from .....traces.wire.chat_completions import write_message, write_tool
+from ....messages import Call, Tool
+from ...chat_template import ChatTemplate, TemplateFailed
+from .parsing import Malformed
+from .syntax import (
+    HARMONY,
+    SLOT,
+    TAGS,
+    Elements,
+    Json,
+    Keywords,
+    Notation,
+    Quoted,
+    Syntax,
+    after,
+    is_tag,
+    json_type,
+    pattern,
+    tokens,
+)
 
 _USER, _ANSWER, _NAME = "PROBEUSER", "PROBEANSWER", "probetool"
 _IDS = ("probeid01", "probeid02")  # Some templates want nine characters.
@@ -41,11 +54,11 @@ class Learned(NamedTuple):
     syntax: Syntax = TAGS
     lists_tools: bool = False
     renders_calls: bool = False
-    """If not, calls go into the history as text."""
+    """Where the template does not render calls, they go into the history as text."""
     arguments_as_text: bool = False
 
 
-class _Unknown(Exception):
+class _UnknownSyntax(Exception):
     pass
 
 
@@ -62,7 +75,7 @@ def learn(template: ChatTemplate) -> Learned:
                     return Learned(lists_tools=True)
                 break
             return Learned(probe.verified(probe.syntax()), True, True, as_text)
-        except (TemplateFailed, Malformed, _Unknown):
+        except (TemplateFailed, Malformed, _UnknownSyntax):
             continue
     if re.search(r"\btools\b|tool_calls", template.source):
         log.warning(
@@ -82,20 +95,20 @@ class _Probe(NamedTuple):
         return self.template.render(messages, add_generation_prompt, tools=_TOOLS)
 
     def turn(self, text: str, calls: Sequence[Call] = ()) -> str:
-        """What the model would write for this, after its prompt and its thinking."""
+        """Return what the model would write for this turn, after its prompt and its thinking."""
         parts = [CallPart(call.name, call.arguments, id_) for call, id_ in zip(calls, _IDS, strict=False)]
         tags = self.template.think_tags
         prompt = self.rendered([], True).partition(_USER)[2]
         header = prompt.partition(tags.open)[0].partition(tags.close)[0]
         turn = self.rendered([Message.of("assistant", text, parts)], False).partition(_USER)[2]
         if (start := after(header, turn, 0)) is None:
-            raise _Unknown
+            raise _UnknownSyntax
         for tag in (tags.open, tags.close, tags.after_close):
             start = after(tag, turn, start) or start
         return turn[start:].lstrip()
 
     def reply(self, calls: Sequence[Call], text: str = "") -> str | None:
-        """None where the template leaves out a call, or refuses several."""
+        """Render the calls, or return None where the template leaves out a call, or refuses several."""
         try:
             turn = self.turn(text, calls)
         except TemplateFailed:
@@ -111,24 +124,28 @@ class _Probe(NamedTuple):
             return HARMONY
         opening, middle, notation, rest = self._parts(one)
         before_answer, _, end_of_answer = self.turn(_ANSWER).rstrip().partition(_ANSWER)
-        if (chatty := self.reply([call], _ANSWER)) and _ANSWER in (start := self._parts(chatty)[0]):
-            opening = shared_end(opening, start.partition(_ANSWER)[2])
-        end_of_turn = shared_end(rest.rstrip(), end_of_answer)
+        if with_text := self.reply([call], _ANSWER):
+            _, shows_text, after_text = self._parts(with_text)[0].partition(_ANSWER)
+            if shows_text:
+                opening = _shared_end(opening, after_text)
+        end_of_turn = _shared_end(rest.rstrip(), end_of_answer)
         if tokens(opening.strip())[:1] == tokens(end_of_turn.strip())[:1]:
-            raise _Unknown  # A call is a turn of its own there, and generation stops before it.
-        closing, between = "".join(token for token in tokens(rest)[:1] if token == "}"), None
+            raise _UnknownSyntax  # A call is a turn of its own there, and generation stops before it.
+        closing = "}" if rest.startswith("}") else ""
+        between = None
         if (two := self.reply([call, call])) and two.count(_TEXTS["probeb"]) == 2:
             joint = self._parts(two)[3].partition("probea")[0].rpartition(_NAME)[0]
-            closing = shared_start(_slotted(joint), _slotted(rest)).rstrip()
+            closing = _shared_start(_slotted(joint), _slotted(rest)).rstrip()
             between = _slotted(joint).removeprefix(closing)
         ending = _slotted(rest).removeprefix(closing).rstrip()
-        name_key, arguments_key = re.search(r'"(\w+)": ?"$', opening), re.search(r'^",\s*"(\w+)": ?$', middle)
+        name_key = re.search(r'"(\w+)": ?"$', opening)
+        arguments_key = re.search(r'^",\s*"(\w+)": ?$', middle)
         return Syntax(
             _slotted(opening).lstrip(),
             _slotted(middle),
             closing,
             between,
-            ending.removesuffix(shared_end(ending, end_of_turn)),
+            ending.removesuffix(_shared_end(ending, end_of_turn)),
             notation,
             (name_key[1], arguments_key[1]) if name_key and arguments_key else None,
             (before_answer, end_of_answer.removesuffix(end_of_turn).strip()),
@@ -139,15 +156,15 @@ class _Probe(NamedTuple):
         for some in (calls[:1], calls[1:], calls if syntax.between is not None else calls[:1]):
             found = syntax.read(self.reply(some) or "", [_TOOL]).calls
             if [replace(call, call_id=None) for call in found] != some:
-                raise _Unknown
+                raise _UnknownSyntax
         return syntax
 
     def _parts(self, reply: str) -> tuple[str, str, Notation, str]:
-        """The text before the first name, that before the arguments, their notation, and all after them."""
+        """Return the text before the first name, that before the arguments, their notation, and the rest."""
         words = [word for pair in _TEXTS.items() for word in pair]
-        places = [*map(reply.find, words)]
+        places = [reply.find(word) for word in words]
         if places != sorted(places) or places[0] < 0:
-            raise _Unknown
+            raise _UnknownSyntax
         after_key, after_value, _, rest = (
             reply[start + len(word) : end]
             for word, (start, end) in zip(words, pairwise([*places, len(reply)]), strict=True)
@@ -159,16 +176,16 @@ class _Probe(NamedTuple):
             return opening, head.rpartition("{")[0], Json(), rest.partition("}")[2]
         if after_key in ("='", '="') and head == "(":
             return opening, head, Keywords(), rest[1:]
-        before_key = shared_end(head, after_value)
-        end = shared_start(after_value.removesuffix(before_key), rest)
+        before_key = _shared_end(head, after_value)
+        end = _shared_start(after_value.removesuffix(before_key), rest)
         if not (before_key.strip() and end.strip()):
-            raise _Unknown
+            raise _UnknownSyntax
         marks = (("string", after_key), *self._after_other_keys(after_key))
         notation = Elements(before_key, marks, end, after_value.removesuffix(before_key).removeprefix(end))
         return opening, head.removesuffix(before_key), notation, rest.removeprefix(end)
 
     def _after_other_keys(self, after_text: str) -> list[tuple[str, str]]:
-        """Each ends as the mark before a text does."""
+        """Find the mark after the key for each other type. Each ends as the mark before a text does."""
         values: list[Any] = [7, True, [], {}, None]
         last = tokens(after_text.rstrip())[-1] + after_text[len(after_text.rstrip()) :]
         found = []
@@ -177,6 +194,18 @@ class _Probe(NamedTuple):
             mark = after_text if mark.startswith(after_text) else "".join(mark.partition(last)[:2])
             found.append((json_type(value), mark or after_text))
         return found
+
+
+def _shared_start(first: str, second: str) -> str:
+    return "".join(_shared(tokens(first), tokens(second)))
+
+
+def _shared_end(first: str, second: str) -> str:
+    return "".join(_shared(tokens(first)[::-1], tokens(second)[::-1])[::-1])
+
+
+def _shared(first: list[str], second: list[str]) -> list[str]:
+    return [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))]
 
 
 def _slotted(mark: str) -> str:

@@ -5,10 +5,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from .....messages import Tool
-from .arguments import Elements, Json, Keywords, Quoted, json_type, types_in
-from .calls import Syntax
-from .marks import SLOT, SLOT_PATTERN
+from ....messages import Tool
+from .syntax import SLOT, SLOT_PATTERN, Elements, Json, Keywords, Quoted, Syntax, json_type, types_in
 
 # Spaced as chat templates write calls.
 _JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "lenient": True}
@@ -23,12 +21,12 @@ def lark_grammar(
     *,
     must_call: bool = False,
 ) -> str:
-    """Any text, and then any number of legal calls. One that begins as bare JSON has to be legal too."""
-    return _Grammar(syntax, special_tokens).of(tools, legal, must_call)
+    """Allow any text, and then any number of legal calls. A call in bare JSON has to be legal too."""
+    return _Grammar(syntax, special_tokens).write(tools, legal, must_call)
 
 
 def can_constrain(syntax: Syntax, special_tokens: Collection[str]) -> bool:
-    """Not where an answer begins with the same ordinary text as a call."""
+    """No grammar can be made where an answer begins with the same ordinary text as a call."""
     return (
         not syntax.trigger or syntax.trigger in special_tokens or syntax.trigger not in "".join(syntax.answer)
     )
@@ -36,23 +34,26 @@ def can_constrain(syntax: Syntax, special_tokens: Collection[str]) -> bool:
 
 class _Grammar:
     def __init__(self, syntax: Syntax, special_tokens: Collection[str]) -> None:
-        self._syntax, self._special, self._rules = syntax, special_tokens, [f"ANY: {_ANY}"]
+        self._syntax = syntax
+        self._special = special_tokens
+        self._rules = [f"ANY: {_ANY}"]
         # Of a model's thousands, only those in the marks matter. One that is a word could cut a name in two.
         marks = repr(syntax)
         tags = sorted((each for each in special_tokens if each in marks and not each.isalnum()), key=len)
         self._parts = re.compile(f"({'|'.join(map(re.escape, [SLOT, *reversed(tags)]))})")
 
-    def of(self, tools: Sequence[Tool], legal: Sequence[Tool], must_call: bool) -> str:
+    def write(self, tools: Sequence[Tool], legal: Sequence[Tool], must_call: bool) -> str:
         syntax, trigger = self._syntax, self._syntax.trigger
         banned = [_bare_start(tool) for tool in tools if all(tool.name != each.name for each in legal)]
-        banned += [_regex(trigger)] * bool(trigger and not legal)
+        if trigger and not legal:
+            banned.append(_regex(trigger))
         self._rules.append(f"TEXT: {_ANY}" + "".join(f" & ~/(?s:.*){each}(?s:.*)/" for each in banned))
         before, behind = (f"({self._mark(each)})?" if each.strip() else "" for each in syntax.answer)
         replies = [f"{before} TEXT {behind}"]
         for tool in legal:
             lead = self._rule(f"{'' if must_call else 'TEXT '}/{_bare_start(tool)}/", lazy=True)
             key = json.dumps(f', "{syntax.keys[1] if syntax.keys and not trigger else "arguments"}": ')
-            replies.append(f'{before} {lead} {key} {self._json(_whole(tool))} "}}"')
+            replies.append(f'{before} {lead} {key} {self._json(_closed_schema(tool))} "}}"')
         if legal and trigger:
             calls = " | ".join(
                 f"{self._mark(tool.name + syntax.middle)} {self._arguments(tool)}" for tool in legal
@@ -71,7 +72,7 @@ class _Grammar:
     def _arguments(self, tool: Tool) -> str:
         match self._syntax.arguments:
             case Json():
-                return self._json(_whole(tool))
+                return self._json(_closed_schema(tool))
             case Quoted(quote):
                 return self._quoted(tool.parameters, quote, tool)
             case Keywords():
@@ -126,12 +127,15 @@ class _Grammar:
         return self._rule(rf"{text} | /-?[\d.]+|true|false|null/ | {nested}")
 
     def _members(self, members: Mapping[str, str], required: Sequence[str], separator: str) -> str:
-        """In order, with those that are not required left out or not, and the separator only between two."""
+        """Allow the members in order, the optional ones left out or not, with a separator between two."""
         first = later = '""'
-        for key, member in reversed([*members.items()]):
-            is_optional = key not in required
-            first = self._rule(f"{member} {later}" + f" | {first}" * is_optional)
-            later = self._rule(f"({separator} {member}){'?' * is_optional} {later}")
+        for key, member in reversed(list(members.items())):
+            if key in required:
+                first = self._rule(f"{member} {later}")
+                later = self._rule(f"({separator} {member}) {later}")
+            else:
+                first = self._rule(f"{member} {later} | {first}")
+                later = self._rule(f"({separator} {member})? {later}")
         return first
 
     def _text_until(self, mark: str, text: str = "ANY") -> str:
@@ -144,11 +148,9 @@ class _Grammar:
         def spelled(part: str) -> str:
             if part in self._special:
                 return f"<[{self._special[part]}]>" if isinstance(self._special, Mapping) else part
-            return (
-                f"/{SLOT_PATTERN.replace('{0', '{1')}/"
-                if part == SLOT
-                else json.dumps(part, ensure_ascii=False)
-            )
+            if part == SLOT:
+                return f"/{SLOT_PATTERN.replace('{0', '{1')}/"
+            return json.dumps(part, ensure_ascii=False)
 
         return " ".join(map(spelled, filter(None, self._parts.split(mark)))) or '""'
 
@@ -160,11 +162,11 @@ class _Grammar:
 
     def _rule(self, body: str, *, lazy: bool = False) -> str:
         name = f"rule_{len(self._rules)}"
-        self._rules.append(f"{name}{'[lazy]' * lazy}: {body}")
+        self._rules.append(f"{name}[lazy]: {body}" if lazy else f"{name}: {body}")
         return name
 
 
-def _whole(tool: Tool) -> dict[str, Any]:
+def _closed_schema(tool: Tool) -> dict[str, Any]:
     return {"type": "object", "additionalProperties": False, **tool.parameters}
 
 

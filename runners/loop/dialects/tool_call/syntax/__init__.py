@@ -1,1 +1,0 @@
-"""How a model writes its calls: learned from its template, read from its replies, held to a grammar."""

@@ -1,1 +1,0 @@
-"""Strategies. A module here with a `strategy` attribute is known by its name."""
