@@ -10,8 +10,7 @@ from duckdb import DuckDBPyConnection
 
 from ...runners import Progress, Study
 from ...runners.execution.run import Propose
-from ...runners.study.missing import MissingEpisodes
-from ...runners.study.plan import Plan
+from ...runners.study.plan import MissingEpisodes, Plan
 from ...traces import Store, UserError
 from ...traces.store.sql import literal
 from ..app import Format, notice

@@ -18,11 +18,11 @@ from ..models.base import Backend
 from ..scoring.stage import Tally
 from ..study.designs import sets_to_confirm
 from ..study.identity import ADDED_COMPONENTS
-from ..study.missing import MissingEpisodes
 from ..study.parts import Names
-from ..study.plan import Job, Plan
+from ..study.plan import Job, MissingEpisodes, Plan
 from ..study.replay_needs import replay_needs
-from ..study.study import Proposal, Study, config_of
+from ..study.stored import Findings, Proposal, config_of
+from ..study.study import Study
 from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
@@ -121,7 +121,10 @@ def _confirmation(screen: Plan, store: Store, propose: Propose) -> Plan | None:
         fallback = [part for part in proposed.get("fallback", ()) if part not in kept]
         if cuts := sets_to_confirm(lean, fallback):
             proposals[design.arm_id] = Proposal(design_id=design.design_id, cuts=cuts)
-    return Plan(screen.study.updated(proposals=proposals), like=screen) if proposals else None
+    if not proposals:
+        return None
+    findings = Findings(first_request=screen.findings.first_request, proposals=proposals)
+    return Plan(screen.study, findings, like=screen)
 
 
 def _executor(plan: Plan, budget: Budget, ray: str | None) -> Executor:
@@ -184,7 +187,7 @@ class StudyRun:
                 study=plan.name,
                 command="run",
                 plan_id=plan.plan_id,
-                config=config_of(study.updated(until_decided=bool(self._until))),
+                config=config_of(study.updated(until_decided=bool(self._until)), plan.findings),
                 environment=executor.environment | self._scoring.environment,
                 levels=plan.levels,
                 added_components=ADDED_COMPONENTS,

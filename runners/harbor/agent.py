@@ -45,7 +45,7 @@ class Options(AgentOptions):
     def _check(self) -> Self:
         """Harbor validates its agents' options before it starts any sandbox."""
         try:
-            list(Grid(self.study(env="harbor"), Terminal.defaults, ["react"], Settings.model_fields, None))
+            Grid(self.study(env="harbor"), Terminal.defaults, ["react"], Settings.model_fields, None)
         except UserError as error:
             raise ValueError(str(error)) from None
         return self

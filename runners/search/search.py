@@ -24,7 +24,8 @@ from ..loop.components import PROMPT_PREFIX
 from ..loop.strategies import Strategy
 from ..models.base import Backend
 from ..study.plan import Plan
-from ..study.study import Study, config_of
+from ..study.stored import config_of
+from ..study.study import Study
 from .candidates import Candidates
 from .reflector import Reflector, exhausted
 from .splits import Tasks, check_agreement, deal, task_ids

@@ -1,6 +1,6 @@
 """Build the arms of a study, each with the hash of all that decides its episodes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -106,11 +106,11 @@ class Arms:
     def axes(self) -> dict[str, list[str]]:
         return self._grid.axes
 
-    def of(self, backend: Backend, cell: Cell | None = None) -> list[PlannedArm]:
-        """A model's arms, or one cell's. Of two that differ only in their labels, the first is kept."""
+    def of(self, backend: Backend, cells: Sequence[Cell]) -> list[PlannedArm]:
+        """Build a model's arms in these cells. Of two that differ only in their labels, the first is kept."""
         arms: dict[str, PlannedArm] = {}
         for strategy in self._strategies:
-            for scaffold, values, chosen in self._grid.crossed([cell]) if cell else self._grid:
+            for scaffold, values, chosen in self._grid.crossed(cells):
                 if self._agent:
                     arm = self._agent_arm(self._agent, backend, scaffold, values)
                 else:
@@ -303,13 +303,5 @@ class Arms:
 
 
 def _check_agent_options(study: Study, agent: Agent | None) -> None:
-    if agent is None and study.time_limit:
-        raise UserError("--time-limit is for --agent. Limit whyloop's own loop with --set max_steps=N.")
-    if agent is None and study.share_agent:
-        raise UserError("--share-agent is for --agent. The arms of whyloop's own loop share without it.")
-    if study.share_agent and not study.share:
-        raise UserError("--share-agent and --no-share contradict each other. Leave one out.")
-    if agent and study.strategies != ["react"]:
-        raise UserError("An agent is its own strategy. Leave out --strategy or --agent.")
     if agent and study.time_limit and TIME_LIMIT in agent.components:
         raise UserError(f"The agent has a switch named {TIME_LIMIT}. Rename it, or leave out --time-limit.")

@@ -10,8 +10,7 @@ from ..loop.edits import KINDS
 from ..loop.strategies import STRATEGIES
 from ..models import model_forms
 from ..models.base import Settings
-from .missing import MissingEpisodes
-from .plan import Plan
+from .plan import MissingEpisodes, Plan
 from .study import BUILT_IN_STUDIES, Study
 
 
@@ -30,7 +29,7 @@ class ArmPreview(NamedTuple):
     episodes: int
     to_run: int
     inert: str
-    """Of the components that the study sets or varies, those that cannot act in this arm."""
+    """The study sets or varies these components, but they cannot act in this arm."""
 
 
 def catalogue() -> Iterator[Entry]:
@@ -51,26 +50,23 @@ def catalogue() -> Iterator[Entry]:
 
 
 def preview(study: Study, store: Store) -> list[ArmPreview]:
-    """The arms of a study, and how much of each is still to run. It writes nothing and trains nothing."""
+    """List the arms of a study, and how much of each is still to run. Nothing is written or trained."""
     plan = Plan(study)
     plan.env.close()
     missing = MissingEpisodes(plan, store)
     missing.explain()
-    episodes = Counter(job.arm.record.arm_id for backend in plan.backends for job in missing.jobs(backend))
-    tasks = Counter(
-        job.arm.record.arm_id
-        for backend in plan.backends
-        for job in missing.jobs(backend)
-        if (job.sample, job.role, job.problem.skip) == (0, "study", None)
-    )
+    episodes: Counter[str] = Counter()
+    tasks: Counter[str] = Counter()
+    for backend in plan.backends:
+        for job in missing.jobs(backend):
+            episodes[job.arm.record.arm_id] += 1
+            if job.sample == 0 and job.role == "study" and job.problem.skip is None:
+                tasks[job.arm.record.arm_id] += 1
     to_run = Counter(job.arm.record.arm_id for backend in plan.backends for job in missing.of(backend))
     arms = {arm.record.arm_id: arm for each in plan.arms.values() for arm in each}
     values = {(name, value) for arm in arms.values() for name, value in arm.record.components.items()}
-    chosen = {
-        *study.set,
-        *study.vary,
-        *(name for name, count in Counter(n for n, _ in values).items() if count > 1),
-    }
+    n_levels = Counter(name for name, _ in values)
+    chosen = study.set.keys() | study.vary.keys() | {name for name, count in n_levels.items() if count > 1}
     return [
         ArmPreview(
             arm.record.model,

@@ -1,20 +1,22 @@
-"""Designs that are not full grids: which combinations of levels a task meets."""
+"""Designs: which combinations of levels a task meets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import count, product
-from math import ceil, isqrt
+from itertools import product
+from math import ceil, isqrt, prod
 
 from ...schema.base import digest
 from ...schema.design import Contrast
+from ...traces.errors import UserError
 
 Row = tuple[str, ...]
-"""A level of each factor."""
+"""A row has a level of each factor."""
 Block = dict[Row, str]
-"""Each row's sides: for each contrast, `+` if it has the level, `-` if the baseline, or else `.`."""
+"""Each row has a side in each contrast: `+` if it has the level, `-` if the baseline, or else `.`."""
 
 WHOLE = "whole"
+_MOST_IN_A_GRID = 4096
 # Against the fallback too, or cutting a part that hurts would hide the loss of one that helps.
 _CONFIRMED_BY = [("lean", WHOLE), ("lean", "fallback"), ("fallback", WHOLE)]
 
@@ -23,11 +25,11 @@ _CONFIRMED_BY = [("lean", WHOLE), ("lean", "fallback"), ("fallback", WHOLE)]
 class Factor:
     name: str
     levels: Sequence[str]
-    """The baseline first."""
+    """The first level is the baseline."""
 
     @property
     def usual(self) -> str:
-        """Its level while it is not the one that varies."""
+        """A factor has this level while it is not the one that varies."""
         return "on" if "on" in self.levels else self.levels[0]
 
 
@@ -53,7 +55,7 @@ class Factors:
         return self._row({self.names.index(name): "off" for name in names})
 
     def full(self) -> Block:
-        rows = product(*(factor.levels for factor in self._factors))
+        rows = full_grid([factor.levels for factor in self._factors])
         return self._block((row, dict(enumerate(row))) for row in rows)
 
     def leave_one_out(self) -> Block:
@@ -61,7 +63,7 @@ class Factors:
         return self._block((self._row(change), change) for change in changes)
 
     def screen(self, seed: str, at_once: int | None = None, *, mirrored: bool = False) -> Block:
-        """A Hadamard design on each group of factors, with groups, columns and signs drawn from `seed`.
+        """Lay a Hadamard design on each group of factors. Groups, columns and signs are drawn from `seed`.
 
         The signs make every row a uniform draw, so no interaction can lean on a factor that does nothing.
         Where tasks share their draws, a draw's mirror image cancels what pairs of factors lend to others.
@@ -77,7 +79,7 @@ class Factors:
         return self._block(marked)
 
     def most_in_a_screen(self, at_once: int | None = None) -> int:
-        """It has fewer rows where two come out alike."""
+        """Count the rows of a screen. It has fewer where two come out alike."""
         turns = max(len(factor.levels) for factor in self._factors) - 1
         return turns * sum(len(hadamard(len(group))) for group in _groups(range(len(self.names)), at_once))
 
@@ -99,28 +101,40 @@ class Factors:
         for row, change in marked:
             varied.setdefault(row, {}).update(change)
         return {
-            row: "".join(
-                "+" if varied[row].get(at) == level else "-" if varied[row].get(at) == baseline else "."
-                for at, level, baseline in self._pairs
-            )
+            row: "".join(_side(varied[row].get(at), level, baseline) for at, level, baseline in self._pairs)
             for row in sorted(varied, reverse=True)
         }
 
 
+def full_grid(levels: Collection[Sequence[str]]) -> list[Row]:
+    """Cross the levels of all factors, unless that is more than anyone could play."""
+    size = prod(len(each) for each in levels)
+    if size > _MOST_IN_A_GRID:
+        raise UserError(
+            f"A full grid of {len(levels)} factors has {size:,} arms, and the most is {_MOST_IN_A_GRID:,}. "
+            "Use --design screen, or vary less. With --ablate, --pin leaves a part alone."
+        )
+    return list(product(*levels))
+
+
 def sets_to_confirm(lean: Sequence[str], fallback: Sequence[str]) -> dict[str, list[str]]:
-    """The parts that each set lacks, without a set that is the whole one or the lean one over again."""
+    """Return the parts that each set lacks. A set that repeats the whole or the lean one is left out."""
     cuts = {"lean": sorted(lean), "fallback": sorted(fallback)}
     return {name: cut for name, cut in cuts.items() if cut and (name == "lean" or cut != cuts["lean"])}
 
 
 def confirming(sets: Iterable[str]) -> tuple[list[Contrast], dict[str, str]]:
-    """The contrasts of a confirmation, and the sides of each set and of the whole one."""
+    """Return the contrasts of a confirmation, and the sides of each set and of the whole one."""
     names = [WHOLE, *sets]
     pairs = [(a, b) for a, b in _CONFIRMED_BY if a in names and b in names]
-    sides = {
-        name: "".join("+" if name == a else "-" if name == b else "." for a, b in pairs) for name in names
-    }
+    sides = {name: "".join(_side(name, a, b) for a, b in pairs) for name in names}
     return [Contrast(factor="set", level=a, baseline=b) for a, b in pairs], sides
+
+
+def _side(value: str | None, level: str, baseline: str) -> str:
+    if value == level:
+        return "+"
+    return "-" if value == baseline else "."
 
 
 def _groups(order: Sequence[int], at_once: int | None) -> list[Sequence[int]]:
@@ -130,12 +144,15 @@ def _groups(order: Sequence[int], at_once: int | None) -> list[Sequence[int]]:
 
 @cache
 def hadamard(columns: int) -> list[list[bool]]:
-    """The fewest rows that we can build in which that many columns, or a few more, are balanced in pairs."""
-    return [row[1:] for row in next(filter(None, map(_of_order, count(columns + 1))))]
+    """Build the fewest rows that we can in which that many columns, or a few more, are balanced in pairs."""
+    order = columns + 1
+    while not (matrix := _of_order(order)):
+        order += 1
+    return [row[1:] for row in matrix]
 
 
 def _of_order(n: int) -> list[list[bool]]:
-    """By Paley's construction, which gives Plackett and Burman's designs, or by Sylvester's doubling."""
+    """Try Paley's construction, which gives Plackett and Burman's designs, and then Sylvester's doubling."""
     if n == 1:
         return [[True]]
     prime = n - 1

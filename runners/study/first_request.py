@@ -13,7 +13,7 @@ from ..loop.sections import every_section
 from ..models.base import Backend
 from ..models.hosting import RawRequest
 from .arms import PlannedArm
-from .study import FirstRequest
+from .stored import FirstRequest
 
 
 def of_our_loop(wholes: Sequence[PlannedArm], *, is_cut: bool) -> FirstRequest:

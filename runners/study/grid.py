@@ -1,18 +1,23 @@
-"""Cross a study's scaffolds and varied components into labelled sets of component values."""
+"""Cross a study's scaffolds and varied components into labelled sets of component values.
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+A level may be given as `@FILE`. The file's text is then the value, and its name is the label.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from pathlib import Path, PurePath
 
-from ...traces.errors import UserError, unknown
+from ...traces.errors import UserError, log, unknown
 from ..agents.loading import Agent
 from ..boundary.switches import ON_THE_WIRE
+from ..files import locate, read_text
 from ..loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
 from ..loop.edits import KINDS, PROMPT, kind_of, spell_edit
-from .levels import file_label, is_file, text_of, warn_of_slips
 from .study import Study
 
 Cell = tuple[str | None, dict[str, str]]
-"""Values for the varied components, and a label if they are too many to be one."""
+"""A cell has values for the varied components, and a label if they are too many to be one."""
 
 
 class Grid:
@@ -26,116 +31,102 @@ class Grid:
     ) -> None:
         """`settings` are the other keys of `set`. An agent has its own switches, and the wire's."""
         self._study = study
-        self.switches = (
-            {name: [*map(spell, values)] for name, values in agent.components.items()} if agent else {}
-        )
+        self.switches: dict[str, list[str]] = {}
         if agent:
-            self._names = [*{**self.switches, **ON_THE_WIRE}]
+            self.switches = {name: [spell(each) for each in own] for name, own in agent.components.items()}
+            self._names = list({**self.switches, **ON_THE_WIRE})
             defaults = {name: values[0] for name, values in self.switches.items()}
         else:
             self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
             defaults = Components.parse(defaults).spelled()
         self._names += [kind.form for kind in KINDS if kind is not PROMPT]
         self._kind = "switch of the agent" if agent else "component"
-        if agent and (
-            ours := (study.set.keys() | study.vary.keys()) & Components.model_fields.keys() - {*self._names}
-        ):
-            raise UserError(
-                f"An agent replaces whyloop's loop, so {', '.join(sorted(ours))} cannot act. Take that out "
-                "of the study, or declare it with @switches. "
-                f"The agent has: {', '.join(self._names)}."
-            )
-        fixed = {name: value for name, value in study.set.items() if self._is_known(name)}
-        for name in study.set.keys() - {*fixed, *settings}:
-            raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
-        self._fixed = self.spelled(fixed)
+        self._check_keys(settings)
+        self._fixed = self.spelled({name: value for name, value in study.set.items() if self._is_known(name)})
+        self._scaffolds = self._find_scaffolds()
         self.base = {**defaults, **self._fixed}
+        self.chosen = set(self._fixed).union(study.vary, *self._scaffolds.values())
+        """The study gives values to these components."""
         for name in self.chosen - self.switches.keys():
-            warn_of_slips(name, self._given(name), study.folder)
-
-    def __iter__(self) -> Iterator[tuple[str, dict[str, str], set[str]]]:
-        """Each arm's label, its values, and the names of those that are not defaults."""
-        axes = self.axes
-        return self.crossed([(None, dict(zip(axes, row, strict=True))) for row in product(*axes.values())])
-
-    @property
-    def axes(self) -> dict[str, list[str]]:
-        """The levels of each varied component."""
-        return {
-            name: [
-                *dict.fromkeys(
-                    self.spelled({name: value})[name] for value in given or self._every_value(name)
-                )
-            ]
-            for name, given in sorted(self._study.vary.items())
-        }
+            _warn_of_slips(name, self._given(name), study.folder)
+        self.axes = {name: self._levels(name) for name in sorted(study.vary)}
+        """Each varied component has these levels."""
 
     def crossed(self, cells: Sequence[Cell]) -> Iterator[tuple[str, dict[str, str], set[str]]]:
-        """Each cell in each scaffold, as `__iter__` gives them."""
-        for (scaffold, own), (name, cell) in product(self._scaffolds().items(), cells):
+        """Yield each cell in each scaffold: its label, its values, and the names of those that are chosen."""
+        for (scaffold, own), (cell_label, cell) in product(self._scaffolds.items(), cells):
             overridden = {name: value for name, value in self._fixed.items() if own.get(name, value) != value}
             varied = overridden | cell
             values = self.base | own | varied
-            label = ",".join(filter(None, [scaffold, name])) if name else self.label(scaffold, varied)
+            label = _joined([scaffold, cell_label]) if cell_label else self.label(scaffold, varied)
             yield label or _matching_scaffold(values), values, {*self._fixed, *own, *varied}
 
     def label(self, scaffold: str | None, values: Mapping[str, str]) -> str:
         shown = {**values, **{name: f"@{file}" for name, file in self.files(values).items()}}
-        return ",".join(filter(None, [scaffold, *(f"{name}={value}" for name, value in shown.items())]))
+        return _joined([scaffold, *(f"{name}={value}" for name, value in shown.items())])
 
     def files(self, values: Mapping[str, str]) -> dict[str, str]:
-        """The label of each value that names a file."""
+        """Return the label of each value that names a file."""
         return {
-            name: file_label(value, self._given(name))
+            name: _file_label(value, self._given(name))
             for name, value in values.items()
             if self._names_file(name, value)
         }
 
     def read(self, values: Mapping[str, str]) -> dict[str, str]:
-        """With what each file holds in place of `@FILE`. Exemplars are the environment's to read."""
-        return {
-            name: self._spelled(
-                name, value[1:] if name == "exemplars" else text_of(name, value, self._study.folder)
+        """Put what each file holds in place of `@FILE`. Exemplars are the environment's to read."""
+        read = dict(values)
+        for name, value in values.items():
+            if self._names_file(name, value):
+                text = value[1:] if name == "exemplars" else _text_of(name, value, self._study.folder)
+                read[name] = self._spelled(name, text)
+        return read
+
+    def _check_keys(self, settings: Collection[str]) -> None:
+        study = self._study
+        of_our_loop = (study.set.keys() | study.vary.keys()) & Components.model_fields.keys()
+        if idle := sorted(of_our_loop.difference(self._names)):
+            raise UserError(
+                f"An agent replaces whyloop's loop, so {', '.join(idle)} cannot act. Take that out "
+                "of the study, or declare it with @switches. "
+                f"The agent has: {', '.join(self._names)}."
             )
-            if self._names_file(name, value)
-            else value
-            for name, value in values.items()
-        }
+        for name in study.set:
+            if not self._is_known(name) and name not in settings:
+                raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
 
     def _names_file(self, name: str, value: str) -> bool:
-        return is_file(value) and value not in self.switches.get(name, ())
+        return _is_file(value) and value not in self.switches.get(name, ())
 
     def _given(self, name: str) -> list[str]:
-        """The values that the study gives a component."""
-        tables = [self._study.set, *self._scaffolds().values()]
+        """List the values that the study gives a component."""
+        tables = [self._study.set, *self._scaffolds.values()]
         return [*self._study.vary.get(name, ()), *(table[name] for table in tables if name in table)]
 
-    @property
-    def chosen(self) -> set[str]:
-        return {
-            *self._fixed,
-            *self._study.vary,
-            *(name for own in self._scaffolds().values() for name in own),
-        }
-
-    def _scaffolds(self) -> dict[str, dict[str, str]]:
+    def _find_scaffolds(self) -> dict[str, dict[str, str]]:
         given = self._study.scaffolds
+        if not given:
+            return {"": {}}
         scaffolds = given if isinstance(given, dict) else {name: {} for name in given}
         for name, values in scaffolds.items():
             if not values and name not in SCAFFOLDS:
                 raise unknown("scaffold", name, SCAFFOLDS)
-        return {name: self.spelled(values or SCAFFOLDS[name]) for name, values in scaffolds.items()} or {
-            "": {}
-        }
+        return {name: self.spelled(values or SCAFFOLDS[name]) for name, values in scaffolds.items()}
+
+    def _levels(self, name: str) -> list[str]:
+        values = self._study.vary[name] or self._every_value(name)
+        return list(dict.fromkeys(self.spelled({name: value})[name] for value in values))
 
     def _every_value(self, name: str) -> Sequence[str]:
         self._check_name(name)
-        values = self.switches.get(name) or (name in Components.model_fields and named_values(name))
-        if not values and (kind := kind_of(name)) and kind.is_switch:
+        if name in self.switches:
+            return self.switches[name]
+        if name in Components.model_fields and named_values(name):
+            return named_values(name)
+        kind = kind_of(name)
+        if kind and kind.is_switch:
             return ["on", "off"]
-        if not values:
-            raise UserError(f"{name} has no fixed set of values. List them, as in --vary {name}=A,B.")
-        return values
+        raise UserError(f"{name} has no fixed set of values. List them, as in --vary {name}=A,B.")
 
     def spelled(self, values: Mapping[str, str]) -> dict[str, str]:
         """Check values, and give each its one spelling, so that `true` and `on` make the same arm."""
@@ -154,10 +145,10 @@ class Grid:
         return spell_edit(name, value)
 
     def _declared_value(self, name: str, value: str) -> str:
-        spellings = (value, value.lower(), {"true": "on", "false": "off"}.get(value.lower()))
-        if not (found := next((each for each in spellings if each in self.switches[name]), None)):
-            raise unknown(f"value of {name}", value, self.switches[name])
-        return found
+        for spelling in (value, value.lower(), {"true": "on", "false": "off"}.get(value.lower())):
+            if spelling and spelling in self.switches[name]:
+                return spelling
+        raise unknown(f"value of {name}", value, self.switches[name])
 
     def _is_known(self, name: str) -> bool:
         return name in self._names or kind_of(name) not in (None, PROMPT)
@@ -167,5 +158,41 @@ class Grid:
             raise unknown(self._kind, name, self._names)
 
 
+def _joined(labels: Iterable[str | None]) -> str:
+    return ",".join(label for label in labels if label)
+
+
 def _matching_scaffold(values: Mapping[str, str]) -> str:
     return next((name for name, own in SCAFFOLDS.items() if own.items() <= values.items()), "default")
+
+
+def _is_file(value: str) -> bool:
+    return value.startswith("@")
+
+
+def _text_of(name: str, value: str, folder: Path) -> str:
+    return read_text(folder, value[1:], name).strip()
+
+
+def _file_label(value: str, others: Iterable[str]) -> str:
+    """A file's label has as many of its folders as tell it from the component's other files."""
+    parts = PurePath(value[1:]).parts
+    rivals = {PurePath(each[1:]).parts for each in others if _is_file(each)} - {parts}
+    depths = (n for n in range(1, len(parts)) if all(rival[-n:] != parts[-n:] for rival in rivals))
+    return PurePath(*parts[-next(depths, 0) :]).as_posix()
+
+
+def _warn_of_slips(name: str, values: Sequence[str], folder: Path) -> None:
+    """A file's name without its `@`, and two files that hold the same, would each go unnoticed."""
+    if name == "exemplars":
+        return
+    first: dict[str, str] = {}
+    for value in values:
+        if _is_file(value):
+            twin = first.setdefault(_text_of(name, value, folder), value)
+            if twin != value:
+                log.warning(
+                    f"{twin[1:]} and {value[1:]} hold the same text, so they are one level of {name}."
+                )
+        elif re.fullmatch(r"[\w./~-]{1,200}\.(md|txt)", value) and locate(folder, value).is_file():
+            log.warning(f"{name} is set to the text {value!r}. For what that file holds, write @{value}.")

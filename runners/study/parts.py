@@ -10,13 +10,14 @@ from ...traces.errors import UserError, unknown
 from ..loop.edits import PROMPT, kind_of, spell_edit
 from ..loop.sections import every_section, split
 from .agent_files import AgentFiles
-from .study import FirstRequest, Study
+from .stored import FirstRequest
+from .study import Study
 
 SYSTEM, TOOLS = "system", "tools"
 
 
 def sources_of(study: Study, files: AgentFiles) -> list[str]:
-    """`system`, `tools`, and the path of each file within the agent's folder."""
+    """List what is ablated: `system`, `tools`, and the path of each file within the agent's folder."""
 
     def source(given: str) -> str:
         if given.lower() in (SYSTEM, TOOLS):
@@ -24,16 +25,16 @@ def sources_of(study: Study, files: AgentFiles) -> list[str]:
         path = given.removeprefix("@")
         return SYSTEM if study.set.get(SYSTEM) == f"@{path}" else files.within_folder(path)
 
-    sources = [*dict.fromkeys(map(source, study.ablate))]
-    for name in study.vary if SYSTEM in sources else ():
-        if name == SYSTEM or kind_of(name) is PROMPT:
-            raise UserError(f"--ablate system cuts one prompt, and {name} is varied. Fix it with --set.")
+    sources = list(dict.fromkeys(source(given) for given in study.ablate))
+    prompts = [name for name in study.vary if name == SYSTEM or kind_of(name) is PROMPT]
+    if prompts and SYSTEM in sources:
+        raise UserError(f"--ablate system cuts one prompt, and {prompts[0]} is varied. Fix it with --set.")
     return sources
 
 
 def pieces_of(study: Study, sources: Sequence[str], sent: FirstRequest, files: AgentFiles) -> list[Piece]:
-    """All that is ablated, in order."""
-    has_several = len({*sources} - {TOOLS}) > 1
+    """Cut all that is ablated into pieces, in order."""
+    has_several = len(set(sources) - {TOOLS}) > 1
     pins = Names("--pin", study.pin)
     pieces: list[Piece] = []
     for source in sources:
@@ -52,24 +53,30 @@ def pieces_of(study: Study, sources: Sequence[str], sent: FirstRequest, files: A
 
 
 def components_of(pieces: Iterable[Piece]) -> dict[str, str]:
-    """For each part that is not pinned, the component that switches it."""
-    return {
-        piece.name: piece.name
-        if piece.source in (SYSTEM, TOOLS)
-        else f"file.{piece.source}#{piece.name.removeprefix('section.').removeprefix(f'{piece.source}#')}"
-        for piece in pieces
-        if piece.name and not piece.is_pinned
-    }
+    """Name the component that switches each part that is not pinned."""
+    components = {}
+    for piece in pieces:
+        if not piece.name or piece.is_pinned:
+            continue
+        if piece.source in (SYSTEM, TOOLS):
+            components[piece.name] = piece.name
+        else:
+            heading = piece.name.removeprefix("section.").removeprefix(f"{piece.source}#")
+            components[piece.name] = f"file.{piece.source}#{heading}"
+    return components
 
 
 class Names:
     """Parts as a user types them: in any letter case, with or without `section.` or `tool.`, or as a glob."""
 
     def __init__(self, flag: str, typed: Sequence[str]) -> None:
-        self._flag, self._typed, self._used = flag, typed, set[str]()
+        self._flag = flag
+        self._typed = typed
+        self._used: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
-        self._used |= (found := self._matching(name))
+        found = self._matching(name)
+        self._used |= found
         return bool(found)
 
     def _matching(self, name: str) -> set[str]:
@@ -81,7 +88,7 @@ class Names:
         }
 
     def check(self, known: Collection[str]) -> None:
-        """Refuse one that has matched nothing so far, and matches none of these."""
+        """Refuse a typed name that has matched nothing so far, and matches none of these."""
         for name in known:
             self._used |= self._matching(name)
         for typed in self._typed:
@@ -96,7 +103,8 @@ def _tools(study: Study, tools: Sequence[dict[str, Any]], pins: Names) -> Iterat
             + ("." if study.agent else ", or name an agent that has tools with --agent.")
         )
     for tool in tools:
-        if not _is_off(study, name := f"tool.{tool['name']}"):
+        name = f"tool.{tool['name']}"
+        if not _is_off(study, name):
             text = json.dumps(tool, ensure_ascii=False)
             yield Piece(source=TOOLS, name=name, text=text, is_pinned=name in pins or name in study.set)
 
@@ -119,7 +127,9 @@ def _sections(
     for section in sections:
         if section.start > at:
             yield Piece(source=source, text=text[at : section.start])
-        name, own, at = prefix + section.name, text[section.start : section.end], section.end
+        name = prefix + section.name
+        own = text[section.start : section.end]
+        at = section.end
         is_pinned = any(each.start < section.end and section.start < each.end for each in pinned)
         if section.name in passing:
             yield Piece(source=source, text=own)
@@ -130,5 +140,5 @@ def _sections(
 
 
 def _is_off(study: Study, name: str) -> bool:
-    """`--set` has taken it out of every arm."""
+    """Say whether `--set` has taken a part out of every arm."""
     return spell_edit(name, study.set.get(name, "on")) == "off"

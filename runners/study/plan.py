@@ -1,19 +1,19 @@
 """Work out a study's arms and episodes, and check all that can be checked before any is played."""
 
-import re
-import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from pydantic import ValidationError
 
-from ...schema import Role, Task
+from ...schema import Arm, Role, Task
 from ...schema.base import digest, storable
 from ...schema.design import Design
 from ...schema.run import Planned
+from ...traces import Store
 from ...traces.errors import UserError, log
+from ...traces.store.writer import Writer
 from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
@@ -21,8 +21,9 @@ from ..models.none import NoModel
 from .arms import Arms, PlannedArm
 from .asked import settings_of
 from .environment import environment_options, load_environment
-from .portions import afford
-from .schedule import Schedule, check_design
+from .identity import explain
+from .schedule import FullGrid, Screen
+from .stored import Findings
 from .study import Study, explained
 from .tasks import Tasks
 
@@ -32,7 +33,7 @@ _REPEAT_SEED_OFFSET = 1_000_003
 
 @dataclass(frozen=True)
 class Job:
-    """One episode to have."""
+    """An episode that a plan wants."""
 
     arm: PlannedArm
     problem: Problem
@@ -68,11 +69,11 @@ class Job:
 
 
 class Plan:
-    def __init__(self, study: Study, like: "Plan | None" = None) -> None:
+    def __init__(self, study: Study, findings: Findings | None = None, *, like: "Plan | None" = None) -> None:
         """`like` lends its environment and models, which can take long to load."""
-        check_design(study)
+        study.check()
         self.study = study
-        self.shard = _shard(study.shard or "1/1")
+        self.shard = study.shard_positions()
         self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
         settings = [*Settings.model_fields, *settings_of("judge"), *settings_of("user")]
         self.builder = Arms(study, self.env, env_code, [*settings, *environment_options(env_code)])
@@ -81,18 +82,15 @@ class Plan:
         self.tasks = {each: Tasks(self.env, each, study) for each in replicates}
         for tasks in self.tasks.values():
             self.builder.users.check_tasks(self.env, tasks.problems)
-        self.schedule = Schedule(study, self.builder, self.backends, self.tasks) if study.has_design else None
-        self.study = self.schedule.study if self.schedule else study
-        arms_of = self.schedule.arms if self.schedule else self.builder.of
-        self.arms = {backend: arms_of(backend) for backend in self.backends}
-        per_task = sum(map(len, self.arms.values()))
-        self.samples = (
-            study.samples if self.schedule else afford(study, self.tasks.values(), per_task).samples
-        )
+        schedule = Screen if study.has_design else FullGrid
+        self._schedule = schedule(study, findings or Findings(), self.builder, self.backends, self.tasks)
+        self.arms = self._schedule.arms
+        self.findings = self._schedule.findings
+        self._gold = self.builder.control("gold")
+        self._chance = self.builder.control("chance")
         for name in sorted(study.vary.keys() | study.set.keys()):
             if not like and all(name in arm.inert for arms in self.arms.values() for arm in arms):
                 log.warning(f"The component {name} cannot act in any arm of this study.")
-        self._gold, self._chance = map(self.builder.control, ["gold", "chance"])
 
     @property
     def name(self) -> str:
@@ -102,14 +100,13 @@ class Plan:
     def plan_id(self) -> str:
         arms = [(arm.record.arm_id, backend.replicate) for backend, each in self.arms.items() for arm in each]
         tasks = [task_hash for each in self.tasks.values() for task_hash in each.hashes]
-        design = [self.schedule.identity] if self.schedule else []
-        return digest(
-            arms, self._gold.record.arm_id, tasks, self.samples, self.study.seed, self.study.aa, *design
-        )
+        study, schedule = self.study, self._schedule
+        gold = self._gold.record.arm_id
+        return digest(arms, gold, tasks, schedule.samples, study.seed, study.aa, *schedule.identity)
 
     @cached_property
     def designs(self) -> dict[Backend, Design]:
-        return self.schedule.records(self.plan_id, self.env.name) if self.schedule else {}
+        return self._schedule.records(self.plan_id, self.env.name)
 
     @property
     def every_arm(self) -> list[PlannedArm]:
@@ -117,37 +114,27 @@ class Plan:
 
     @property
     def levels(self) -> dict[str, list[str]]:
-        """The levels of each factor in their declared order, which decides its baseline."""
+        """The levels of each factor are in their declared order, which decides its baseline."""
         arms = [arm.record for each in self.arms.values() for arm in each]
         played: dict[str, dict[str, None]] = defaultdict(dict)
         for arm in arms:
             labels = {name: getattr(arm, name) for name in ("model", "strategy", "scaffold", "backend")}
             for name, level in (arm.components | labels).items():
                 played[name][level] = None
-        return self.builder.switches | {name: [*each] for name, each in played.items() if len(each) > 1}
+        return self.builder.switches | {name: list(each) for name, each in played.items() if len(each) > 1}
 
     def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
-        """A model's episodes, or with none the controls. A task's arms come together, to share work.
-
-        `positions` picks a model's tasks, and their order.
-        """
+        """Yield a model's episodes, or with none the controls. `positions` picks the tasks of a round."""
         if backend is None:
             yield from self._controls()
             return
-        arms, seed, tasks = self.arms[backend], self.study.seed, self.tasks[backend.replicate]
-        if self.schedule:  # It has an order of its own, and no rounds.
-            if design := self.designs.get(backend):
-                for position, sample, arm, sides, is_whole in self.schedule.turns[backend]:
-                    place = design.design_id, sides, is_whole
-                    yield Job(arm, *tasks[position], position, sample, seed, "study", *place)
-            return
-        for position in range(len(tasks)) if positions is None else positions:
-            problem, task = tasks[position]
-            for sample in range(self.samples):
-                for arm in arms:
-                    yield Job(arm, problem, task, position, sample, seed, "study")
-                if self.study.aa:
-                    yield Job(arms[0], problem, task, position, sample, seed + _REPEAT_SEED_OFFSET, "repeat")
+        tasks = self.tasks[backend.replicate]
+        design_id = self.designs[backend].design_id if backend in self.designs else None
+        task_at = lru_cache(maxsize=1)(tasks.__getitem__)  # The arms of a task mostly follow each other.
+        for position, sample, arm, role, sides, is_whole in self._schedule.assignments(backend, positions):
+            problem, task = task_at(position)
+            seed = self.study.seed + _REPEAT_SEED_OFFSET if role == "repeat" else self.study.seed
+            yield Job(arm, problem, task, position, sample, seed, role, design_id, sides, is_whole)
 
     def _controls(self) -> Iterator[Job]:
         for tasks in self.tasks.values():
@@ -170,7 +157,7 @@ class Plan:
             raise UserError(
                 "This study names no model. Add --model with a .gguf file, hf:REPO/FILE or openai:MODEL@URL."
             )
-        opened = [*map(self.open_model, study.models)] or [NoModel()]
+        opened = [self.open_model(model) for model in study.models] or [NoModel()]
         distinct = {digest(backend.identity, backend.replicate): backend for backend in reversed(opened)}
         backends = [backend for backend in opened if backend in distinct.values()]
         if study.model_label and len({digest(backend.identity) for backend in backends}) > 1:
@@ -191,12 +178,46 @@ class Plan:
         return backends
 
 
-def _shard(spelled: str) -> range:
-    """The positions of its tasks."""
-    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", spelled)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise UserError(f"The shard {spelled!r} is not I/N with I from 1 to N. Try --shard 1/2.")
-    return range(int(match[1]) - 1, sys.maxsize, int(match[2]))
+class MissingEpisodes:
+    """The episodes of a plan's shard that a store lacks. A backend of `None` stands for the controls."""
+
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._plan = plan
+        self._store = store
+        self._finished = store.finished_keys()
+        self.planned = 0
+        self.to_play: Counter[Backend] = Counter()
+        self.begun_arms: set[str] = set()
+        """These arms have finished an episode."""
+        self._arms_to_play: dict[str, Arm] = {}
+        for backend in plan.backends:
+            for job in self.jobs(backend):
+                self.planned += 1
+                if job.key in self._finished:
+                    self.begun_arms.add(job.arm.record.arm_id)
+                else:
+                    self.to_play[backend] += 1
+                    if job.is_whole is not False:  # The whole arm speaks for those of its design.
+                        self._arms_to_play[job.arm.record.arm_id] = job.arm.record
+
+    def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
+        jobs = self._plan.jobs(backend, positions)
+        return (job for job in jobs if job.position in self._plan.shard)
+
+    def of(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
+        return (job for job in self.jobs(backend, positions) if job.key not in self._finished)
+
+    def explain(self) -> None:
+        """Tell the user of the arms that take the place of stored ones, before anything is paid for."""
+        if self._finished and self._arms_to_play:
+            stored = self._store.arms(self._plan.name)
+            explain(list(self._arms_to_play.values()), stored, self._plan.builder.chosen)
+
+    def record_plan(self, writer: Writer) -> None:
+        plan = self._plan
+        backends = [] if self._finished and self._store.has_plan(plan.plan_id) else [*plan.backends, None]
+        planned = (job.planned for backend in backends for job in plan.jobs(backend))
+        writer.plan((arm.record for arm in plan.every_arm), planned, plan.designs.values())
 
 
 def _label_apart(backends: Sequence[Backend], label: str | None) -> None:

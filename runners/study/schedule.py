@@ -1,189 +1,272 @@
-"""The episodes of a study whose arms come from a design: which arms each task meets, and in what order."""
+"""Lay a study's design over its tasks: which arms there are, which each task meets, and in what order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...schema import Role
 from ...schema.base import digest
 from ...schema.design import Design, DesignKind
 from ...traces.errors import UserError
 from ..messages import Reply
 from ..models.base import Backend
 from .arms import Arms, PlannedArm
-from .designs import WHOLE, Block, Factor, Factors, Row, confirming
+from .designs import WHOLE, Block, Factor, Factors, Row, confirming, full_grid
 from .first_request import of_agent, of_our_loop
 from .parts import SYSTEM, TOOLS, components_of, pieces_of, sources_of
-from .portions import afford, at_random, hold_out
-from .study import FirstRequest, Study
+from .stored import Findings, FirstRequest
+from .study import Study
 from .tasks import Tasks
 
 _BASELINES = ("off", "false", "all", "unchanged")
-_MOST_IN_A_GRID, _MOST_FACTORS = 12, 250
+_MOST_FACTORS = 250
 
 
-def check_design(study: Study) -> None:
-    """Refuse an option that could not act."""
-    is_screen = study.has_design and study.design in (None, "screen")
-    for names, is_met, needed in [
-        (["grain", "pin", "holdout", "confirm"], study.ablate, "--ablate"),
-        (["at_once", "draws"], is_screen, "a screen: --ablate, or --design screen"),
-        (["keep", "margin"], study.confirm, "--confirm"),
-        (["confirm"], study.holdout, "tasks that the screen has not seen: add --holdout, such as 0.5"),
-        (["until_decided", "aa"], not study.has_design, "a full grid of --vary"),
-        (["shard"], not study.confirm, "a run without --confirm, as a proposal takes the whole screen"),
-    ]:
-        for name in names if not is_met else ():
-            if getattr(study, name):
-                raise UserError(f"--{name.replace('_', '-')} needs {needed}.")
+class Assignment(NamedTuple):
+    """One sample of the task at `position` is played in one arm."""
 
-
-class Turn(NamedTuple):
     position: int
     sample: int
     arm: PlannedArm
-    sides: str
-    is_whole: bool
+    role: Role = "study"
+    sides: str | None = None
+    is_whole: bool | None = None
 
 
-class Schedule:
+class Schedule(ABC):
+    """Making a schedule narrows `tasks` to those that it plays."""
+
     def __init__(
         self,
         study: Study,
+        findings: Findings,
         builder: Arms,
         backends: Sequence[Backend],
         tasks: Mapping[int, Tasks],
     ) -> None:
-        """It narrows `tasks` to those that it plays."""
-        self._builder, self._tasks = builder, tasks
-        sources = sources_of(study, builder.files)
-        if not study.first_request and {SYSTEM, TOOLS}.intersection(sources):
-            wholes, problems = builder.of(backends[0], (WHOLE, {})), tasks[backends[0].replicate].problems
-            if study.agent:
-                study = study.updated(first_request=of_agent(wholes[0], backends[0], problems))
-            sent = study.first_request or of_our_loop(wholes, is_cut=SYSTEM in sources)
-        else:
-            sent = study.first_request or FirstRequest()
-        self.study = study
-        self.pieces = pieces_of(study, sources, sent, builder.files)
-        self._components = components_of(self.pieces)
-        self._varied = builder.axes
-        levels = dict.fromkeys(self._components, ("off", "on")) | self._varied
-        self._factors = Factors(
-            Factor(name, sorted(each, key=lambda level: level not in _BASELINES))
-            for name, each in levels.items()
-        )
-        if not self._factors.contrasts:
-            raise UserError(f"--design {study.design} has nothing to vary. Add --ablate or --vary.")
-        self.kind: DesignKind = "confirmation" if study.proposals else study.design or "screen"
-        if self.kind == "full" and len(levels) > _MOST_IN_A_GRID:
+        self._study = study
+        self._builder = builder
+        self._tasks = tasks
+        self.findings = findings
+        self.arms: dict[Backend, list[PlannedArm]] = {backend: [] for backend in backends}
+        self.samples = study.samples
+        self.identity: list[str] = []
+        """This hashes what decides the episodes, beside the arms, the tasks and the samples."""
+        self._lay_out(backends)
+
+    @abstractmethod
+    def _lay_out(self, backends: Sequence[Backend]) -> None:
+        """Build the arms, and choose the tasks."""
+
+    @abstractmethod
+    def assignments(self, backend: Backend, positions: Iterable[int] | None) -> Iterator[Assignment]:
+        """Yield a model's episodes in order. `positions` picks the tasks of a round, if there are rounds."""
+
+    @abstractmethod
+    def records(self, plan_id: str, env: str) -> dict[Backend, Design]:
+        """Describe for each model what the sides of its episodes mean."""
+
+    def _spend_budget(self, per_task: int) -> int:
+        """Keep as many tasks as the budget pays for, and return the samples: what is over buys more."""
+        study = self._study
+        if study.budget is None:
+            return study.samples
+        affordable = study.budget // (per_task * study.samples)
+        if not affordable:
             raise UserError(
-                f"A full grid of {len(levels)} factors has {2 ** len(levels):,} arms or more. Leave out "
-                f"--design full, or --pin parts until {_MOST_IN_A_GRID} are left."
+                f"--budget {study.budget} pays for no task, as each takes {per_task * study.samples} "
+                "episodes. It counts the episodes of all tasks together."
             )
+        for tasks in self._tasks.values():
+            tasks.keep(tasks.shuffled(study.seed, "budget")[:affordable])
+        return study.samples if study.samples > 1 else affordable // self._n_tasks
+
+    @property
+    def _n_tasks(self) -> int:
+        return max(len(tasks) for tasks in self._tasks.values())
+
+
+class FullGrid(Schedule):
+    """Every task meets every combination of the varied components."""
+
+    def _lay_out(self, backends: Sequence[Backend]) -> None:
+        axes = self._builder.axes
+        cells = [(None, dict(zip(axes, row, strict=True))) for row in full_grid(axes.values())]
+        self.arms = {backend: self._builder.of(backend, cells) for backend in backends}
+        self.samples = self._spend_budget(sum(len(arms) for arms in self.arms.values()))
+
+    def assignments(self, backend: Backend, positions: Iterable[int] | None) -> Iterator[Assignment]:
+        """A task's arms come together, to share their generations."""
+        arms = self.arms[backend]
+        for position in range(len(self._tasks[backend.replicate])) if positions is None else positions:
+            for sample in range(self.samples):
+                for arm in arms:
+                    yield Assignment(position, sample, arm)
+                if self._study.aa:
+                    yield Assignment(position, sample, arms[0], "repeat")
+
+    def records(self, plan_id: str, env: str) -> dict[Backend, Design]:
+        """A grid needs no record, since its arms' components say all."""
+        return {}
+
+
+class Screen(Schedule):
+    """Each task meets the rows of a design over the ablated parts and the varied components.
+
+    With proposals among the findings, the tasks that were held out meet the proposed sets instead.
+    """
+
+    def _lay_out(self, backends: Sequence[Backend]) -> None:
+        study, proposals = self._study, self.findings.proposals
+        self._kind: DesignKind = "confirmation" if proposals else study.design or "screen"
+        sources = sources_of(study, self._builder.files)
+        sent = self._first_request(backends[0], sources)
+        self._pieces = pieces_of(study, sources, sent, self._builder.files)
+        self._components = components_of(self._pieces)
+        self._factors = self._find_factors()
+        self._arms_by_row: dict[tuple[Backend, Row], list[PlannedArm]] = {}
+        for backend in backends:  # A model's first arm is its whole one.
+            self._arms_of(backend, self._factors.whole, WHOLE)
+        self._n_held_out = max(self._hold_out(tasks) for tasks in self._tasks.values())
+        if proposals:
+            self._assignments = {backend: list(self._confirming(backend)) for backend in backends}
+        else:
+            samples, n_wholes = self._afford()
+            self._assignments = {each: list(self._screening(each, samples, n_wholes)) for each in backends}
+        settings = [self._kind, study.at_once, study.draws, study.budget, self._n_held_out]
+        proposed = {arm_id: each.model_dump() for arm_id, each in proposals.items()}
+        pieces = [piece.model_dump() for piece in self._pieces]
+        self.identity = [digest(settings, proposed, pieces, self._factors.names)]
+
+    def assignments(self, backend: Backend, positions: Iterable[int] | None) -> Iterator[Assignment]:
+        """A screen has an order of its own, and no rounds."""
+        return iter(self._assignments[backend])
+
+    def records(self, plan_id: str, env: str) -> dict[Backend, Design]:
+        return {each: self._record(plan_id, each, env) for each in self.arms if self._assignments[each]}
+
+    def _first_request(self, backend: Backend, sources: Sequence[str]) -> FirstRequest:
+        if self.findings.first_request:
+            return self.findings.first_request
+        if SYSTEM not in sources and TOOLS not in sources:
+            return FirstRequest()
+        wholes = self._builder.of(backend, [(WHOLE, {})])
+        if not self._study.agent:
+            return of_our_loop(wholes, is_cut=SYSTEM in sources)
+        sent = of_agent(wholes[0], backend, self._tasks[backend.replicate].problems)
+        self.findings = Findings(first_request=sent, proposals=self.findings.proposals)
+        return sent
+
+    def _find_factors(self) -> Factors:
+        levels = dict.fromkeys(self._components, ("off", "on")) | self._builder.axes
         if len(levels) > _MOST_FACTORS:
             raise UserError(
                 f"There are {len(levels):,} parts, and a design takes {_MOST_FACTORS}. Choose a coarser "
                 "--grain, or --pin some."
             )
-        self._arms: dict[Backend, dict[Row, list[PlannedArm]]] = {backend: {} for backend in backends}
-        self._wholes = {each: self._arms_of(each, self._factors.whole, WHOLE) for each in backends}
-        self.n_held_out = max(hold_out(study, each) for each in tasks.values())
-        if study.proposals:
-            self.turns = {backend: [*self._confirming(backend)] for backend in backends}
+        factors = Factors(
+            Factor(name, sorted(each, key=lambda level: level not in _BASELINES))
+            for name, each in levels.items()
+        )
+        if not factors.contrasts:
+            raise UserError(f"--design {self._study.design} has nothing to vary. Add --ablate or --vary.")
+        return factors
+
+    def _hold_out(self, tasks: Tasks) -> int:
+        """Keep the tasks of the screen, or in a confirmation the others. Return how many are held out."""
+        holdout = self._study.holdout
+        if holdout is None:
+            return 0
+        held = round(holdout * len(tasks)) if holdout < 1 else round(holdout)
+        if not 0 < held < len(tasks):
+            raise UserError(
+                f"--holdout {holdout:g} would keep {held} of {len(tasks)} tasks from the screen. "
+                "Give a share such as 0.5, or a number that leaves some tasks on each side."
+            )
+        order = tasks.shuffled(self._study.seed, "holdout")
+        tasks.keep(order[:held] if self.findings.proposals else order[held:])
+        return held
+
+    def _afford(self) -> tuple[int, int]:
+        """Return the samples, and how many tasks meet the whole set. No estimate needs it, so it is last."""
+        study = self._study
+        if self._kind == "screen":
+            n_rows = self._factors.most_in_a_screen(study.at_once)
         else:
-            contexts = sum(map(len, self._wholes.values()))
-            samples, spare = afford(study, tasks.values(), self._most_rows() * contexts)
-            n_wholes = None if spare is None else spare // contexts
-            self.turns = {backend: [*self._screening(backend, samples, n_wholes)] for backend in backends}
+            n_rows = len(self._block(seed="", is_mirror=False))
+        per_row = sum(len(wholes) for wholes in self.arms.values())
+        samples = self._spend_budget(n_rows * per_row)
+        if study.budget is None:
+            return samples, self._n_tasks
+        return samples, study.budget // per_row - self._n_tasks * samples * n_rows
 
-    def arms(self, backend: Backend) -> list[PlannedArm]:
-        """The whole one first."""
-        return [arm for each in self._arms[backend].values() for arm in each]
+    def _screening(self, backend: Backend, samples: int, n_wholes: int) -> Iterator[Assignment]:
+        """The tasks of a draw take each arm in turn, so that a model reads its prompt once for all."""
+        study, tasks, whole = self._study, self._tasks[backend.replicate], self._factors.whole
+        meet_whole = set(tasks.shuffled(study.seed, "whole")[:n_wholes])
+        in_no_contrast = {whole: "." * len(self._factors.contrasts)}
+        n_draws = min(study.draws or len(tasks), len(tasks))
+        for draw in range(n_draws):
+            is_mirror = n_draws < len(tasks) and draw % 2 == 1
+            seeding_task = tasks.problems[draw - 1 if is_mirror else draw]
+            for sample in range(samples):
+                block = self._block(digest(study.seed, seeding_task.id, sample), is_mirror)
+                for row, sides in (in_no_contrast | block).items():
+                    label = f"draw-{digest(row)[:8]}" if self._kind == "screen" else None
+                    for arm in self._arms_of(backend, row, label):
+                        for position in range(draw, len(tasks), n_draws):
+                            if row in block or (sample == 0 and position in meet_whole):
+                                yield Assignment(position, sample, arm, sides=sides, is_whole=row == whole)
 
-    @property
-    def identity(self) -> str:
-        """All that decides its sides, beside the plan's arms and tasks."""
-        study = self.study
-        settings = [self.kind, study.at_once, study.draws, study.budget, self.n_held_out]
-        proposals = {arm_id: each.model_dump() for arm_id, each in study.proposals.items()}
-        return digest(settings, proposals, [each.model_dump() for each in self.pieces], self._factors.names)
+    def _confirming(self, backend: Backend) -> Iterator[Assignment]:
+        proposal = self.findings.proposals.get(self._whole_id(backend))
+        if proposal is None:
+            return
+        _, sides_by_set = confirming(proposal.cuts)
+        for position in range(len(self._tasks[backend.replicate])):
+            for sample in range(self.samples):
+                for name, sides in sides_by_set.items():
+                    row = self._factors.without(proposal.cuts.get(name, ()))
+                    for arm in self._arms_of(backend, row, name):
+                        yield Assignment(position, sample, arm, sides=sides, is_whole=name == WHOLE)
 
-    def records(self, plan_id: str, env: str) -> dict[Backend, Design]:
-        return {each: self._record(plan_id, each, env) for each, turns in self.turns.items() if turns}
+    def _block(self, seed: str, is_mirror: bool) -> Block:
+        if self._kind == "screen":
+            return self._factors.screen(seed, self._study.at_once, mirrored=is_mirror)
+        return self._factors.full() if self._kind == "full" else self._factors.leave_one_out()
+
+    def _arms_of(self, backend: Backend, row: Row, label: str | None) -> list[PlannedArm]:
+        """A row has an arm for each strategy and scaffold. They are built when it is first met."""
+        if (backend, row) not in self._arms_by_row:
+            values = dict(zip(self._factors.names, row, strict=True))
+            if label != WHOLE:  # The whole arm speaks for the parts that the others leave alone.
+                varied = self._builder.axes
+                values = {name: level for name, level in values.items() if level != "on" or name in varied}
+            cell = {self._components.get(name, name): level for name, level in values.items()}
+            self._arms_by_row[backend, row] = self._builder.of(backend, [(label, cell)])
+            self.arms[backend] += self._arms_by_row[backend, row]
+        return self._arms_by_row[backend, row]
+
+    def _whole_id(self, backend: Backend) -> str:
+        return self.arms[backend][0].record.arm_id
 
     def _record(self, plan_id: str, backend: Backend, env: str) -> Design:
-        study, contrasts = self.study, self._factors.contrasts
-        if proposal := study.proposals.get(self._whole_id(backend)):
-            contrasts, _ = confirming(proposal.cuts)
+        study = self._study
+        proposal = self.findings.proposals.get(self._whole_id(backend))
         price = study.prices[backend.label].of if backend.label in study.prices else backend.list_price()
-        shares_draws = study.draws is not None and study.draws < max(map(len, self._tasks.values()))
+        shares_draws = study.draws is not None and study.draws < self._n_tasks
         return Design(
             design_id=digest(plan_id, self._whole_id(backend)),
             env=env,
             arm_id=self._whole_id(backend),
-            kind=self.kind,
-            contrasts=contrasts,
-            pieces=self.pieces,
-            n_held_out=self.n_held_out,
+            kind=self._kind,
+            contrasts=confirming(proposal.cuts)[0] if proposal else self._factors.contrasts,
+            pieces=self._pieces,
+            n_held_out=self._n_held_out,
             at_once=study.at_once if (study.at_once or 0) < len(self._factors.names) else None,
             shared_draws=study.draws if shares_draws else None,
-            input_price=price and 1000 * price(Reply(prompt_tokens=1000, completion_tokens=0)),
-            confirms=proposal and proposal.design_id,
+            input_price=1000 * price(Reply(prompt_tokens=1000, completion_tokens=0)) if price else None,
+            confirms=proposal.design_id if proposal else None,
             cuts=proposal.cuts if proposal else {},
             margin=study.margin,
         )
-
-    def _screening(self, backend: Backend, samples: int, n_wholes: int | None) -> Iterator[Turn]:
-        """The tasks of a draw take each arm in turn, so that a model reads its prompt once for all."""
-        study, tasks, whole = self.study, self._tasks[backend.replicate], self._factors.whole
-        # A screen's estimates do not need the whole set, so a budget pays for it last.
-        meet_whole = set(at_random(study, tasks, "whole")[:n_wholes])
-        beside = {whole: "." * len(self._factors.contrasts)}
-        n_draws = min(study.draws or len(tasks), len(tasks))
-        for draw in range(n_draws):
-            is_mirror = n_draws < len(tasks) and draw % 2 == 1
-            for sample in range(samples):
-                seed = digest(study.seed, tasks.problems[draw - is_mirror].id, sample)
-                block = self._block(seed, is_mirror)
-                for row, sides in (beside | block).items():
-                    for arm in self._arms_of(backend, row, self._label(row)):
-                        for position in range(draw, len(tasks), n_draws):
-                            if row in block or (sample == 0 and position in meet_whole):
-                                yield Turn(position, sample, arm, sides, row == whole)
-
-    def _confirming(self, backend: Backend) -> Iterator[Turn]:
-        if not (proposal := self.study.proposals.get(self._whole_id(backend))):
-            return
-        _, sides = confirming(proposal.cuts)
-        for position in range(len(self._tasks[backend.replicate])):
-            for sample in range(self.study.samples):
-                for name, side in sides.items():
-                    for arm in self._arms_of(
-                        backend, self._factors.without(proposal.cuts.get(name, ())), name
-                    ):
-                        yield Turn(position, sample, arm, side, name == WHOLE)
-
-    def _block(self, seed: str, is_mirror: bool) -> Block:
-        if self.kind == "screen":
-            return self._factors.screen(seed, self.study.at_once, mirrored=is_mirror)
-        return self._factors.full() if self.kind == "full" else self._factors.leave_one_out()
-
-    def _most_rows(self) -> int:
-        if self.kind == "screen":
-            return self._factors.most_in_a_screen(self.study.at_once)
-        return len(self._block("", False))
-
-    def _label(self, row: Row) -> str | None:
-        return f"draw-{digest(row)[:8]}" if self.kind == "screen" else None
-
-    def _arms_of(self, backend: Backend, row: Row, label: str | None) -> list[PlannedArm]:
-        """One for each strategy and scaffold."""
-        if row not in self._arms[backend]:
-            values = dict(zip(self._factors.names, row, strict=True))
-            if label != WHOLE:  # It speaks for the parts that the others leave alone.
-                values = {name: at for name, at in values.items() if at != "on" or name in self._varied}
-            cell = {self._components.get(name, name): at for name, at in values.items()}
-            self._arms[backend][row] = self._builder.of(backend, (label, cell))
-        return self._arms[backend][row]
-
-    def _whole_id(self, backend: Backend) -> str:
-        return self._wholes[backend][0].record.arm_id

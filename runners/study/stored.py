@@ -1,7 +1,10 @@
-"""Rebuild a study from the record of its run."""
+"""A study as the record of its run holds it, so that a replay or a rescore can make the same plan."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
 
 from ...traces import Store
 from ...traces.errors import UserError
@@ -9,16 +12,54 @@ from ...traces.store.sql import literal, rows_of
 from .study import Study
 
 
+class FirstRequest(BaseModel):
+    """What an agent tells its model before any task."""
+
+    system: str = ""
+    tools: list[dict[str, Any]] = []
+    passing: list[str] = []
+    """These sections are missing from another task's prompt."""
+
+
+class Proposal(BaseModel):
+    """What a screen proposes to cut."""
+
+    design_id: str
+    cuts: dict[str, list[str]]
+    """Each set lacks these parts."""
+
+
+class Findings(BaseModel):
+    """What a plan depends on beside its study. A run finds it out, and hands it to workers and replays."""
+
+    first_request: FirstRequest | None = None
+    """An outside agent's parts are found in its first request."""
+    proposals: dict[str, Proposal] = {}
+    """A confirmation has a proposal for each model, under the id of that model's whole arm."""
+
+
+def config_of(study: Study, findings: Findings | None = None) -> dict[str, Any]:
+    """An object given in Python is only named in the record, so a replay needs it given again."""
+    config = study.model_dump(
+        mode="json", exclude_defaults=True, fallback=lambda thing: f"<{type(thing).__name__}>"
+    )
+    return config | (findings.model_dump(mode="json", exclude_defaults=True) if findings else {})
+
+
+def study_from(config: Mapping[str, Any]) -> Study:
+    not_settings = {*Findings.model_fields, "stored_arms"}  # Runs of format 2 have the last.
+    return Study(**{name: value for name, value in config.items() if name not in not_settings})
+
+
 def stored_study(store: Store, run_id: str, *, needs: Sequence[str], cure: str) -> Study:
-    """A run's record only names an object that was given in Python, so the fields in `needs` hold none."""
+    """Rebuild a run's study. It is refused if a key in `needs` held an object that was given in Python."""
     query = f"select command, config from runs where run_id = {literal(run_id)}"
-    command, config = next(iter(store.query(rows_of(query))), ("", ""))
+    command, text = next(iter(store.query(rows_of(query))), ("", ""))
     if command not in ("run", "replay"):
         raise UserError("This episode was not played by `runners run`, so its environment is unknown here.")
-    fields = json.loads(config)
-    fields.pop("stored_arms", None)  # Runs of format 2 have it.
-    values = [fields.get(name) for name in needs]
-    named = [each for value in values for each in (value if isinstance(value, list) else [value])]
-    if any(str(each).startswith("<") for each in named):
-        raise UserError(f"This episode's study was made of Python objects. {cure}")
-    return Study(**fields)
+    config = json.loads(text)
+    for name in needs:
+        value = config.get(name)
+        if any(str(each).startswith("<") for each in (value if isinstance(value, list) else [value])):
+            raise UserError(f"This episode's study was made of Python objects. {cure}")
+    return study_from(config)

@@ -1,8 +1,12 @@
-"""A study: arms x tasks x samples. Flags, a TOML file and Python all build this one description."""
+"""A study: arms x tasks x samples. Flags, a TOML file and Python all build this one description.
+
+Its settings are declared in groups, one for each concern. `Study` inherits them all, so its keys are flat.
+"""
 
 import json
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -28,20 +32,14 @@ from ..loop.strategies import Strategy
 from ..models.base import Backend
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}
-_OF_A_DESIGN = (
-    *("ablate", "grain", "pin", "design", "at_once", "draws", "budget"),
-    *("holdout", "confirm", "keep", "margin", "proposals"),
-)
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple | dict) else [value]
 
 
-def _dotted(table: Any, prefix: str = "") -> Any:
+def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `prompt.react = ...` as a table inside a table."""
-    if not isinstance(table, dict):
-        return table
     flat = {}
     for key, value in table.items():
         name = f"{prefix}{key}" if prefix else key
@@ -56,14 +54,15 @@ def _as_json(name: Any, value: Any) -> Any:
 
 
 def _fixed(table: Any) -> Any:
-    flat = _dotted(table)
-    return {name: _as_json(name, value) for name, value in flat.items()} if isinstance(flat, dict) else flat
+    if not isinstance(table, dict):
+        return table
+    return {name: _as_json(name, value) for name, value in _dotted(table).items()}
 
 
 def _varied(table: Any) -> Any:
-    if not isinstance(flat := _dotted(table), dict):
-        return flat
-    return {name: [_as_json(name, each) for each in _listed(values)] for name, values in flat.items()}
+    if not isinstance(table, dict):
+        return table
+    return {name: [_as_json(name, each) for each in _listed(given)] for name, given in _dotted(table).items()}
 
 
 OneOrMore = BeforeValidator(_listed)
@@ -71,87 +70,152 @@ Value = Annotated[
     str, BeforeValidator(lambda value: value if isinstance(value, list | dict) else spell(value))
 ]
 Values = Annotated[dict[str, Value], BeforeValidator(_fixed)]
-
-
 Word = BeforeValidator(lambda value: value.lower().replace("_", "-") if isinstance(value, str) else value)
+PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class FirstRequest(BaseModel):
-    """What an agent tells its model before any task."""
+class _Group(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True)
 
-    system: str = ""
-    tools: list[dict[str, Any]] = []
-    passing: list[str] = []
-    """The sections that another task's prompt lacks."""
-
-
-class Proposal(BaseModel):
-    design_id: str
-    cuts: dict[str, list[str]]
-    """The parts that each set lacks."""
+    def _refuse(self, *names: str, needs: str) -> None:
+        """Refuse any of these settings that is given, since it could not act."""
+        for name in names:
+            if getattr(self, name):
+                raise UserError(f"--{name.replace('_', '-')} needs {needs}.")
 
 
-class Study(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+class TaskSettings(_Group):
+    """Which tasks are played."""
 
     env: str | Environment
-    name: str | None = None
-    description: str | None = None
     data: Path | None = None
     map: dict[str, str] = {}
-    """For a table of tasks, its own name for each of our columns."""
+    """A table of tasks may have its own name for each of our columns."""
+    only: Annotated[list[Value], OneOrMore] = []
+    limit: PositiveInt | None = None
+
+
+class ModelSettings(_Group):
+    """Which models play, and how much is asked of them."""
+
     models: Annotated[list[str | Backend], OneOrMore] = []
     model_label: str | None = None
+    users: Annotated[list[str | Backend], OneOrMore] = []
+    """The user is played by `script` or by a model, and each makes arms of its own."""
+    user_turns: PositiveInt = 5
+    """A model that plays the user may add this many messages to the task's input."""
+    concurrency: PositiveInt | None = None
+    prices: dict[str, Price] = {}
+    max_cost: NonNegativeFloat | None = None
+
+
+class AgentSettings(_Group):
+    """What plays around the model: our loop, with its strategies and dialect, or the user's agent."""
+
     strategies: Annotated[list[str | Strategy], OneOrMore] = ["react"]
     dialect: str | None = None
     agent: str | Callable[..., Any] | None = None
-    scaffolds: Annotated[list[str] | dict[str, Values], OneOrMore] = []
+    time_limit: PositiveNumber | None = None
+    """An outside agent has this many seconds for each episode."""
+    share: bool = True
+    share_agent: bool = False
+    """An outside agent's arms share their generations too."""
+
+    def _check_agent(self) -> None:
+        if self.agent is None and self.time_limit:
+            raise UserError("--time-limit is for --agent. Limit whyloop's own loop with --set max_steps=N.")
+        if self.agent is None and self.share_agent:
+            raise UserError("--share-agent is for --agent. The arms of whyloop's own loop share without it.")
+        if self.share_agent and not self.share:
+            raise UserError("--share-agent and --no-share contradict each other. Leave one out.")
+        if self.agent is not None and self.strategies != ["react"]:
+            raise UserError("An agent is its own strategy. Leave out --strategy or --agent.")
+
+
+class ArmSettings(_Group):
+    """What is fixed in every arm, and what differs between arms."""
+
+    set: Values = {}
     vary: Annotated[dict[str, list[Value]], BeforeValidator(_varied)] = {}
+    scaffolds: Annotated[list[str] | dict[str, Values], OneOrMore] = []
+    tags: Values = {}
+    sources: Annotated[list[str], OneOrMore] = []
+
+
+class DesignSettings(_Group):
+    """Which arms each task meets. With none of these, it meets the full grid of what is varied."""
+
+    design: Annotated[Literal["full", "screen", "leave-one-out"] | None, Word] = None
     ablate: Annotated[list[str], OneOrMore] = []
-    """`system`, `tools` or the path of a file that the agent reads."""
+    """Parts are taken out of `system`, `tools` or a file that the agent reads."""
     grain: Annotated[Grain | None, Word] = None
     pin: Annotated[list[str], OneOrMore] = []
-    design: Annotated[Literal["full", "screen", "leave-one-out"] | None, Word] = None
     at_once: PositiveInt | None = None
     draws: PositiveInt | None = None
     budget: PositiveInt | None = None
-    holdout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    holdout: PositiveNumber | None = None
     confirm: bool = False
     keep: Annotated[list[str], OneOrMore] = []
-    margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    first_request: FirstRequest | None = None
-    """Of an outside agent. A run fills it in, so that a worker or a replay finds the same parts."""
-    proposals: dict[str, Proposal] = {}
-    """By the id of each model's whole arm. A run fills them in to plan its confirmation."""
-    judge: Path | None = None
-    """A file with the rubric by which `judge_model` passes or fails each episode."""
-    judge_model: str | Backend | None = None
-    concurrent_scoring: bool = True
-    """Your scorer may be called from several threads at once."""
-    users: Annotated[list[str | Backend], OneOrMore] = []
-    """`script`, or models that play the user. Each makes arms of its own."""
-    user_turns: PositiveInt = 5
-    """How many messages a model may add to the task's input."""
-    set: Values = {}
-    tags: Values = {}
-    sources: Annotated[list[str], OneOrMore] = []
-    only: Annotated[list[Value], OneOrMore] = []
-    limit: PositiveInt | None = None
+    margin: PositiveNumber | None = None
+
+    @property
+    def has_design(self) -> bool:
+        """Whether it ablates parts or leaves combinations out. Its episodes then have sides in contrasts."""
+        return bool(self.ablate) or self.design not in (None, "full")
+
+    def _check_design(self) -> None:
+        if not self.ablate:
+            self._refuse("grain", "pin", "holdout", "confirm", needs="--ablate")
+        if not (self.has_design and self.design in (None, "screen")):
+            self._refuse("at_once", "draws", needs="a screen: --ablate, or --design screen")
+        if not self.confirm:
+            self._refuse("keep", "margin", needs="--confirm")
+        if not self.holdout:
+            self._refuse("confirm", needs="tasks that the screen has not seen: add --holdout, such as 0.5")
+
+
+class SamplingSettings(_Group):
+    """How often each task is played, and which of those episodes one run plays."""
+
     samples: PositiveInt = 1
     seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
     aa: bool = False
     until_decided: bool = False
-    share: bool = True
-    share_agent: bool = False
-    """An outside agent's arms share their generations too."""
-    time_limit: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """Seconds for each episode of an outside agent."""
-    concurrency: PositiveInt | None = None
     shard: str | None = None
-    prices: dict[str, Price] = {}
-    max_cost: NonNegativeFloat | None = None
+
+    def shard_positions(self) -> range:
+        """Return the positions of the tasks that are in the shard."""
+        match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", self.shard or "1/1")
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise UserError(f"The shard {self.shard!r} is not I/N with I from 1 to N. Try --shard 1/2.")
+        return range(int(match[1]) - 1, sys.maxsize, int(match[2]))
+
+    def _check_sampling(self, design: DesignSettings) -> None:
+        if design.has_design:
+            self._refuse("until_decided", "aa", needs="a full grid of --vary")
+        if design.confirm:
+            self._refuse("shard", needs="a run without --confirm, as a proposal takes the whole screen")
+
+
+class ScoringSettings(_Group):
+    """How episodes are scored, beside what the environment does."""
+
+    judge: Path | None = None
+    """This file has the rubric by which `judge_model` passes or fails each episode."""
+    judge_model: str | Backend | None = None
+    concurrent_scoring: bool = True
+    """Your scorer may be called from several threads at once."""
+
+
+class Study(
+    ScoringSettings, SamplingSettings, DesignSettings, ArmSettings, AgentSettings, ModelSettings, TaskSettings
+):
+    """All that a user says of an experiment. The keys are those of the study file."""
+
+    name: str | None = None
+    description: str | None = None
     folder: Path = Path()
-    """Where its relative paths and `module:attribute` names start: the study file's folder."""
+    """Relative paths and `module:attribute` names start in the study file's folder."""
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -159,18 +223,19 @@ class Study(BaseModel):
         except ValidationError as error:
             raise explained(error, Study) from None
 
-    @property
-    def has_design(self) -> bool:
-        """Its arms are not simply the grid of what it varies."""
-        return bool(self.ablate) or self.design not in (None, "full")
+    def check(self) -> None:
+        """Refuse settings that do not go together. A plan does this, as flags may complete a study file."""
+        self._check_design()
+        self._check_sampling(design=self)
+        self._check_agent()
 
     def without_design(self) -> Self:
-        """For what plays one arm, such as a conversation."""
-        return self.updated(**{name: Study.model_fields[name].default for name in _OF_A_DESIGN})
+        """Drop the design, for what plays only one arm, such as a conversation."""
+        return self.updated(**dict(DesignSettings()))
 
     @classmethod
     def load(cls, study: str | os.PathLike[str], **changes: Any) -> Self:
-        """A built-in study by name, or a TOML file, with `changes` as in `updated`."""
+        """Read a built-in study by name, or a TOML file, with `changes` as in `updated`."""
         path = BUILT_IN_STUDIES.get(str(study), Path(study))
         if path.suffix.lower() != ".toml" and not path.is_file():
             raise unknown("study", str(study), [*BUILT_IN_STUDIES, "FILE.toml"])
@@ -198,13 +263,6 @@ class Study(BaseModel):
         for table in changes.keys() & {"set", "tags", "map"}:
             changes[table] = fields[table] | changes[table]
         return type(self)(**fields | changes)
-
-
-def config_of(study: Study) -> dict[str, Any]:
-    """As JSON. An object given in Python is only named, so a replay needs it given again."""
-    return study.model_dump(
-        mode="json", exclude_defaults=True, fallback=lambda thing: f"<{type(thing).__name__}>"
-    )
 
 
 def explained(error: ValidationError, model: type[BaseModel]) -> UserError:

@@ -15,14 +15,19 @@ class Tasks:
     """A replicate's problems, each with its record. That is made on demand, as it takes over a kilobyte."""
 
     def __init__(self, env: Environment, replicate: int, study: Study) -> None:
-        self._env, self._replicate = env.name, replicate
+        self._env = env.name
+        self._replicate = replicate
         self.problems = _chosen(env, replicate, study)
         self.hashes = [digest(env.name, replicate, _content(each), env.corpus_hash) for each in self.problems]
 
     def keep(self, positions: Collection[int]) -> None:
-        """Only these, in the order that they had."""
+        """Keep only these tasks, in the order that they had."""
         self.problems = [self.problems[position] for position in sorted(positions)]
         self.hashes = [self.hashes[position] for position in sorted(positions)]
+
+    def shuffled(self, seed: int, purpose: str) -> list[int]:
+        """Draw an order of the positions. Files are often sorted, so their order is no fair draw."""
+        return sorted(range(len(self)), key=lambda at: digest(seed, purpose, self.problems[at].id))
 
     def __len__(self) -> int:
         return len(self.problems)
@@ -55,8 +60,8 @@ def _chosen(env: Environment, replicate: int, study: Study) -> list[Problem]:
     problems = env.problems(replicate)
     if only := set(study.only):
         problems = list(problems)
-        for missing in only - {problem.id for problem in problems}:
-            raise unknown("task", missing, [*(problem.id for problem in problems[:12]), "..."])
+        if missing := only - {problem.id for problem in problems}:
+            raise unknown("task", min(missing), [*(problem.id for problem in problems[:12]), "..."])
         problems = [problem for problem in problems if problem.id in only]
     problems = list(islice(problems, study.limit))
     if not problems:

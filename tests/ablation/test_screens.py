@@ -10,6 +10,7 @@ from whyloop.runners import replay, run
 from whyloop.traces import Store, UserError
 
 IDLE = {"section.Role", "section.Filler", "tool.get_jokes"}
+MANY_SECTIONS = "".join(f"# S{n}\nText {n}.\n\n" for n in range(30))
 
 
 def screened(store, estimand="screen"):
@@ -73,13 +74,15 @@ def test_one_part_can_be_asked_for_sliced_and_gated(confirmed, shell):
     assert "section.Tone=on on tools" in shell(*command, "--fail-on", "hurts", code=1)
 
 
-def test_an_episode_of_a_screen_can_be_replayed(confirmed):
-    given, store, _ = confirmed
-    [(drawn, answer)] = rows(
-        store, "select trajectory_id, answer from trajectories where scaffold like 'draw%' limit 1"
-    )
-    replay(store, drawn, study=given)
-    assert rows(store, "select answer from replays") == [(answer,)]
+@pytest.mark.parametrize("of_confirmation", [False, True])
+def test_an_episode_of_a_screen_or_of_its_confirmation_can_be_replayed(confirmed, of_confirmation):
+    given, store, progress = confirmed
+    keys = f"select episode_key from plans where (plan_id = '{progress.plan_id}') = {of_confirmation}"
+    cut = f"episode_key in ({keys}) and role = 'study' and scaffold != 'whole'"
+    [(played, answer)] = rows(store, f"select trajectory_id, answer from trajectories where {cut} limit 1")
+    again = replay(store, played, study=given)
+    assert again.answer == answer
+    assert replay(store, again.trajectory_id, study=given).answer == answer
 
 
 def test_stand_ins_are_kept_even_where_cutting_a_harmful_part_would_hide_their_loss(study, store):
@@ -173,6 +176,13 @@ def test_a_fault_in_every_episode_stops_a_screen(study, store):
         ({"pin": ["*"]}, "Every part is pinned"),
         ({"prompt": "One line."}, "nowhere to cut"),
         ({"prompt": "A line.\n" * 300, "grain": "Lines"}, "302 parts"),
+        ({"prompt": MANY_SECTIONS, "design": "full"}, "32 factors has 4,294,967,296 arms"),
+        (
+            {"prompt": MANY_SECTIONS, "ablate": [], "vary": {f"section.S{n}": [] for n in range(30)}},
+            "30 factors has 1,073,741,824 arms",
+        ),
+        ({"design": "full", "vary": {"max_steps": list(range(1, 101))}}, "7 factors has 6,400 arms"),
+        ({"proposals": {}}, "key.*proposals"),
         ({"holdout": 4}, "4 of 4 tasks"),
         ({"budget": 7}, "each takes 8 episodes"),
         ({"keep": ["Role"]}, "--keep needs --confirm"),

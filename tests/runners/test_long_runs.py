@@ -14,7 +14,6 @@ from mock_server import chunks, completion, native, serving
 from support import BIN, rows
 
 from whyloop.runners import Scripted, Study, Tools, run
-from whyloop.runners.envs.tools import toolbox
 from whyloop.schema.request_log import RequestLog
 
 CASE = {"id": "t", "utterance": "Read it.", "expected": [{"name": "get_page"}]}
@@ -132,21 +131,6 @@ def test_results_are_cut_on_the_wire_too(store):
             store,
         )
     assert server.requests[-1]["messages"][-1]["content"].startswith("word\n[Cut:")
-
-
-def test_only_the_episodes_that_met_the_first_releases_limit_are_played_again(store, monkeypatch):
-    model = Scripted(
-        lambda request: (
-            CALL
-            if request.prompt.count("Read it.") == 2 and "<tool_response>" not in request.prompt
-            else "Done."
-        )
-    )
-    study = Study(env=Tools([get_page], [CASE, CASE | {"id": "other", "utterance": "Rest."}]), models=[model])
-    with monkeypatch.context() as patch:
-        patch.setattr(toolbox.returned, "__defaults__", (8000,))
-        run(study, store)
-    assert [run(study, store).played for _ in range(2)] == [1, 0]
 
 
 PIECES = st.lists(

@@ -47,6 +47,7 @@ class StudyBundle:
 
     def __init__(self, plan: Plan, *, same_disk: bool) -> None:
         self._facts = _facts(plan)
+        self._findings = plan.findings
         self._files = Files()
         study = plan.study if same_disk else self._files.pack(plan.study)
         try:  # A worker can load its objects only once their modules have arrived.
@@ -71,7 +72,7 @@ class StudyBundle:
         os.environ.update(self._secrets)
         try:
             self._files.unpack(root)
-            plan = Plan(pickle.loads(self._study))
+            plan = Plan(pickle.loads(self._study), self._findings)
             trained = pickle.loads(self._trained)
         except Exception as error:
             cause = error if isinstance(error, UserError) else describe(error)

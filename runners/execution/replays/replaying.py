@@ -20,7 +20,8 @@ from ...loop.request_fields import OMIT
 from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ...study.replay_needs import replay_needs
-from ...study.study import Study, config_of
+from ...study.stored import Findings, config_of, study_from
+from ...study.study import Study
 from ..episode import play_job
 from ..executor import pool_with, surroundings
 from .change import Change
@@ -132,14 +133,15 @@ def _read(store: Store, episode: Trajectory, given: Study | None) -> tuple[Repla
     stored = store.query(lambda connection: Replayability.read(connection, store.path, episode))
     if refusal := stored.refusal(has_study=given is not None):
         raise UserError(refusal)
-    return stored, given or Study(**stored.config)
+    return stored, given or study_from(stored.config)
 
 
 def _find_origin(stored: Replayability, study: Study, model: str | None) -> Origin:
     episode = stored.episode
     # Which arms a task meets in a design, and whether it is played at all, can depend on the other tasks.
     is_drawn = study.has_design or study.budget
-    plan = Plan(study if is_drawn else study.updated(only=[episode.task.task_id]))
+    findings = Findings.model_validate(stored.config)
+    plan = Plan(study if is_drawn else study.updated(only=[episode.task.task_id]), findings)
     key = episode.metadata.get("replay_key", episode.episode_key)
     for backend in plan.backends:
         for job in plan.jobs(backend):
@@ -180,7 +182,7 @@ def _replay_all(
         record = Run(
             study=study.name,
             command="replay",
-            config=config_of(origin.plan.study),
+            config=config_of(origin.plan.study, origin.plan.findings),
             environment=surroundings(origin.plan),
             replay_needs=needs,
         )
