@@ -15,12 +15,12 @@ from pathlib import Path
 import llguidance
 
 from whyloop.runners import Call, Tool
-from whyloop.runners.loop.chat_template import ChatTemplate
-from whyloop.runners.loop.dialects.tool_call.grammar import can_constrain, lark_grammar
-from whyloop.runners.loop.dialects.tool_call.history import tool_spec
-from whyloop.runners.loop.dialects.tool_call.learning import learn
-from whyloop.runners.loop.dialects.tool_call.syntax import Syntax
+from whyloop.runners.agents.loop.dialects.tool_call.history import tool_spec
 from whyloop.runners.models.llama.native import Weights
+from whyloop.runners.syntax.calls import Syntax
+from whyloop.runners.syntax.chat_template import ChatTemplate
+from whyloop.runners.syntax.grammar import can_constrain, lark_grammar
+from whyloop.runners.syntax.learning import learn
 from whyloop.schema.base import to_json
 
 ROOT = Path(__file__).parent.parent

@@ -6,15 +6,15 @@ from ..traces.lazy import on_first_use
 
 if TYPE_CHECKING:
     from .agents.function import AgentTask, switches
+    from .agents.loop.strategies import Segment, Strategy
+    from .agents.loop.workflow import Workflow
     from .envs.base import Environment, Exemplar, LoopOptions, Outcome, Problem, Session
     from .envs.tools.env import Tools
     from .execution.conversation import Conversation
     from .execution.replays.replaying import blame, replay
     from .execution.run import Progress, run
-    from .loop.abilities import Abilities
-    from .loop.strategies import Segment, Strategy
-    from .loop.workflow import Workflow
     from .messages import Action, Call, ContextOverflow, Reply, Request, Result, Tool, Turn
+    from .models.abilities import Abilities
     from .models.base import Backend
     from .models.scripted import Scripted
     from .scoring.judge import Judge
@@ -73,9 +73,9 @@ __getattr__, __dir__ = on_first_use(
         ".execution.conversation": ["Conversation"],
         ".execution.replays.replaying": ["blame", "replay"],
         ".execution.run": ["Progress", "run"],
-        ".loop.abilities": ["Abilities"],
-        ".loop.strategies": ["Segment", "Strategy"],
-        ".loop.workflow": ["Workflow"],
+        ".models.abilities": ["Abilities"],
+        ".agents.loop.strategies": ["Segment", "Strategy"],
+        ".agents.loop.workflow": ["Workflow"],
         ".messages": ["Action", "Call", "ContextOverflow", "Reply", "Request", "Result", "Tool", "Turn"],
         ".scoring.judge": ["Judge"],
         ".scoring.labelling": ["label"],

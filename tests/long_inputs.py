@@ -6,11 +6,11 @@ from contextlib import suppress
 from desk import Desk, call
 
 from whyloop.runners import Abilities, Problem, Reply, Segment
-from whyloop.runners.loop.components import Components
-from whyloop.runners.loop.dialects.compact import Compact
-from whyloop.runners.loop.dialects.react_text import ReactText
-from whyloop.runners.loop.dialects.tool_call import ToolCalling
-from whyloop.runners.loop.harness import Harness, SegmentSetup
+from whyloop.runners.agents.loop.components import Components
+from whyloop.runners.agents.loop.dialects.compact import Compact
+from whyloop.runners.agents.loop.dialects.react_text import ReactText
+from whyloop.runners.agents.loop.dialects.tool_call import ToolCalling
+from whyloop.runners.agents.loop.harness import Harness, SegmentSetup
 from whyloop.traces import UserError, formats
 from whyloop.traces.formats.columns import PARSERS
 from whyloop.traces.formats.source import TraceFile

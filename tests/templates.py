@@ -1,6 +1,6 @@
 """Small chat templates, one for each way in which model families write calls."""
 
-from whyloop.runners.loop.chat_template import ChatTemplate
+from whyloop.runners.syntax.chat_template import ChatTemplate
 
 _NAME, _ARGUMENTS = "{{ call.function.name }}", "{{ call.function.arguments | tojson }}"
 _VALUE = "{{ value if value is string else value | tojson }}"

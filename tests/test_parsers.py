@@ -17,8 +17,8 @@ from formats import test_readings as readings
 from formats.test_dialects import CALL, FILES, MESSAGES, SIMULATION
 
 from whyloop.runners import Action, Reply
-from whyloop.runners.loop.chat_template import THINK
 from whyloop.runners.messages import Draft, Fault
+from whyloop.runners.syntax.chat_template import THINK
 from whyloop.schema import Verdict
 from whyloop.traces import export_traces, import_traces
 from whyloop.traces.exporter import EXPORTS

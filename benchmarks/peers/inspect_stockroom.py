@@ -15,12 +15,12 @@ from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.solver import solver
 
 from whyloop.runners import Abilities, Reply, Scripted
-from whyloop.runners.boundary.interceptor import Interceptor
+from whyloop.runners.agents.loop.dialects.tool_call import chat
+from whyloop.runners.boundary.boundary import Interceptor
 from whyloop.runners.execution.episode import episode_of, play_job
 from whyloop.runners.execution.executor import pool_for
-from whyloop.runners.loop.chat_template import ChatTemplate
-from whyloop.runners.loop.dialects.tool_call import chat
 from whyloop.runners.study.plan import Plan
+from whyloop.runners.syntax.chat_template import ChatTemplate
 from whyloop.traces import Store
 
 url, store, options = *sys.argv[1:3], json.loads(sys.argv[3])

@@ -9,12 +9,12 @@ from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
 from ..envs.base import Environment, Outcome, Problem
-from ..loop.components import spell
 from ..messages import Reply
 from ..models.hosting import RawReply, RawRequest, written
 from ..models.none import NoModel
 from .base import Crash
 from .loading import Agent, agent_episode
+from .loop.components import spell
 from .outside import AgentError
 
 _MOST_REQUESTS = 4

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from ...traces.errors import UserError
 from ..files import load
-from ..loop.components import spell
+from .loop.components import spell
 
 F = TypeVar("F", bound=Callable[..., Any])
 

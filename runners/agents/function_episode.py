@@ -12,12 +12,11 @@ from ...schema import Step, Timing, ToolCall
 from ...schema.base import digest
 from ..boundary.boundary import Boundary
 from ..envs.base import Environment, IdCheck, Outcome, Problem, Session
-from ..loop.dialects.tool_call.history import tool_spec
-from ..loop.dialects.tool_call.parsing import Malformed, as_call
-from ..loop.dialects.tool_call.validation import fault_in
-from ..loop.rules import ending
 from ..messages import Action, Result, Turn
+from ..syntax.parsing import Malformed, as_call, fault_in
 from .function import AgentTask, PythonAgent
+from .loop.dialects.tool_call.history import tool_spec
+from .loop.rules import ending
 from .outside import OutsideEpisode
 
 if TYPE_CHECKING:

@@ -5,15 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from ...schema import Step
-from ..boundary.boundary import Boundary
-from ..boundary.interceptor import Place
+from ..boundary.boundary import Boundary, Place
 from ..concurrency import all_of
 from ..envs.base import Outcome, Problem, Session
-from ..loop.harness import Harness, SegmentSetup
-from ..loop.loop import AskUser, Generate, Need, play
-from ..loop.strategies import Segment, Strategy
 from ..messages import ContextOverflow, Reply, Result
 from .base import Episode
+from .loop.harness import Harness, SegmentSetup
+from .loop.loop import AskUser, Generate, Need, play
+from .loop.strategies import Segment, Strategy
 
 
 class LoopEpisode(Episode):

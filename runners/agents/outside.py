@@ -12,12 +12,12 @@ from ...traces.plugins import describe
 from ..boundary.boundary import Boundary
 from ..boundary.supervisor import EpisodeOver
 from ..envs.base import Environment, Outcome, Problem, Session
-from ..loop.harness import derived_seed
 from ..messages import ContextOverflow
 from ..models.hosting import AgentHost
 from ..models.served.failures import RejectedCall
 from ..waiting import waiting_for
 from .base import Crash, Episode
+from .loop.harness import derived_seed
 
 if TYPE_CHECKING:
     from ..boundary.proxy import Address

@@ -13,8 +13,8 @@ from ...traces.formats.columns import column_name
 from .. import prompts
 from ..boundary.asking import Asker, object_of, reply_in
 from ..boundary.pool import Pool
-from ..loop.harness import derived_seed
 from ..messages import ContextOverflow
+from .loop.harness import derived_seed
 
 SCRIPT = "script"
 

@@ -11,10 +11,10 @@ from ...schema.messages import Message
 from ...traces.errors import UserError, log
 from ...traces.wire.chat_completions import write_message
 from .. import prompts
-from ..loop.chat_template import THINK
-from ..loop.thinking_room import may_think, with_room
 from ..messages import Request, attempt_of
+from ..models.abilities import may_think, with_room
 from ..models.base import Backend
+from ..syntax.chat_template import THINK
 from .boundary import Boundary
 from .pool import Pool
 

@@ -1,20 +1,48 @@
 """The boundary of one episode. It has two verbs, generate and call."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.exchange import Exchange
+from ..agents.loop.dialects.base import ModelView
 from ..envs.base import Session
 from ..messages import Call, Reply, Request, Result, changed, usage_of
 from ..models.base import OnText
 from ..models.hosting import AgentHost, RawReply, RawRequest, message_of, written
 from ..waiting import waiting_for
-from .interceptor import Interceptor, Place
 from .pool import Model, ModelRole, Pool
 from .supervisor import Supervisor
 from .switches import WireSwitches
+
+AskModel = Callable[[], Awaitable[Reply]]
+RunCalls = Callable[[Sequence[Call]], Coroutine[Any, Any, list[Result]]]
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """Where in an episode something is asked for. Places compare by their segment and step."""
+
+    segment: int = 0
+    step: int = 0
+    """Within the segment."""
+    attempt: int = field(default=0, compare=False)
+    view: ModelView | None = field(default=None, compare=False)
+    """What our loop made its request from."""
+
+
+class Interceptor:
+    """Each method answers by itself, or lets the model or the tools do so through `proceed`."""
+
+    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
+        return await proceed()
+
+    async def call(self, calls: Sequence[Call], place: Place, proceed: RunCalls) -> list[Result]:
+        return await proceed(calls)
+
 
 _START = Place()
 

@@ -1,16 +1,15 @@
 """The open models, by the role in which they are asked. No model is opened anywhere else."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from ..concurrency import OtherLoop, all_of
+from ..concurrency import OtherLoop, all_of, task_group
 from ..messages import ConstraintKind, Reply, changed
 from ..models.base import Backend
 from ..waiting import waiting_for
 from .budget import Budget, Price
-from .scheduler import Scheduler
 from .sharing import Sharing
 
 if TYPE_CHECKING:
@@ -99,3 +98,46 @@ class Pool:
     async def _release(self, role: ModelRole) -> None:
         if (model := self._models.pop(role)) not in self._models.values():
             await model.close()
+
+
+T = TypeVar("T")
+
+# An episode that waits for a tool or a shared reply leaves the model idle, so more are open than it serves.
+_EPISODES_PER_GENERATION = 8
+
+
+class Scheduler:
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)
+        self._generations = self._episodes = 0
+        self._changed = asyncio.Event()
+
+    async def play_all(self, jobs: Iterable[T], play: Callable[[T], Awaitable[None]]) -> None:
+        """An episode starts only when the model has room, so that open ones finish, and keep their caches."""
+        limit = _EPISODES_PER_GENERATION * self._concurrency
+
+        async def counted(job: T) -> None:
+            try:
+                await play(job)
+            finally:
+                self._episodes -= 1
+                self._changed.set()
+
+        async with task_group() as group:
+            for job in jobs:
+                self._episodes += 1
+                group.create_task(counted(job))
+                await asyncio.sleep(0)
+                while self._generations >= self._concurrency or self._episodes >= limit:
+                    self._changed.clear()
+                    await self._changed.wait()
+
+    async def in_turn(self, generate: Callable[[], Awaitable[T]]) -> T:
+        self._generations += 1
+        try:
+            async with self._slots:
+                return await generate()
+        finally:
+            self._generations -= 1
+            self._changed.set()

@@ -14,8 +14,8 @@ from aiohttp import web
 
 from ...traces.capture.exchange import MISSHAPEN
 from ...traces.errors import log
-from ...traces.wire.events import STREAM, object_in
 from ...traces.wire.formats import MESSAGES, Wire, wire_at
+from ...traces.wire.response import STREAM, object_in
 from ...traces.wire.threads import Threads
 from ..messages import Reply
 from ..models.hosting import AgentHost, Answer, NoReply, RawReply, RawRequest, refusal

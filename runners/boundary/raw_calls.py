@@ -6,13 +6,12 @@ from contextlib import suppress
 
 from ...schema.base import digest, to_json
 from ...traces.wire.requests import Tools
-from ..loop.chat_template import THINK
-from ..loop.dialects.tool_call.parsing import Found, Malformed, as_call, loose_calls
-from ..loop.dialects.tool_call.syntax import TAGS
-from ..loop.dialects.tool_call.validation import fault_in
-from ..loop.rules import rejection_in
+from ..agents.loop.rules import rejection_in
 from ..messages import Fault, Reply, Tool, changed
 from ..models.hosting import RawRequest
+from ..syntax.calls import TAGS
+from ..syntax.chat_template import THINK
+from ..syntax.parsing import Found, Malformed, as_call, fault_in, loose_calls
 
 _OPENER = re.compile(r"(```\w*|<\w+>)$")
 

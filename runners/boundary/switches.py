@@ -8,15 +8,15 @@ from ...traces.capture.exchange import MISSHAPEN, Exchange
 from ...traces.errors import UserError
 from ...traces.wire import rewriting
 from ...traces.wire.response import Json
-from ..loop.components import Components
-from ..loop.edits import Edits, neutral_in
-from ..loop.loop import RETRIES
-from ..loop.request_fields import REQUEST_PREFIX, with_fields
-from ..loop.rules import rejection_in
+from ..agents.loop.components import Components
+from ..agents.loop.loop import RETRIES
+from ..agents.loop.rules import rejection_in
 from ..messages import Fault, Reply, changed, rejected_call
 from ..models.hosting import NoReply, RawReply, RawRequest, message_of, written
 from ..models.served.failures import RejectedCall
 from ..prompts import notes
+from .edits import Edits, neutral_in
+from .edits.fields import REQUEST_PREFIX, with_fields
 from .raw_calls import fault_in_calls, rescued
 
 ON_THE_WIRE = {"window": "all", "max_result": "all", "regenerate": "off", "rescue": "off"}

@@ -11,7 +11,7 @@ from typing import Self
 from ...schema import Task, Trajectory
 from ...schema.base import digest, new_id
 from ...traces.errors import UserError
-from ..boundary.interceptor import AskModel, Interceptor, Place, RunCalls
+from ..boundary.boundary import AskModel, Interceptor, Place, RunCalls
 from ..concurrency import Background
 from ..messages import Call, Reply, Request, Result
 from ..models.base import OnText

@@ -12,13 +12,12 @@ from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..agents.base import Crash, Episode
 from ..agents.loading import agent_episode
+from ..agents.loop.harness import Harness
 from ..agents.loop_episode import LoopEpisode
 from ..agents.user import Dialogue
-from ..boundary.boundary import Boundary
-from ..boundary.interceptor import AskModel, Interceptor, Place
+from ..boundary.boundary import AskModel, Boundary, Interceptor, Place
 from ..boundary.pool import Pool
 from ..envs.base import Outcome
-from ..loop.harness import Harness
 from ..messages import Reply, Request
 from ..models.base import OnText
 from ..models.hosting import RawRequest

@@ -7,8 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from importlib.metadata import version
 
 from ..boundary.budget import Budget
-from ..boundary.pool import ModelRole, Pool
-from ..boundary.scheduler import Scheduler
+from ..boundary.pool import ModelRole, Pool, Scheduler
 from ..messages import ConstraintKind
 from ..models.base import Backend
 from ..study.plan import Job, Plan

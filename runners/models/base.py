@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from ..loop.abilities import Abilities
 from ..messages import ConstraintKind, Reply, Request
+from .abilities import Abilities
 
 OnText = Callable[[str], None]
 

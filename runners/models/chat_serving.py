@@ -11,11 +11,11 @@ from ...traces.transcript import parse_arguments
 from ...traces.wire.chat_completions import read_tool, write_message
 from ...traces.wire.formats import CHAT
 from ...traces.wire.response import Json, limit_in
-from ..loop.chat_template import TemplateFailed
-from ..loop.dialects.tool_call.grammar import lark_grammar
-from ..loop.dialects.tool_call.learning import learn
-from ..loop.dialects.tool_call.parsing import Found, Malformed
 from ..messages import Call, ContextOverflow, Reply, Request, Tool, changed
+from ..syntax.chat_template import TemplateFailed
+from ..syntax.grammar import lark_grammar
+from ..syntax.learning import learn
+from ..syntax.parsing import Found, Malformed
 from .hosting import AgentHost, NoReply, RawReply, RawRequest, refusal, written
 from .served.failures import ServerError
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from ...schema.base import to_json
 from ...schema.messages import CallPart, Message
 from ...traces.capture.exchange import Exchange
-from ...traces.wire.events import JSON
 from ...traces.wire.formats import WIRES, Wire
 from ...traces.wire.replies import WholeReply
-from ...traces.wire.response import Json
+from ...traces.wire.response import JSON, Json
 from ..messages import Reply, usage_of
 from .base import Backend
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from ...traces.capture.exchange import Exchange
 from ...traces.errors import UserError
-from ..loop.abilities import Abilities
 from ..messages import Reply, Request
+from .abilities import Abilities
 from .base import OnText
 from .hosting import AgentHost, NoReply, RawReply, RawRequest, refusal
 

@@ -8,8 +8,8 @@ from typing import cast
 
 from ...traces.errors import UserError
 from ..files import load
-from ..loop.abilities import Abilities
 from ..messages import Reply, Request, changed
+from .abilities import Abilities
 from .base import Backend, OnText, Settings
 
 MODELS = {"py:MODULE:FACTORY": "your own Backend, or a function from request to reply"}

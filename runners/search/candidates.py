@@ -9,9 +9,9 @@ from typing import Any
 from ...schema import Candidate
 from ...traces.errors import unknown
 from .. import prompts as texts
-from ..loop.components import PROMPT_PREFIX
-from ..loop.strategies import Strategy
-from ..loop.workflow import Workflow
+from ..agents.loop.components import PROMPT_PREFIX
+from ..agents.loop.strategies import Strategy
+from ..agents.loop.workflow import Workflow
 from ..study.arms import PlannedArm
 
 

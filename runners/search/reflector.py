@@ -11,11 +11,11 @@ from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.writer import Writer
+from ..agents.loop.harness import derived_seed
 from ..boundary.asking import Asker
 from ..boundary.budget import Budget
 from ..concurrency import complete
 from ..execution.executor import pool_with
-from ..loop.harness import derived_seed
 from ..messages import ContextOverflow, Request
 from ..models.base import Backend
 from ..study.asked import asker_for

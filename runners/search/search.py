@@ -16,12 +16,12 @@ from ...traces.errors import UserError, log, unknown
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
+from ..agents.loop.components import PROMPT_PREFIX
+from ..agents.loop.strategies import Strategy
 from ..boundary.asking import DEFAULT_TOKENS
 from ..boundary.budget import Budget
 from ..concurrency import complete
 from ..execution.run import StudyRun
-from ..loop.components import PROMPT_PREFIX
-from ..loop.strategies import Strategy
 from ..models.base import Backend
 from ..study.plan import Plan
 from ..study.stored import config_of

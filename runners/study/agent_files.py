@@ -9,10 +9,10 @@ from pathlib import Path
 from ...traces.errors import UserError
 from ..agents.command import FOLDER, CommandAgent
 from ..agents.loading import Agent
+from ..boundary.edits import FILE_SECTION, Edits, kind_of
+from ..boundary.edits.sections import every_section, without
 from ..envs.base import Environment
 from ..files import read_text
-from ..loop.edits import FILE_SECTION, Edits, kind_of
-from ..loop.sections import every_section, without
 
 
 class AgentFiles:

@@ -12,19 +12,18 @@ from ...traces.errors import UserError
 from .. import prompts
 from ..agents.command import FOLDER, CommandAgent
 from ..agents.loading import Agent, is_command, load_agent
+from ..agents.loop.components import Components, spell
+from ..agents.loop.dialects.base import Dialect
+from ..agents.loop.harness import Harness
+from ..agents.loop.strategies import STRATEGIES, Strategy
 from ..agents.user import User
+from ..boundary.edits import FILE_SECTION, Edits, check_tools, kind_of, neutral_in
+from ..boundary.edits.fields import REQUEST_PREFIX
 from ..boundary.switches import WireSwitches
 from ..envs.base import Environment, Exemplar
 from ..files import existing, file_of
-from ..loop.abilities import Abilities
-from ..loop.components import Components, spell
-from ..loop.dialects.base import Dialect
-from ..loop.edits import FILE_SECTION, Edits, check_tools, kind_of, neutral_in
-from ..loop.harness import Harness
-from ..loop.request_fields import REQUEST_PREFIX
-from ..loop.strategies import STRATEGIES, Strategy
-from ..loop.thinking_room import never_thinks
 from ..messages import ConstraintKind
+from ..models.abilities import Abilities, never_thinks
 from ..models.base import Backend
 from ..models.hosting import AgentHost
 from ..models.none import Control

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...traces import Store
-from ..loop.components import SCAFFOLDS, Components
-from ..loop.edits import KINDS
-from ..loop.strategies import STRATEGIES
+from ..agents.loop.components import SCAFFOLDS, Components
+from ..agents.loop.strategies import STRATEGIES
+from ..boundary.edits import KINDS
 from ..models import model_forms
 from ..models.base import Settings
 from .plan import MissingEpisodes, Plan

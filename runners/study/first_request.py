@@ -6,10 +6,10 @@ from typing import Any
 from ...traces.errors import UserError, log
 from ...traces.wire import rewriting
 from ..agents.first_requests import first_requests
+from ..boundary.edits import Edits
+from ..boundary.edits.sections import every_section
 from ..concurrency import complete
 from ..envs.base import Problem
-from ..loop.edits import Edits
-from ..loop.sections import every_section
 from ..models.base import Backend
 from ..models.hosting import RawRequest
 from .arms import PlannedArm

@@ -10,10 +10,10 @@ from pathlib import Path, PurePath
 
 from ...traces.errors import UserError, log, unknown
 from ..agents.loading import Agent
+from ..agents.loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
+from ..boundary.edits import KINDS, PROMPT, kind_of, spell_edit
 from ..boundary.switches import ON_THE_WIRE
 from ..files import locate, read_text
-from ..loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
-from ..loop.edits import KINDS, PROMPT, kind_of, spell_edit
 from .study import Study
 
 Cell = tuple[str | None, dict[str, str]]

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...schema.design import Piece
 from ...traces.errors import UserError, unknown
-from ..loop.edits import PROMPT, kind_of, spell_edit
-from ..loop.sections import every_section, split
+from ..boundary.edits import PROMPT, kind_of, spell_edit
+from ..boundary.edits.sections import every_section, split
 from .agent_files import AgentFiles
 from .stored import FirstRequest
 from .study import Study

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...traces.errors import unknown
+from ..agents.loop.strategies import STRATEGIES
 from ..files import load
-from ..loop.strategies import STRATEGIES
 
 Kind = Literal["environment", "dialect", "strategy"]
 
 _PACKAGES = {
     "environment": ["..envs", "..suites"],
-    "dialect": ["..loop.dialects"],
+    "dialect": ["..agents.loop.dialects"],
 }
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from ...traces import Store
 from ...traces.store.replayability import Files, ReplayNeeds, Spelling, file_hash, level_key, model_key
+from ..boundary.edits import FILE_SECTION, kind_of
 from ..files import locate
-from ..loop.edits import FILE_SECTION, kind_of
 from .plan import Plan
 from .sources import declared_sources
 

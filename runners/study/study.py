@@ -23,12 +23,12 @@ from pydantic import (
 )
 
 from ...traces.errors import UserError, unknown
+from ..agents.loop.components import spell
+from ..agents.loop.strategies import Strategy
 from ..boundary.budget import Price
+from ..boundary.edits.fields import REQUEST_PREFIX
+from ..boundary.edits.sections import Grain
 from ..envs.base import Environment
-from ..loop.components import spell
-from ..loop.request_fields import REQUEST_PREFIX
-from ..loop.sections import Grain
-from ..loop.strategies import Strategy
 from ..models.base import Backend
 
 BUILT_IN_STUDIES = {path.stem: path for path in sorted((Path(__file__).parent / "built_in").glob("*.toml"))}

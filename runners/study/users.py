@@ -7,11 +7,11 @@ from ...schema import Arm
 from ...schema.base import digest
 from ...traces.errors import UserError
 from ..agents.loading import Agent
+from ..agents.loop.dialects.base import Dialect
+from ..agents.loop.dialects.tool_call.chat import ToolCalling
+from ..agents.loop.strategies import Strategy
 from ..agents.user import SCRIPT, User
 from ..envs.base import Environment, Problem
-from ..loop.dialects.base import Dialect
-from ..loop.dialects.tool_call.chat import ToolCalling
-from ..loop.strategies import Strategy
 from ..models.base import Backend
 from .asked import open_asker
 from .study import Study

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from whyloop.runners.loop.sections import split, without
+from whyloop.runners.boundary.edits.sections import split, without
 from whyloop.runners.study.designs import Factor, Factors
 
 GRAINS = [None, "headings", "subheadings", "paragraphs", "bullets", "lines"]

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from react.stage import acting, cue, observations, play, questions, verdicts
 
 from whyloop.runners import Abilities, Action, Reply, Scripted, Segment, Tool
+from whyloop.runners.agents.loop.components import Components
+from whyloop.runners.agents.loop.dialects.react_text import ReactText
+from whyloop.runners.agents.loop.harness import Harness, SegmentSetup
 from whyloop.runners.envs.base import Problem, one_argument
-from whyloop.runners.loop.components import Components
-from whyloop.runners.loop.dialects.react_text import ReactText
-from whyloop.runners.loop.harness import Harness, SegmentSetup
 from whyloop.runners.messages import Draft, Fault
 from whyloop.runners.suites.hotpotqa import HotpotQA
 from whyloop.runners.suites.wiki.corpus import Corpus

@@ -7,7 +7,7 @@ from react.stage import acting, claims, cue, play, questions
 from support import public_data, real_model, rows
 
 from whyloop.runners import Scripted
-from whyloop.runners.loop.components import Components
+from whyloop.runners.agents.loop.components import Components
 from whyloop.traces import Store, UserError
 
 PARTS, HYBRIDS = ["cot_sc", "react"], ["react_then_cot_sc", "cot_sc_then_react"]

@@ -265,7 +265,7 @@ import jinja2.sandbox, pydantic
 class Warm(pydantic.BaseModel):
     number: pydantic.PositiveInt = pydantic.Field(1)
 before = set(sys.modules)
-import whyloop.runners.loop.loop, whyloop.runners.loop.dialects.tool_call
+import whyloop.runners.agents.loop.loop, whyloop.runners.agents.loop.dialects.tool_call
 print(json.dumps(sorted({name.partition(".")[0] for name in sys.modules.keys() - before})))
 """
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", program]))

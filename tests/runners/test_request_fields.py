@@ -7,8 +7,8 @@ from support import ROOT, command, rows
 
 from whyloop.analysis import attribute
 from whyloop.runners import Abilities, Study, blame, run
-from whyloop.runners.loop.chat_template import ChatTemplate
 from whyloop.runners.models.served.server import PROVIDERS, provider_at
+from whyloop.runners.syntax.chat_template import ChatTemplate
 from whyloop.traces import UserError
 
 DONE = chunks("done")

@@ -12,10 +12,10 @@ from templates import FAMILIES, template
 
 from whyloop.runners import Abilities, Call, Reply, Tool
 from whyloop.runners.envs.base import narrowed
-from whyloop.runners.loop.chat_template import ChatTemplate
-from whyloop.runners.loop.dialects.tool_call.grammar import lark_grammar
-from whyloop.runners.loop.dialects.tool_call.learning import learn
-from whyloop.runners.loop.dialects.tool_call.parsing import Malformed
+from whyloop.runners.syntax.chat_template import ChatTemplate
+from whyloop.runners.syntax.grammar import lark_grammar
+from whyloop.runners.syntax.learning import learn
+from whyloop.runners.syntax.parsing import Malformed
 
 PLAIN = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
 ORDER = Tool(

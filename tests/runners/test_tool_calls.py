@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import public_data
 
 from whyloop.runners import Abilities, Reply, Scripted, Study, run
-from whyloop.runners.loop.chat_template import ChatTemplate
+from whyloop.runners.syntax.chat_template import ChatTemplate
 from whyloop.traces import Store, UserError
 
 REASONING = ChatTemplate(

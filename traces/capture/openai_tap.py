@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
 
 from ..errors import UserError, log
-from ..wire.events import Lines, event_in, object_in
 from ..wire.formats import wire_at
+from ..wire.response import Lines, event_in, object_in
 from .chat_log import ChatLog
 from .exchange import Exchange
 

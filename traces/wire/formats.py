@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from ...schema.messages import Message
 from . import anthropic_messages, chat_completions, openai_responses, replies, requests
-from .events import DONE, JSON, STREAM, as_stream
 from .replies import WholeReply
-from .response import Json, Response
+from .response import DONE, JSON, STREAM, Json, Response, as_stream
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from ...schema.base import new_id, to_json
 from ...schema.messages import Message, OpaquePart
 from . import anthropic_messages, openai_responses
 from .chat_completions import sendable, write_message
-from .events import object_in
-from .response import Json
+from .response import Json, object_in
 
 
 class WholeReply(NamedTuple):

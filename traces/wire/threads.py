@@ -1,8 +1,7 @@
 """Hold threads of Messages in the server's place, so that each request has its whole conversation."""
 
 from .anthropic_messages import MessagesResponse
-from .events import event_in, object_in
-from .response import Json
+from .response import Json, event_in, object_in
 
 # A thread is given these once.
 _HELD = ("system", "tools")

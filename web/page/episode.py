@@ -9,19 +9,19 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from whyloop.runners.agents.loop.components import Components, spell
+from whyloop.runners.agents.loop.dialects.tool_call.chat import ToolCalling
+from whyloop.runners.agents.loop.harness import Harness, SegmentSetup
+from whyloop.runners.agents.loop.loop import CallTools, Generate, play
+from whyloop.runners.agents.loop.strategies import Segment
 from whyloop.runners.envs.base import Outcome, Problem, Session
 from whyloop.runners.envs.tools import HELPDESK
 from whyloop.runners.envs.tools.env import Tools
 from whyloop.runners.envs.tools.mocks import Mock
 from whyloop.runners.envs.tools.toolbox import Declared, Toolbox, returned
-from whyloop.runners.loop.abilities import Abilities
-from whyloop.runners.loop.chat_template import CHATML, ChatTemplate
-from whyloop.runners.loop.components import Components, spell
-from whyloop.runners.loop.dialects.tool_call.chat import ToolCalling
-from whyloop.runners.loop.harness import Harness, SegmentSetup
-from whyloop.runners.loop.loop import CallTools, Generate, play
-from whyloop.runners.loop.strategies import Segment
 from whyloop.runners.messages import Action, Call, ContextOverflow, Reply, Result
+from whyloop.runners.models.abilities import Abilities
+from whyloop.runners.syntax.chat_template import CHATML, ChatTemplate
 from whyloop.schema import Step, Task, Trajectory
 from whyloop.schema.base import digest, new_id, now
 from whyloop.traces.errors import UserError, unknown

@@ -26,10 +26,10 @@ from ...agents.loading import is_command
 from ...boundary.budget import Budget
 from ...commands.command import Command
 from ...files import file_of
-from ...loop.chat_template import ChatTemplate
 from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ...study.sources import definition
+from ...syntax.chat_template import ChatTemplate
 from ..executor import Executor
 from .files import Files
 

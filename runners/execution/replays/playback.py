@@ -9,8 +9,8 @@ from ....schema import Step, Trajectory
 from ....schema.base import storable
 from ....traces.errors import UserError
 from ....traces.redaction import Redactor
-from ...boundary.interceptor import AskModel, Interceptor, Place, RunCalls
-from ...loop.harness import Harness
+from ...agents.loop.harness import Harness
+from ...boundary.boundary import AskModel, Interceptor, Place, RunCalls
 from ...messages import Action, Call, Reply, Request, Result, recorded_reply
 from ...models.hosting import RawRequest
 from .change import Change

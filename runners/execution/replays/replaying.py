@@ -14,9 +14,9 @@ from ....traces.errors import UserError, log
 from ....traces.store import StoreLike, as_store
 from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
+from ...agents.loop.components import spell
+from ...boundary.edits.fields import OMIT
 from ...concurrency import complete
-from ...loop.components import spell
-from ...loop.request_fields import OMIT
 from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ...study.replay_needs import replay_needs

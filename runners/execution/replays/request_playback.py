@@ -15,7 +15,7 @@ from ....traces.transcript import parse_arguments
 from ....traces.wire.formats import Wire
 from ....traces.wire.response import Json
 from ...agents.command_episode import COPY_PREFIX
-from ...boundary.interceptor import AskModel, Interceptor, Place
+from ...boundary.boundary import AskModel, Interceptor, Place
 from ...messages import Reply, Request, recorded_reply
 from ...models.hosting import RawRequest
 from .change import Change

@@ -8,7 +8,7 @@ from ....schema import Trajectory
 from ....schema.blind import CONVERSATION
 from ...agents.base import Episode
 from ...agents.outside import OutsideEpisode
-from ...boundary.interceptor import Place
+from ...boundary.boundary import Place
 from ...boundary.pool import Pool
 from ...study.plan import Job
 from ..episode import episode_of

@@ -12,9 +12,9 @@ import llama_cpp
 
 from ....traces.cache import content_hash
 from ....traces.errors import UserError
-from ...loop.abilities import Abilities
-from ...loop.chat_template import ChatTemplate
 from ...messages import Reply, Request
+from ...syntax.chat_template import ChatTemplate
+from ..abilities import Abilities
 from ..base import OnText, Settings
 from ..chat_serving import ChatServing
 from .engine import Engine, Generation

@@ -8,9 +8,9 @@ import openai
 from ....traces.errors import UserError, log
 from ....traces.wire.chat_completions import Completion, sendable
 from ....traces.wire.response import Json, Response
-from ...loop.abilities import Abilities
-from ...loop.chat_template import CHATML, ChatTemplate
 from ...messages import Request
+from ...syntax.chat_template import CHATML, ChatTemplate
+from ..abilities import Abilities
 from ..served.backend import Served
 from ..served.switches import TEMPLATE_SWITCH
 

@@ -12,7 +12,7 @@ from typing import Any
 from ....schema.base import digest
 from ....traces.wire.chat_completions import filled_reasoning, without_reasoning
 from ....traces.wire.response import LIMITS, Json
-from ...loop.request_fields import OMIT
+from ...boundary.edits.fields import OMIT
 from ...messages import Request
 from .failures import Failure
 from .strict_schema import strict_schema

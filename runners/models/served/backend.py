@@ -17,10 +17,10 @@ from ....traces.capture.exchange import Exchange
 from ....traces.errors import UserError, log
 from ....traces.redaction import redact
 from ....traces.wire.response import LIMITS, Json, Response, limit_in
-from ...loop.abilities import Abilities
-from ...loop.chat_template import ChatTemplate
-from ...loop.request_fields import OMIT, with_fields
+from ...boundary.edits.fields import OMIT, with_fields
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call, reply_from
+from ...syntax.chat_template import ChatTemplate
+from ..abilities import Abilities
 from ..base import OnText, Settings
 from ..hosting import AgentHost, Answer, RawReply, RawRequest
 from ..stopping import StopStrings

@@ -12,9 +12,8 @@ import httpx2
 from ....traces.capture.exchange import Exchange
 from ....traces.errors import UserError
 from ....traces.redaction import redact
-from ....traces.wire.events import DONE, Lines, event_in, object_in
 from ....traces.wire.formats import CHAT, MESSAGES
-from ....traces.wire.response import Json, limit_in
+from ....traces.wire.response import DONE, Json, Lines, event_in, limit_in, object_in
 from ...messages import reply_from
 from ..hosting import Answer, NoReply, RawReply, RawRequest, refusal
 from .failures import Failure, said_in

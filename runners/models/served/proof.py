@@ -5,8 +5,8 @@ from dataclasses import replace
 from ....schema.messages import Message
 from ....traces.errors import UserError
 from ....traces.wire.chat_completions import write_message
-from ...loop.thinking_room import with_room
 from ...messages import ConstraintKind, ContextOverflow, Request
+from ..abilities import with_room
 from ..base import Backend
 from .failures import ServerError
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ....traces.errors import UserError
 from ....traces.wire.response import Json
-from ...loop.chat_template import THINK
 from ...messages import Reply
+from ...syntax.chat_template import THINK
 
 TEMPLATE_SWITCH = "chat_template_kwargs.enable_thinking"
 

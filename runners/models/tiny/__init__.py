@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ....traces.errors import UserError, require
-from ...loop.abilities import Abilities
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request
+from ..abilities import Abilities
 from ..base import Backend, OnText, Settings
 
 if TYPE_CHECKING:

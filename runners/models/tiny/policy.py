@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from ....traces.cache import cache_file, replacing
 from ....traces.errors import log
-from ...loop.dialects.compact import ACT, OBSERVE, START
+from ...agents.loop.dialects.compact import ACT, OBSERVE, START
 from ...suites.graph import DEGREES, FINISH, KINDS, MAX_VALUE, NEIGHBORS, NODES, VALUES, Graph
 
 MARKERS = ["<pad>", "<unk>", "<eos>", "<sep>", START, ACT, OBSERVE]

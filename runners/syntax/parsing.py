@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, NoReturn
 
-from ....messages import Call
+from ..messages import Call, Fault, Tool
 
 MAX_DEPTH = 64
 
@@ -103,3 +103,24 @@ def _loose_call(value: Any) -> Call:
 
 def skip(text: str, at: int) -> int:
     return match.end() if (match := _SPACE.match(text, at)) else at
+
+
+def fault_in(call: Call, tools: Sequence[Tool]) -> Fault | None:
+    schema = next((tool.parameters for tool in tools if tool.name == call.name), None)
+    if schema is None:
+        names = ", ".join(tool.name for tool in tools) or "none"
+        return Fault("unknown_tool", f"There is no tool {call.name[:80]!r}. The tools are: {names}.")
+    if error := next(_validator(json.dumps(schema)).iter_errors(call.arguments), None):
+        place = "".join(f"{part}: " for part in error.absolute_path)
+        return Fault("bad_arguments", f"Bad arguments for {call.name}: {place}{error.message[:300]}.")
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema_json: str) -> Any:
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    schema = json.loads(schema_json)
+    # With an empty registry, a `$ref` to a URL is never fetched.
+    return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())

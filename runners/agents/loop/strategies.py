@@ -6,9 +6,9 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-from ...schema import ModuleId, Step, Timing
-from ...schema.base import now
-from ..envs.base import Environment, Outcome
+from ....schema import ModuleId, Step, Timing
+from ....schema.base import now
+from ...envs.base import Environment, Outcome
 
 
 @dataclass(frozen=True)

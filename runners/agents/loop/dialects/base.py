@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...envs.base import Environment, Exemplar
-from ...messages import Action, ConstraintKind, Draft, Fault, Reply, Request, Tool, Turn
-from ..abilities import Abilities
+from ....envs.base import Environment, Exemplar
+from ....messages import Action, ConstraintKind, Draft, Fault, Reply, Request, Tool, Turn
+from ....models.abilities import Abilities
 from ..components import Components
 
 

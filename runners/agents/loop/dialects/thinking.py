@@ -1,6 +1,6 @@
 """What the component `thinking` asks of a model."""
 
-from ....traces.errors import UserError
+from .....traces.errors import UserError
 from ..components import Components
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from ..envs.base import Environment, Outcome
-from ..messages import Action, Call, Fault, Reply, Tool, Turn
-from ..prompts import notes
+from ...envs.base import Environment, Outcome
+from ...messages import Action, Call, Fault, Reply, Tool, Turn
+from ...prompts import notes
 from .harness import SegmentSetup
 
 

@@ -4,10 +4,10 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...schema import EndReason, Step
-from ..envs.base import Outcome
-from ..messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Request, Result, Turn
-from ..prompts import notes
+from ....schema import EndReason, Step
+from ...envs.base import Outcome
+from ...messages import Action, Call, ContextOverflow, Draft, Fault, Reply, Request, Result, Turn
+from ...prompts import notes
 from .dialects.base import ModelView
 from .harness import SegmentSetup
 from .rules import answer_in, ending, fault_in, rejection_in

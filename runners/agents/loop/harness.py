@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from ...traces.wire.response import limit_in
-from ..envs.base import Environment, Exemplar, Problem
-from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, Turn, changed
+from ....traces.wire.response import limit_in
+from ...boundary.edits import FIELD, TOOL, Edits, kind_of
+from ...envs.base import Environment, Exemplar, Problem
+from ...messages import Action, Draft, Fault, Reply, Request, Result, Tool, Turn, changed
+from ...models.abilities import may_think, with_room
 from .components import PROMPT_PREFIX, Components
 from .dialects.base import Dialect, ModelView, ModulePrompt
-from .edits import FIELD, TOOL, Edits, kind_of
 from .strategies import Segment
-from .thinking_room import may_think, with_room
 
 _WATCHED = ("tools", "scratchpad", "window", "max_result", "constrain", "regenerate", "rescue", "max_steps")
 

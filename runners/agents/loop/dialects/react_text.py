@@ -6,14 +6,14 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ....schema.messages import Message
-from ....traces.errors import UserError
-from ....traces.wire.chat_completions import write_message
-from ... import prompts
-from ...envs.base import Environment, Exemplar
-from ...messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
-from ..abilities import Abilities
-from ..chat_template import THINK
+from .....schema.messages import Message
+from .....traces.errors import UserError
+from .....traces.wire.chat_completions import write_message
+from .... import prompts
+from ....envs.base import Environment, Exemplar
+from ....messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
+from ....models.abilities import Abilities
+from ....syntax.chat_template import THINK
 from ..components import Components
 from .base import Dialect, ModelView, ModulePrompt
 from .thinking import thinking_for_chat

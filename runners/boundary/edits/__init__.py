@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-from ...traces.errors import UserError, unknown
-from ..envs.base import Environment
-from .components import PROMPT_PREFIX
-from .request_fields import UNCHANGED, fields_in, spell_field
+from ....traces.errors import UserError, unknown
+from ...agents.loop.components import PROMPT_PREFIX
+from ...envs.base import Environment
+from .fields import UNCHANGED, fields_in, spell_field
 from .sections import every_section, without
 
 SYSTEM, ADDITION = "system", "system.add"

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
-from ...traces.errors import UserError
-from ..prompts import notes
+from ....traces.errors import UserError
+from ...prompts import notes
 from .strategies import Segment
 
 PROMPT_PREFIX = "prompt."

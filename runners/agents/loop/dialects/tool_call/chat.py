@@ -4,24 +4,23 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .....schema.base import to_json
-from .....schema.messages import Message
-from .....traces.errors import UserError
-from .....traces.wire.chat_completions import write_message
-from .... import prompts
-from ....envs.base import Environment
-from ....messages import Action, Draft, Fault, Reply, Request, calls_shown, shown
-from ...abilities import Abilities
-from ...chat_template import THINK, Thinking
+from ......schema.base import to_json
+from ......schema.messages import Message
+from ......traces.errors import UserError
+from ......traces.wire.chat_completions import write_message
+from ..... import prompts
+from .....envs.base import Environment
+from .....messages import Action, Draft, Fault, Reply, Request, calls_shown, shown
+from .....models.abilities import Abilities
+from .....syntax.chat_template import THINK, Thinking
+from .....syntax.grammar import can_constrain, lark_grammar
+from .....syntax.learning import Learned, learn
+from .....syntax.parsing import Found, Malformed, as_call, bare_call, fault_in, json_at, loose_calls
 from ...components import Components
 from ..base import Dialect, ModelView, ModulePrompt
 from ..thinking import thinking_for_chat, thinking_for_template
 from .constraints import reply_schema, without_nulls
-from .grammar import can_constrain, lark_grammar
 from .history import Form, history, spelled, tool_spec
-from .learning import Learned, learn
-from .parsing import Found, Malformed, as_call, bare_call, json_at, loose_calls
-from .validation import fault_in
 
 
 class ToolCalling(Dialect):

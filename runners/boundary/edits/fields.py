@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...traces.errors import UserError
+from ....traces.errors import UserError
 
 REQUEST_PREFIX = "request."
 OMIT, UNCHANGED = "omit", "unchanged"

@@ -15,8 +15,8 @@ from itertools import islice
 from typing import Any
 from warnings import catch_warnings
 
-from .....schema.base import to_json
-from ....messages import Call, Tool
+from ...schema.base import to_json
+from ..messages import Call, Tool
 from .parsing import Found, Malformed, as_call, json_at, skip
 
 SLOT = "\0"

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ...schema.base import Text, digest
-from ...traces.errors import UserError, unknown
-from .. import prompts
-from ..envs.base import Environment, Outcome
+from ....schema.base import Text, digest
+from ....traces.errors import UserError, unknown
+from ... import prompts
+from ...envs.base import Environment, Outcome
 from .strategies import DRAWS, Program, Segment, Strategy, harness_step, vote
 
 MAX_NODES = 16

@@ -7,13 +7,11 @@ from functools import cache
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
-from .....schema.messages import CallPart, Message
-from .....traces.errors import log
-from .....traces.wire.chat_completions import write_message, write_tool
-from ....messages import Call, Tool
-from ...chat_template import ChatTemplate, TemplateFailed
-from .parsing import Malformed
-from .syntax import (
+from ...schema.messages import CallPart, Message
+from ...traces.errors import log
+from ...traces.wire.chat_completions import write_message, write_tool
+from ..messages import Call, Tool
+from .calls import (
     HARMONY,
     SLOT,
     TAGS,
@@ -29,6 +27,8 @@ from .syntax import (
     pattern,
     tokens,
 )
+from .chat_template import ChatTemplate, TemplateFailed
+from .parsing import Malformed
 
 _USER, _ANSWER, _NAME = "PROBEUSER", "PROBEANSWER", "probetool"
 _IDS = ("probeid01", "probeid02")  # Some templates want nine characters.

@@ -1,6 +1,6 @@
 """One word a token, for a policy with a vocabulary of its own: `<act> neighbors n3 <obs> n1 n5`."""
 
-from ...messages import Action, Call, Fault, Reply, Request, Tool
+from ....messages import Action, Call, Fault, Reply, Request, Tool
 from ..components import PROMPT_PREFIX
 from .base import Dialect, ModelView, ModulePrompt
 

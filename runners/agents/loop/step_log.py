@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import zip_longest
 
-from ...schema import Attempt, ModuleId, Step, Timing, ToolCall
-from ...schema.base import known_sum, now
-from ...schema.request_log import RequestLog
-from ..envs.base import invents_id
-from ..messages import Action, Draft, Fault, Reply, Request, Result, Tool, attempt_of
+from ....schema import Attempt, ModuleId, Step, Timing, ToolCall
+from ....schema.base import known_sum, now
+from ....schema.request_log import RequestLog
+from ...envs.base import invents_id
+from ...messages import Action, Draft, Fault, Reply, Request, Result, Tool, attempt_of
 from .harness import SegmentSetup
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from .....schema.base import to_json
-from .....schema.messages import CallPart, Message, ResultPart
-from .....traces.wire.chat_completions import write_tool
-from ....messages import Action, Call, Tool, Turn
-from ....prompts import notes
-from .syntax import TAGS, Syntax
+from ......schema.base import to_json
+from ......schema.messages import CallPart, Message, ResultPart
+from ......traces.wire.chat_completions import write_tool
+from .....messages import Action, Call, Tool, Turn
+from .....prompts import notes
+from .....syntax.calls import TAGS, Syntax
 
 Form = Literal["native", "listed", "tags", "json"]
 """`native` leaves tools and calls to the template or the server, and `listed` only tools and results.

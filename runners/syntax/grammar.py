@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ....messages import Tool
-from .syntax import SLOT, SLOT_PATTERN, Elements, Json, Keywords, Quoted, Syntax, json_type, types_in
+from ..messages import Tool
+from .calls import SLOT, SLOT_PATTERN, Elements, Json, Keywords, Quoted, Syntax, json_type, types_in
 
 # Spaced as chat templates write calls.
 _JSON_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "lenient": True}

@@ -1,10 +1,10 @@
 """What a model can do, which decides how a dialect speaks to it."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..messages import ConstraintKind
-from .chat_template import CHATML, ChatTemplate
+from ..messages import ConstraintKind, Request
+from ..syntax.chat_template import CHATML, ChatTemplate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +24,20 @@ class Abilities:
     constraints: tuple[ConstraintKind, ...] = ()
     only: tuple[str, str] | None = None
     """The one environment and dialect that the model was trained for."""
+
+
+THINKING_ROOM = 8192
+
+
+def may_think(abilities: Abilities) -> bool:
+    return abilities.template().has_thinking if abilities.text else abilities.thinks
+
+
+def never_thinks(abilities: Abilities) -> bool:
+    """Only a template that is rendered here can show that."""
+    return abilities.text and not may_think(abilities)
+
+
+def with_room(request: Request) -> Request:
+    limit = max(request.max_tokens, THINKING_ROOM)
+    return replace(request, max_tokens=limit, optional=request.optional | {"max_tokens"})

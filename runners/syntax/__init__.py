@@ -1,0 +1,1 @@
+"""How a model spells messages, thinking and calls as text."""
