@@ -6,7 +6,7 @@ import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,23 +26,25 @@ def cache_folder() -> Path:
 def bytes_in(folder: Path) -> int:
     total = 0
     for path in folder.rglob("*"):
-        try:
-            total += path.lstat().st_size * path.is_file()
-        except FileNotFoundError:  # A compaction took it.
-            continue
+        with suppress(FileNotFoundError):  # A compaction took it.
+            if path.is_file():
+                total += path.lstat().st_size
     return total
 
 
 def empty_cache() -> None:
     try:
         for path in cache_folder().glob("*"):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
     except OSError as error:
         raise UserError(f"Cannot empty the cache: {error}.") from error
 
 
 def forget_secrets(redactor: "Redactor") -> int:
-    """Delete the cached replies that hold one, and return how many they were."""
+    """Delete the cached replies that hold a secret, and return how many they were."""
     forgotten = 0
     for path in (cache_folder() / GENERATIONS).glob("*.sqlite"):
         try:
@@ -69,7 +71,7 @@ def cache_file(*parts: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which then becomes `path` in one step."""
+    """Yield a draft to write, which then becomes `path` in one step."""
     draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield draft
@@ -79,7 +81,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def content_hash(path: Path) -> str:
-    """The hash of a file that may take minutes to read, remembered until the file changes."""
+    """Hash a file, which may take minutes, and remember that until the file changes."""
     stat = path.stat()
     memo = cache_file("hashes", digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     if not memo.exists():

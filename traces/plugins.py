@@ -14,7 +14,7 @@ _imported: dict[Path, bytes] = {}
 
 
 def load_attribute(spec: str, *, beside: Path | None = None) -> Any:
-    """Look in the folder `beside`, or else the current one, before the installed packages."""
+    """Load what `spec` names from the folder `beside`, or else the current one, or else the packages."""
     where, _, attribute = spec.rpartition(":")
     if not where or not attribute:
         raise UserError(f"{spec!r} names no attribute. Write module:attribute or path/to/file.py:attribute.")
@@ -39,19 +39,19 @@ def load_attribute(spec: str, *, beside: Path | None = None) -> Any:
 
 
 def describe(error: BaseException) -> str:
-    """An exception from the user's code in one line, with the file and line that raised it."""
+    """Put an exception from the user's code in one line, with the file and line that raised it."""
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
     frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith("<")]
     theirs = [each for each in frames if not each.filename.startswith((sys.prefix, sys.base_prefix))]
-    place = "".join(f" ({_short(frame.filename)}, line {frame.lineno})" for frame in (theirs or frames)[-1:])
-    return f"{type(error).__name__}: {error}{place}"
-
-
-def _short(filename: str) -> Path:
-    """Errors are stored, and stores and reports are sent to others, so a project's own files go by less."""
-    path = Path(filename)
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    message = f"{type(error).__name__}: {error}"
+    if not frames:
+        return message
+    frame = (theirs or frames)[-1]
+    path = Path(frame.filename)
+    if path.is_relative_to(Path.cwd()):  # Errors are stored, and stores are sent to other people.
+        path = path.relative_to(Path.cwd())
+    return f"{message} ({path}, line {frame.lineno})"
 
 
 def _import(where: str, folder: Path) -> ModuleType:
@@ -67,7 +67,8 @@ def _import(where: str, folder: Path) -> ModuleType:
 
 
 def _import_file(file: Path) -> ModuleType:
-    name, source = file.stem, file.read_bytes()
+    name = file.stem
+    source = file.read_bytes()
     while name in sys.modules:  # Two folders may each hold an agent.py.
         if getattr(sys.modules[name], "__file__", None) == str(file):
             if _imported.setdefault(file, source) == source:

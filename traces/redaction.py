@@ -21,7 +21,7 @@ SHORTEST_SECRET = 8
 _KEY_VARIABLE = re.compile(r"\w*API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN|RAY_AUTH_TOKEN")
 
 key_variables: set[str] = set()
-"""Those of other names from which this process has read a key."""
+"""The variables of other names from which this process has read a key."""
 
 
 def redact(text: str, secrets: Iterable[str], stand_in: str = STAND_IN) -> str:
@@ -32,26 +32,27 @@ def redact(text: str, secrets: Iterable[str], stand_in: str = STAND_IN) -> str:
 
 
 class Redactor:
-    """It is false if it has nothing to look for."""
+    """Replaces secrets and patterns in texts. A redactor that has nothing to look for is false."""
 
     def __init__(self, secrets: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
         spellings = {form for each in secrets if len(each) >= SHORTEST_SECRET for form in _spellings(each)}
         self._secrets = sorted(spellings, key=len, reverse=True)
-        self._patterns = [*map(_compiled, patterns)]
+        self._patterns = [_compiled(pattern) for pattern in patterns]
         self.found = 0
-        """The places at which it has replaced something."""
+        """The number of places at which something has been replaced."""
 
     @classmethod
     def of_environment(cls, secrets: Iterable[str] = (), patterns: Iterable[str] = ()) -> Self:
         named = (name for name in os.environ if name in key_variables or _KEY_VARIABLE.fullmatch(name))
-        listed = filter(None, map(str.strip, os.environ.get(PATTERNS_VARIABLE, "").splitlines()))
+        lines = os.environ.get(PATTERNS_VARIABLE, "").splitlines()
+        listed = [line.strip() for line in lines if line.strip()]
         return cls([*secrets, *(os.environ[name].strip() for name in named)], [*patterns, *listed])
 
     def __bool__(self) -> bool:
         return bool(self._secrets or self._patterns)
 
     def text(self, text: str, *, is_name: bool = False) -> str:
-        """Two names stay two, or tasks and arms would merge."""
+        """Redact a text. In a name, a pattern's match leaves a hash, or tasks and arms would merge."""
         for secret in self._secrets:
             if secret in text:
                 self.found += text.count(secret)
@@ -61,7 +62,7 @@ class Redactor:
         return text
 
     def value(self, value: Any, *, is_name: bool = False) -> Any:
-        """The texts at any depth of a JSON value."""
+        """Redact the texts at any depth of a JSON value."""
         if isinstance(value, str):
             return self.text(value, is_name=is_name)
         if isinstance(value, dict):
@@ -72,20 +73,22 @@ class Redactor:
         return value
 
     def json_text(self, text: str, *, is_name: bool = False) -> str:
-        """A pattern that ran over the JSON itself could take its quotes."""
+        """Redact the values in a JSON text. A pattern that ran over the whole could take its quotes."""
         if not self._may_hold(text):
             return text
         try:
             old = json.loads(text)
         except ValueError:
             return self.text(text, is_name=is_name)
-        return text if (new := self.value(old, is_name=is_name)) == old else to_json(new)
+        new = self.value(old, is_name=is_name)
+        return text if new == old else to_json(new)
 
     def steps(self, steps: Sequence[Step]) -> Sequence[Step]:
-        """The same object if they hold no secret. Otherwise their requests are encoded anew."""
+        """Redact steps, and encode their requests anew. Return the same object if they hold no secret."""
         if not (self and any(map(self._may_hold, _texts(steps)))):
             return steps
-        before, clean = self.found, []
+        found_before = self.found
+        clean = []
         old_logs, new_logs = defaultdict(RequestLog), defaultdict(RequestLog)
         for step in steps:
             old, new = old_logs[step.segment], new_logs[step.segment]
@@ -93,15 +96,12 @@ class Redactor:
                 call.model_copy(update=self._fields(call, "name", "arguments", "result"))
                 for call in step.tool_calls
             ]
-            parts = {
-                "tool_calls": calls,
-                "attempts": [self._attempt(each, old, new) for each in step.attempts],
-            }
+            attempts = [self._attempt(each, old, new) for each in step.attempts]
             texts = self._fields(step, "thought", "action", "observation", "shown")
-            clean.append(step.model_copy(update=texts | parts))
+            clean.append(step.model_copy(update=texts | {"tool_calls": calls, "attempts": attempts}))
             old.advance(step)
             new.advance(clean[-1])
-        return clean if self.found > before else steps
+        return clean if self.found > found_before else steps
 
     def _attempt(self, attempt: Attempt, old: RequestLog, new: RequestLog) -> Attempt:
         fields = self._fields(attempt, "reply", "served_by")
@@ -124,18 +124,18 @@ class Redactor:
 
 
 def _texts(steps: Sequence[Step]) -> Iterator[str]:
-    """A request is searched whole, since an edit may begin in the middle of a secret."""
+    """Yield each step and each whole request, since an edit may begin in the middle of a secret."""
     logs: dict[int, RequestLog] = defaultdict(RequestLog)
     for step in steps:
         yield step.model_dump_json()
-        yield from (
-            logs[step.segment].apply(each.request_edit) for each in step.attempts if each.request_edit
-        )
+        for attempt in step.attempts:
+            if attempt.request_edit:
+                yield logs[step.segment].apply(attempt.request_edit)
         logs[step.segment].advance(step)
 
 
 def _spellings(secret: str) -> set[str]:
-    """A tool's result may be JSON, and a request holds that as JSON again."""
+    """Escape a secret up to twice: a tool's result may be JSON, and a request holds that as JSON again."""
     forms = {secret}
     for _ in range(2):
         forms |= {encode(form)[1:-1] for form in forms for encode in (json.dumps, to_json)}

@@ -207,7 +207,7 @@ def test_the_api_key_reaches_neither_the_store_nor_the_output(store, tmp_path, m
             "runners", "run", tmp_path / "study.toml", "--model", server.chat, "--store", store.path
         )
     assert "Bad request with [redacted]" in done.stderr
-    stored = [rows(store, f"from '{folder}/*.parquet'") for folder in store.path.iterdir()]
+    stored = [rows(store, f"from '{folder}/*.parquet'") for folder in store.path.glob("*/")]
     assert KEY not in f"{stored} {done.stdout} {done.stderr}"
     with pytest.raises(UserError, match="credentials") as refused:
         play(store, f"openai:m@http://user:{KEY}@127.0.0.1:1/v1")

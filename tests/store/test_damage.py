@@ -85,7 +85,7 @@ def test_a_batch_that_lost_its_trajectories_is_named_and_never_deleted(store, mo
 
 def test_a_failed_compaction_does_not_fail_a_finished_write(store, monkeypatch, caplog):
     store.write([episode()])
-    monkeypatch.setattr("whyloop.traces.store.compaction.publish", lambda *_: store.path.read_bytes())
+    monkeypatch.setattr("whyloop.traces.store.rewriting.publish", lambda *_: store.path.read_bytes())
     store.write([episode("later")])
     assert len(store.read()) == 2 and "could not be merged" in caplog.text
 

@@ -97,3 +97,11 @@ def test_an_execution_that_two_merged_stores_each_wrote_shows_once(store, tmp_pa
     shutil.copytree(other.path, store.path, dirs_exist_ok=True)
     assert store.read() == [both]
     assert rows(store, "from superseded") == []
+
+
+def test_only_whole_keys_count_as_finished_even_where_they_share_a_bucket(store, monkeypatch):
+    monkeypatch.setattr("whyloop.traces.store._KEY_BUCKETS", 2)
+    assert not store.finished_keys()
+    store.write([episode(episode_key=str(number)) for number in range(100, 200)])
+    keys = store.finished_keys()
+    assert keys and [number for number in range(2000) if str(number) in keys] == list(range(100, 200))

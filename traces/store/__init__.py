@@ -12,7 +12,6 @@ import duckdb
 
 from ..errors import UserError, log
 from .batches import QUICK_CHECK_BYTES, Batch, Listing, commit_marks, list_batches
-from .keys import KeySet
 from .snapshot import damaged_origins, open_executions, open_files, open_snapshot
 from .sql import literal
 
@@ -23,6 +22,26 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FINISHED = "end_reason not in ('crashed', 'error', 'aborted')"
+_KEY_BUCKETS = 1 << 16
+
+
+class KeySet:
+    """A set of episode keys in a third of the memory that a `set` takes.
+
+    The keys of a bucket are the lines of one string, which spares an object for each.
+    """
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._buckets: dict[int, str] = {}
+        for key in keys:
+            bucket = hash(key) % _KEY_BUCKETS
+            self._buckets[bucket] = self._buckets.get(bucket, "\n") + f"{key}\n"
+
+    def __bool__(self) -> bool:
+        return bool(self._buckets)
+
+    def __contains__(self, key: str) -> bool:
+        return f"\n{key}\n" in self._buckets.get(hash(key) % _KEY_BUCKETS, "")
 
 
 class Store:
@@ -57,13 +76,14 @@ class Store:
         return self.on_batches(lambda batches: ask(open_snapshot(batches, study, where, scorer)))
 
     def on_batches(self, ask: Callable[[list[Batch]], T], verify_below: float = QUICK_CHECK_BYTES) -> T:
+        """Call `ask` with the store's batches; again if some are replaced meanwhile, or turn out damaged."""
         while True:
             listing = self._list(verify_below)
             try:
                 return ask(listing.live)
             except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException):
                 raise
-            except duckdb.Error:
+            except (duckdb.Error, FileNotFoundError):
                 if {batch.name for batch in listing.live} - {mark.stem for mark in commit_marks(self.path)}:
                     continue
                 if self.check().keys() <= listing.damage.keys():
@@ -71,7 +91,7 @@ class Store:
                 verify_below = math.inf
 
     def read(self, where: str | None = None, *, study: str | None = None) -> list[Trajectory]:
-        """The episodes of the `trajectories` view that meet the SQL condition `where`, oldest first."""
+        """Return the episodes of the `trajectories` view that meet the SQL in `where`, oldest first."""
         from .reader import read_trajectories
 
         return self.query(
@@ -79,7 +99,7 @@ class Store:
         )
 
     def get(self, trajectory_id: str) -> Trajectory:
-        """One execution of any role, by its id or the start of it."""
+        """Return one execution of any role, by its id or the start of it."""
         from .reader import read_few
 
         found = self.on_batches(lambda batches: read_few(open_executions(batches, trajectory_id)))
@@ -91,7 +111,7 @@ class Store:
         return found[0]
 
     def find(self, episode_key: str) -> Trajectory | None:
-        """The latest finished execution of an episode, of any role."""
+        """Return the latest finished execution of an episode, of any role."""
         found = self._rows(f"""
             select trajectory_id from _file_trajectories
             where episode_key = {literal(episode_key)} and {_FINISHED} order by origin desc limit 1
@@ -112,7 +132,7 @@ class Store:
         return self.on_batches(keys, math.inf)
 
     def replies(self, arm_id: str) -> dict[str, str]:
-        """What a model that was asked beside the agent has said, by the key of each question."""
+        """Return what a model that was asked beside the agent has said, by the key of each question."""
         own = f"from _file_trajectories where arm_id = {literal(arm_id)}"
         return dict(self._rows(f"select episode_key, coalesce(answer, '') {own}"))
 
@@ -123,13 +143,13 @@ class Store:
         return bool(self._rows(f"select 1 from _file_trajectories where error ^@ '{SCORER_FAILED}' limit 1"))
 
     def arms(self, study: str) -> list[Arm]:
-        """Those that a study has planned and that have episodes, the latest first, without their modules."""
+        """Return the arms of a study that have episodes, the latest first, without their modules."""
         from .reader import read_arms
 
         return self.on_batches(lambda batches: read_arms(open_files(batches), study))
 
     def has_plan(self, plan_id: str) -> bool:
-        """The whole of it, which a partial copy may lack."""
+        """Say whether the store has the whole of a plan, which a partial copy may lack."""
         whole = f"plan_id = {literal(plan_id)} and not contains(origin, '-')"
         return bool(self._rows(f"select 1 from _file_plans where {whole} limit 1"))
 
@@ -139,7 +159,7 @@ class Store:
         ]
 
     def run_id_of(self, trajectory_id: str) -> str:
-        """The run that played or imported an execution, by its whole id, or else one that planned it."""
+        """Return the run that played or imported an execution, or else one that planned it."""
         query = f"""
             select coalesce(
                 (select any_value(run_id) from _file_runs where run_id = own.run_id),
@@ -156,7 +176,7 @@ class Store:
         return found[0][0]
 
     def servers(self) -> dict[str, set[str]]:
-        """For each arm's id, the models and fingerprints that its server has reported."""
+        """Return the models and fingerprints that each arm's server has reported, by the arm's id."""
         found = self._rows("""
             select arm_id, list(distinct served_by)
             from _file_attempts join _file_trajectories using (trajectory_id)
@@ -165,13 +185,13 @@ class Store:
         return {arm_id: set(names) for arm_id, names in found}
 
     def splits(self, env: str) -> list[tuple[str, str, str]]:
-        """How searches have dealt an environment's tasks, as (task_id, split, search)."""
+        """Return how searches have dealt an environment's tasks, as (task_id, split, search)."""
         dealt = f"select distinct task_id, split, search from _file_splits where env = {literal(env)}"
         return self._rows(f"{dealt} order by all")
 
     def compact(self) -> int:
         """Merge small batches, and return how many there were. Safe beside readers and writers."""
-        from .compaction import compact
+        from .rewriting import compact
 
         return compact(self.path, wait=True)
 
@@ -210,17 +230,21 @@ def require_folder(store: Store) -> Store:
 
 
 def refuse_damage(damage: Mapping[Path, str], outcome: str) -> None:
-    """What is written from a damaged batch would look whole."""
-    for path, fault in sorted(damage.items()):
-        others = f" So are {len(damage) - 1} more files, which `traces check` lists." * (len(damage) > 1)
-        raise UserError(
-            f"{outcome}. {path} is damaged: {fault}.{others} Restore it from a copy. Or, to do without its "
-            f"batch, move every file named {path.name} out of the store's folders."
-        )
+    """Stop if any file is damaged, since what is written from a damaged batch would look whole."""
+    if not damage:
+        return
+    path = min(damage)
+    message = f"{outcome}. {path} is damaged: {damage[path]}."
+    if len(damage) > 1:
+        message += f" So are {len(damage) - 1} more files, which `traces check` lists."
+    raise UserError(
+        f"{message} Restore it from a copy. Or, to do without its batch, move every file named {path.name} "
+        "out of the store's folders."
+    )
 
 
 def make_folder(store: Store) -> None:
-    """A writer would do so only when it has something to write."""
+    """Make the store's folder now. A writer makes it only when it has something to write."""
     try:
         store.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -32,15 +32,15 @@ _ORPHANED = f"its batch has no file in {COMMIT_TABLE}/, so that was deleted or h
 class Batch:
     name: str
     origins: frozenset[str]
-    """The writes whose rows it holds: one, or after a compaction many."""
+    """The writes whose rows the batch holds: one, or after a compaction many."""
     files: dict[str, Path]
-    """Its undamaged files, by table."""
+    """The batch's undamaged files, by table."""
     size: int
     damage: dict[Path, str]
     revisions: dict[str, str] = field(default_factory=dict)
     """For each origin that a removal or a redaction has changed, a name that sorts by when it did."""
     edited: str = ""
-    """The same for the batch, which then goes before those that it was made from."""
+    """The revision of the batch's last edit, which ranks it before the batches that it was made from."""
     duplicate_origins: frozenset[str] = frozenset()
     """Origins to read from another batch, as when two copies of a store were compacted apart."""
 
@@ -79,6 +79,7 @@ def draft_file(root: Path, table: str, name: str) -> Path:
 
 
 def commit_marks(root: Path) -> set[Path]:
+    """Return the trajectories file of each batch."""
     return set((root / COMMIT_TABLE).glob("[!.]*.parquet"))
 
 
@@ -89,7 +90,7 @@ def list_batches(
     while True:
         marks = {mark for mark in commit_marks(root) if among is None or mark.stem in among}
         footers = _footers(sorted(marks))
-        found = [_inspect(root, *each, verify_below) for each in footers.items()]
+        found = [_inspect(root, mark, footer, verify_below) for mark, footer in footers.items()]
         # A compaction takes the mark first, so a file that it took is never mistaken for damage.
         if marks <= commit_marks(root):
             break
@@ -100,12 +101,18 @@ def list_batches(
 
 
 def orphans(root: Path) -> list[Path]:
-    """The files of no batch, which no writer is publishing and no compaction is deleting."""
-    committed, found = {mark.name for mark in commit_marks(root)}, []
-    for folder in filter(Path.is_dir, (root / table for table in TABLES if table != COMMIT_TABLE)):
-        for name in filter(_BATCH_FILE.fullmatch, {each.name for each in folder.iterdir()} - committed):
-            path = folder / name
-            draft, mark = (each(root, COMMIT_TABLE, path.stem) for each in (draft_file, batch_file))
+    """Return the files of no batch, which no writer is publishing and no compaction is deleting."""
+    committed = {mark.name for mark in commit_marks(root)}
+    found = []
+    for table in TABLES:
+        folder = root / table
+        if table == COMMIT_TABLE or not folder.is_dir():
+            continue
+        for path in folder.iterdir():
+            if path.name in committed or not _BATCH_FILE.fullmatch(path.name):
+                continue
+            draft = draft_file(root, COMMIT_TABLE, path.stem)
+            mark = batch_file(root, COMMIT_TABLE, path.stem)
             # In the order of a batch's life, so that no step of another process can slip between the looks.
             if not (draft.exists() or mark.exists() or draft.exists()) and path.exists():
                 found.append(path)
@@ -113,7 +120,7 @@ def orphans(root: Path) -> list[Path]:
 
 
 def is_spare(path: Path, listing: Listing) -> bool:
-    """Whether whole batches have all the writes that this file has rows of."""
+    """Say whether whole batches have all the writes that this file has rows of."""
     try:
         query = f"select distinct origin from read_parquet({literal(file_pattern(path))})"
         origins = {origin for (origin,) in _footer_reader().cursor().execute(query).fetchall()}
@@ -150,7 +157,7 @@ def _footer_reader() -> duckdb.DuckDBPyConnection:
 
 
 def _footers(paths: Sequence[Path]) -> dict[Path, dict[str, str]]:
-    """That of a file which cannot be read is empty."""
+    """Read the footer of each file. The footer of a file that cannot be read is empty."""
     footers: dict[Path, dict[str, str]] = {path: {} for path in paths}
     files = ", ".join(literal(file_pattern(path)) for path in paths)
     query = f"select file_name, decode(key), decode(value) from parquet_kv_metadata([{files}])"
@@ -190,11 +197,12 @@ def assign_origins(batches: Collection[Batch]) -> Listing:
 
     Every process uses this order, so no two delete each other's work.
     """
-    listing, taken = Listing(), set[str]()
+    listing = Listing()
+    taken: set[str] = set()
     committed = [batch for batch in batches if COMMIT_TABLE in batch.files]
     latest = latest_revisions(committed)
     known = {origin for batch in committed for origin in batch.origins}
-    parts = {origin for origin in known if "-" in origin and whole_of(origin) in known}
+    partial_copies = {origin for origin in known if "-" in origin and whole_of(origin) in known}
     ranked = sorted(batches, key=lambda batch: batch.name)
     ranked.sort(key=lambda batch: (not batch.damage, batch.edited, len(batch.origins)), reverse=True)
     for batch in ranked:
@@ -202,7 +210,7 @@ def assign_origins(batches: Collection[Batch]) -> Listing:
         outdated = {
             each for each in batch.origins & latest.keys() if batch.revisions.get(each) != latest[each]
         }
-        own = batch.origins - taken - outdated - parts
+        own = batch.origins - taken - outdated - partial_copies
         if batch.origins and not own:
             listing.replaced.append(replace(batch, duplicate_origins=batch.origins))
         elif COMMIT_TABLE in batch.files:

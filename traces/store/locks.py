@@ -1,43 +1,60 @@
-"""Locks that end with their process, even after `kill -9`. A file system without them locks nothing."""
+"""Locks that end with their process, even after `kill -9`. Reading a store takes none.
 
-import fcntl
-import os
+Each is an empty file of its own, which is opened for writing, as NFS requires.
+"""
+
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock
 
-@contextmanager
-def holding(path: Path, *, alone: bool = False, wait: bool = True) -> Iterator[bool]:
-    """Whether the lock on a file or a folder was had. Without `alone`, others may hold it too."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        yield True
-        return
-    try:
-        yield _lock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB * (not wait))
-    finally:
-        os.close(descriptor)
+from ..errors import UserError
+
+if sys.platform == "win32":
+    raise UserError("whyloop cannot write a store on Windows itself, so install it and run it in WSL.")
 
 
-def is_held(path: Path) -> bool:
-    with holding(path, alone=True, wait=False) as is_free:
-        return not is_free
+def rewriting_lock(root: Path) -> BaseFileLock:
+    """Return the lock that a compaction, a removal or a redaction holds while it replaces batches."""
+    return _lock(root / ".lock")
+
+
+def mark_file(root: Path, table: str, name: str) -> Path:
+    return root / table / f".{name}.open"
 
 
 @contextmanager
-def marking(path: Path) -> Iterator[None]:
-    """Make an empty file, which `is_held` for as long as this process is at work."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    with holding(path):
+def marking(mark: Path) -> Iterator[None]:
+    """Tell other processes that a run or a batch is still being written."""
+    lock = _lock(mark)
+    # Where no lock can be had, none can be had to replace batches either, so writing is safe without one.
+    with suppress(OSError):
+        lock.acquire()
+    try:
         yield
+    finally:
+        with suppress(OSError):
+            mark.unlink()
+        lock.release()
 
 
-def _lock(descriptor: int, how: int) -> bool:
+def clear_if_abandoned(mark: Path) -> bool:
+    """Delete a mark that no process holds, and return whether it is gone. In doubt, it stays."""
     try:
-        fcntl.flock(descriptor, how)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
+        with _lock(mark).acquire(blocking=False):
+            mark.unlink(missing_ok=True)
+    except OSError:
+        return False
     return True
+
+
+def open_runs(root: Path) -> list[str]:
+    """Return the ids of the runs that are still writing."""
+    return [mark.stem[1:] for mark in root.glob("runs/.*.open") if not clear_if_abandoned(mark)]
+
+
+def _lock(path: Path) -> BaseFileLock:
+    # Colleagues who share a store must be able to open it, and one thread may release what another took.
+    return FileLock(path, mode=0o666, thread_local=False)

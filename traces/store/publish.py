@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .batches import MANIFEST_KEY, VERSION_KEY, batch_file, checksum, draft_file
-from .locks import marking
+from .locks import mark_file, marking
 from .tables import COMMIT_TABLE, FLAGS, FORMAT_VERSION, MAP, TABLES
 
 # Writing a row group takes several times its size in memory.
@@ -45,13 +45,13 @@ def in_pieces(table: str, rows: Iterable[Mapping[str, Any]]) -> Iterator[pa.Tabl
 
 
 def new_origin() -> str:
-    """A unique name that sorts by time."""
+    """Return a unique name that sorts by time."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """As in `Batch`."""
+    """What a batch's footer says of the writes that it holds. `Batch` explains the fields."""
 
     origins: Collection[str]
     revisions: Mapping[str, str] = field(default_factory=dict)
@@ -64,10 +64,15 @@ def publish(root: Path, manifest: Manifest, tables: Mapping[str, Iterable[pa.Tab
     files: dict[str, tuple[int, str]] = {}
     name = None
     try:
-        with marking(drafts[COMMIT_TABLE]):
+        with marking(mark_file(root, COMMIT_TABLE, stem)):
+            # This draft comes first and goes last, since it explains the others to a reader.
+            drafts[COMMIT_TABLE].parent.mkdir(parents=True, exist_ok=True)
+            drafts[COMMIT_TABLE].touch()
             for table, pieces in tables.items():
+                if table == COMMIT_TABLE:
+                    continue
                 rest = (piece for piece in pieces if piece.num_rows)
-                if table != COMMIT_TABLE and (first := next(rest, None)) is not None:
+                if (first := next(rest, None)) is not None:
                     _write(drafts[table], table, chain([first], rest), {})
                     files[table] = (drafts[table].stat().st_size, checksum(drafts[table]))
             footer = json.dumps({**vars(manifest), "origins": sorted(manifest.origins), "files": files})

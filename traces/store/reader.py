@@ -30,7 +30,8 @@ def read_trajectories(connection: duckdb.DuckDBPyConnection, selection: str) -> 
     Each file is scanned once, into a copy that DuckDB can move to disk. Sorting it there would take
     more memory than the rows, so they are fetched by their place in the order of writing.
     """
-    scratch, cursor = f"_read_{new_id()}", connection.cursor()
+    scratch = f"_read_{new_id()}"
+    cursor = connection.cursor()
     cursor.execute(f"""
         create schema {scratch};
         create table {scratch}.places as
@@ -50,13 +51,13 @@ def read_trajectories(connection: duckdb.DuckDBPyConnection, selection: str) -> 
 
 
 def read_few(connection: duckdb.DuckDBPyConnection) -> list[Trajectory]:
-    """All that a connection from `open_executions` holds."""
+    """Read all the executions that a connection from `open_executions` holds."""
     sources = {name: view for name, (view, _, _) in _PARTS.items()}
     return list(_assembled(connection, sources, "trajectory_id", _arms(connection)))
 
 
 def read_arms(connection: duckdb.DuckDBPyConnection, study: str) -> list[Arm]:
-    """Each as the study's latest run described it."""
+    """Read each played arm of a study, as the study's latest run described it."""
     query = f"""
         select distinct on (arm_id) * from _file_arms
         where run_id in (select run_id from _file_runs where command = 'run' and study = {literal(study)})
@@ -86,7 +87,7 @@ def _assembled(
 
 
 def _stretches(cursor: duckdb.DuckDBPyConnection, scratch: str) -> list[tuple[int, int]]:
-    """The first and last place of each run of episodes that is small enough to hold."""
+    """Return the first and last place of each stretch of episodes that is small enough to hold."""
     sizes = " union all ".join(
         f"select place, {_ROW_BYTES} + coalesce(strlen({text}), 0) as size from {scratch}.{name}"
         for name, (_, _, text) in _PARTS.items()

@@ -1,4 +1,4 @@
-"""Make batches out of batches, and delete those that they replace."""
+"""Make batches out of batches, to merge small ones or to change their rows, and delete the old ones."""
 
 import math
 import time
@@ -9,55 +9,99 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from filelock import Timeout
 
 from ..errors import UserError
-from .batches import (
-    Batch,
-    Listing,
-    assign_origins,
-    draft_file,
-    latest_revisions,
-    list_batches,
-    whole_of,
-)
-from .locks import holding, is_held
+from .batches import Batch, Listing, assign_origins, draft_file, latest_revisions, list_batches, whole_of
+from .locks import clear_if_abandoned, mark_file, rewriting_lock
 from .publish import Manifest, arrow_schema, new_origin, publish
 from .tables import COMMIT_TABLE, TABLES
 
 # Until then, a draft may be the work of a writer on another machine, whose lock we cannot see.
 _ABANDONED_AFTER_S = 3600
 
-OPEN_RUN = "runs/.{}.open"
-"""A file that a run holds for as long as it writes."""
+# A batch of this size is never merged again, which keeps the total work linear in the store's size.
+FULL_BYTES = 16 << 20
 
 
 def among(column: pa.ChunkedArray, values: Iterable[str] | pa.Array) -> pa.ChunkedArray:
-    wanted = values if isinstance(values, pa.Array) else pa.array([*values], pa.string())
+    wanted = values if isinstance(values, pa.Array) else pa.array(list(values), pa.string())
     return pc.call_function("is_in", [column], pc.SetLookupOptions(wanted))
 
 
 def rows_of(
     batch: Batch, table: str, origins: Collection[str], columns: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
-    """Those of some writes, in their order and in today's columns."""
+    """Yield a batch's rows of some writes, in their order and in today's columns."""
+    if table not in batch.files or not origins:
+        return
     empty = arrow_schema(table).empty_table()
-    empty = empty.select([*columns, "origin"]) if columns else empty
-    if table in batch.files and origins:
-        with pq.ParquetFile(batch.files[table]) as file:
-            for index in range(file.num_row_groups):
-                rows = file.read_row_group(index, columns and empty.column_names, use_threads=False)
-                if (rows := rows.filter(among(rows["origin"], origins))).num_rows:
-                    yield pa.concat_tables([empty, rows], promote_options="default").cast(empty.schema)
+    if columns:
+        columns = [*columns, "origin"]
+        empty = empty.select(columns)
+    with pq.ParquetFile(batch.files[table]) as file:
+        for index in range(file.num_row_groups):
+            rows = file.read_row_group(index, columns, use_threads=False)
+            rows = rows.filter(among(rows["origin"], origins))
+            if rows.num_rows:
+                yield pa.concat_tables([empty, rows], promote_options="default").cast(empty.schema)
+
+
+def without(rows: pa.Table, mask: pa.ChunkedArray) -> pa.Table:
+    return rows.filter(pc.call_function("invert", [mask]))
 
 
 @contextmanager
-def editing(root: Path) -> Iterator[None]:
-    """No other edit and no compaction may start from the batches that this one replaces."""
+def editing(root: Path, *, wait: bool = True) -> Iterator[None]:
+    """Keep every other process from replacing batches. Without `wait`, raise `Timeout` if one is at it."""
     try:
-        with holding(root / COMMIT_TABLE, alone=True):
+        with rewriting_lock(root).acquire(blocking=wait):
             yield
+    except Timeout:
+        raise
     except OSError as error:
-        raise UserError(f"Cannot change {root}: {error}. It needs write access and free space.") from error
+        raise UserError(
+            f"Cannot change {root}: {error}. It needs write access, free space and file locks."
+        ) from error
+
+
+def compact(root: Path, *, wait: bool = False) -> int:
+    """Merge small batches, and return how many. Without `wait`, give way to whoever is replacing batches."""
+    if not (root / COMMIT_TABLE).is_dir():
+        return 0
+    merged = 0
+    with suppress(Timeout), editing(root, wait=wait):
+        small = [batch for batch in list_batches(root, verify_below=0).live if batch.size < FULL_BYTES]
+        for group in _groups_to_merge(verified(root, small).live):
+            origins = frozenset().union(*(batch.origins for batch in group))
+            manifest = Manifest(origins, latest_revisions(group), max(batch.edited for batch in group))
+            with suppress(FileNotFoundError):  # A machine whose lock we cannot see merged one of them first.
+                publish(root, manifest, {table: _merged_rows(group, table) for table in TABLES})
+                merged += len(group)
+        sweep(root)
+    return merged
+
+
+def _groups_to_merge(batches: list[Batch]) -> Iterator[list[Batch]]:
+    group: list[Batch] = []
+    for batch in sorted(batches, key=lambda batch: batch.name):
+        if not batch.damage:
+            group.append(batch)
+        if sum(member.size for member in group) >= 2 * FULL_BYTES:
+            yield group
+            group = []
+    if len(group) > 1:
+        yield group
+
+
+def _merged_rows(group: list[Batch], table: str) -> Iterator[pa.Table]:
+    """Yield each write's rows once, as they last stood."""
+    seen: set[str] = set()
+    latest = latest_revisions(group)
+    for batch in group:
+        fresh = {each for each in batch.origins - seen if batch.revisions.get(each) == latest.get(each)}
+        seen |= fresh
+        yield from rows_of(batch, table, fresh)
 
 
 def revise(
@@ -73,7 +117,7 @@ def revise(
 
 
 def verified(root: Path, batches: Iterable[Batch]) -> Listing:
-    """Only those at stake are read: to verify the whole store each time would make a run quadratic."""
+    """Verify only these batches: to verify the whole store each time would make a run quadratic."""
     return list_batches(root, verify_below=math.inf, among={batch.name for batch in batches})
 
 
@@ -93,25 +137,25 @@ def sweep(root: Path, *, at_once: bool = False) -> None:
             _delete(root, batch.name.partition("-")[0])
     patience = -1 if at_once else _ABANDONED_AFTER_S
     for draft in _older(root.glob(f"*/.{'[0-9a-f]' * 22}.tmp"), patience):
-        if not is_held(draft_file(root, COMMIT_TABLE, stem := draft.stem[1:])):
+        stem = draft.stem[1:]
+        if clear_if_abandoned(mark_file(root, COMMIT_TABLE, stem)):
             _delete(root, stem)
-    for mark in _older(root.glob(OPEN_RUN.format("*")), patience):
-        if not is_held(mark):
-            mark.unlink(missing_ok=True)
+    for mark in _older(root.glob("*/.*.open"), patience):
+        clear_if_abandoned(mark)
 
 
 def _older(paths: Iterable[Path], seconds: float) -> Iterator[Path]:
-    for path in [*paths]:
+    for path in list(paths):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_ctime > seconds:
                 yield path
 
 
 def _delete(root: Path, stem: str) -> None:
-    """A batch that is not committed. Its trajectories draft goes last, since that explains the rest."""
+    """Delete a batch that is not committed. Its trajectories draft explains the rest, so it goes last."""
     if any((root / COMMIT_TABLE).glob(f"{stem}-*.parquet")):  # Its writer has just finished.
         return
-    for table in (table for table in TABLES if table != COMMIT_TABLE):
+    for table in TABLES.keys() - {COMMIT_TABLE}:
         for path in [*(root / table).glob(f"{stem}-*.parquet"), draft_file(root, table, stem)]:
             path.unlink(missing_ok=True)
     draft_file(root, COMMIT_TABLE, stem).unlink(missing_ok=True)

@@ -36,10 +36,8 @@ def arm_rows(arm: Arm, run_id: str) -> Iterator[tuple[str, Row]]:
 
 def score_rows(trajectory_id: str, scores: list[Score], run_id: str) -> Iterator[tuple[str, Row]]:
     for index, score in enumerate(scores):
-        yield (
-            "scores",
-            {**vars(score), "trajectory_id": trajectory_id, "run_id": run_id, "score_index": index},
-        )
+        place = {"trajectory_id": trajectory_id, "run_id": run_id, "score_index": index}
+        yield "scores", vars(score) | place
 
 
 def step_rows(trajectory_id: str, steps: Sequence[Step]) -> Iterator[tuple[str, Row]]:
@@ -101,10 +99,9 @@ def _record(kind: type[R], row: Row, **given: Any) -> R:
 
 def _result_in(observation: str | None, result: str | None) -> Row:
     """Point into the observation where it holds the result, so that the text is stored once."""
-    start = observation.find(result) if observation and result else -1
-    return (
-        {} if start < 0 else {"result": None, "result_start": start + 1, "result_length": len(result or "")}
-    )
+    if not observation or not result or (start := observation.find(result)) < 0:
+        return {}
+    return {"result": None, "result_start": start + 1, "result_length": len(result)}
 
 
 def _result_of(call: Row, observation: str | None) -> str | None:

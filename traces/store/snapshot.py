@@ -1,7 +1,7 @@
 """Open a listing of a store as a DuckDB connection with the views of views.sql."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -16,7 +16,7 @@ _EPISODE_TABLES = [table for table, columns in TABLES.items() if "trajectory_id"
 
 
 def open_files(batches: list[Batch]) -> duckdb.DuckDBPyConnection:
-    """With a `_file_*` view for each table and no other, which is quicker to open."""
+    """Connect with only a `_file_*` view for each table, which is quicker than a whole snapshot."""
     connection = open_database()
     _declare_files(connection, {table: _scan(batches, table) for table in TABLES})
     return connection
@@ -32,7 +32,8 @@ def open_snapshot(
     connection = open_files(batches)
     if study is not None:
         known = connection.execute("select distinct study from _file_runs where study is not null order by 1")
-        if study not in (names := [name for (name,) in known.fetchall()]):
+        names = [name for (name,) in known.fetchall()]
+        if study not in names:
             raise unknown("study", study, names)
     connection.execute(f"create macro _study() as {literal(study)}::varchar")
     if scorer is not None:
@@ -43,12 +44,9 @@ def open_snapshot(
     connection.execute(f"create macro _damaged_origins() as {literal(damaged_origins(batches))}")
     declare(connection, _script("views"))
     _align_levels(connection)
-    if connection.execute("from _copies limit 1").fetchall():
+    if _has_rows(connection, "_copies"):
         _hide_copies(connection)
-    if (
-        scorer is not None
-        or connection.execute("select 1 from _file_runs where command = 'rescore'").fetchone()
-    ):
+    if scorer is not None or _has_rows(connection, "_file_runs where command = 'rescore'"):
         connection.execute("insert into _rescored by name from _rescorings")
     if any(batch.damage for batch in batches):
         connection.execute("insert into _arms by name from _lost_arms")
@@ -56,17 +54,16 @@ def open_snapshot(
         connection.execute("insert into _other_studies from _outside_study")
     if where:
         try:
-            kept = connection.table("trajectories").filter(where).select("trajectory_id")
-            connection.table("trajectories").select("trajectory_id").except_(kept).insert_into(
-                "_filtered_out"
-            )
+            episodes = connection.table("trajectories")
+            kept = episodes.filter(where).select("trajectory_id")
+            episodes.select("trajectory_id").except_(kept).insert_into("_filtered_out")
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
             raise bad_sql(f"The filter {where!r}", error) from error
     return connection
 
 
 def open_executions(batches: list[Batch], start: str) -> duckdb.DuckDBPyConnection:
-    """Enough of a snapshot to read the first two executions whose ids begin with `start`, and no others.
+    """Open enough of a snapshot to read the first two executions whose ids begin with `start`.
 
     It scans the store's ids once. All else is in each one's own write, but for the scores of a rescoring.
     """
@@ -107,6 +104,10 @@ def _check_scorer(connection: duckdb.DuckDBPyConnection, scorer: str) -> None:
         )
 
 
+def _has_rows(connection: duckdb.DuckDBPyConnection, source: str) -> bool:
+    return bool(connection.execute(f"select 1 from {source} limit 1").fetchall())
+
+
 def _among(column: str, values: Iterable[str]) -> str:
     return f"{column} in ({', '.join(map(literal, values)) or 'null'})"
 
@@ -116,9 +117,7 @@ def _script(name: str) -> str:
 
 
 def _align_levels(connection: duckdb.DuckDBPyConnection) -> None:
-    if connection.execute(
-        "select 1 from _file_arms where cardinality(files) + cardinality(neutral) > 0"
-    ).fetchone():
+    if _has_rows(connection, "_file_arms where cardinality(files) + cardinality(neutral) > 0"):
         declare(connection, _script("levels"))
 
 
@@ -157,31 +156,33 @@ def _scan(batches: list[Batch], table: str) -> str:
     schema = ", ".join(
         f"'{name}': {{name: '{name}', type: '{kind}', default_value: null}}" for name, kind in columns.items()
     )
-    paths_by_duplicates: dict[frozenset[str], list[str]] = {}
+    paths_by_duplicates: dict[frozenset[str], list[str]] = defaultdict(list)
     for batch in batches:
         if table in batch.files:
-            paths_by_duplicates.setdefault(batch.duplicate_origins, []).append(
-                file_pattern(batch.files[table])
-            )
-    scans = [
-        f"from read_parquet({literal(paths)}, schema = map {{{schema}}}, hive_partitioning = false)"
-        + (f" where not list_contains({literal(duplicate_origins)}, origin)" if duplicate_origins else "")
-        for duplicate_origins, paths in paths_by_duplicates.items()
-    ]
-    nulls = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns.items())
-    return _once(" union all ".join(scans), batches, table) if scans else f"select {nulls} where false"
+            paths_by_duplicates[batch.duplicate_origins].append(file_pattern(batch.files[table]))
+    if not paths_by_duplicates:
+        nulls = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns.items())
+        return f"select {nulls} where false"
+    scans = []
+    for duplicates, paths in paths_by_duplicates.items():
+        scan = f"from read_parquet({literal(paths)}, schema = map {{{schema}}}, hive_partitioning = false)"
+        if duplicates:
+            scan += f" where not list_contains({literal(duplicates)}, origin)"
+        scans.append(scan)
+    return _once(" union all ".join(scans), batches, table)
 
 
 def _once(scan: str, batches: list[Batch], table: str) -> str:
-    """Two partial copies of one write may have rows in common."""
-    parts = [origin for batch in batches for origin in batch.own_origins if "-" in origin]
-    n_parts = Counter(map(whole_of, parts))
-    if not (rivals := [origin for origin in parts if n_parts[whole_of(origin)] > 1]):
+    """Keep one of each row that several partial copies of a write have in common."""
+    copies = [origin for batch in batches for origin in batch.own_origins if "-" in origin]
+    n_copies = Counter(whole_of(origin) for origin in copies)
+    overlapping = [origin for origin in copies if n_copies[whole_of(origin)] > 1]
+    if not overlapping:
         return scan
     same_row = ", ".join(f'"{name}"' for name in TABLES[table] if name != "origin")
     return f"""
-        from ({scan}) where not {_among("origin", rivals)}
+        from ({scan}) where not {_among("origin", overlapping)}
         union all
-        from ({scan}) where {_among("origin", rivals)}
+        from ({scan}) where {_among("origin", overlapping)}
         qualify origin = min(origin) over (partition by split_part(origin, '-', 1), {same_row})
     """

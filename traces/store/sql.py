@@ -32,12 +32,12 @@ def literal(value: str | Path | Iterable[str | Path] | None) -> str:
 
 
 def file_pattern(path: Path) -> str:
-    """DuckDB takes every path for a glob."""
+    """Escape a path, since DuckDB takes every path for a glob."""
     return glob.escape(str(path))
 
 
 def rows_of(query: str) -> Callable[[duckdb.DuckDBPyConnection], list[Any]]:
-    """A question for `Store.query`."""
+    """Make a query into a function for `Store.query` that returns its rows."""
     return lambda connection: connection.execute(query).fetchall()
 
 

@@ -4,6 +4,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -15,17 +17,69 @@ from ...schema.run import Planned, Run
 from ..errors import UserError, log
 from ..redaction import Redactor
 from .batches import commit_marks
-from .compaction import compact
-from .locks import is_held, marking
+from .locks import mark_file, marking
 from .publish import Manifest, in_pieces, new_origin, publish
-from .redacted import redacted
-from .rewriting import OPEN_RUN
+from .rewriting import compact
 from .rows import Row, arm_rows, design_row, run_row, score_rows, trajectory_rows
+from .tables import MAP, TABLES
 
 FLUSH_EVERY_S = 1.0
 COMPACT_EVERY_BATCHES = 100
 _FEW_BATCHES = 8
 _MAX_BUFFERED_ROWS = 50_000
+
+STEP_TABLES = ("steps", "tool_calls", "attempts")
+"""These tables point into one another's texts, so `Redactor.steps` cleans them before they are rows."""
+
+# We make the values of these columns, and a pattern for hexadecimal keys must not take them.
+_NEVER_REDACTED = {
+    "origin",
+    "trajectory_id",
+    "episode_key",
+    "run_id",
+    "plan_id",
+    "arm_id",
+    "play_id",
+    "design_id",
+    "confirms",
+    "candidate_id",
+    "parent_id",
+    "task_hash",
+    "weights",
+    "fingerprints",
+    "revisions",
+    "version",
+    "sides",
+    "role",
+    "end_reason",
+    "command",
+    "module_id",
+    "environment",
+    "added_components",
+}
+_JSON_COLUMNS = {"config", "levels", "contrasts", "pieces", "cuts", "workflow", "replay_needs"}
+# Two values of these columns must stay two.
+_NAME_COLUMNS = {
+    "env",
+    "task_id",
+    "split",
+    "kind",
+    "study",
+    "search",
+    "model",
+    "scaffold",
+    "strategy",
+    "scorer",
+    "labeller",
+    "components",
+    "tags",
+    "files",
+    "neutral",
+    "levels",
+    "contrasts",
+    "cuts",
+    "metadata",
+}
 
 
 class HasPath(Protocol):
@@ -35,7 +89,7 @@ class HasPath(Protocol):
 
 
 class Writer:
-    """Use it as a context manager, from any thread. A run that hands over nothing leaves no trace."""
+    """A context manager that takes records from any thread. A run that gives it none leaves no trace."""
 
     def __init__(self, store: HasPath, run: Run | None = None) -> None:
         self.run = run or Run()
@@ -80,9 +134,8 @@ class Writer:
         self.flush({"plans": in_pieces("plans", rows)})
 
     def write(self, trajectory: Trajectory) -> None:
-        self._add(
-            self._rows_of_new(trajectory.arm), trajectory_rows(trajectory, self.run.run_id, self.redactor)
-        )
+        rows = trajectory_rows(trajectory, self.run.run_id, self.redactor)
+        self._add(chain(self._rows_of_new(trajectory.arm), rows))
 
     def add_scores(self, trajectory_id: str, scores: list[Score]) -> None:
         """Judge a stored episode again, in a run whose command is `rescore`."""
@@ -92,7 +145,7 @@ class Writer:
         self.add_rows("labels", ({**vars(label), "run_id": self.run.run_id} for label in labels))
 
     def add_rows(self, table: str, rows: Iterable[Row]) -> None:
-        """For the tables whose rows are no part of a trajectory."""
+        """Add rows to a table that holds no part of a trajectory."""
         self._add((table, row) for row in rows)
 
     def flush(self, bulk: Mapping[str, Iterable[pa.Table]] | None = None) -> None:
@@ -107,10 +160,7 @@ class Writer:
             tables = {table: in_pieces(table, each) for table, each in rows.items()} | dict(bulk or {})
             try:
                 if self._run_rows and self._threads[0].is_alive() and not self._closing.is_set():
-                    self._while_open.enter_context(
-                        marking(mark := self._root / OPEN_RUN.format(self.run.run_id))
-                    )
-                    self._while_open.callback(mark.unlink, missing_ok=True)
+                    self._while_open.enter_context(marking(mark_file(self._root, "runs", self.run.run_id)))
                 final = {table: self._finished(table, each, origin) for table, each in tables.items()}
                 publish(self._root, Manifest([origin]), final)
             except BaseException as error:
@@ -128,13 +178,14 @@ class Writer:
         """An arm is written again as its adjustments come to light."""
         known = self._adjustments.get(arm.arm_id)
         if known is None or arm.adjustments.keys() - known.keys():
-            self._adjustments[arm.arm_id] = merged = (known or {}) | arm.adjustments
+            merged = (known or {}) | arm.adjustments
+            self._adjustments[arm.arm_id] = merged
             update = {"adjustments": merged, "modules": arm.modules if known is None else []}
             yield from arm_rows(arm.model_copy(update=update), self.run.run_id)
 
-    def _add(self, *sources: Iterable[tuple[str, Row]]) -> None:
+    def _add(self, rows: Iterable[tuple[str, Row]]) -> None:
         with self._buffer_lock:
-            for table, row in [pair for source in sources for pair in source]:
+            for table, row in list(rows):  # If one cannot be made, none is added.
                 self._buffer[table].append(row)
             full = sum(map(len, self._buffer.values())) >= _MAX_BUFFERED_ROWS
         if self._failure:
@@ -148,13 +199,13 @@ class Writer:
             self._batches_at_rest = len(commit_marks(self._root))
 
     def compact(self) -> None:
-        """It only tidies up, so its failure is not the run's."""
+        """Merge small batches. That only tidies up, so a failure is not the run's."""
         try:
             compact(self._root)
         except Exception as error:
             log.warning(
-                f"All is stored, but the store's small files could not be merged: {error}. "
-                "That only makes reading slower, until `traces compact` succeeds."
+                "All is stored, but the store's small files could not be merged. That only makes reading "
+                f"slower, until `traces compact` succeeds. {error}"
             )
 
     def _finished(self, table: str, pieces: Iterable[pa.Table], origin: str) -> Iterator[pa.Table]:
@@ -170,6 +221,27 @@ class Writer:
             self._failure = error
 
 
-def open_runs(root: Path) -> list[str]:
-    """The ids of those that are still writing."""
-    return [mark.stem[1:] for mark in root.glob(OPEN_RUN.format("*")) if is_held(mark)]
+def redacted(redactor: Redactor, table: str, rows: pa.Table) -> pa.Table:
+    """Take the secrets out of a table's rows. The result is the same object if they hold none."""
+    if not redactor or table in STEP_TABLES:
+        return rows
+    for name, kind in TABLES[table].items():
+        if kind not in ("VARCHAR", MAP) or name in _NEVER_REDACTED:
+            continue
+        redact = redactor.json_text if name in _JSON_COLUMNS else redactor.value
+        clean = partial(redact, is_name=name in _NAME_COLUMNS)
+        column = rows[name]
+        found_before = redactor.found
+        # Most columns have few distinct values, and nearly all hold no secret.
+        if any(clean(text) != text for text in _distinct_texts(column)):
+            redactor.found = found_before
+            cleaned = pa.array([each and clean(each) for each in column.to_pylist()], column.type)
+            rows = rows.set_column(rows.schema.get_field_index(name), name, cleaned)
+    return rows
+
+
+def _distinct_texts(column: pa.ChunkedArray) -> Iterator[str]:
+    for chunk in column.chunks:
+        arrays = [chunk.keys, chunk.items] if isinstance(chunk, pa.MapArray) else [chunk]
+        for array in arrays:
+            yield from array.drop_null().unique().to_pylist()

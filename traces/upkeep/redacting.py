@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...schema import Trajectory
 from ..cache import forget_secrets
@@ -17,12 +16,12 @@ from ..store import StoreLike, as_store, refuse_damage, require_folder
 from ..store.batches import Batch, is_spare, list_batches, orphans
 from ..store.publish import in_pieces
 from ..store.reader import read_trajectories
-from ..store.redacted import STEP_TABLES, redacted
-from ..store.rewriting import among, editing, revise, rows_of, sweep
+from ..store.rewriting import among, editing, revise, rows_of, sweep, without
 from ..store.rows import step_rows
 from ..store.snapshot import open_snapshot
 from ..store.sql import literal
 from ..store.tables import COMMIT_TABLE, TABLES
+from ..store.writer import STEP_TABLES, redacted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,18 +34,18 @@ class Redacted:
 
 def redact_traces(store: StoreLike, *, secrets: Iterable[str] = (), patterns: Iterable[str] = ()) -> Redacted:
     """Look for these texts and regular expressions, beside all that a run would redact now."""
-    root, secrets = require_folder(as_store(store)).path, [*secrets]
+    root = require_folder(as_store(store)).path
+    secrets = list(secrets)
     if any(len(each) < SHORTEST_SECRET for each in secrets):
         raise UserError(f"A secret has at least {SHORTEST_SECRET} characters. For less, give a pattern.")
-    if not (redactor := Redactor.of_environment(secrets, patterns)):
+    redactor = Redactor.of_environment(secrets, patterns)
+    if not redactor:
         raise UserError(
             "There is nothing to look for, as no key variable is set. Give a pattern, or --env NAME."
         )
-    found = 0
     with editing(root):
         listing = list_batches(root, verify_below=math.inf)
-        for batch in listing.live:
-            found += 0 if batch.damage else _redact(root, batch, redactor)
+        found = sum(_redact(root, batch, redactor) for batch in listing.live if not batch.damage)
         sweep(root, at_once=True)
         for path in orphans(root):
             if is_spare(path, listing):
@@ -59,13 +58,16 @@ def redact_traces(store: StoreLike, *, secrets: Iterable[str] = (), patterns: It
 
 
 def _redact(root: Path, batch: Batch, redactor: Redactor) -> int:
-    before, changed = redactor.found, set[str]()
-    for table in (table for table in TABLES if table not in STEP_TABLES):
+    """Replace a batch if it holds a secret, and return at how many places it did."""
+    found_before = redactor.found
+    changed: set[str] = set()
+    for table in TABLES.keys() - STEP_TABLES:
         for rows in rows_of(batch, table, batch.own_origins):
             changed.update(_changed_origins(rows, redacted(redactor, table, rows)))
     episodes = _episodes(batch, "select trajectory_id from _file_steps")
     leaking = {each.trajectory_id for each in episodes if redactor.steps(each.steps) is not each.steps}
-    found, origins = redactor.found - before, defaultdict(set)
+    found = redactor.found - found_before
+    origins = defaultdict(set)
     for rows in rows_of(batch, COMMIT_TABLE, batch.own_origins, ["trajectory_id"]):
         for row in rows.filter(among(rows["trajectory_id"], leaking)).to_pylist():
             origins[row["trajectory_id"]].add(row["origin"])
@@ -73,7 +75,7 @@ def _redact(root: Path, batch: Batch, redactor: Redactor) -> int:
     def rows_after(table: str) -> Iterator[pa.Table]:
         for rows in rows_of(batch, table, batch.own_origins):
             if table in STEP_TABLES:
-                rows = rows.filter(pc.call_function("invert", [among(rows["trajectory_id"], leaking)]))
+                rows = without(rows, among(rows["trajectory_id"], leaking))
             yield redacted(redactor, table, rows)
         if table in STEP_TABLES and leaking:
             yield from in_pieces(table, cleaned(table))
@@ -81,9 +83,9 @@ def _redact(root: Path, batch: Batch, redactor: Redactor) -> int:
     def cleaned(table: str) -> Iterator[dict[str, object]]:
         for episode in _episodes(batch, f"select unnest({literal(leaking)}) as trajectory_id"):
             for name, row in step_rows(episode.trajectory_id, redactor.steps(episode.steps)):
-                yield from (
-                    row | {"origin": each} for each in origins[episode.trajectory_id] if name == table
-                )
+                if name == table:
+                    for origin in origins[episode.trajectory_id]:
+                        yield row | {"origin": origin}
 
     # Rows that no reader takes from this batch are still among its bytes.
     if found or batch.duplicate_origins:
@@ -92,11 +94,13 @@ def _redact(root: Path, batch: Batch, redactor: Redactor) -> int:
 
 
 def _episodes(batch: Batch, selection: str) -> Iterator[Trajectory]:
-    has_steps = "steps" in batch.files
-    return read_trajectories(open_snapshot([batch], None, None), selection) if has_steps else iter(())
+    if "steps" in batch.files:
+        yield from read_trajectories(open_snapshot([batch], None, None), selection)
 
 
 def _changed_origins(old: pa.Table, new: pa.Table) -> Iterator[str]:
-    for before, after in zip(old.to_pylist(), new.to_pylist(), strict=True) if new is not old else ():
-        # A NaN differs from itself, so they are compared as text.
-        yield from [before["origin"]] * (str(before) != str(after))
+    if new is old:
+        return
+    for before, after in zip(old.to_pylist(), new.to_pylist(), strict=True):
+        if str(before) != str(after):  # A NaN differs from itself, so they are compared as text.
+            yield before["origin"]

@@ -8,30 +8,31 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import UserError
 from ..store import Store, StoreLike, as_store, refuse_damage, require_folder
 from ..store.batches import Batch, list_batches
-from ..store.rewriting import editing, revise, rows_of, sweep, verified
+from ..store.locks import open_runs
+from ..store.rewriting import editing, revise, rows_of, sweep, verified, without
 from ..store.sql import literal
 from ..store.tables import TABLES
-from ..store.writer import open_runs
 from .selection import KEYS, MATCHING, OF_THE_STUDY, Selection, select
 
-_OF_EPISODE, _OF_RUN = "trajectory_id in (from _gone)", "run_id in (from _gone_runs)"
-_OF_ARM, _OF_SEARCH = (
-    "(arm_id, run_id) in (select (arm_id, run_id) from _gone_arms)",
-    "search in (from _gone_searches)",
-)
+_OF_EPISODE = "trajectory_id in (from _gone)"
+_OF_RUN = "run_id in (from _gone_runs)"
+_OF_ARM = "(arm_id, run_id) in (select (arm_id, run_id) from _gone_arms)"
+_OF_SEARCH = "search in (from _gone_searches)"
 _CONDITIONS = {
     "*": _OF_EPISODE,
     "scores": f"{_OF_EPISODE} or run_id in (from _gone_rescorings)",
     "labels": f"{_OF_EPISODE} or {_OF_RUN}",
     "plans": "plan_id in (from _gone_plans)",
-    **dict.fromkeys(["runs", "designs"], _OF_RUN),
-    **dict.fromkeys(["arms", "modules"], _OF_ARM),
-    **dict.fromkeys(["splits", "candidates"], _OF_SEARCH),
+    "runs": _OF_RUN,
+    "designs": _OF_RUN,
+    "arms": _OF_ARM,
+    "modules": _OF_ARM,
+    "splits": _OF_SEARCH,
+    "candidates": _OF_SEARCH,
     "bullet_tags": f"{_OF_EPISODE} or {_OF_SEARCH}",
 }
 _OF_ANOTHER_STUDY = """
@@ -55,7 +56,7 @@ class Removed:
     episodes: int = 0
     """Executions of any role, with the superseded ones and the replays."""
     runs: list[str] = field(default_factory=list)
-    """Those whose record goes too, with the scores and labels that they gave."""
+    """The runs whose record goes too, with the scores and labels that they gave."""
     shared: int = 0
     """Episodes of the study that stay, since another study has them too."""
     arms: list[dict[str, Any]] = field(default_factory=list)
@@ -74,7 +75,7 @@ def remove_traces(
 
     `confirm` is shown what would go, and nothing else goes. If it says no, the result is empty.
     """
-    store, scope = require_folder(as_store(store)), {"study": study, "where": where}
+    store = require_folder(as_store(store))
     if not (run or study or (where and where.strip())):
         raise UserError(
             "Say what to remove, with --run ID, --study NAME or --where SQL. `traces info` lists the runs."
@@ -82,13 +83,13 @@ def remove_traces(
     choose = partial(_choose, store.path, run, bool(where))
     shown = None
     if confirm:
-        shown, would_go = store.query(partial(choose, None), **scope)
+        shown, would_go = store.query(partial(choose, None), study=study, where=where)
         if not (would_go.episodes or would_go.runs):
             return would_go
         if not confirm(would_go):
             return Removed()
     with editing(store.path):
-        selection, removed = store.query(partial(choose, shown), **scope)
+        selection, removed = store.query(partial(choose, shown), study=study, where=where)
         _remove(store, selection)
     return removed
 
@@ -100,11 +101,9 @@ def _choose(
     shown: Selection | None,
     connection: duckdb.DuckDBPyConnection,
 ) -> tuple[Selection, Removed]:
-    named, runs, shared = (
-        MATCHING if is_filtered else OF_THE_STUDY,
-        f"select run_id from runs where {not is_filtered}",
-        0,
-    )
+    named = MATCHING if is_filtered else OF_THE_STUDY
+    runs = f"select run_id from runs where {not is_filtered}"
+    shared = 0
     if run:
         is_own = f"run_id = {literal(_run_id(connection, run))}"
         named = f"from ({named}) intersect select trajectory_id from _file_trajectories where {is_own}"
@@ -116,7 +115,8 @@ def _choose(
     if shown:
         connection.register("_shown", pa.table({"trajectory_id": shown.keys["trajectories"]}))
         connection.register("_shown_runs", pa.table({"run_id": shown.keys["runs"]}))
-        named, runs = f"from ({named}) intersect from _shown", f"{runs} intersect from _shown_runs"
+        named = f"from ({named}) intersect from _shown"
+        runs = f"{runs} intersect from _shown_runs"
     selection = select(connection, named, runs, _CONDITIONS, open_runs(root))
     return selection, Removed(
         episodes=len(selection.keys["trajectories"]),
@@ -148,7 +148,7 @@ def _remove(store: Store, selection: Selection) -> None:
     def kept(table: str) -> Iterator[pa.Table]:
         for batch in sorted(touched, key=lambda batch: batch.name):
             for rows in rows_of(batch, table, batch.own_origins):
-                yield rows.filter(pc.call_function("invert", [selection.mask(table, rows)]))
+                yield without(rows, selection.mask(table, rows))
 
     if touched:
         revise(store.path, touched, changed, kept)
@@ -156,5 +156,7 @@ def _remove(store: Store, selection: Selection) -> None:
 
 
 def _origins_in(batch: Batch, table: str, selection: Selection) -> Iterator[str]:
-    for rows in rows_of(batch, table, batch.own_origins, KEYS[table]) if len(selection.keys[table]) else ():
+    if len(selection.keys[table]) == 0:
+        return
+    for rows in rows_of(batch, table, batch.own_origins, KEYS[table]):
         yield from rows["origin"].filter(selection.mask(table, rows)).unique().to_pylist()

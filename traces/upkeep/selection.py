@@ -53,7 +53,10 @@ def select(
     conditions: Mapping[str, str],
     open_runs: Collection[str] = (),
 ) -> Selection:
-    """`conditions` may use what selection.sql makes of the two queries. `*` stands for other tables."""
+    """Choose each table's rows by its SQL condition, or by that of `*` if it has none.
+
+    The conditions may use what selection.sql makes of the queries `named` and `named_runs`.
+    """
     connection.execute(f"""
         create table _named as {named};
         create table _named_runs as {named_runs};
