@@ -51,7 +51,8 @@ def pack_python() -> None:
             folder, *FOR_PYODIDE, f"pydantic=={version('pydantic')}", f"jsonschema=={version('jsonschema')}"
         )
         # MarkupSafe has no wheel for WebAssembly, and works without its compiled part.
-        install(folder, "--no-deps", *(f"{each}=={version(each)}" for each in ("jinja2", "markupsafe")))
+        pure_python = ["jinja2", "markupsafe", "lazy-loader"]
+        install(folder, "--no-deps", *(f"{each}=={version(each)}" for each in pure_python))
         for compiled in (folder / "markupsafe").glob("*.so"):
             compiled.unlink()
         for package in ("schema", "traces", "runners"):

@@ -269,4 +269,4 @@ import whyloop.runners.agents.loop.loop, whyloop.runners.agents.loop.dialects.to
 print(json.dumps(sorted({name.partition(".")[0] for name in sys.modules.keys() - before})))
 """
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", program]))
-    assert set(loaded) - sys.stdlib_module_names - {"pydantic", "jinja2"} == {"whyloop"}
+    assert set(loaded) - sys.stdlib_module_names - {"pydantic", "jinja2"} == {"whyloop", "lazy_loader"}

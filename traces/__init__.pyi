@@ -1,0 +1,9 @@
+from .capture.recorder import record as record
+from .errors import UserError as UserError
+from .exporter import export_traces as export_traces
+from .imports.importer import import_traces as import_traces
+from .imports.labels import import_labels as import_labels
+from .store import Store as Store
+from .upkeep.copying import copy_traces as copy_traces
+from .upkeep.redacting import redact_traces as redact_traces
+from .upkeep.removal import remove_traces as remove_traces
