@@ -15,7 +15,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from whyloop.runners import Call
-from whyloop.runners.suites.wiki.browsing import Browsing
+from whyloop.runners.suites.wiki import Browsing
 from whyloop.runners.suites.wiki.corpus import Corpus
 
 N_PAGES, N_WORDS, N_SEARCHES = 1_000_000, 200_000, 200

@@ -10,13 +10,13 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _CLOSING_S = 2
+_GRACE_S = 0.2
 _STARTING = threading.Lock()
 
 
@@ -110,6 +110,32 @@ class OtherLoop:
             await asyncio.wait_for(in_thread(self._background.cancel), _CLOSING_S)
 
 
+class SideLoop:
+    """One event loop runs coroutine after coroutine, since their clients are tied to their loop."""
+
+    def __init__(self) -> None:
+        self._loop: Background[Any] | None = None
+
+    async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self.start(coroutine))
+
+    def start(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        with _STARTING:
+            loop = self._loop = self._loop or Background(asyncio.Event().wait())
+        return loop.start(coroutine)
+
+    async def leave_if_blocked(self) -> None:
+        """A coroutine that blocks cannot be cancelled. Later ones get a new loop."""
+        if loop := self._loop:
+            answer = loop.start(asyncio.sleep(0))
+            await asyncio.sleep(_GRACE_S)
+            if not answer.done() and self._loop is loop:
+                self._loop = None
+
+
+_USERS_LOOP = SideLoop()
+
+
 def awaited(result: T | Awaitable[T]) -> T:
     """Return a user's function's result, async or not. One loop serves all, as clients are tied to one."""
 
@@ -118,14 +144,7 @@ def awaited(result: T | Awaitable[T]) -> T:
 
     if not inspect.isawaitable(result):
         return cast(T, result)
-    with _STARTING:
-        loop = _lasting_loop()
-    return loop.start(wait(result)).result()
-
-
-@cache
-def _lasting_loop() -> Background[Any]:
-    return Background(asyncio.Event().wait())
+    return _USERS_LOOP.start(wait(result)).result()
 
 
 def complete(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -8,8 +8,7 @@ from support import ROOT, needs, real_model
 
 from whyloop.runners import Scripted, Study, Tools, run
 from whyloop.runners.envs.tools import HELPDESK
-from whyloop.runners.envs.tools.mocks import Mock
-from whyloop.runners.envs.tools.toolbox import read_tools
+from whyloop.runners.envs.tools.toolbox import Mock, read_tools
 from whyloop.schema import Trajectory
 from whyloop.traces import import_traces
 

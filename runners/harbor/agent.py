@@ -52,7 +52,7 @@ class Options(AgentOptions):
 
 
 class Borrowed(Terminal):
-    """One task, in a sandbox that Harbor started and will judge."""
+    """One task is played in a sandbox that Harbor started and will judge."""
 
     def __init__(self, instruction: str, sandbox: BaseEnvironment, command_timeout: int) -> None:
         super().__init__(command_timeout)
@@ -69,7 +69,7 @@ class Borrowed(Terminal):
 
 
 class Agent(BaseAgent):
-    """For `harbor run --agent`. Its `--model` is named as for `runners run`."""
+    """`harbor run --agent` takes this class. Its `--model` is named as for `runners run`."""
 
     capabilities = AgentCapabilities(atif=True)
     options_model = Options
@@ -92,9 +92,8 @@ class Agent(BaseAgent):
         study = options.study(
             env=Borrowed(instruction, environment, options.command_timeout),
             models=self.model_name or [],
-            seed=self.context_id.int % 2**31
-            if self.context_id
-            else 0,  # Or a task's attempts would be alike.
+            # With one seed, a task's attempts would be alike.
+            seed=self.context_id.int % 2**31 if self.context_id else 0,
         )
         try:
             await self._play(await in_thread(lambda: Plan(study)), context)

@@ -16,7 +16,7 @@ from ..study.arms import PlannedArm
 
 
 class Candidates:
-    """Versions of one arm, the seed."""
+    """Candidates are versions of one arm, the seed."""
 
     def __init__(self, arm: PlannedArm) -> None:
         self._arm = arm
@@ -31,7 +31,7 @@ class Candidates:
         return self._unedited(candidate) | candidate.prompts
 
     def components(self, candidate: Candidate) -> dict[str, str]:
-        """The seed's values, with a `prompt.MODULE` for each module that reads something else."""
+        """Return the seed's values, with a `prompt.MODULE` for each module that reads something else."""
         edited = dict(candidate.prompts)
         if candidate.playbook:
             page = texts.template("playbook.jinja")
@@ -55,8 +55,9 @@ class Candidates:
     ) -> Candidate:
         nodes = parent.workflow if workflow is None else Workflow(workflow).nodes
         unedited = self._unedited(Candidate(workflow=nodes))
-        for module in prompts.keys() - unedited.keys():
-            raise unknown("module", module, unedited)
+        for module in prompts:
+            if module not in unedited:
+                raise unknown("module", module, unedited)
         edited = {
             module: _literal(text)
             for module, text in {**parent.prompts, **prompts}.items()
@@ -85,11 +86,15 @@ class Candidates:
 
     def _summary(self, parent: Candidate, child: Candidate) -> str:
         before, after = self._parts(parent), self._parts(child)
-        return "; ".join(
-            f"{'added' if name not in before else 'edited' if name in after else 'removed'} {name}"
-            for name in before | after
-            if before.get(name) != after.get(name)
-        )
+        changes = []
+        for name in before | after:
+            if name not in before:
+                changes.append(f"added {name}")
+            elif name not in after:
+                changes.append(f"removed {name}")
+            elif before[name] != after[name]:
+                changes.append(f"edited {name}")
+        return "; ".join(changes)
 
     def _parts(self, candidate: Candidate) -> dict[str, str]:
         wiring = [{k: v for k, v in node.items() if k != "prompt"} for node in candidate.workflow or []]

@@ -23,7 +23,7 @@ class GEPAAdapter:
     """
 
     propose_new_texts = None
-    """GEPA's own proposer does that."""
+    """GEPA's own proposer writes the new texts."""
 
     def __init__(self, search: Search, reflect: Callable[..., Sequence[Any]]) -> None:
         require("gepa", extra="gepa", purpose="GEPAAdapter")
@@ -74,7 +74,8 @@ class GEPAAdapter:
         parent = self._reflected_on.get(frozenset(tasks)) or max(
             self._met, key=lambda each: len(self._search.prompts(each).items() & texts.items())
         )
-        self._met.append(candidate := self._search.derive(parent, prompts=texts))
+        candidate = self._search.derive(parent, prompts=texts)
+        self._met.append(candidate)
         return candidate
 
 

@@ -12,6 +12,7 @@ from ...schema import Candidate, Trajectory
 from ...schema.base import digest
 from ...schema.candidate import BulletTag, Split
 from ...schema.run import Run
+from ...traces import Store
 from ...traces.errors import UserError, log, unknown
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
@@ -21,6 +22,7 @@ from ..agents.loop.strategies import Strategy
 from ..boundary.asking import DEFAULT_TOKENS
 from ..boundary.budget import Budget
 from ..concurrency import complete
+from ..envs.base import Problem
 from ..execution.run import StudyRun
 from ..models.base import Backend
 from ..study.plan import Plan
@@ -28,11 +30,13 @@ from ..study.stored import config_of
 from ..study.study import Study
 from .candidates import Candidates
 from .reflector import Reflector, exhausted
-from .splits import Tasks, check_agreement, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)
 
 MAX_EDITS = 8
+
+Tasks = int | Sequence[str]
+"""Tasks are given as a count, or by their ids."""
 
 
 class Search:
@@ -43,7 +47,7 @@ class Search:
     """
 
     name: str
-    """The study's name and a hash of the seed and the splits. It is `search` in SQL, and a `--study`."""
+    """The name is the study's and a hash of the seed and the splits. It is `search` in SQL, and a study."""
     seed: Candidate
 
     def __init__(
@@ -61,18 +65,18 @@ class Search:
         self.store, self._study, self._budget = store, study, Budget(study.max_cost)
         # A plan wants a price for its own model, and here the reflector may be the only one that costs.
         self._base = Plan(study.updated(prices={}, max_cost=None) if reflector else study)
-        env, (backend, *_) = self._base.env, self._base.backends
+        env, backend = self._base.env, self._base.backends[0]
         arms = [arm for each in self._base.arms.values() for arm in each]
         if len(arms) > 1 or study.agent or study.shard:
             raise UserError(
                 "A search improves one arm of whyloop's own loop. Give its study one model, one strategy and "
                 "at most one scaffold, and no vary, agent or shard."
             )
-        asked = self._base.open_model(reflector) if reflector else backend
-        priced = (each.label in study.prices or each.list_price() for each in (backend, asked))
+        reflector_model = self._base.open_model(reflector) if reflector else backend
+        priced = (each.label in study.prices or each.list_price() for each in (backend, reflector_model))
         if study.max_cost is not None and not any(priced):
             raise UserError(
-                f"max_cost needs prices. Give the study those of {asked.label} or {backend.label}."
+                f"max_cost needs prices. Give the study those of {reflector_model.label} or {backend.label}."
             )
         problems = self._base.tasks[backend.replicate].problems
         self._splits = deal(problems, {"train": train, "validation": validation, "test": test})
@@ -83,25 +87,27 @@ class Search:
         self.seed = self._candidates.seed
         self._known: dict[str, Candidate] = {}
         self._writer = Writer(store, Run(study=self.name, command="search", config=config_of(study)))
-        self._reflector = Reflector(asked, study, store, self._writer, self._budget, reflector_tokens)
+        self._reflector = Reflector(
+            reflector_model, study, store, self._writer, self._budget, reflector_tokens
+        )
         rows = [{"env": env.name, "task_id": task, "split": split} for task, split in self._splits.items()]
         self._keep("splits", rows)
         self._add(self.seed, diff=None)
 
     def tasks(self, split: Split) -> list[str]:
-        """The ids of a split's tasks, in an order that is shuffled and always the same."""
+        """Return the ids of a split's tasks, in an order that is shuffled and always the same."""
         if split not in get_args(Split):
             raise unknown("split", split, get_args(Split))
         return [task for task, its in self._splits.items() if its == split]
 
     def candidate(self, candidate_id: str) -> Candidate:
-        """The seed, or one that `derive` has returned."""
+        """Look up the seed, or a candidate that `derive` has returned."""
         if candidate_id not in self._known:
             raise unknown("candidate", candidate_id, self._known)
         return self._known[candidate_id]
 
     def prompts(self, candidate: Candidate) -> dict[str, str]:
-        """Each module's instructions, edited or not."""
+        """Return each module's instructions, edited or not."""
         return self._candidates.prompts(candidate)
 
     def derive(
@@ -125,7 +131,7 @@ class Search:
         return self._known[child.candidate_id]
 
     def evaluate(self, candidate: Candidate, tasks: Sequence[str]) -> list[Trajectory]:
-        """Its episodes on training or validation tasks, in their order. Only missing ones are played."""
+        """Return a candidate's episodes on training or validation tasks, in order, playing those missing."""
         tasks = list(dict.fromkeys(task_ids(tasks)))
         for task in tasks:
             if self._splits.get(task, "test") == "test":
@@ -140,7 +146,7 @@ class Search:
         return sorted(episodes, key=lambda each: (place[each.task.task_id], each.sample))
 
     def test(self, candidate: Candidate, *, each_edit: bool = False) -> dict[str, Any]:
-        """Play it and the seed on the test tasks, and return the arguments of `attribute` that compare them.
+        """Play a candidate and the seed on the test tasks, and return the arguments of `attribute` for them.
 
         With `each_edit`, every mix of the two is played, so that each module's edit, and the workflow's, is a
         factor with a share of its own.
@@ -162,7 +168,8 @@ class Search:
                 mixes[label] = before | {edit: after[edit] for edit in applied}
             plans = [self._plan(name, strategies, mixes, tasks)]
             baseline = {edit: plans[0].every_arm[0].record.components.get(edit, "(unset)") for edit in edits}
-            baseline |= {"strategy": strategies[0].name} if len(strategies) > 1 else {}
+            if len(strategies) > 1:
+                baseline["strategy"] = strategies[0].name
         else:
             plans = [self._plan_of(each, tasks, name) for each in pair]
             baseline = {"arm": plans[0].every_arm[0].record.arm_id}
@@ -172,11 +179,11 @@ class Search:
         return {"factors": list(baseline), "baseline": baseline, "study": name, "where": f"arm_id in {arms}"}
 
     def ask(self, prompt: str) -> str:
-        """The reflector's reply. Asking the same again draws another."""
+        """Return the reflector's reply. Asking the same again draws another."""
         return self._reflector.ask(prompt)
 
     def ask_for(self, form: type[Form], prompt: str) -> Form | None:
-        """The reply as a pydantic model, enforced in decoding where it can be. None if it does not fit."""
+        """Return the reply as a pydantic model, enforced in decoding if it can be, or None for a misfit."""
         reply = self._reflector.ask(prompt, form.model_json_schema())
         try:
             return form.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
@@ -185,9 +192,10 @@ class Search:
             return None
 
     def tag_bullets(self, trajectory_id: str, bullets: Mapping[str, BulletTag]) -> None:
-        """Record what bullets of its playbook did for an episode."""
-        for tag in set(bullets.values()) - set(get_args(BulletTag)):
-            raise unknown("tag", tag, get_args(BulletTag))
+        """Record what the bullets of a playbook did for an episode."""
+        for tag in bullets.values():
+            if tag not in get_args(BulletTag):
+                raise unknown("tag", tag, get_args(BulletTag))
         rows = [
             {"trajectory_id": trajectory_id, "bullet_id": key, "tag": tag} for key, tag in bullets.items()
         ]
@@ -251,3 +259,43 @@ class Search:
             if progress.errors == progress.planned:
                 raise UserError(f"{failure}. Mend that and start the search again: it goes on from here.")
             log.warning(failure)
+
+
+def deal(problems: Sequence[Problem], wanted: Mapping[Split, Tasks]) -> dict[str, Split]:
+    """Give each task its split. A task that names one of the three itself goes to no other."""
+    by_id = {problem.id: problem for problem in problems if problem.skip is None}
+    own = {task: split for task, each in by_id.items() if (split := (each.split or "").lower()) in wanted}
+    shuffled = sorted(by_id, key=digest)
+    dealt: dict[str, Split] = {}
+    for split, tasks in sorted(wanted.items(), key=lambda item: isinstance(item[1], int)):
+        if isinstance(tasks, int):
+            # Test tasks come from the far end, so searches of different sizes agree on them.
+            order = shuffled[::-1] if split == "test" else shuffled
+            free = [task for task in order if task not in dealt and own.get(task, split) == split]
+            if not 0 <= tasks <= len(free):
+                raise UserError(
+                    f"{split} cannot have {tasks} tasks: {len(free)} of the study's {len(by_id)} are left "
+                    "for it. Ask for fewer, or give the study more."
+                )
+            tasks = sorted(free, key=lambda task: task not in own)[:tasks]
+        for task in task_ids(tasks):
+            if task not in by_id:
+                raise unknown("task", task, [*list(by_id)[:12], "..."])
+            if (other := dealt.get(task) or own.get(task, split)) != split:
+                raise UserError(f"The task {task!r} belongs to {other}. Leave it out of {split}.")
+            dealt[task] = split
+    return dealt
+
+
+def task_ids(tasks: Sequence[str]) -> list[str]:
+    return [tasks] if isinstance(tasks, str) else [str(task) for task in tasks]
+
+
+def check_agreement(store: Store, env: str, splits: Mapping[str, Split]) -> None:
+    """Within a store, a task is held out by every search or by none."""
+    for task, split, search in store.splits(env):
+        if task in splits and (split == "test") != (splits[task] == "test"):
+            raise UserError(
+                f"The task {task!r} would be in {splits[task]}, and the search {search} has it in {split}. "
+                "Keep that search's test tasks, or use another store."
+            )

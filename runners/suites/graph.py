@@ -83,11 +83,9 @@ class Graph(Environment):
         seen = _reached(problem, [result for result in _results(turns) if not result.withheld])
         nodes = {"node": [node for node in NODES if node in seen]}
         # The model knows that it has asked for a list, even when the list is withheld.
-        return [
-            narrowed(NEIGHBORS, nodes),
-            *([MAX_VALUE] if _results(turns) else []),
-            narrowed(FINISH, nodes),
-        ]
+        if _results(turns):
+            return [narrowed(NEIGHBORS, nodes), MAX_VALUE, narrowed(FINISH, nodes)]
+        return [narrowed(NEIGHBORS, nodes), narrowed(FINISH, nodes)]
 
     def objection(self, problem: Problem, call: Call, turns: Sequence[Turn]) -> str | None:
         if call.name == MAX_VALUE.name:
@@ -97,9 +95,9 @@ class Graph(Environment):
 
     def gold(self, problem: Problem) -> list[Action]:
         *visited, answer = _path(problem.data, KINDS[problem.kind or ""])
-        calls = [
-            call for node in visited for call in (Call(NEIGHBORS.name, {"node": node}), Call(MAX_VALUE.name))
-        ]
+        calls = []
+        for node in visited:
+            calls += [Call(NEIGHBORS.name, {"node": node}), Call(MAX_VALUE.name)]
         return [Action([call]) for call in [*calls, Call(FINISH.name, {"node": answer})]]
 
     def chance(self, problem: Problem) -> float:

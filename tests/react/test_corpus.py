@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 from react.stage import acting, jsonl, observations, play, questions
 
-from whyloop.runners.suites import hotpotqa
-from whyloop.runners.suites.wiki.corpus import Corpus
-from whyloop.runners.suites.wiki.pages import Page, page_files
+from whyloop.runners.suites.wiki import hotpotqa
+from whyloop.runners.suites.wiki.corpus import Corpus, Page, page_files
 from whyloop.traces import UserError
 
 TITLE, SENTENCES = "Lode (river)", ["Dr. J. Hale named the Lode (a river).", "It is 3.5 km long!"]

@@ -7,7 +7,7 @@ from react.stage import CLAIM, acting, claims, cue, jsonl, observations, play
 from support import public_data, rows
 
 from whyloop.runners import Abilities, Scripted
-from whyloop.runners.suites import fever
+from whyloop.runners.suites.wiki import fever
 from whyloop.traces import UserError
 
 

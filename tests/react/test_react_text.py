@@ -14,8 +14,8 @@ from whyloop.runners.agents.loop.dialects.react_text import ReactText
 from whyloop.runners.agents.loop.harness import Harness, SegmentSetup
 from whyloop.runners.envs.base import Problem, one_argument
 from whyloop.runners.messages import Draft, Fault
-from whyloop.runners.suites.hotpotqa import HotpotQA
 from whyloop.runners.suites.wiki.corpus import Corpus
+from whyloop.runners.suites.wiki.hotpotqa import HotpotQA
 from whyloop.traces import UserError
 
 

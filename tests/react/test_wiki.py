@@ -9,7 +9,7 @@ from react.stage import PAGES, QUESTION, acting, jsonl, observations, play, ques
 from support import public_data, rows
 
 from whyloop.runners import Outcome, Problem
-from whyloop.runners.suites import hotpotqa
+from whyloop.runners.suites.wiki import hotpotqa
 from whyloop.traces import UserError
 
 

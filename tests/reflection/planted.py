@@ -6,7 +6,7 @@ import re
 import signal
 from pathlib import Path
 
-from whyloop.runners import Environment, Problem, Result, Session, Tool
+from whyloop.runners import Environment, LoopOptions, Problem, Result, Session, Tool
 from whyloop.schema import Score
 
 PLANTED = "Add the two numbers."
@@ -19,7 +19,8 @@ class Notepad(Session):
 
 
 class Sums(Environment):
-    name, dialect, instructions = "sums", "react-text", "Do your best."
+    name, instructions = "sums", "Do your best."
+    loop_options = LoopOptions(dialect="react-text")
     tools = (Tool("note", "keeps a note", _TEXT), Tool("finish", "gives the answer", _TEXT, final=True))
     defaults = {"regenerate": "off"}
 

@@ -17,8 +17,7 @@ from whyloop.runners.agents.loop.strategies import Segment
 from whyloop.runners.envs.base import Outcome, Problem, Session
 from whyloop.runners.envs.tools import HELPDESK
 from whyloop.runners.envs.tools.env import Tools
-from whyloop.runners.envs.tools.mocks import Mock
-from whyloop.runners.envs.tools.toolbox import Declared, Toolbox, returned
+from whyloop.runners.envs.tools.toolbox import Declared, Mock, Toolbox, returned
 from whyloop.runners.messages import Action, Call, ContextOverflow, Reply, Result
 from whyloop.runners.models.abilities import Abilities
 from whyloop.runners.syntax.chat_template import CHATML, ChatTemplate

@@ -7,8 +7,7 @@ from pydantic import Field, PositiveInt
 
 from ....traces.errors import UserError, log, require
 from .env import MAX_CALLS, TIMEOUT_S, Tools
-from .mocks import Mock, folder_with
-from .toolbox import Toolbox, read_tools
+from .toolbox import Mock, Toolbox, folder_with, read_tools
 
 HELPDESK = Path(__file__).parent / "helpdesk"
 
@@ -29,10 +28,10 @@ def environment(
     folder = folder_with(data if mcp else data or HELPDESK, "cases.json", "tools")
     if mcp:
         require("mcp", extra="mcp", purpose="An MCP server")
-        from .mcp_tools import Address, McpTools
+        from .mcp_tools import McpTools, Server
 
         chosen = read_tools(folder / "tools.json") if (folder / "tools.json").is_file() else None
-        box = McpTools(Address(mcp, mcp_dir, mcp_env.replace(",", " ").split()), chosen, fresh=mcp_fresh)
+        box = McpTools(Server(mcp, mcp_dir, mcp_env.replace(",", " ").split()), chosen, fresh=mcp_fresh)
     else:
         box = _canned(folder_with(folder, "tools.json", "tools"))
     return Tools(

@@ -26,7 +26,9 @@ PLAY_PREFIX = "play_"
 
 
 def _listed(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _folded(value: Any) -> Any:
@@ -62,7 +64,7 @@ class Acceptance(BaseModel):
     expected: Annotated[list[Expected], BeforeValidator(_listed)] = []
     accept: Mode = "subset"
     arg_ranges: Ranges = {}
-    """For each expected call whose tool has the parameter."""
+    """These ranges hold for each expected call whose tool has the parameter."""
     answer_contains_any: Phrases = []
     answer_contains_all: Phrases = []
 
@@ -75,7 +77,7 @@ class Acceptance(BaseModel):
         return self
 
     def lacking(self, tools: Mapping[str, Tool]) -> list[str]:
-        """The tools that it needs and that are not among these."""
+        """Name the tools that this way to pass needs, and that are not among `tools`."""
         if self.accept == "any_play" and not any(name.startswith(PLAY_PREFIX) for name in tools):
             return [f"{PLAY_PREFIX}*"]
         return list(dict.fromkeys(call.name for call in self.expected if call.name not in tools))
@@ -96,7 +98,7 @@ class Case(Acceptance):
     alternatives: Annotated[list[Acceptance], BeforeValidator(_listed)] = []
 
     def ways(self, tools: Mapping[str, Tool]) -> list[Acceptance]:
-        """Those that these tools allow."""
+        """Return the ways to pass that these tools allow."""
         return [way for way in [self, *self.alternatives] if not way.lacking(tools)]
 
 
@@ -118,15 +120,16 @@ def check(case: Case, tools: Mapping[str, Tool]) -> None:
     """Refuse what would make the built-in modes pass every episode, or none, without a word."""
     for way in [case, *case.alternatives]:
         for key in way.model_extra or {}:
-            for meant in difflib.get_close_matches(key.lower(), Acceptance.model_fields, n=1, cutoff=0.75):
-                raise UserError(f"Case {case.id} has the key {key!r}. Did you mean {meant!r}? Rename it.")
+            if meant := difflib.get_close_matches(key.lower(), Acceptance.model_fields, n=1, cutoff=0.75):
+                raise UserError(f"Case {case.id} has the key {key!r}. Did you mean {meant[0]!r}? Rename it.")
         if not way.model_fields_set & Acceptance.model_fields.keys():
             raise UserError(
                 f"Case {case.id} checks nothing. Give it expected, accept or answer_contains_any."
             )
-    for call in (call for way in case.ways(tools) for call in way.expected):
-        if mistake := _mistake(call, tools[call.name]):
-            raise UserError(f"Case {case.id}: {mistake}")
+    for way in case.ways(tools):
+        for call in way.expected:
+            if mistake := _mistake(call, tools[call.name]):
+                raise UserError(f"Case {case.id}: {mistake}")
 
 
 def _mistake(call: Expected, tool: Tool) -> str | None:
@@ -143,7 +146,7 @@ def _mistake(call: Expected, tool: Tool) -> str | None:
 
 
 def group_parameters(tool: Tool) -> tuple[str, ...]:
-    """Those that can name where a `play_*` tool plays."""
+    """Return the parameters that can name where a `play_*` tool plays."""
     return ("group_id",) if "group_id" in tool.properties else tool.ids
 
 

@@ -65,8 +65,9 @@ class Tools(Environment):
         self.code, self.corpus_hash = [*box.code, *self.make_scorer().code], box.content_hash
         self._ids = Ids(self.tools)
         self._judge = Judge(self._by_name, self._ids, max_calls)
-        for case in [] if scorer else self._cases:
-            check(case, self._by_name)
+        if not scorer:
+            for case in self._cases:
+                check(case, self._by_name)
 
     def problems(self, replicate: int) -> Iterable[Problem]:
         for case in self._cases:
@@ -96,7 +97,7 @@ class Tools(Environment):
         return SeenIds(self._ids, self.tools, problem.input)
 
     def gold(self, problem: Problem) -> Sequence[Action] | None:
-        """None where playing it would change the world that the model's episodes then meet."""
+        """There is no gold program where it would change the world that the model's episodes then meet."""
         if self._scorer or (self.side_effects and any(tool.mutates for tool in self.tools)):
             return None
         return Gold(self._by_name, self._ids, self._box.rehearse).program(Case.model_validate(problem.data))
@@ -123,13 +124,15 @@ def _amended(
             raise UserError(f"Two tools are named {tool.name}. Rename one.")
     if not by_name:
         raise UserError("There are no tools. Give at least one.")
-    for name in {*reads, *ids} - by_name.keys():
-        raise unknown("tool", name, by_name)
+    for name in [*reads, *ids]:
+        if name not in by_name:
+            raise unknown("tool", name, by_name)
     for name in reads:
         by_name[name] = replace(by_name[name], mutates=False)
     for name, parameters in ids.items():
-        for parameter in set(parameters) - by_name[name].properties.keys():
-            raise unknown(f"id parameter of {name}", parameter, by_name[name].properties)
+        for parameter in parameters:
+            if parameter not in by_name[name].properties:
+                raise unknown(f"id parameter of {name}", parameter, by_name[name].properties)
         by_name[name] = replace(by_name[name], ids=tuple(parameters))
     return by_name
 

@@ -1,31 +1,59 @@
-"""Typed Python functions as tools."""
+"""Typed Python functions as tools. They run away from the scheduler, so one that hangs holds up no other."""
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from functools import partial
-from typing import Any, cast
+from queue import SimpleQueue
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError, validate_call
 from pydantic.json_schema import GenerateJsonSchema
 
 from ....traces.errors import UserError
 from ....traces.plugins import describe
+from ...concurrency import SideLoop, settle, start_thread
 from ...messages import Call, Result, Tool
 from ..base import Session
-from .threads import SideLoop, ToolThread
 from .toolbox import Declared, Toolbox, failed, returned, timed_out
+
+T = TypeVar("T")
 
 _SIDE_LOOP = SideLoop()
 
 
+class ToolThread:
+    """One thread makes call after call, since state such as an SQLite connection is tied to its thread.
+
+    An executor would not do: a call that hangs in its thread keeps the program from ending.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        start_thread(self._work)
+
+    async def run(self, function: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+        self._jobs.put((function, future))
+        return await asyncio.wrap_future(future)
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for function, future in iter(self._jobs.get, None):
+            settle(future, function)
+
+
 class Functions(Toolbox):
     def __init__(self, given: Any) -> None:
-        """Functions in a list, an object with methods, or something to call for a fresh one of either."""
+        """`given` is a list of functions, an object with methods, or what makes a fresh one of either."""
         self._fresh = callable(given)
         self._make = given if self._fresh else lambda: given
         try:
-            functions = _functions(state := self._make())
+            state = self._make()
+            functions = _functions(state)
         except Exception as error:
             raise UserError(
                 f"Cannot make the tools: {describe(error)}. "
@@ -43,10 +71,10 @@ class Functions(Toolbox):
         except BaseException:
             worker.stop()
             raise
-        return Calls(state, worker, timeout, owned=self._fresh)
+        return FunctionSession(state, worker, timeout, owned=self._fresh)
 
 
-class Calls(Session):
+class FunctionSession(Session):
     def __init__(self, state: Any, worker: ToolThread, timeout: float, *, owned: bool) -> None:
         self._functions = {_name(function): function for function in _functions(state)}
         self._state, self._worker, self._timeout, self._owned = state, worker, timeout, owned
@@ -93,11 +121,10 @@ def _result(value: Any) -> Result:
 
 
 def _failure(error: BaseException) -> Result:
-    """With no file or line in it, which would make the model's next prompt depend on the machine."""
+    """The message names no file or line, which would make the model's next prompt depend on the machine."""
     if isinstance(error, ValidationError):
-        return failed(
-            "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        )
+        faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+        return failed("; ".join(faults))
     return failed(f"{type(error).__name__}: {error}")
 
 

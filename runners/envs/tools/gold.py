@@ -31,16 +31,17 @@ class Gold:
         seen = self.ids.in_request(case.utterance)
         for wanted in expected:
             # The exact modes allow no call of our own.
-            for call in [] if way.accept.startswith("exact") else self._listings(wanted, seen):
-                calls.append(call)
-                seen += self._read(call)
+            if not way.accept.startswith("exact"):
+                for call in self._listings(wanted, seen):
+                    calls.append(call)
+                    seen += self._read(call)
             calls.append(self._completed(wanted, seen))
             seen += self._read(calls[-1])
         answer = " ".join([*way.answer_contains_all, *way.answer_contains_any[:1]]) or "Done."
         return [*(Action([call]) for call in calls), Action(answer=answer)]
 
     def _listings(self, wanted: Expected, seen: list[Seen]) -> list[Call]:
-        """The fewest reads after which the call's ids have all been seen."""
+        """Find the fewest reads after which the call's ids have all been seen."""
         paths: deque[tuple[list[Call], list[Seen]]] = deque([([], seen)])
         rehearsals = 0
         while paths:
@@ -65,7 +66,8 @@ class Gold:
 
     def _reads(self, seen: Sequence[Seen]) -> Iterator[Call]:
         for tool in self.tools.values():
-            if not tool.mutates and set(names := _required(tool)) <= set(tool.ids):
+            names = _required(tool)
+            if not tool.mutates and set(names) <= set(tool.ids):
                 for values in product(*(self._choices(tool, name, seen) for name in names)):
                     yield Call(tool.name, dict(zip(names, values, strict=True)))
 
@@ -82,10 +84,10 @@ class Gold:
         arguments = wanted.args | {name: _middle(*ends) for name, ends in wanted.arg_ranges.items()}
         for name in _required(tool):
             if name not in arguments:
-                arguments[name] = [*self._choices(tool, name, seen), _any_value(tool.properties.get(name))][0]
-        return Call(
-            tool.name, {name: arguments[name] for name in [*tool.properties, *arguments] if name in arguments}
-        )
+                choices = self._choices(tool, name, seen)
+                arguments[name] = choices[0] if choices else _any_value(tool.properties.get(name))
+        in_order = {name: arguments[name] for name in tool.properties if name in arguments}
+        return Call(tool.name, in_order | arguments)
 
 
 def _required(tool: Tool) -> Sequence[str]:

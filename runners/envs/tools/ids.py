@@ -24,11 +24,11 @@ _BEFORE_NUMBERS = {"id", "number", "no", "and", "or"}
 class Seen(NamedTuple):
     value: str
     kinds: frozenset[str] = frozenset()
-    """What it is the id of. With none, it could be anything's."""
+    """The kinds say what the value is the id of. With none, it could be anything's."""
 
 
 def implied_ids(schema: Mapping[str, Any]) -> tuple[str, ...]:
-    """`id`, `ticket_id`, `playerIds` and the like, unless the schema already lists the values."""
+    """Find parameters such as `id`, `ticket_id` and `playerIds`, unless the schema lists their values."""
     return tuple(
         name
         for name, each in schema.get("properties", {}).items()
@@ -60,14 +60,15 @@ class Ids:
 
     def in_turn(self, turn: Turn) -> list[Seen]:
         seen = self.in_request(turn.user) if turn.user else []
-        calls = turn.action.calls if isinstance(turn.action, Action) else ()
-        for call, result in zip(calls, turn.results, strict=False):
+        if not isinstance(turn.action, Action):
+            return seen
+        for call, result in zip(turn.action.calls, turn.results, strict=False):
             if not (result.withheld or result.is_error):  # An error may only echo an invented id.
                 seen += self._in_result(call.name, result.text)
         return seen
 
     def allowed(self, tool: Tool, name: str, seen: Iterable[Seen]) -> list[Any]:
-        """The ids for one parameter, in its type."""
+        """Return the ids for one parameter, in its type."""
         kind = _kind(name)
         # No tool is named after an assignee, so nothing tells which of the ids are assignees'.
         any_kind = kind not in self._in_tool_names
@@ -75,8 +76,10 @@ class Ids:
             each.value for each in seen if any_kind or not each.kinds or kind in each.kinds
         )
         types = _types(_element(tool.properties[name]))
-        numbers = [int(each) for each in values if _INTEGER.fullmatch(each)]
-        return [*(values if "string" in types else ()), *(numbers if types & {"integer", "number"} else ())]
+        allowed: list[Any] = list(values) if "string" in types else []
+        if types & {"integer", "number"}:
+            allowed += [int(each) for each in values if _INTEGER.fullmatch(each)]
+        return allowed
 
     def legal(self, seen: Sequence[Seen]) -> list[Tool]:
         return [narrow for tool in self._tools if (narrow := self._narrowed(tool, seen))]
@@ -87,7 +90,9 @@ class Ids:
             values = self.allowed(tool, name, seen)
             if values and takes_list(properties[name]):
                 properties[name] = {"type": "array", "items": _one_of(values)}
-            elif values := values + [None] * ("null" in _types(properties[name])):
+            elif "null" in _types(properties[name]):
+                properties[name] = _one_of([*values, None])
+            elif values:
                 properties[name] = _one_of(values)
             elif name in tool.parameters.get("required", ()):
                 return None
@@ -138,7 +143,7 @@ class Ids:
 
 
 class SeenIds(IdCheck):
-    """It reads each result once, and narrows the tool only to the ids that matter for the call."""
+    """Each result is read once, and the tool is narrowed only to the ids that matter for the call."""
 
     def __init__(self, ids: Ids, tools: Sequence[Tool], request: str) -> None:
         self._ids, self._tools = ids, tools
@@ -150,11 +155,9 @@ class SeenIds(IdCheck):
         self._note(self._ids.in_turn(turn))
 
     def invents(self, call: Call) -> bool | None:
-        given = (
-            each
-            for value in call.arguments.values()
-            for each in (value if isinstance(value, list) else [value])
-        )
+        given = []
+        for value in call.arguments.values():
+            given += value if isinstance(value, list) else [value]
         seen = [each for value in given for each in self._by_value.get(_plain(value), ())]
         return invents_id(call, self._tools, self._ids.legal([*seen, *self._any.values()]))
 
@@ -166,7 +169,7 @@ class SeenIds(IdCheck):
 
 
 def _plain(value: object) -> str:
-    """One spelling for "007", 7 and 7.0."""
+    """Give "007", 7 and 7.0 one spelling."""
     text = str(value).removesuffix(".0")
     return str(int(text)) if _INTEGER.fullmatch(text) else text
 
@@ -214,7 +217,7 @@ def _types(schema: Any) -> set[str]:
 
 
 def _element(schema: Any) -> Mapping[str, Any]:
-    """The schema of one id, where the parameter may be a list of them."""
+    """Return the schema of one id, where the parameter may be a list of them."""
     for each in _variants(schema):
         if takes_list(each):
             return each["items"] if isinstance(each.get("items"), dict) else {}

@@ -44,9 +44,8 @@ class Judge:
                 yield from _in_step(way.calls(self.tools), calls, way.accept)
             case "subset":
                 expected = way.calls(self.tools)
-                yield from _in_order(
-                    [each for each in expected if self._mutates(each)] or expected[-1:], calls
-                )
+                mutations = [each for each in expected if self._mutates(each)]
+                yield from _in_order(mutations or expected[-1:], calls)
             case "no_mutation":
                 yield from (f"{_show(call)} changed something." for call in calls if self._changed(call))
             case "any_play" if not self._plays(calls):
@@ -133,7 +132,7 @@ def _matches(wanted: Expected, call: ToolCall, *, any_case: bool = False) -> boo
 
 
 def _equal(one: Any, other: Any, any_case: bool) -> bool:
-    """As JSON values: 20 equals 20.0, and true does not equal 1."""
+    """Compare as JSON values: 20 equals 20.0, and true does not equal 1."""
     match one, other:
         case str(), str() if any_case:
             return one.casefold() == other.casefold()

@@ -1,4 +1,4 @@
-"""Whether calls are among the allowed ones, by the rules of BFCL's own checker.
+"""Check whether calls are among the allowed ones, by the rules of BFCL's own checker.
 
 An answer lists the allowed values of each argument, where "" lets it be left out. Rates are only comparable
 with the leaderboard's if the rules are the same, so their oddities are kept.
@@ -44,7 +44,7 @@ def fault_in(calls: Sequence[Call], task: Mapping[str, Any]) -> str | None:
 
 
 def right_calls(task: Mapping[str, Any]) -> list[Call]:
-    """Each with the first allowed value of every argument that it needs."""
+    """Make each expected call, with the first allowed value of every argument that it needs."""
     return [
         Call(function["name"], _first(allowed, function["parameters"].get("required", ())))
         for function, allowed in _expected(task)
@@ -85,7 +85,8 @@ def _is_allowed(value: Any, schema: Mapping[str, Any], options: Sequence[Any]) -
     if items is dict:
         return any(len(value) == len(each) and all(map(_object_fits, value, each)) for each in options)
     if items:
-        return any([*map(_plain, value)] == [*map(_plain, each)] for each in options)
+        given = [_plain(item) for item in value]
+        return any(given == [_plain(item) for item in each] for each in options)
     return _plain(value) in map(_plain, options)
 
 
@@ -117,7 +118,7 @@ def _plain(value: Any) -> Any:
 def _first(allowed: Allowed, required: Sequence[str] = ()) -> dict[str, Any]:
     def spelled_out(value: Any) -> Any:
         if isinstance(value, list):
-            return [*map(spelled_out, value)]
+            return [spelled_out(item) for item in value]
         return _first(value) if isinstance(value, dict) else value
 
     needed = {name: each for name, each in allowed.items() if name in required or _OMITTED not in each}

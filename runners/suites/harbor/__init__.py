@@ -9,8 +9,6 @@ from pydantic import PositiveInt
 from ....traces.errors import UserError, require
 from ...envs.base import Environment
 
-__all__ = ["environment"]
-
 COMMAND_TIMEOUT_S = 120
 
 
@@ -38,8 +36,7 @@ def environment(
         raise UserError(
             "The harbor study needs tasks. Add --data with a folder, such as examples/harbor_tasks."
         )
-    from .env import Harbor
-    from .sandboxes import sandbox_class
-    from .tasks import read_tasks
+    from .env import Harbor, read_tasks
+    from .trials import sandbox_class
 
     return Harbor(read_tasks(data), sandbox_class(sandbox), command_timeout, open_sandboxes)

@@ -11,36 +11,77 @@ import posixpath
 import shlex
 import shutil
 import subprocess
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from harbor.environments.base import BaseEnvironment, ExecResult
+from harbor.environments.base import BaseEnvironment, ExecResult, SandboxBuildFailedError
 from harbor.environments.capabilities import EnvironmentCapabilities
+from harbor.environments.definition import COMPOSE_FILE_NAME, DOCKERFILE_NAME
 from harbor.environments.tar_transfer import extract_dir, pack_dir_to_bytes
 
-from .dockerfile import Layout, layout_of
+_ROOT = PurePosixPath("/")
 
 _SERVE = Path(__file__).with_name("serve.sh").read_text(encoding="utf-8")
+_ISOLATION = """
+    --unshare-all --unshare-user --disable-userns --cap-drop ALL --uid 0 --gid 0 --hostname sandbox
+    --die-with-parent --new-session --as-pid-1
+    --clearenv --setenv HOME /root --setenv LANG C.UTF-8 --setenv PATH /usr/sbin:/usr/bin:/sbin:/bin
+"""
 _FROM_HOST = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
-# Apart, so that a command that fills the first stops neither the next one nor the verifier.
+# The disks are apart, so that a command that fills the first stops neither the next one nor the verifier.
 _DISKS = ("/", "/tmp", "/tests", "/logs", "/.job")
 _DISK_BYTES = 1 << 30
 
 
+@dataclass
+class Layout:
+    workdir: PurePosixPath = _ROOT
+    copies: list[tuple[Path, PurePosixPath]] = field(default_factory=list)
+
+
+def layout_of(folder: Path) -> Layout:
+    """Read the part of a Dockerfile that can be honoured without building an image: WORKDIR and COPY."""
+    layout, dockerfile = Layout(), folder / DOCKERFILE_NAME
+    if (folder / COMPOSE_FILE_NAME).exists():
+        raise _needs_container(COMPOSE_FILE_NAME)
+    if not dockerfile.exists():
+        return layout
+    for line in dockerfile.read_text(encoding="utf-8-sig").splitlines():
+        instruction, *words = line.split() or ["#"]
+        match instruction.upper(), words:
+            case "WORKDIR", [target]:
+                layout.workdir /= target
+            case "COPY", [*names, target] if names and all(_holds(folder, name) for name in names):
+                path = layout.workdir / target
+                is_folder = target.endswith("/") or path == layout.workdir
+                for source in (folder / name for name in names):
+                    destination = path / source.name if is_folder and source.is_file() else path
+                    layout.copies.append((source, destination))
+            case other, _ if other != "FROM" and not other.startswith("#"):
+                raise _needs_container(f"the Dockerfile's {line.strip()!r}")
+    return layout
+
+
+def _holds(folder: Path, name: str) -> bool:
+    return (folder / name).exists() and (folder / name).resolve().is_relative_to(folder.resolve())
+
+
+def _needs_container(what: str) -> Exception:
+    return SandboxBuildFailedError(
+        f"The bubblewrap sandbox builds no image, and cannot honour {what}. Use a container for this task."
+    )
+
+
 def _bwrap(*command: str) -> list[str]:
-    return [
-        "bwrap",
-        *["--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"],
-        *["--uid", "0", "--gid", "0", "--hostname", "sandbox"],
-        *["--die-with-parent", "--new-session", "--as-pid-1"],
-        *["--clearenv", "--setenv", "HOME", "/root", "--setenv", "LANG", "C.UTF-8"],
-        *["--setenv", "PATH", "/usr/sbin:/usr/bin:/sbin:/bin"],
-        *(word for path in _DISKS for word in ("--size", str(_DISK_BYTES), "--tmpfs", path)),
-        *(word for path in _FROM_HOST for word in ("--ro-bind-try", path, path)),
-        *["--tmpfs", "/usr/local", "--proc", "/proc", "--dev", "/dev", "--dir", "/root"],
-        *command,
-    ]
+    words = ["bwrap", *_ISOLATION.split()]
+    for path in _DISKS:
+        words += ["--size", str(_DISK_BYTES), "--tmpfs", path]
+    for path in _FROM_HOST:
+        words += ["--ro-bind-try", path, path]
+    words += ["--tmpfs", "/usr/local", "--proc", "/proc", "--dev", "/dev", "--dir", "/root"]
+    return [*words, *command]
 
 
 class Bubblewrap(BaseEnvironment):
@@ -64,7 +105,7 @@ class Bubblewrap(BaseEnvironment):
             raise SystemExit(f"It needs bubblewrap 0.8 and user namespaces ({tried.stderr.strip()}).")
 
     def _validate_definition(self) -> None:
-        """`start` does, where a task that does not fit fails alone and not with its whole job."""
+        """A task is checked in `start`, where one that does not fit fails alone and not with its job."""
 
     async def start(self, force_build: bool) -> None:
         self._layout = layout_of(self.environment_dir)
@@ -75,10 +116,13 @@ class Bubblewrap(BaseEnvironment):
             limit=2 * _DISK_BYTES,
             start_new_session=True,  # Ctrl-C is for the program that owns it.
         )
-        await self._must(shlex.join(["mkdir", "-p", self._workdir, *self._mount_targets()]))
-        await self._must("echo root:x:0:0::/root:/bin/bash >/etc/passwd && echo root:x:0: >/etc/group")
+        await self._check_output(shlex.join(["mkdir", "-p", self._workdir, *self._mount_targets()]))
+        await self._check_output(
+            "echo root:x:0:0::/root:/bin/bash >/etc/passwd && echo root:x:0: >/etc/group"
+        )
         for source, target in self._layout.copies:
-            await (self.upload_dir if source.is_dir() else self.upload_file)(source, str(target))
+            upload = self.upload_dir if source.is_dir() else self.upload_file
+            await upload(source, str(target))
         await self._upload_environment_dir_after_start()
 
     async def stop(self, delete: bool) -> None:
@@ -104,7 +148,9 @@ class Bubblewrap(BaseEnvironment):
         variables = map("=".join, (self._merge_env(env) or {}).items())
         run = shlex.join(["exec", "env", *variables, "bash", "-c", command])
         async with asyncio.timeout(timeout_sec):
-            code, output, errors = await self._ask(f"cd {shlex.quote(cwd or self._workdir)} || cd /\n{run}")
+            code, output, errors = await self._run_script(
+                f"cd {shlex.quote(cwd or self._workdir)} || cd /\n{run}"
+            )
         return ExecResult(
             return_code=code, stdout=output.decode(errors="replace"), stderr=errors.decode(errors="replace")
         )
@@ -114,18 +160,20 @@ class Bubblewrap(BaseEnvironment):
         script = (
             f"mkdir -p {shlex.quote(folder)} && cat >{file} && chmod {source.stat().st_mode & 0o777:o} {file}"
         )
-        await self._must(script, source.read_bytes())
+        await self._check_output(script, source.read_bytes())
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
         folder = shlex.quote(target_dir)
         archive = pack_dir_to_bytes(source_dir).getvalue()
-        await self._must(f"mkdir -p {folder} && tar -x --no-same-owner -C {folder}", archive)
+        await self._check_output(f"mkdir -p {folder} && tar -x --no-same-owner -C {folder}", archive)
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
-        Path(target_path).write_bytes(await self._must(f"cat {shlex.quote(source_path)}"))
+        Path(target_path).write_bytes(await self._check_output(f"cat {shlex.quote(source_path)}"))
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
-        extract_dir(io.BytesIO(await self._must(f"tar -c -C {shlex.quote(source_dir)} .")), target_dir)
+        extract_dir(
+            io.BytesIO(await self._check_output(f"tar -c -C {shlex.quote(source_dir)} .")), target_dir
+        )
 
     @property
     def _workdir(self) -> str:
@@ -135,17 +183,18 @@ class Bubblewrap(BaseEnvironment):
     def _turn(self) -> asyncio.Lock:
         return asyncio.Lock()
 
-    async def _must(self, script: str, given: bytes = b"") -> bytes:
-        code, output, errors = await self._ask(script, given)
+    async def _check_output(self, script: str, given: bytes = b"") -> bytes:
+        code, output, errors = await self._run_script(script, given)
         if code:
             raise RuntimeError(
                 f"In the sandbox, `{script}` failed: {errors.decode(errors='replace').strip()}"
             )
         return output
 
-    async def _ask(self, script: str, given: bytes = b"") -> tuple[int, bytes, bytes]:
+    async def _run_script(self, script: str, given: bytes = b"") -> tuple[int, bytes, bytes]:
         async with self._turn:
-            if not ((process := self._process) and process.stdin and process.stdout):
+            process = self._process
+            if not (process and process.stdin and process.stdout):
                 raise RuntimeError("The sandbox is not running.")
             process.stdin.write(b"%d %d\n%b%b" % (len(script.encode()), len(given), script.encode(), given))
             reply = asyncio.create_task(process.stdout.readline())

@@ -1,25 +1,31 @@
-"""The study's environment: a trial for each segment, scored by the task's own verifier."""
+"""The study's environment: Harbor's tasks, a trial for each segment, and each task's own verifier."""
 
 import asyncio
+import base64
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
+from pathlib import Path
 
+from harbor.models.task.config import TaskOS
 from harbor.models.task.task import Task
+from harbor.publisher.packager import Packager
 
 from ....schema import Score
 from ....traces.errors import UserError
 from ....traces.formats.harbor import scores_of
 from ...envs.base import Outcome, Problem, Scorer, Session
 from ...messages import Action, Call, Result
-from .sandboxes import Sandbox, check
-from .tasks import problem_of, solution
 from .terminal import Shell, Terminal
-from .trials import HeldTrial, TrialError, Verification, held_trial
+from .trials import HeldTrial, Sandbox, TrialError, Verification, check_sandbox, held_trial
 
 # A verifier judges a sandbox, which no record holds. An episode is played and scored in one asyncio task,
 # so its session leaves the result here for `score`.
 _verification: ContextVar[Verification] = ContextVar("verification")
+
+# A solution's files are stored in its episode.
+_SOLUTION_BYTES = 5_000_000
 
 
 class Verified(Session):
@@ -40,7 +46,8 @@ class Harbor(Terminal):
         self, tasks: Sequence[Task], sandbox: Sandbox, command_timeout: int, open_sandboxes: int
     ) -> None:
         super().__init__(command_timeout)
-        self._tasks, self._problems = {task.name: task for task in tasks}, [*map(problem_of, tasks)]
+        self._tasks = {task.name: task for task in tasks}
+        self._problems = [problem_of(task) for task in tasks]
         self._sandbox, self._open_sandboxes = sandbox, open_sandboxes
         self.settings = {**self.settings, "sandbox": sandbox.__name__}
         self.code = [] if sandbox.__module__.startswith("harbor.") else [sandbox]
@@ -52,7 +59,7 @@ class Harbor(Terminal):
     async def open(self, problem: Problem) -> Session:
         task = self._tasks[problem.id]
         if self._room is None:  # Not sooner: a dry run needs no sandbox.
-            check(self._sandbox)
+            check_sandbox(self._sandbox)
             self._room = asyncio.Semaphore(self._open_sandboxes)
         async with AsyncExitStack() as held:
             await held.enter_async_context(self._room)
@@ -84,3 +91,75 @@ class Harbor(Terminal):
 
     def close(self) -> None:
         self._room = None
+
+
+def read_tasks(data: Path) -> list[Task]:
+    """`data` is a task, or a folder of them."""
+    folders = [data] if _is_task(data) else sorted(filter(_is_task, data.glob("[!.]*")))
+    if not folders:
+        raise UserError(
+            f"{data} holds no Harbor task. Give --data a folder with task.toml in it, or a folder of those."
+        )
+    return [_read_task(folder) for folder in folders]
+
+
+def _is_task(folder: Path) -> bool:
+    """Half a task counts too, so that it is reported and not passed over."""
+    return any((folder / name).is_file() for name in ("task.toml", "instruction.md"))
+
+
+def _read_task(folder: Path) -> Task:
+    try:
+        return Task(folder)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UserError(f"Harbor cannot read the task {folder}. Mend it or move it away: {error}") from None
+
+
+def problem_of(task: Task) -> Problem:
+    needs = task.config.environment
+    unsupported = {
+        "several steps": task.has_steps,
+        "Windows": needs.os == TaskOS.WINDOWS,
+        "MCP servers": needs.mcp_servers,
+        "skills": needs.skills_dir,
+    }
+    lacking = ", ".join(name for name, needed in unsupported.items() if needed)
+    return Problem(
+        task.name,
+        task.instruction.strip(),
+        data=Packager.compute_content_hash(task.task_dir)[0],
+        skip=f"The harbor study plays no task with {lacking}." if lacking else None,
+    )
+
+
+def solution(task: Task) -> Iterator[Action] | None:
+    """Turn a task's solution into calls, unless it would store the host's variables or too many bytes."""
+    folder = task.paths.solution_dir
+    files = [each for each in Packager.collect_files(task.task_dir) if each.is_relative_to(folder)]
+    if (
+        task.paths.solve_path not in files
+        or any("${" in value for value in task.config.solution.env.values())
+        or sum(each.stat().st_size for each in files) > _SOLUTION_BYTES
+    ):
+        return None
+    return _write_and_run(task, files)
+
+
+def _write_and_run(task: Task, files: list[Path]) -> Iterator[Action]:
+    home = "/solution" if task.config.agent.user in (None, "root", 0) else "/tmp/solution"
+    calls = []
+    for file in files:
+        name = file.relative_to(task.paths.solution_dir).as_posix()
+        calls += _writing(f"{home}/{name}", file.read_bytes())
+    variables = {"DEBIAN_FRONTEND": "noninteractive", **task.config.solution.env}
+    solve = shlex.join(["env", *map("=".join, variables.items()), f"{home}/solve.sh"])
+    yield Action([*calls, Call("shell", {"command": f"chmod -R +x {home} && {solve}"})])
+    yield Action(answer="Done.")
+
+
+def _writing(path: str, content: bytes) -> list[Call]:
+    try:
+        return [Call("write_file", {"path": path, "content": content.decode()})]
+    except UnicodeDecodeError:
+        decode = f"base64 -d {shlex.quote(f'{path}.b64')} >{shlex.quote(path)}"
+        return [*_writing(f"{path}.b64", base64.b64encode(content)), Call("shell", {"command": decode})]

@@ -64,7 +64,7 @@ class Shell(Session):
                 return await self._write(given["path"], given["content"].encode())
 
     async def _write(self, path: str, content: bytes) -> Result:
-        """Through the shell, since Harbor's uploads have root's rights and not the agent's."""
+        """Write through the shell, since Harbor's uploads have root's rights and not the agent's."""
         file, folder = shlex.quote(path), shlex.quote(str(PurePosixPath(path).parent))
         for start in range(0, len(content) or 1, _PIECE_BYTES):
             piece = base64.b64encode(content[start : start + _PIECE_BYTES]).decode()
@@ -83,7 +83,7 @@ class Shell(Session):
             return Result(_NOTES["out_of_time"], is_error=True, ends="budget")
         limit, started = math.ceil(min(self._timeout, self._left_s)), time.monotonic()
         done = await self._sandbox.exec(
-            shlex.join(["bash", "-c", _BOUNDED, "bash", *map(str, [limit, _FIRST_BYTES, _LAST_BYTES])]),
+            shlex.join(["bash", "-c", _BOUNDED, "bash", str(limit), str(_FIRST_BYTES), str(_LAST_BYTES)]),
             env={"WHYLOOP_COMMAND": command},
             timeout_sec=limit + _GRACE_S,
         )

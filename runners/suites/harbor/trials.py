@@ -1,6 +1,7 @@
-"""A Harbor trial whose agent is whoever holds it: it starts a sandbox, waits, and then runs the verifier."""
+"""Find a study's sandbox, and hold a Harbor trial in it: it starts, waits, and then runs the verifier."""
 
 import asyncio
+import inspect
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -10,15 +11,47 @@ from tempfile import TemporaryDirectory
 
 from harbor.agents.base import BaseAgent
 from harbor.environments.base import BaseEnvironment
+from harbor.environments.factory import EnvironmentFactory
 from harbor.models.agent.context import AgentContext
+from harbor.models.environment_type import EnvironmentType
 from harbor.models.trial.config import AgentConfig, EnvironmentConfig, TaskConfig, TrialConfig
 from harbor.trial.trial import Trial
 
-from .sandboxes import Sandbox
+from ....traces.errors import UserError, unknown
+from ...files import load
+from .bubblewrap import Bubblewrap
+
+Sandbox = type[BaseEnvironment]
 
 # Harbor's clock would count the wait behind other episodes, so `Shell` keeps the task's time instead.
 _NO_TIME_LIMIT_S = 365 * 24 * 3600
 _OUTPUT_BYTES = 2000
+
+
+def sandbox_class(name: str) -> Sandbox:
+    if ":" in name:
+        found = load(name, None)
+        if not (inspect.isclass(found) and issubclass(found, BaseEnvironment)):
+            raise UserError(f"{name} is no sandbox. Name a subclass of Harbor's BaseEnvironment.")
+        return found
+    if name.lower() == Bubblewrap.type():
+        return Bubblewrap
+    if name.lower() not in (harbors := EnvironmentFactory.registered_names()):
+        raise unknown("sandbox", name, [Bubblewrap.type(), *harbors, "MODULE:CLASS"])
+    try:
+        return EnvironmentFactory.get_environment_class(EnvironmentType(name.lower()))
+    except ImportError as error:
+        raise UserError(str(error)) from None
+
+
+def check_sandbox(sandbox: Sandbox) -> None:
+    try:
+        sandbox.preflight()
+    except (SystemExit, Exception) as error:  # Harbor's sandboxes exit when they lack an engine or a key.
+        raise UserError(
+            f"The sandbox cannot start. {error} To use another, add --set sandbox=NAME: "
+            "bubblewrap needs no container engine."
+        ) from None
 
 
 class TrialError(Exception):
@@ -29,12 +62,12 @@ class TrialError(Exception):
 class Verification:
     rewards: Mapping[str, float]
     output: str
-    """The end of what the verifier printed."""
+    """The output is the end of what the verifier printed."""
     failure: str | None
 
 
 class Lender(BaseAgent):
-    """It hands its sandbox over, and is done when that comes back."""
+    """This agent hands its sandbox over, and is done when that comes back."""
 
     lent: asyncio.Future[BaseEnvironment]
     returned: asyncio.Event

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..envs.tools.env import Tools
-from ..envs.tools.mocks import Canned, Mock, described, folder_with, look_up
+from ...envs.tools.env import Tools
+from ...envs.tools.toolbox import Canned, folder_with, look_up
+from . import read_mock
 
 TEMPERATURES = {"celsius": 17, "fahrenheit": 63}
 
@@ -33,5 +34,5 @@ class Home(Canned):
 
 def environment(data: Path | None = None) -> Tools:
     folder = folder_with(data, "cases.json", "two-step")
-    tools = described(folder / "tools.json", "two_step.toml")
-    return Tools(Mock(tools, folder, Home), folder / "cases.json", name="two-step", reads=["list_rooms"])
+    mock = read_mock(folder / "tools.json", "two_step.toml", Home)
+    return Tools(mock, folder / "cases.json", name="two-step", reads=["list_rooms"])

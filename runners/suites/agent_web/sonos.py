@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import prompts
-from ..envs.tools.env import Tools
-from ..envs.tools.mocks import Canned, Mock, Rejected, described, folder_with, look_up
-from ..envs.tools.toolbox import SONOS_RESULT_BYTES
+from ... import prompts
+from ...envs.tools.env import Tools
+from ...envs.tools.toolbox import Canned, Rejected, folder_with, look_up
+from . import read_mock
 
 LISTING = "get_households_and_groups_and_players"
 STARTING_VOLUME = 35
-"""For the groups whose volume the results do not give."""
+"""A group starts at this volume where the results give none."""
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Group:
 
 
 class Speakers(Canned):
-    result_bytes = SONOS_RESULT_BYTES
+    result_bytes = 8000  # In agent-web, a longer result is an error.
 
     def __init__(self, results: Mapping[str, Any]) -> None:
         super().__init__(results)
@@ -56,11 +56,8 @@ class Speakers(Canned):
 
     def _act(self, group: Group, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         match name:
-            case "get_now_playing":
-                return {
-                    "playbackState": group.playback,
-                    **({"currentItem": group.item} if group.item else {}),
-                }
+            case "get_now_playing" if group.item:
+                return {"playbackState": group.playback, "currentItem": group.item}
             case "get_group_volume":
                 return {"volume": group.volume, "muted": group.muted}
             case "set_group_volume" | "adjust_group_volume":
@@ -85,10 +82,5 @@ class Speakers(Canned):
 
 def environment(data: Path | None = None) -> Tools:
     folder = folder_with(data, "utterances.json", "sonos")
-    tools = described(folder / "tools-subset.signatures.json", "sonos.toml")
-    return Tools(
-        Mock(tools, folder, Speakers),
-        folder / "utterances.json",
-        name="sonos",
-        instructions=prompts.text("sonos.txt"),
-    )
+    mock = read_mock(folder / "tools-subset.signatures.json", "sonos.toml", Speakers)
+    return Tools(mock, folder / "utterances.json", name="sonos", instructions=prompts.text("sonos.txt"))

@@ -7,15 +7,13 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from ...schema import Score
-from ...traces.errors import UserError, log
-from ..envs.base import Outcome, Problem, narrowed
-from ..envs.records import Filled, read_records, read_values
-from ..envs.scorers import pass_or_fail
-from .wiki.answers import normalize
-from .wiki.browsing import FINISH, LOOKUP, SEARCH, Wiki
-from .wiki.corpus import Corpus
-from .wiki.pages import Page, fever_text, fever_title, page_files, record_files
+from ....schema import Score
+from ....traces.errors import UserError, log
+from ...envs.base import Outcome, Problem, narrowed
+from ...envs.records import Filled, read_records, read_values
+from ...envs.scorers import pass_or_fail
+from . import FINISH, LOOKUP, SEARCH, Wiki, normalize
+from .corpus import Corpus, Page, fever_text, fever_title, page_files, record_files
 
 Label = Literal["SUPPORTS", "REFUTES", "NOT ENOUGH INFO"]
 LABELS = get_args(Label)
@@ -32,7 +30,7 @@ class Claim(BaseModel):
     claim: Filled
     label: Annotated[Label, BeforeValidator(_spelled)]
     evidence: list[list[tuple[Any, Any, str | None, Any]]] | str | None = None
-    """FEVER's sets of (annotation, evidence, page, sentence), or else a sentence of `page`."""
+    """Evidence is FEVER's sets of (annotation, evidence, page, sentence), or else a sentence of `page`."""
     page: str | None = None
 
     @property
@@ -74,7 +72,7 @@ def environment(data: Path | None = None, *, corpus: Path | None = None) -> Feve
         )
     files = page_files(corpus) if corpus else []
     if data.is_dir():
-        data, files = _sort_out(data, files)
+        data, files = _claims_and_pages(data, files)
     claims = list(read_records(data, Claim, unique="id"))
     problems = [Problem(claim.id, claim.claim, claim.label, data=claim.titles) for claim in claims]
     return Fever(problems, Corpus.on_disk(files) if files else Corpus.in_memory(_carried_pages(claims)))
@@ -88,7 +86,7 @@ def _carried_pages(claims: Iterable[Claim]) -> list[Page]:
     return [Page.of(*page) for page in sentences.items()]
 
 
-def _sort_out(folder: Path, pages: Sequence[Path]) -> tuple[Path, Sequence[Path]]:
+def _claims_and_pages(folder: Path, pages: Sequence[Path]) -> tuple[Path, Sequence[Path]]:
     """Tell a folder's claims from its pages by their first records. The `pages` given are kept."""
     first = {file: _first_record(file) for file in record_files(folder)}
     claims = [file for file, record in first.items() if "claim" in record]

@@ -1,19 +1,20 @@
 """HotpotQA (Yang et al. 2018): questions that take two pages to answer."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
-from ...schema import Score
-from ..envs.base import Outcome, Problem
-from ..envs.records import Filled, read_records
-from ..envs.scorers import pass_or_fail
-from ..files import hub_file
-from .wiki.answers import normalize, token_f1
-from .wiki.browsing import Wiki
-from .wiki.corpus import Corpus
-from .wiki.pages import Page, clean_title, page_files
+from ....schema import Score
+from ...envs.base import Outcome, Problem
+from ...envs.records import Filled, read_records
+from ...envs.scorers import pass_or_fail
+from ...files import hub_file
+from . import Wiki, normalize
+from .corpus import Corpus, Page, clean_title, page_files
+
+_CLOSED_ANSWERS = {"yes", "no", "noanswer"}
 
 
 def _pairs(value: Any) -> Any:
@@ -36,6 +37,15 @@ class HotpotQuestion(BaseModel):
     context: Annotated[list[tuple[str, list[str]]], BeforeValidator(_pairs)] = []
 
 
+def token_f1(answer: str, gold: str) -> float:
+    answer, gold = normalize(answer), normalize(gold)
+    if answer != gold and {answer, gold} & _CLOSED_ANSWERS:
+        return 0.0
+    given, wanted = answer.split(), gold.split()
+    common = (Counter(given) & Counter(wanted)).total()
+    return 2 * common / (len(given) + len(wanted)) if common else 0.0
+
+
 class HotpotQA(Wiki):
     name = "hotpotqa"
 
@@ -46,7 +56,8 @@ class HotpotQA(Wiki):
         """`solved` is exact match, and `score` is token F1."""
         answer, gold = outcome.answer, problem.gold or ""
         solved = answer is not None and normalize(answer) == normalize(gold)
-        feedback, f1 = "Right." if solved else self.feedback(problem, outcome), token_f1(answer or "", gold)
+        feedback = "Right." if solved else self.feedback(problem, outcome)
+        f1 = token_f1(answer or "", gold)
         return [pass_or_fail("exact_match_f1", self.version, solved, feedback, score=f1)]
 
 
