@@ -121,8 +121,8 @@ class Grid:
         self._check_name(name)
         if name in self.switches:
             return self.switches[name]
-        if name in Components.model_fields and named_values(name):
-            return named_values(name)
+        if name in Components.model_fields and (values := named_values(name)):
+            return values
         kind = kind_of(name)
         if kind and kind.is_switch:
             return ["on", "off"]

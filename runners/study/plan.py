@@ -31,7 +31,7 @@ from .tasks import Tasks
 _REPEAT_SEED_OFFSET = 1_000_003
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Job:
     """An episode that a plan wants."""
 
@@ -48,10 +48,9 @@ class Job:
 
     def __post_init__(self) -> None:
         harness = self.arm.harness
-        if (env := harness.env.for_task(self.problem)) is not harness.env:
-            object.__setattr__(
-                self, "arm", replace(self.arm, harness=replace(harness, env=env, _prepared={}))
-            )
+        env = harness.env.for_task(self.problem)
+        if env is not harness.env:
+            self.arm = replace(self.arm, harness=replace(harness, env=env, _prepared={}))
 
     @property
     def key(self) -> str:

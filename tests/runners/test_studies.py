@@ -8,7 +8,8 @@ from desk import Desk, call, saying
 from support import BIN, ROOT, command, printed_rows, rows
 
 from whyloop.analysis import connect
-from whyloop.runners import Conversation, Scripted, Study, run
+from whyloop.runners import Conversation, Scripted, Study, replay, rescore, run
+from whyloop.runners.execution import run as running
 from whyloop.traces import UserError
 
 DESK = f'env = "{ROOT}/tests/desk.py:Desk"\n'
@@ -278,3 +279,15 @@ def test_running_a_finished_study_again_rewrites_nothing_until_files_pile_up(sto
     for _ in range(12):
         run(study(), store)
     assert len(list(store.path.glob("trajectories/*"))) <= 8
+
+
+def test_a_run_whose_record_has_the_keys_of_format_2_is_replayed_and_rescored(slow_study, store, monkeypatch):
+    config_of = running.config_of
+    old_keys = {"stored_arms": {"play": ["arm"]}, "first_request": {"system": "Hi."}}
+    monkeypatch.setattr(running, "config_of", lambda *given: config_of(*given) | old_keys)
+    run(Study.load(slow_study, limit=1), store)
+    assert rows(store, "select config like '%stored_arms%' from runs") == [(True,)]
+    [(episode,)] = rows(store, "select trajectory_id from trajectories")
+    assert replay(store, episode).answer == "done"
+    rescore(store)
+    assert rows(store, "select solved from trajectories") == [(True,)]
