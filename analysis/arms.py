@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 LABELS = ("model", "strategy", "scaffold")
 
-_LONGEST_PHRASE, _LONGEST_WORD, _OPENING = 48, 200, 24
+_LONGEST_PHRASE = 48
+_LONGEST_WORD = 200
+_OPENING = 24
 
 
 def level_name(level: str) -> str:
@@ -49,7 +51,8 @@ def tell_apart(rows: Sequence[Row]) -> list[Row]:
         if n_alike[shared] == 1:
             return label
         own = [f"{k}={level_name(v)}" for k, v in pairs if n_holders[shared, (k, v)] < n_alike[shared]]
-        own += [f"@{row['arm_id'][:8]}"] * (n_twins[shared, frozenset(pairs)] > 1)
+        if n_twins[shared, frozenset(pairs)] > 1:
+            own.append(f"@{row['arm_id'][:8]}")
         return " ".join(filter(None, [label, *own]))
 
     return [row | {"scaffold": scaffold(row)} for row in rows]
@@ -65,7 +68,8 @@ def named(arms: Sequence[Row]) -> list[Row]:
     """Give each arm its `name` among those of its environment. They come in the order of environments."""
     found = []
     for _, group in groupby(tell_apart(arms), lambda arm: arm["env"]):
-        name = arm_namer(own := list(group))
+        own = list(group)
+        name = arm_namer(own)
         found += [arm | {"name": name(arm)} for arm in own]
     return found
 
@@ -79,7 +83,7 @@ class ArmNames:
         self._namers = {env: arm_namer(list(own)) for env, own in groupby(self.arms, lambda arm: arm["env"])}
 
     def of(self, arm: Row) -> str:
-        """For a row with `env` and the columns of `_arm_labels`."""
+        """Name the arm of a row that has `env` and the columns of `_arm_labels`."""
         if name := self._names.get((arm["env"], arm["arm_id"])):
             return name
         [arm] = tell_apart([arm])

@@ -16,8 +16,22 @@ Row = dict[str, Any]
 _FOLDER = Path(queries.__file__).parent
 # Other topics build on these, and each of them on those before it.
 _FOUNDATIONS = (
-    *("statistics", "rates", "designs", "factors", "pairs", "grids", "comparisons", "outcomes", "contrasts"),
-    *("stopping", "verdicts", "effects", "labels", "notes", "attribution", "causes"),
+    "statistics",
+    "rates",
+    "designs",
+    "factors",
+    "pairs",
+    "grids",
+    "comparisons",
+    "outcomes",
+    "contrasts",
+    "stopping",
+    "verdicts",
+    "effects",
+    "labels",
+    "notes",
+    "attribution",
+    "causes",
 )
 TOPICS = (*_FOUNDATIONS, *sorted({path.stem for path in _FOLDER.glob("*.sql")}.difference(_FOUNDATIONS)))
 
@@ -25,7 +39,7 @@ TOPICS = (*_FOUNDATIONS, *sorted({path.stem for path in _FOLDER.glob("*.sql")}.d
 def connect(
     store: StoreLike, *, study: str | None = None, where: str | None = None, scorer: str | None = None
 ) -> duckdb.DuckDBPyConnection:
-    """A DuckDB connection to the store as it is now, with every view and macro of the SQL reference.
+    """Connect DuckDB to the store as it is now, with every view and macro of the SQL reference.
 
     `study` keeps one study's episodes, and `where` those trajectories that meet a SQL condition. `scorer`
     picks whose scores are the outcomes.

@@ -1,17 +1,29 @@
 """Attribution from Python, as DuckDB relations."""
 
-from collections.abc import Sequence
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from shutil import rmtree
+from typing import Any, Protocol, runtime_checkable
 
 import duckdb
 
+from ..traces import Store, UserError
 from ..traces.errors import log
 from ..traces.store import StoreLike
 from .attribution import JUDGED_CONTRASTS, Question, estimate, metric_named
 from .attribution.answer import unpaired
 from .attribution.factors import Baseline
-from .attribution.outcome_tables import OutcomeTable, store_of
 from .attribution.screens import proposed_cuts
 from .connection import ask, fetch
+
+
+@runtime_checkable
+class OutcomeTable(Protocol):
+    """Anything that speaks Arrow's stream interface, with a row for each episode."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
 def attribute(
@@ -27,14 +39,14 @@ def attribute(
     study: str | None = None,
     where: str | None = None,
 ) -> duckdb.DuckDBPyRelation:
-    """The rows of `traces attribute`, which has the same options. With no `factors`, it takes what varies.
+    """Return the rows of `traces attribute`, which has the same options. No `factors` means all that vary.
 
     `store` may also be a pandas, polars or Arrow table of outcomes, with the columns that an import reads.
     `baseline` is a value, or a mapping from factors to values. The rows are held in memory, so the relation
     outlives any change to the store. In a notebook it shows itself as a chart and sentences.
     """
-    question = Question(_listed(factors), baseline, _listed(by), metric, margin, cluster)
-    source = store_of(store, question.factors) if isinstance(store, OutcomeTable) else store
+    question = Question(_as_list(factors), baseline, _as_list(by), metric, margin, cluster)
+    source = _store_of(store, question.factors) if isinstance(store, OutcomeTable) else store
 
     def rows(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
         found = estimate(connection, question)
@@ -49,7 +61,7 @@ def attribute(
                 return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
             def _repr_html_(self) -> str:
-                from .pages.notebook import attribution_html
+                from .pages.effects import attribution_html
 
                 return attribution_html(connection, found)
 
@@ -68,13 +80,12 @@ def decided(
     margin: float | None = None,
     where: str | None = None,
 ) -> list[tuple[str, ...]]:
-    """The question for `run(study, store, until=decided)`. Its options are those of `attribute`.
+    """Tell `run(study, store, until=decided)` when to stop. The options are those of `attribute`.
 
     It gives each contrast's env, model, factor, level and verdict, or nothing while any is undecided.
     """
-    contrasts = attribute(store, factors, baseline=baseline, margin=margin, where=where).filter(
-        JUDGED_CONTRASTS
-    )
+    effects = attribute(store, factors, baseline=baseline, margin=margin, where=where)
+    contrasts = effects.filter(JUDGED_CONTRASTS)
     # A component that has not acted yet may well do so on a later task.
     if contrasts.filter("verdict = 'undecided' or n_needed is not null").fetchall():
         return []
@@ -82,12 +93,42 @@ def decided(
 
 
 def proposal(store: StoreLike, design_id: str, *, metric: str = "solved") -> dict[str, list[str]]:
-    """The question for `run(study, store, confirm=proposal)`: the parts that each set leaves out.
+    """Tell `run(study, store, confirm=proposal)` which parts each set leaves out.
 
     `lean` lacks every part that the screen did not show to help. `fallback` keeps the runners-up among those.
     """
     return ask(store, lambda connection: proposed_cuts(connection, design_id, metric_named(metric)))
 
 
-def _listed(one_or_many: str | Sequence[str]) -> Sequence[str]:
+def _as_list(one_or_many: str | Sequence[str]) -> Sequence[str]:
     return [one_or_many] if isinstance(one_or_many, str) else one_or_many
+
+
+def _store_of(table: OutcomeTable, factors: Iterable[str]) -> Store:
+    """Import a table into a folder that lasts as long as its store. Any column can be a factor."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from ..traces import import_traces
+    from ..traces.formats.columns import column_name, parser
+
+    try:
+        rows = pa.table(table)
+    except (pa.ArrowException, ValueError) as error:
+        raise UserError(
+            f"The table cannot be read: {error}. Give each column one name and one type."
+        ) from None
+    folder = Path(tempfile.mkdtemp(prefix="whyloop-"))
+    store, file = Store(folder / "store"), folder / "table.parquet"
+    weakref.finalize(store, rmtree, folder, ignore_errors=True)
+    pq.write_table(rows, file)
+    own = [name for name in factors if name in rows.column_names and not parser(column_name(name))]
+    # The factor `arm` goes by its arms' labels.
+    columns = {"scaffold" if name == "arm" else f"components.{name}": name for name in own}
+    imported = import_traces(file, store, columns=columns)
+    if imported.failed:
+        [cause] = imported.failed.values()
+        raise UserError(f"The table cannot be read: {cause.partition(' Name it with --map')[0]}")
+    if not imported.added:
+        raise UserError("The table has no rows.")
+    return store

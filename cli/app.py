@@ -1,4 +1,4 @@
-"""What the two commands share: their common options, and how they end."""
+"""What the two commands share: their common options, their help, and how they end."""
 
 import atexit
 import gc
@@ -6,14 +6,14 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from .help import Guide, command_class, program_class
 from .output import plain
 
 
@@ -31,29 +31,66 @@ StoreOption = Annotated[
 ]
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print rows.")]
 StudyOption = Annotated[
-    str | None, typer.Option("--study", metavar="NAME", help="Only this study's episodes.")
+    str | None,
+    typer.Option(metavar="NAME", help="Only this study's episodes.", rich_help_panel="Which episodes"),
 ]
 WhereOption = Annotated[
-    str | None, typer.Option("--where", metavar="SQL", help="Only the episodes that meet this condition.")
+    str | None,
+    typer.Option(
+        metavar="SQL", help="Only the episodes that meet this condition.", rich_help_panel="Which episodes"
+    ),
 ]
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A trajectory's id, or the start of it.")]
 
 
-def new_app(summary: str, guide: Guide, parts: Iterable[typer.Typer]) -> typer.Typer:
-    # Plain help keeps rich out of `--help`, which halves its time.
+def panels(members: Iterable[Any]) -> dict[str, list[Any]]:
+    """Group commands or parameters under the headings of their help panels, in Typer's order."""
+    found: dict[str, list[Any]] = {"Arguments": [], "Options": []}
+    for member in members:
+        default = "Arguments" if isinstance(member, TyperArgument) else "Options"
+        found.setdefault(member.rich_help_panel or default, []).append(member)
+    return {title: group for title, group in found.items() if group}
+
+
+# Typer draws its panels only with rich, which doubles the time of `--help`. These two write them plainly.
+class _Program(TyperGroup):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, commands in panels(self.commands.values()).items():
+            with formatter.section(title):
+                formatter.write_dl([(command.name, command.help) for command in commands])
+
+
+class _Command(TyperCommand):
+    """A command's epilog holds its examples, one a line. The tests run them all, in order."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Examples"):
+            for example in (self.epilog or "").splitlines():
+                formatter.write(f"  {example}\n")  # Never wrapped, so that it can be copied.
+        for title, parameters in panels(self.get_params(ctx)).items():
+            with formatter.section(title):
+                formatter.write_dl([parameter.get_help_record(ctx) for parameter in parameters])
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """The examples have come first."""
+
+
+def new_app(name: str, summary: str, parts: Mapping[str, typer.Typer]) -> typer.Typer:
+    """Make a program of `parts`, which has the commands for each heading of its help."""
     app = typer.Typer(
-        cls=program_class(guide),
+        cls=_Program,
         help=summary,
+        epilog=f"`{name} COMMAND --help` shows examples and options.",
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    helps = {name: about for commands in guide.values() for name, about in commands.items()}
-    for part in parts:
+    for title, part in parts.items():
         for command in part.registered_commands:
-            assert command.callback
-            command.cls = command_class(helps[command.name or command.callback.__name__])
+            command.cls = _Command
+            command.rich_help_panel = title
         app.add_typer(part)
     return app
 

@@ -98,7 +98,7 @@ from _failure_counts where aspect != 'cause';
 
 -- An arm most of whose failures may be due to a setting: the context overflowed, or the last reply was cut
 -- (`truncated`) or unreadable (`malformed`). `cause` is the commonest of the three.
-create view _hampered_arms as
+create view _setting_failures as
 with
     failed as materialized (
         select env, arm_id, count(*) as n_failed,
@@ -123,11 +123,11 @@ with
         group by all
     ),
     arms as (
-        select env, arm_id, n_failed, sum(n)::bigint as n_hampered, arg_max(cause, (n, cause)) as cause,
+        select env, arm_id, n_failed, sum(n)::bigint as n_by_setting, arg_max(cause, (n, cause)) as cause,
             max(tokens) as longest_reply
         from by_cause
         group by all
-        having 2 * n_hampered > n_failed
+        having 2 * n_by_setting > n_failed
     )
 from arms left join _arm_labels using (arm_id)
 order by env, cause, model, strategy, scaffold, arm_id;

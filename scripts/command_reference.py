@@ -12,7 +12,7 @@ from typing import Any, get_args, get_type_hints
 import typer.main
 
 from whyloop.cli import runners, traces
-from whyloop.cli.help import Help, grouped
+from whyloop.cli.app import panels
 
 PAGE = Path(__file__).parent.parent / "docs" / "commands.md"
 
@@ -42,10 +42,10 @@ def commands() -> Iterator[tuple[str, Any]]:
             yield f"{program} {name}", command
 
 
-def choices(command: Any, parameter: Any) -> list[str]:
+def _choices(command: Any, parameter: Any) -> list[str]:
     def within(hint: Any) -> list[str]:
         if isinstance(hint, EnumType):
-            return [*map(str, hint)]
+            return [str(member) for member in hint]
         return [choice for each in get_args(hint) for choice in within(each)]
 
     return within(get_type_hints(inspect.unwrap(command.callback))[parameter.name])
@@ -53,7 +53,7 @@ def choices(command: Any, parameter: Any) -> list[str]:
 
 def _row(command: Any, parameter: Any) -> str:
     is_flag = getattr(parameter, "is_flag", False)
-    value = parameter.metavar or "\\|".join(choices(command, parameter)) or parameter.name.upper()
+    value = parameter.metavar or "\\|".join(_choices(command, parameter)) or parameter.name.upper()
     names = [*parameter.opts, *parameter.secondary_opts] if parameter.param_type_name == "option" else []
     spelled = " ".join(filter(None, [", ".join(names), None if is_flag else value]))
     repeats = " ..." if parameter.multiple or parameter.nargs == -1 else ""
@@ -62,22 +62,22 @@ def _row(command: Any, parameter: Any) -> str:
     return f"| `{spelled}`{repeats} | {'required' if parameter.required else default} | {about} |"
 
 
-def _section(name: str, command: Any, about: Help) -> Iterator[str]:
+def _section(name: str, command: Any) -> Iterator[str]:
     yield from (f"## {name}", inspect.cleandoc(command.help))
-    yield "\n".join(["```sh", *about.examples, "```"])
-    for title, members in grouped(command.params, about).items():
+    yield "\n".join(["```sh", command.epilog, "```"])
+    for title, members in panels(command.params).items():
         rows = (_row(command, parameter) for parameter in members)
         yield "\n".join([f"| {title} | Default | Meaning |", "|---|---|---|", *rows])
 
 
 def page() -> str:
-    found, contents, sections = dict(commands()), ["| To | Use |", "|---|---|"], []
+    contents, sections = ["| To | Use |", "|---|---|"], []
     for program, module in PROGRAMS.items():
-        for task, helps in module.GUIDE.items():
-            links = ", ".join(f"[{program} {name}](#{program}-{name})" for name in helps)
-            contents.append(f"| {task} | {links} |")
-            for name, about in helps.items():
-                sections += _section(f"{program} {name}", found[f"{program} {name}"], about)
+        for task, commands in panels(typer.main.get_group(module.app).commands.values()).items():
+            links = [f"[{program} {command.name}](#{program}-{command.name})" for command in commands]
+            contents.append(f"| {task} | {', '.join(links)} |")
+            for command in commands:
+                sections += _section(f"{program} {command.name}", command)
     return "\n\n".join([_INTRODUCTION, "\n".join(contents), *sections]) + "\n"
 
 

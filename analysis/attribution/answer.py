@@ -6,9 +6,8 @@ from typing import Self
 
 import duckdb
 
-from ..arms import tell_apart
+from ..arms import arm_namer, tell_apart
 from ..connection import Row, fetch
-from .hampered import hampered_sentences
 from .headline import findings, first_of_each_factor, most_telling
 from .question import Estimate
 from .screens import Screen, screens_of
@@ -28,35 +27,54 @@ from .wording import (
     split_of,
     unpaired_sentences,
     variance_sentence,
+    verdict_of,
 )
+
+# A connection for an answer starts sooner if it declares only these views and macros.
+ANSWER_SQL = (
+    "_factors",
+    "_unsplit",
+    "_attribution",
+    "_gate",
+    "_flipped_tasks",
+    "_side_costs",
+    "_totals",
+    "_arm_counts",
+    "_setting_failures",
+    "noise_floor",
+    "variance_shares",
+    "cost_frontier",
+    "_latest_designs",
+    "_screen",
+    "_sets",
+)
+_NAMED = 3
+_CAUSES = {
+    "truncated": "cut replies. Set max_new_tokens {more}, or cap or stop the thinking with thinking",
+    "context_overflow": "overflows. Raise context or the server's limit, or show fewer results with window",
+    "malformed": "unreadable calls. Check chat_template and native_tools, or turn on constrain or rescue",
+}
 
 
 @dataclass
 class Answer:
     estimate: Estimate
     effects: list[Row]
-    """Rows of the macro `_attribution`, as `effects_of` gives them."""
     asides: dict[str, list[str]]
-    """By environment: what else bears on its effects."""
+    """Each environment has the sentences that also bear on its effects."""
     totals: Row
-    """The row of `_totals`."""
+    """This is the row of `_totals`."""
     unpaired: list[str]
-    """Why some or all of what was asked for is in no effect."""
     screens: list[Screen]
 
     @classmethod
     def gather(cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> Self:
-        """Read it from the connection that made `estimate`."""
+        """Read an answer from the connection that made `estimate`."""
         effects = effects_of(connection)
-        asides, [totals] = asides_on(connection, estimate, effects), fetch(connection, "from _totals")
-        return cls(
-            estimate,
-            effects,
-            asides,
-            totals,
-            unpaired(connection, estimate),
-            screens_of(connection, estimate),
-        )
+        asides = asides_on(connection, estimate, effects)
+        [totals] = fetch(connection, "from _totals")
+        screens = screens_of(connection, estimate)
+        return cls(estimate, effects, asides, totals, unpaired(connection, estimate), screens)
 
     @property
     def metric(self) -> str:
@@ -67,7 +85,7 @@ class Answer:
         return most_telling(self.effects)
 
     def within(self, env: str) -> Self:
-        """What it says of one environment."""
+        """Narrow the answer to one environment."""
         return replace(
             self,
             effects=[row for row in self.effects if row["env"] == env],
@@ -75,7 +93,7 @@ class Answer:
         )
 
     def headline(self) -> list[str]:
-        """The answer in a sentence or two."""
+        """Give the answer in a sentence or two."""
         scope = scope_phrase(self.totals)
         if not self.totals["n_episodes"] and self.totals["filter"]:
             return [f"No episode meets the filter {self.totals['filter']}."]
@@ -95,14 +113,14 @@ class Answer:
         ]
         tried = {row["factor"] for row in self.judged}
         names = [row["factor"] for row in first_of_each_factor(idle) if row["factor"] not in tried]
-        untested = [f"Not tested: {listed(names)} never acted."] * bool(names)
+        untested = [f"Not tested: {listed(names)} never acted."] if names else []
         if not self.judged:
             return untested or ["No effect can be judged: each one is confounded, or has no scored task."]
         return findings(self.judged, self.metric, scope) + untested
 
 
 def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
-    """All but those of a design, which `screens_of` has.
+    """Read the rows of `_attribution`, but for those of a design, which `screens_of` reads.
 
     Each has its `--by` values in words as `split`, a gap its two `ends`, and an interaction the shares
     of its two factors as `terms`.
@@ -135,7 +153,7 @@ def asides_on(
     connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]
 ) -> dict[str, list[str]]:
     metric, factors = estimate.metric, estimate.choice.names
-    asides = hampered_sentences(connection)
+    asides = setting_warnings(connection)
     if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
         for row in fetch(connection, "from noise_floor where n_tasks > 0"):
             asides.setdefault(row["env"], []).append(noise_sentence(row))
@@ -173,7 +191,7 @@ def once_each(effects: list[Row]) -> list[Row]:
     for row in effects:
         own = contrasts.get(name(row), row) if row["estimand"] == "shapley" else row
         if own["verdict"] != row["verdict"]:
-            plain = f"its plain contrast is {effect_figures(own)}: {own['verdict'] or 'confounded'}"
+            plain = f"its plain contrast is {effect_figures(own)}: {verdict_of(own)}"
             row = row | {"remarks": [plain, *row["remarks"]]}
         if row["estimand"] != "contrast" or name(row) not in shared:
             kept.append(row)
@@ -181,12 +199,25 @@ def once_each(effects: list[Row]) -> list[Row]:
 
 
 def unpaired(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[str]:
-    if not estimate.choice.factors and not (
-        estimate.screened and fetch(connection, "from _screened limit 1")
-    ):
-        return [nothing_varies_sentence(fetch(connection, "from _arm_counts"), estimate.question.by)]
-    return list(
-        unpaired_sentences(
-            estimate.choice, fetch(connection, "select factor, level, baseline from _explained")
+    """Say why some or all of what was asked for is in no effect."""
+    if estimate.choice.factors or (estimate.screened and fetch(connection, "from _screened limit 1")):
+        effects = fetch(connection, "select factor, level, baseline from _explained")
+        return list(unpaired_sentences(estimate.choice, effects))
+    return [nothing_varies_sentence(fetch(connection, "from _arm_counts"), estimate.question.by)]
+
+
+def setting_warnings(connection: duckdb.DuckDBPyConnection) -> dict[str, list[str]]:
+    """Say, by environment, which arms' failures may be due to a setting and not to their model."""
+    arms = tell_apart(fetch(connection, "from _setting_failures"))
+    name, said = arm_namer(arms), {}
+    for (env, cause), group in groupby(arms, lambda arm: (arm["env"], arm["cause"])):
+        alike = list(group)
+        # A model that may think has more room than its `max_new_tokens` says, so only its replies tell.
+        longest = max(arm["longest_reply"] or 0 for arm in alike)
+        cure = _CAUSES[cause].format(more=f"above {longest}" if longest else "higher")
+        names = [f"{name(arm)} ({arm['n_by_setting']:,} of {arm['n_failed']:,})" for arm in alike]
+        some = listed(names, _NAMED, "{:,} more arms")
+        said.setdefault(env, []).append(
+            f"Most failures of {some} never gave a whole answer, chiefly through {cure}."
         )
-    )
+    return said

@@ -1,4 +1,4 @@
-"""Turn what a user asked for into factors and baselines that the store has."""
+"""Turn the names that a user gave into the factors, baselines and columns that the store has."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +11,8 @@ from ..arms import level_name
 from ..connection import fetch
 
 Baseline = str | Sequence[str] | Mapping[str, str] | None
+METADATA = "metadata."
+_TASK = "env, replicate, task_id"
 
 
 @dataclass
@@ -18,12 +20,12 @@ class Factor:
     name: str
     kind: str
     key: str
-    """Its name among the components or tags."""
+    """The factor has this name among the components or tags."""
     levels: list[str]
     aliases: list[str]
-    """Other names of its levels: an arm's id, or a label that a later run gave."""
+    """A level may also go by an arm's id, or by a label that a later run gave."""
     is_implied: bool
-    """Other factors say all that it does."""
+    """Other factors say all that this one does."""
     varies: bool
 
     @property
@@ -32,10 +34,10 @@ class Factor:
 
     @property
     def level_names(self) -> list[str]:
-        return [*map(level_name, self.levels)]
+        return [level_name(level) for level in self.levels]
 
     def find(self, given: str) -> str | None:
-        """The level or alias that a user means, who may give a text by its short name."""
+        """Find the level or alias that a user means, who may give a text by its short name."""
         if given in self.levels or given in self.aliases:
             return given
         return next((level for level in self.levels if level_name(level) == given), None)
@@ -51,20 +53,19 @@ class Choice:
         return [factor.name for factor in self.factors]
 
     def as_arguments(self) -> str:
-        """The factors and their baselines, as the macros take them."""
+        """Write the factors and their baselines, as the macros take them."""
         baselines = ", ".join(literal(self.baselines.get(name)) for name in self.names)
         return f"{literal(self.names)}, [{baselines}]::varchar[]"
 
 
 def stored_factors(connection: duckdb.DuckDBPyConnection) -> dict[str, Factor]:
-    query = "from _factors"
-    return {row["name"]: Factor(**row) for row in fetch(connection, query)}
+    return {row["name"]: Factor(**row) for row in fetch(connection, "from _factors")}
 
 
 def choose(
     known: Mapping[str, Factor], names: Sequence[str], baseline: Baseline, *, held: Collection[str] = ()
 ) -> Choice:
-    """With no `names`, take what varies, but for the columns in `held`."""
+    """Check the factors that were named. With no `names`, take what varies, but for the columns in `held`."""
     if not known:
         return Choice()  # An empty store has no effects, and no names to mistake.
     names = list(dict.fromkeys(names)) or _varying(known, held)
@@ -94,22 +95,25 @@ def without_idle(
 
 def _varying(known: Mapping[str, Factor], held: Collection[str]) -> list[str]:
     varying = [factor for factor in known.values() if factor.varies and factor.name not in held]
-    return [factor.name for factor in varying if not factor.is_implied] or [
-        factor.name for factor in varying if factor.name == "arm"
-    ]
+    own = [factor.name for factor in varying if not factor.is_implied]
+    return own or [factor.name for factor in varying if factor.name == "arm"]
 
 
 def _baselines(factors: list[Factor], given: Baseline) -> dict[str, str]:
     """A bare value serves each factor that has it, and `FACTOR=VALUE` serves one."""
     if isinstance(given, Mapping):
         given = [f"{name}={value}" for name, value in given.items()]
+    elif isinstance(given, str):
+        given = [given]
     chosen: dict[str, str] = {}
-    for text in [given] if isinstance(given, str) else given or ():
+    for text in given or ():
         # The label of a scaffold may look like FACTOR=VALUE itself, so it is tried whole first.
-        if owners := {each.name: level for each in factors if (level := each.find(text)) is not None}:
+        owners = {each.name: level for each in factors if (level := each.find(text)) is not None}
+        if owners:
             chosen = owners | chosen
         elif named := next((factor for factor in factors if text.startswith(f"{factor.name}=")), None):
-            if (level := named.find(value := text.removeprefix(f"{named.name}="))) is None:
+            value = text.removeprefix(f"{named.name}=")
+            if (level := named.find(value)) is None:
                 raise unknown(f"baseline of {named.name}", value, named.level_names)
             chosen[named.name] = level
         elif len(factors) == 1:
@@ -119,3 +123,54 @@ def _baselines(factors: list[Factor], given: Baseline) -> dict[str, str]:
                 "baseline", text, [f"{each.name}={level}" for each in factors for level in each.level_names]
             )
     return chosen
+
+
+def column_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mapping[str, Factor]) -> str:
+    """Write a column, a component, a tag or a key of `metadata` as SQL on `trajectories`."""
+    columns = connection.sql("from trajectories").columns
+    settings = {key: factor for key, factor in factors.items() if factor.kind != "label"}
+    if name in columns:
+        return quoted(name)
+    if name in settings:
+        key = literal(settings[name].key)
+        return (
+            f"tags[{key}]" if settings[name].kind == "tag" else f"coalesce(files[{key}], components[{key}])"
+        )
+    keys = metadata_keys(connection)
+    wanted = name.removeprefix(METADATA).casefold()
+    if not (alike := [key for key in keys if key.casefold() in (wanted, name.casefold())]):
+        raise unknown("column", name, [*keys, *settings, *columns])
+    # Files spell one header in several ways, and one arm's file may lack what another's says of the task.
+    value = f"coalesce({', '.join(f'metadata[{literal(key)}]' for key in alike)})"
+    least, most = (f"{end}({value}) over (partition by {_TASK})" for end in ("min", "max"))
+    return f"coalesce({value}, if({least} = {most}, {least}, null))"
+
+
+def metadata_keys(connection: duckdb.DuckDBPyConnection) -> list[str]:
+    """List the keys of episodes' metadata, such as the other columns of a table of tasks."""
+    found = connection.execute("select distinct unnest(map_keys(metadata)) from trajectories order by 1")
+    return [key for (key,) in found.fetchall()]
+
+
+def cluster_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mapping[str, Factor]) -> str:
+    """Write a column as SQL, and check that it puts each task in one group."""
+    value = column_sql(connection, name, factors)
+    [(n_grouped, torn)] = connection.execute(f"""
+        select count(*) filter (n > 0), min(task_id) filter (n > 1)
+        from (
+            select task_id, count(distinct value) as n
+            from (select {_TASK}, task_hash, {value} as value from trajectories) group by {_TASK}, task_hash
+        )
+    """).fetchall()
+    if torn is not None:
+        raise UserError(
+            f"The task {torn} has several values of {name!r}, so it is in no one cluster. "
+            "Give --cluster a column that describes the task, such as its repository."
+        )
+    if not n_grouped:
+        raise UserError(f"No task has a value of {name!r}, so there are no clusters. Choose another column.")
+    return value
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

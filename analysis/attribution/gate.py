@@ -8,13 +8,13 @@ from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
 from ..arms import level_name
 from ..connection import Row, fetch
-from .wording import figure, listed, place_of, too_close
+from .wording import figure, listed, place_of, too_close, verdict_of
 
 CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided", "never acted")
 
 
 def conditions(given: Iterable[str]) -> list[str]:
-    """The values of `--fail-on`, checked."""
+    """Check the values of `--fail-on`."""
     spelled = [each.lower().replace("-", " ").replace("_", " ") for each in given]
     for each in spelled:
         if each not in CONDITIONS:
@@ -23,8 +23,8 @@ def conditions(given: Iterable[str]) -> list[str]:
 
 
 def faults(connection: duckdb.DuckDBPyConnection, failing: Sequence[str]) -> list[str]:
-    """Why the gate fails, on the connection that made an estimate. It passes if there is no reason."""
-    rows = fetch(connection, f"from _gate('_explained', {literal([*failing])})")
+    """List the reasons why the gate fails, if any, on the connection that made an estimate."""
+    rows = fetch(connection, f"from _gate('_explained', {literal(failing)})")
     for row in rows:
         if row["baseline_is_arbitrary"]:
             factor = row["factor"]
@@ -53,4 +53,4 @@ def _why(row: Row) -> str:
             return f"{why}. {too_close(row)}" if row["verdict"] == "undecided" and row["n_needed"] else why
         case "missing":
             return "missing or repeated samples could hide a loss"
-    return row["verdict"] or "confounded"
+    return verdict_of(row)

@@ -23,7 +23,7 @@ def is_decided(effect: Row) -> bool:
 
 
 def most_telling(effects: Sequence[Row]) -> list[Row]:
-    """Those that have a verdict: first what is decided, a gap before the rest, and then by size.
+    """Rank the effects that have a verdict: first what is decided, a gap before the rest, then by size.
 
     An interaction leads only where it turns the leading effect around, as it does at twice that size.
     """
@@ -43,18 +43,17 @@ def most_telling(effects: Sequence[Row]) -> list[Row]:
 
 
 def findings(judged: Sequence[Row], metric: str, scope: str) -> list[str]:
-    """For the rows of `most_telling`. `scope` says which episodes they are of, if not of all."""
+    """Put the rows of `most_telling` into words. `scope` says which episodes they are of, if not of all."""
     lead, measure = judged[0], quantity(metric)
     single = [row for row in judged if not _is_interaction(row)]
     if not is_decided(lead):
         n_open = sum(row["verdict"] == "undecided" for row in single)
         closest = max(single or judged, key=lambda row: abs(row["effect"]))
-        return [
-            f"No factor is shown to change {measure}{scope and f', {scope}'}.",
-            f"The largest effect is {effect_figures(closest)}, for {effect_label(closest)}"
-            + f", and {n_open:,} of {len(single):,} would take more tasks to call" * bool(n_open)
-            + ".",
-        ]
+        largest = f"The largest effect is {effect_figures(closest)}, for {effect_label(closest)}"
+        if n_open:
+            largest += f", and {n_open:,} of {len(single):,} would take more tasks to call"
+        subject = f"{measure}, {scope}" if scope else measure
+        return [f"No factor is shown to change {subject}.", f"{largest}."]
     opening = ", ".join(filter(None, [f"On {place_of(lead)}", scope]))
     beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
     contrasts = [row for row in beside if row["estimand"] == "contrast"]
@@ -66,29 +65,19 @@ def findings(judged: Sequence[Row], metric: str, scope: str) -> list[str]:
     if lead["estimand"] == "gap":
         shares = [row for row in beside if row["estimand"] == "shapley"]
         way = "from {} to {}".format(*lead["ends"])
-        if not (shares and is_decided(shares[0])):
-            return [
-                f"{opening}, {_change(lead, f'going {way}', measure)}.",
-                *_others("Its shares", shares),
-                *joint[:1],
-            ]
-        return [
-            f"{opening}, {_change(shares[0], effect_label(shares[0]), measure)}.",
-            " ".join(
-                [
-                    f"That is the largest clear share of a gap of {effect_figures(lead)}, {way}.",
-                    *_others("The other shares", shares[1:]),
-                ]
-            ),
-            *joint[:1],
-        ]
-    change = _change(lead, "the share of " * (lead["estimand"] == "shapley") + effect_label(lead), measure)
-    n_clear = sum(map(is_decided, single))
-    return [
-        f"{opening}, {change}." + f" That is the largest of {n_clear:,} clear effects." * (n_clear > 1),
-        *_others("Beside it", first_of_each_factor([lead, *contrasts])[1:] or contrasts),
-        *joint[:1],
-    ]
+        if shares and is_decided(shares[0]):
+            first = f"{opening}, {_change(shares[0], effect_label(shares[0]), measure)}."
+            gap = f"That is the largest clear share of a gap of {effect_figures(lead)}, {way}."
+            return [first, " ".join([gap, *_others("The other shares", shares[1:])]), *joint[:1]]
+        first = f"{opening}, {_change(lead, f'going {way}', measure)}."
+        return [first, *_others("Its shares", shares), *joint[:1]]
+    subject = f"the share of {effect_label(lead)}" if lead["estimand"] == "shapley" else effect_label(lead)
+    first = f"{opening}, {_change(lead, subject, measure)}."
+    n_clear = sum(is_decided(row) for row in single)
+    if n_clear > 1:
+        first += f" That is the largest of {n_clear:,} clear effects."
+    others = first_of_each_factor([lead, *contrasts])[1:] or contrasts
+    return [first, *_others("Beside it", others), *joint[:1]]
 
 
 def first_of_each_factor(effects: Sequence[Row]) -> list[Row]:
@@ -114,10 +103,8 @@ def _change(effect: Row, subject: str, measure: str) -> str:
 def _dependence(effect: Row, measure: str) -> str:
     own, other = within_and_across(effect)
     name = "the model" if other["factor"] == "model" else other["factor"]
-    level, baseline = (
-        f"{other['factor']}=" * (other["factor"] != "model") + level_name(other[side])
-        for side in ("level", "baseline")
-    )
+    prefix = "" if other["factor"] == "model" else f"{other['factor']}="
+    level, baseline = (prefix + level_name(other[side]) for side in ("level", "baseline"))
     return (
         f"the effect of {effect_label(own)} on {measure} depends on {name}: "
         f"it is {figure(abs(effect['effect']))} {'higher' if effect['effect'] > 0 else 'lower'} "
@@ -132,12 +119,9 @@ def _evidence(effect: Row) -> str:
 
 
 def _others(opening: str, effects: Sequence[Row]) -> list[str]:
-    named = [
-        f"{figure(row['effect'], '+')} for {effect_label(row)}"
-        + f" ({row['verdict']})" * (not is_decided(row))
-        for row in effects
-    ]
-    # "1 more" would take as much room as naming it.
-    if (rest := len(named) - _NAMED) > 1:
-        named[_NAMED:] = [f"{rest:,} more"]
-    return [f"{opening}: {listed(named)}."] * bool(named)
+    names = []
+    for row in effects:
+        name = f"{figure(row['effect'], '+')} for {effect_label(row)}"
+        names.append(name if is_decided(row) else f"{name} ({row['verdict']})")
+    most = _NAMED if len(names) > _NAMED + 1 else None  # "1 more" would take as much room as naming it.
+    return [f"{opening}: {listed(names, most)}."] if names else []

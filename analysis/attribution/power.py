@@ -16,18 +16,14 @@ class Power(NamedTuple):
 
 
 def study_power(n_tasks: int, n_contrasts: int = 1) -> Power:
-    """What a study of this size can show at best. It needs no store."""
+    """Find what a study of this size can show at best, with no store."""
     with load(open_database(), ["study_power"]) as connection:
         [row] = connection.execute(f"from study_power({n_tasks:d}, {n_contrasts:d})").fetchall()
     return Power(*row)
 
 
 def tokens_by_length(texts: Sequence[str]) -> list[int]:
-    """What stands in for a part's tokens until a model has counted them."""
+    """Estimate the tokens of texts that no model has counted yet."""
     with load(open_database(), ["_tokens_by_length"]) as connection:
-        return [
-            tokens
-            for (tokens,) in connection.execute(
-                "select _tokens_by_length(unnest($1::varchar[]))", [texts]
-            ).fetchall()
-        ]
+        rows = connection.execute("select _tokens_by_length(unnest($1::varchar[]))", [texts]).fetchall()
+    return [tokens for (tokens,) in rows]

@@ -9,8 +9,7 @@ import duckdb
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
 from ..connection import fetch
-from .columns import METADATA, cluster_sql, column_sql, quoted
-from .factors import Baseline, Choice, choose, stored_factors
+from .factors import METADATA, Baseline, Choice, choose, cluster_sql, column_sql, quoted, stored_factors
 
 METRICS = ("solved", "score", "tokens", "prompt_tokens", "completion_tokens", "steps", "seconds", "dollars")
 _METRIC_OF_COLUMN = {"n_steps": "steps", "duration_s": "seconds", "cost_usd": "dollars"}
@@ -40,11 +39,11 @@ class Estimate:
     choice: Choice
     metric: str
     splits: Mapping[str, str]
-    """The SQL of each `--by` column."""
+    """Each `--by` column is here as SQL."""
     cluster: str | None
-    """The SQL of the `--cluster` column."""
+    """The `--cluster` column is here as SQL."""
     screened: Sequence[str] = ()
-    """The factors that were asked for and that a design has varied. `choice` has the others."""
+    """A design has varied these factors of the question. `choice` has the others."""
 
     @property
     def effects_sql(self) -> str:
@@ -58,8 +57,11 @@ class Estimate:
     def _options(self) -> list[str]:
         question = self.question
         arguments = [literal(self.metric), str(question.margin or "null")]
-        arguments += [f"sliced_by := {literal([*question.by])}"] * bool(question.by)
-        return arguments + ["is_gate := true"] * question.is_gate
+        if question.by:
+            arguments.append(f"sliced_by := {literal(question.by)}")
+        if question.is_gate:
+            arguments.append("is_gate := true")
+        return arguments
 
     def flips_sql(self, estimand: str) -> str:
         arguments = self.choice.as_arguments(), literal(self.metric), literal(estimand)
@@ -105,9 +107,11 @@ def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estim
     own = connection.sql("from _explained").columns
     # A task's key may be called as one of these is, such as `level`.
     sliced = [
-        f"split_by.{quoted(name)} as {quoted(METADATA * (name.lower() in own) + name)}" for name in splits
+        f"split_by.{quoted(name)} as {quoted(METADATA + name if name.lower() in own else name)}"
+        for name in splits
     ]
-    at, of_parts = own.index("split_by"), own[own.index("tokens") :] if screened else []
+    at = own.index("split_by")
+    of_parts = own[own.index("tokens") :] if screened else []
     connection.execute(f"""
         create or replace temp view _attributed as
         select {", ".join([*own[:at], *sliced, *own[at + 1 : own.index("details")], *of_parts])}
@@ -129,10 +133,9 @@ def _explained_sql(connection: duckdb.DuckDBPyConnection, found: Estimate) -> st
     if not found.screened:
         return found.effects_sql
     connection.execute(f"create or replace temp table _screened as {found.screen_sql}")
-    asked = f"list_contains({literal([*found.screened])}, factor)" if found.question.factors else "true"
-    return f"from _screened where {asked}" + f" union all by name ({found.effects_sql})" * bool(
-        found.choice.factors
-    )
+    wanted = f"list_contains({literal(found.screened)}, factor)" if found.question.factors else "true"
+    query = f"from _screened where {wanted}"
+    return f"{query} union all by name ({found.effects_sql})" if found.choice.factors else query
 
 
 def metric_named(name: str) -> str:

@@ -1,12 +1,15 @@
 """The answer of a design: what each part is worth, what to cut, and whether that held."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Literal
 
 import duckdb
 
+from ...traces.errors import UserError
 from ...traces.store.sql import literal
 from ..connection import Row, fetch
 from .question import Estimate
@@ -21,6 +24,7 @@ GROUPS: dict[Group, str] = {
     "other": "No proposal",
 }
 _MOST_NAMED = 5
+_FILE_NAMES = {"system": "system.md", "tools": "tools.json"}
 
 
 @dataclass
@@ -31,7 +35,7 @@ class Screen:
     rows: list[Row]
     confirmations: list[Row]
     sets: dict[str, Row]
-    """Rows of `_sets`: `proposed`, and those that were played."""
+    """The rows of `_sets` are here by name: `proposed`, and the sets that were played."""
     pieces: list[Row]
 
     @property
@@ -44,7 +48,7 @@ class Screen:
 
     @property
     def cut(self) -> list[str]:
-        """The parts that the confirmed set lacks, or else the proposed one."""
+        """The confirmed set lacks these parts, or else the proposed one does."""
         chosen = self.confirmed or self.sets.get("proposed")
         return chosen["cut"] if chosen else []
 
@@ -55,7 +59,7 @@ class Screen:
                 yield group, sorted(rows, key=lambda row: -(row["effect"] or 0) * row["better"])
 
     def finding(self) -> str:
-        """The end of a headline."""
+        """Count the parts that help and hurt, for the end of a headline."""
         n_helps, n_hurts = (sum(row["verdict"] == each for row in self.rows) for each in ("helps", "hurts"))
         among = counted(len(self.rows), "part" if self.pieces else "change")
         return f"{n_helps} of {among} {'is' if n_helps == 1 else 'are'} shown to help" + (
@@ -63,28 +67,29 @@ class Screen:
         )
 
     def advice(self) -> list[str]:
-        """Where the proposal stands."""
-        return [" ".join(said)] if (said := self.conclusion() or self.proposal()) else []
+        """Say where the proposal stands."""
+        sentences = self.conclusion() or self.proposal()
+        return [" ".join(sentences)] if sentences else []
 
     def method(self) -> list[str]:
-        """What was played, and what an effect means."""
+        """Say what was played, and what an effect means."""
         design, noun = self.design, "part" if self.pieces else "factor"
         tasks = counted(max(row["n_tasks"] for row in self.rows), "task")
         if design["kind"] == "leave-one-out":
-            said = [
+            text = [
                 f"Each {noun} was changed alone, on {tasks}. Its effect is what it adds to all the others."
             ]
         else:
             others = f"up to {design['at_once'] - 1} others are" if design["at_once"] else "the others are"
-            said = [
+            text = [
                 f"A screen on {tasks}. An effect is what a {noun} adds on average, when {others} "
                 f"{'left in or out' if self.pieces else 'set'} at random. It is no Shapley share: "
                 "the effects need not add up."
             ]
         if self.pieces and None not in (design["whole_mean"], design["reduced_mean"]):
             whole, reduced = figure(design["whole_mean"]), figure(design["reduced_mean"])
-            said.append(f"With nothing out {quantity(self.metric)} is {whole}, and with parts out {reduced}.")
-        return said
+            text.append(f"With nothing out {quantity(self.metric)} is {whole}, and with parts out {reduced}.")
+        return text
 
     def warnings(self) -> Iterator[str]:
         design = self.design
@@ -101,9 +106,8 @@ class Screen:
                 "together may show as the effect of another."
             )
         if design["n_errors"]:
-            yield "{n_errors:,} of its {n_episodes:,} episodes crashed or ended in an error.".format_map(
-                design
-            )
+            n_errors, n_episodes = design["n_errors"], design["n_episodes"]
+            yield f"{n_errors:,} of its {n_episodes:,} episodes crashed or ended in an error."
         if any(row["tokens_are_counted"] is False for row in self.rows):
             yield "A ~ marks tokens that are estimated from the text's length."
         yield from map(as_sentence, dict.fromkeys(each for row in self.rows for each in row["remarks"]))
@@ -113,66 +117,67 @@ class Screen:
             return []
         if not proposed["cut"]:
             return ["There is nothing to cut: every part that was judged is shown to help."]
-        said = [f"Proposal: {self.saving(proposed)}"]
+        text = [f"Proposal: {self.saving(proposed)}"]
         if n_unsure := sum(row["is_unsure"] for row in self.rows):
             margin = figure(self.rows[0]["margin"])
-            said.append(
+            text.append(
                 f"{n_unsure} of those {'is' if n_unsure == 1 else 'are'} unsure: "
                 f"it is not ruled out that each moves {quantity(self.metric)} by over {margin}."
             )
         if not self.confirmations:
             flags = "--confirm" if self.design["n_held_out"] else "--holdout 0.5 --confirm"
-            said.append(
+            text.append(
                 "Parts can stand in for each other, so check it on other tasks before you cut: "
                 f"repeat the run with {flags}."
             )
-        return said
+        return text
 
     def saving(self, chosen: Row) -> str:
-        """For a row of `_sets`."""
+        """Say what a row of `_sets` cuts and saves."""
         n_parts = sum(row["tokens"] is not None for row in self.rows)
         tokens, share = chosen["tokens"], chosen["tokens"] / chosen["all_tokens"]
-        said = (
+        text = (
             f"cut {len(chosen['cut'])} of {counted(n_parts, 'part')}, "
             f"or {tokens:,} of their {chosen['all_tokens']:,} tokens ({share:.0%})."
         )
         if chosen["tokens_per_1000"] is None:
-            return said
+            return text
         price = "" if chosen["dollars_per_1000"] is None else f", or {dollars(chosen['dollars_per_1000'])},"
-        return f"{said} That saves {chosen['tokens_per_1000']:,} tokens{price} in a thousand episodes."
+        return f"{text} That saves {chosen['tokens_per_1000']:,} tokens{price} in a thousand episodes."
 
     def confirmation_method(self) -> str:
         first = self.confirmations[0]
-        said = (
+        text = (
             f"Confirmation on {counted(first['n_tasks'], 'held-out task')}. A set is not worse than another "
             f"if a loss of over {figure(first['allowed_loss'])} is ruled out."
         )
         if spared := self._spared():
-            said += f" The fallback set is the lean one with {_some(spared)} put back."
+            text += f" The fallback set is the lean one with {listed(spared, _MOST_NAMED)} put back."
         if (n_tries := first["design"]["n_tries"]) > 1:
-            said += f" This is try {n_tries} on these tasks, and each is a new chance to pass by luck."
-        return said
+            text += f" This is try {n_tries} on these tasks, and each is a new chance to pass by luck."
+        return text
 
     def conclusion(self) -> list[str]:
         if not (lean := self.sets.get("lean")):
             return []
         if lean["is_confirmed"]:
             return [f"The lean set is confirmed: {self.saving(lean)}"]
-        said = ["The lean set is worse." if lean["verdict"] == "worse" else "The lean set is not confirmed."]
+        text = ["The lean set is worse." if lean["verdict"] == "worse" else "The lean set is not confirmed."]
         if self.confirmed:
-            return [*said, f"The fallback set is confirmed: {self.saving(self.confirmed)}"]
+            return [*text, f"The fallback set is confirmed: {self.saving(self.confirmed)}"]
         needed = [row["n_needed"] for row in self._open("lean")]
         if needed and None not in needed:
-            said.append(f"It would take about {max(needed):,} held-out tasks, or a wider --margin.")
+            text.append(f"It would take about {max(needed):,} held-out tasks, or a wider --margin.")
         elif suspects := self.to_try_again():
-            said.append(f"Try {_some(suspects)} again: add --keep PART to put one back.")
-        return said
+            text.append(f"Try {listed(suspects, _MOST_NAMED)} again: add --keep PART to put one back.")
+        return text
 
     def to_try_again(self) -> list[str]:
-        """The parts that the lean set lacks and that did best in the screen."""
+        """Name the parts that the lean set lacks and that did best in the screen."""
         cut = [row for row in self.rows if row["factor"] in self.sets["lean"]["cut"] and row["n_tasks"]]
         ranked = sorted(cut, key=lambda row: -row["effect"])
-        return [row["factor"] for row in [row for row in ranked if row["effect"] > 0] or ranked][:_MOST_NAMED]
+        best = [row for row in ranked if row["effect"] > 0] or ranked
+        return [row["factor"] for row in best[:_MOST_NAMED]]
 
     def _spared(self) -> list[str]:
         fallback = self.sets.get("fallback")
@@ -183,7 +188,7 @@ class Screen:
 
 
 def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[Screen]:
-    """On the connection that made `estimate`."""
+    """Read each design's answer from the connection that made `estimate`."""
     if not estimate.screened:
         return []
     query = "select *, unnest(details), split_by::varchar as split_key from _explained where design_id != ''"
@@ -204,10 +209,10 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
 def proposed_cuts(connection: duckdb.DuckDBPyConnection, design_id: str, metric: str) -> dict[str, list[str]]:
     query = f"""
         with
-            asked as materialized (
+            design as materialized (
                 select *, 0 as n_tries from _stored_designs where design_id = {literal(design_id)}
             ),
-            screened as (from _screen('_unsplit', 'asked', {literal(metric)}, null))
+            screened as (from _screen('_unsplit', 'design', {literal(metric)}, null))
         select lean, fallback from _proposals('screened')
     """
     return next(iter(fetch(connection, query)), {})
@@ -223,11 +228,13 @@ def part_label(row: Row) -> str:
 
 
 def tokens_of(row: Row) -> str:
-    return "" if row["tokens"] is None else "~" * (not row["tokens_are_counted"]) + f"{row['tokens']:,}"
+    if row["tokens"] is None:
+        return ""
+    return f"{row['tokens']:,}" if row["tokens_are_counted"] else f"~{row['tokens']:,}"
 
 
 def cost_of(row: Row) -> str:
-    """Of a thousand episodes: in dollars where there is a price, and else in tokens."""
+    """Write a part's cost in a thousand episodes: in dollars where there is a price, else in tokens."""
     if row["dollars_per_1000"] is not None:
         return dollars(row["dollars_per_1000"])
     return "" if row["tokens_per_1000"] is None else f"{row['tokens_per_1000']:,}"
@@ -237,6 +244,22 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 10 else f"${amount:.3f}"
 
 
-def _some(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return listed(names[:_MOST_NAMED] + [f"{rest} more"] * (rest > 0))
+def write_lean(pieces: Sequence[Row], cut: Collection[str], folder: Path) -> list[Path]:
+    """Write out a prompt, the files and the tool list without the parts that were cut."""
+    written = []
+    for source in dict.fromkeys(piece["source"] for piece in pieces):
+        kept = [piece["text"] for piece in pieces if piece["source"] == source and piece["name"] not in cut]
+        if source == "tools":
+            text = json.dumps([json.loads(tool) for tool in kept], indent=2, ensure_ascii=False) + "\n"
+        else:
+            text = "".join(kept)
+        path = folder / _FILE_NAMES.get(source, source)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="")
+        except OSError as error:
+            raise UserError(
+                f"Cannot write {path}: {error.strerror}. Choose another folder with --out."
+            ) from error
+        written.append(path)
+    return written

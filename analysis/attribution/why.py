@@ -37,7 +37,7 @@ def tasks(count: float) -> str:
 
 
 def why_sentence(effect: Row, parts: Sequence[Row]) -> str:
-    """For a row of `_attribution`, and its rows of `_why`."""
+    """Say which kinds of failure an effect removed and added, from its rows of `_why`."""
     removed = [
         f"{tasks(each['removed'])} of {tasks(each['at_baseline'])} {each['kind']}"
         for each in sorted(parts, key=lambda each: -each["removed"])
@@ -49,13 +49,14 @@ def why_sentence(effect: Row, parts: Sequence[Row]) -> str:
         if each["effect"] < 0
     ]
     changes = [
-        f"{verb} {listed(some[:_NAMED] + ['others'] * (len(some) > _NAMED))}"
+        f"{verb} {listed(some, _NAMED, 'others')}"
         for verb, some in (("removed", removed), ("added", added))
         if some
     ]
     labellers = sorted({name for each in parts for name in each["labellers"]})
-    return (
-        (f"It {', and '.join(changes)}." if changes else "It changed no kind of failure.")
-        + f" The kinds are by {listed(labellers)}." * (labellers not in ([], ["rules"]))
-        + " The parts sum to the scorer's own effect." * bool(effect["is_corrected"])
-    )
+    sentence = f"It {', and '.join(changes)}." if changes else "It changed no kind of failure."
+    if labellers not in ([], ["rules"]):
+        sentence += f" The kinds are by {listed(labellers)}."
+    if effect["is_corrected"]:
+        sentence += " The parts sum to the scorer's own effect."
+    return sentence

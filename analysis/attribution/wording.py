@@ -49,7 +49,7 @@ def quantity(metric: str) -> str:
 
 
 def figure(value: float, sign: str = "") -> str:
-    """Three decimals, but whole numbers for the large and two digits for the tiny."""
+    """Write three decimals, but whole numbers for the large and two digits for the tiny."""
     if abs(value) >= 100:
         return f"{value:{sign},.0f}"
     if not 1e-12 < abs(value) < 0.001:
@@ -58,7 +58,7 @@ def figure(value: float, sign: str = "") -> str:
 
 
 def p_figure(p: float) -> str:
-    """With enough digits to show on which side of 0.05 it is."""
+    """Write a p-value with enough digits to show on which side of 0.05 it is."""
     if p < 0.001:
         return "under 0.001"
     digits = next((n for n in range(2 if p >= 0.01 else 3, 6) if round(p, n) != 0.05), 2)
@@ -66,10 +66,13 @@ def p_figure(p: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str], most: int | None = None, rest: str = "{:,} more") -> str:
+    """Join items as a sentence does. Those after the first `most` are only counted, in the form of `rest`."""
+    if most is not None and len(items) > most:
+        items = [*items[:most], rest.format(len(items) - most)]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
@@ -78,27 +81,24 @@ def as_sentence(text: str) -> str:
 
 
 def totals_sentence(totals: Row) -> str:
-    """For the row of `_totals`."""
-    episodes, arms, models, tasks, envs = (
-        counted(totals[key], noun)
-        for key, noun in [
-            ("n_episodes", "episode"),
-            ("n_arms", "arm"),
-            ("n_models", "model"),
-            ("n_tasks", "task"),
-            ("n_envs", "environment"),
-        ]
+    """Put the row of `_totals` into words."""
+    episodes, arms, models, tasks = (
+        counted(totals[f"n_{noun}s"], noun) for noun in ("episode", "arm", "model", "task")
     )
-    return (
-        f"From {episodes}: {arms} of {models}, on {tasks} in {envs}."
-        + f" Crashed, and counted as failures: {totals['n_crashes']:,}." * bool(totals["n_crashes"])
-        + f" Ended in an error, and in no rate: {totals['n_errors']:,}." * bool(totals["n_errors"])
-        + f" Planned and not yet played: {totals['n_missing']:,}." * bool(totals["n_missing"])
+    sentence = (
+        f"From {episodes}: {arms} of {models}, on {tasks} in {counted(totals['n_envs'], 'environment')}."
     )
+    if totals["n_crashes"]:
+        sentence += f" Crashed, and counted as failures: {totals['n_crashes']:,}."
+    if totals["n_errors"]:
+        sentence += f" Ended in an error, and in no rate: {totals['n_errors']:,}."
+    if totals["n_missing"]:
+        sentence += f" Planned and not yet played: {totals['n_missing']:,}."
+    return sentence
 
 
 def scope_phrase(totals: Row) -> str:
-    """For the row of `_totals`: which episodes and scores its figures are of, if not of all."""
+    """Say which episodes and scores the row of `_totals` is of, if not of all."""
     forms = {
         "study": "in the study {}",
         "filter": "among the episodes where {}",
@@ -108,25 +108,25 @@ def scope_phrase(totals: Row) -> str:
 
 
 def place_of(row: Row) -> str:
-    """The environment, model and `--by` values that an effect speaks of."""
+    """Name the environment, model and `--by` values that an effect speaks of."""
     details = list(filter(None, [row["model"], split_of(row)]))
-    return row["env"] + f" with {listed(details)}" * bool(details)
+    return f"{row['env']} with {listed(details)}" if details else row["env"]
 
 
 def gap_ends(shares: Sequence[Row]) -> tuple[str, str]:
-    """For the shares of one gap: the arm at which it starts, and the one at which it ends."""
+    """From the shares of one gap, name the arm at which it starts, and the one at which it ends."""
 
     def end(side: str) -> str:
         levels: dict[str, dict[str, None]] = {}
         for share in shares:
             levels.setdefault(share["factor"], {})[level_name(share[side])] = None
         names = {
-            factor: f"the mean of {listed([*own])}" if len(own) > 1 else next(iter(own))
+            factor: f"the mean of {listed(list(own))}" if len(own) > 1 else next(iter(own))
             for factor, own in levels.items()
         }
         model = names.pop("model", None)
-        if len(names) > 1 and {*names.values()} in ({"on"}, {"off"}):
-            harness = f"{listed([*names])} {next(iter(names.values()))}"
+        if len(names) > 1 and set(names.values()) in ({"on"}, {"off"}):
+            harness = f"{listed(list(names))} {next(iter(names.values()))}"
         else:
             harness = listed([f"{factor} {name}" for factor, name in names.items()])
         return " with ".join(filter(None, [model, harness]))
@@ -135,7 +135,7 @@ def gap_ends(shares: Sequence[Row]) -> tuple[str, str]:
 
 
 def flip_words(metric: str) -> tuple[str, str]:
-    """What to call a task on which the level did better, and one on which it did worse."""
+    """Choose the words for a task on which the level did better, and one on which it did worse."""
     if metric == "solved":
         return "won", "lost"
     if metric == "score":
@@ -144,12 +144,16 @@ def flip_words(metric: str) -> tuple[str, str]:
 
 
 def within_and_across(interaction: Row) -> list[Row]:
-    """The term whose effect is told, and the one on which that depends. A model is always the second."""
+    """Return the term whose effect is told, and then the one that it depends on. A model comes second."""
     return sorted(interaction["terms"], key=lambda term: term["factor"] == "model")
 
 
 def is_named_by_level(effect: Row) -> bool:
     return effect["factor"] in ("scaffold", "model", "arm")
+
+
+def verdict_of(effect: Row) -> str:
+    return effect["verdict"] or "confounded"
 
 
 def effect_label(effect: Row) -> str:
@@ -172,8 +176,8 @@ def effect_figures(effect: Row) -> str:
     return "{} [{}, {}]".format(*(figure(value, "+") for value in values))
 
 
-def cautious_figures(effect: Row) -> str:
-    return effect_figures(effect | {"ci_low": effect["cautious_low"], "ci_high": effect["cautious_high"]})
+def with_cautious_interval(effect: Row) -> Row:
+    return effect | {"ci_low": effect["cautious_low"], "ci_high": effect["cautious_high"]}
 
 
 def split_of(row: Row) -> str | None:
@@ -183,8 +187,10 @@ def split_of(row: Row) -> str | None:
 
 def _tasks_of(effect: Row) -> str:
     tasks = counted(effect["n_tasks"], "task")
-    tasks += f" ({effect['n_dropped']:,} more dropped)" if effect["n_dropped"] else ""
-    tasks += f" in {counted(effect['n_units'], 'cluster')}" if effect["is_clustered"] else ""
+    if effect["n_dropped"]:
+        tasks += f" ({effect['n_dropped']:,} more dropped)"
+    if effect["is_clustered"]:
+        tasks += f" in {counted(effect['n_units'], 'cluster')}"
     return tasks
 
 
@@ -194,7 +200,7 @@ def too_close(effect: Row) -> str:
 
 
 def verdict_sentence(effect: Row, metric: str) -> str:
-    """For a row of the macro `_attribution`."""
+    """Put the verdict of a row of `_attribution` into words."""
     if effect["verdict"] is None:
         return "No verdict, as the factor is not all that changed."
     if not effect["n_tasks"]:
@@ -231,7 +237,7 @@ def verdict_sentence(effect: Row, metric: str) -> str:
 
 
 def why_idle(effect: Row) -> str:
-    """For an effect that `never acted`."""
+    """Say why an effect has the verdict `never acted`."""
     if effect["estimand"] == "interaction":
         return "one of the two never acted"
     reasons = (why for pattern, why in _IDLE.items() if re.fullmatch(pattern, effect["factor"]))
@@ -243,34 +249,33 @@ def _cautious_range(effect: Row) -> str:
 
 
 def remarks_on(effect: Row) -> list[str]:
-    """What else there is to say of a row of the macro `_attribution`: a gap's ends, errors, and its notes."""
-    errors = (
-        "crashes and errors: {baseline_errors:,} of {baseline_episodes:,} episodes at the baseline, "
-        "{level_errors:,} of {level_episodes:,} at this level"
-    ).format_map(effect)
-    has_sides = effect["estimand"] != "interaction"
-    ends = ["it goes from {} to {}".format(*effect["ends"])] if effect.get("ends") else []
-    has_errors = has_sides and effect["baseline_errors"] + effect["level_errors"] > 0
-    return ends + [errors] * has_errors + effect["remarks"]
+    """List what else there is to say of an effect: a gap's ends, its errors, and its notes."""
+    remarks = []
+    if effect.get("ends"):
+        remarks.append("it goes from {} to {}".format(*effect["ends"]))
+    if effect["estimand"] != "interaction" and effect["baseline_errors"] + effect["level_errors"] > 0:
+        remarks.append(
+            "crashes and errors: {baseline_errors:,} of {baseline_episodes:,} episodes at the baseline, "
+            "{level_errors:,} of {level_episodes:,} at this level".format_map(effect)
+        )
+    return remarks + effect["remarks"]
 
 
 def slices_sentences(effects: Sequence[Row], by: Sequence[str]) -> list[str]:
-    """For one environment's rows of the macro `_attribution`: whether `--by` found a difference."""
+    """Say whether `--by` found a difference among one environment's effects."""
     tested = [row for row in effects if row["p_slices"] is not None and row["estimand"] == "contrast"]
     has_models = "model" not in by and len({row["model"] for row in tested}) > 1
-    return list(
-        dict.fromkeys(
-            f"The effect of {effect_label(row)}"
-            + (f" with {row['model']}" if has_models and row["model"] else "")
-            + (" differs" if row["p_slices"] < 0.05 else " is not shown to differ")
-            + f" by {listed(by)} (p {p_figure(row['p_slices'])})."
-            for row in tested
-        )
-    )
+    sentences = []
+    for row in tested:
+        model = f" with {row['model']}" if has_models and row["model"] else ""
+        verb = "differs" if row["p_slices"] < 0.05 else "is not shown to differ"
+        p_value = p_figure(row["p_slices"])
+        sentences.append(f"The effect of {effect_label(row)}{model} {verb} by {listed(by)} (p {p_value}).")
+    return list(dict.fromkeys(sentences))
 
 
 def nothing_varies_sentence(envs: Sequence[Row], by: Sequence[str]) -> str:
-    """For the rows of `_arm_counts`, where there is no factor."""
+    """Say from the rows of `_arm_counts` why there is no factor."""
     if not envs:
         why = "there are no episodes here. Play or import some, or widen --where and --study"
     elif any(env["n_arms"] > 1 for env in envs):
@@ -287,21 +292,21 @@ def nothing_varies_sentence(envs: Sequence[Row], by: Sequence[str]) -> str:
 
 
 def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
-    """What was asked for and is in no effect."""
+    """Name what was asked for and is in no effect."""
     shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
     for factor in choice.factors:
         if len(factor.levels) == 1:
             yield f"There is nothing to compare: every arm has {factor.name} {level_name(factor.levels[0])}."
         elif left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
-            levels = [*map(level_name, left_out[:5])] + [f"{len(left_out) - 5} more"] * (len(left_out) > 5)
+            levels = [level_name(level) for level in left_out]
             yield (
-                f"No pair for {factor.name} {listed(levels)}: "
+                f"No pair for {factor.name} {listed(levels, 5)}: "
                 "a level needs a baseline in its environment, with the same model and other factors."
             )
 
 
 def repeated_looks_sentence(effects: Sequence[Row]) -> str:
-    """For one environment's rows of the macro `_attribution`, if any `is_watched`."""
+    """Say which of one environment's effects are judged by the rule for repeated looks."""
     watched = [effect for effect in effects if effect["is_watched"]]
     labels = listed(list(dict.fromkeys(map(effect_label, watched))))
     return (
@@ -317,18 +322,18 @@ def several_studies_sentence(studies: Sequence[Row]) -> str:
 
 
 def divergence_sentence(step: int | None, field: str, n_recorded: int = 2) -> str:
-    """For the first row of the macro `_step_differences`. `n_recorded` of the two episodes have steps."""
+    """Say where two episodes diverge. `n_recorded` of the two have steps."""
     if n_recorded < 2:
         return (
             f"The steps of {'one' if n_recorded else 'both'} were not recorded, so they cannot be compared."
         )
-    return (
-        "No recorded step differs." if step is None else f"They diverge at step {step}, {DIFFERENCES[field]}."
-    )
+    if step is None:
+        return "No recorded step differs."
+    return f"They diverge at step {step}, {DIFFERENCES[field]}."
 
 
 def frontier_sentence(arms: Sequence[Row]) -> str:
-    """For rows of `cost_frontier`."""
+    """Put rows of `cost_frontier` into words."""
     points = [
         "/".join(filter(None, [arm["model"], arm["strategy"], arm["scaffold"]]))
         + f" (solves {arm['solve_rate']:.3f} for {figure(arm['cost'])} {arm['metric']})"
@@ -338,7 +343,7 @@ def frontier_sentence(arms: Sequence[Row]) -> str:
 
 
 def noise_sentence(noise: Row) -> str:
-    """For a row of `noise_floor`."""
+    """Put a row of `noise_floor` into words."""
     return (
         f"Noise floor: played again unchanged, {noise['scaffold']} on {noise['model']} changed its outcome "
         f"in {noise['flip_rate']:.1%} of episodes, and its solve rate by {effect_figures(noise)}."
@@ -346,12 +351,16 @@ def noise_sentence(noise: Row) -> str:
 
 
 def variance_sentence(shares: Row) -> str:
-    """For a row of `variance_shares`."""
-    return (
+    """Put a row of `variance_shares` into words."""
+    form = (
         "Model or loop: across {n_models} models and {n_harnesses} harnesses, whose solve rates have a "
         "standard deviation of {sd:.3f}, the model explains {model_share:.0%} of the variance "
         "[{model_low:.0%}, {model_high:.0%}], the harness {harness_share:.0%} [{harness_low:.0%}, "
         "{harness_high:.0%}] and their interaction {interaction_share:.0%}."
-        + " That rests on the {n_models} of {n_all_models} models that ran under two harnesses, which is "
-        "{n_systems} of {n_all_systems} systems." * (shares["n_systems"] < shares["n_all_systems"])
-    ).format_map(shares)
+    )
+    if shares["n_systems"] < shares["n_all_systems"]:
+        form += (
+            " That rests on the {n_models} of {n_all_models} models that ran under two harnesses, which is "
+            "{n_systems} of {n_all_systems} systems."
+        )
+    return form.format_map(shares)

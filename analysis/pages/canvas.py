@@ -99,7 +99,8 @@ class Canvas:
 
     def explain(self, artist: Artist, tip: str, url: str | None = None) -> None:
         """Give a mark a tooltip, and with `url` make it a link."""
-        artist.set_gid(name := f"mark-{len(self.tips)}")
+        name = f"mark-{len(self.tips)}"
+        artist.set_gid(name)
         self.tips[name] = visible(shorten(tip, 1000)), url
 
 
@@ -112,7 +113,7 @@ class Chart:
         return self._svg(WIDE, is_inline=False)
 
     def as_html(self) -> Markup:
-        """Drawn twice, as a chart that was merely shrunk to fit a phone could not be read."""
+        """Draw the chart twice, as a chart that was merely shrunk to fit a phone could not be read."""
         wide, narrow = (Markup(self._svg(width, is_inline=True)) for width in (WIDE, NARROW))
         return Markup('<div class="chart wide">{}</div><div class="chart narrow">{}</div>').format(
             wide, narrow
@@ -123,9 +124,10 @@ class Chart:
         style = {**_STYLE, "svg.hashsalt": ascii((self.title, width))}
         with _drawing, matplotlib.style.context(style, after_reset=True), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # The reader's fonts will have it.
-            self.draw(canvas := Canvas(width))
+            canvas, file = Canvas(width), io.StringIO()
+            self.draw(canvas)
             canvas.figure.patch.set_visible(not is_inline)
-            FigureCanvasSVG(canvas.figure).print_svg(file := io.StringIO(), metadata={"Date": None})
+            FigureCanvasSVG(canvas.figure).print_svg(file, metadata={"Date": None})
         svg = ElementTree.fromstring(file.getvalue())
         _tidy(svg, canvas, is_inline)
         svg.attrib.update(width=str(width), height=f"{canvas.height:.0f}", role="group")
@@ -138,7 +140,7 @@ def fitted(text: str, room: float) -> str:
 
 
 def wrapped(text: str, room: float) -> list[str]:
-    """A label, whole. Names often differ only at their ends, so one that is far too long loses its middle."""
+    """Break a label into lines. One that is far too long loses its middle, as names differ at their ends."""
     lines = _broken(visible(" ".join(text.split())), max(int(room / _LETTER_WIDTH), 1), _BREAKS)
     half = _MOST_LINES // 2
     return lines if len(lines) <= _MOST_LINES else [*lines[: half - 1], "…", *lines[-half:]]
@@ -147,7 +149,8 @@ def wrapped(text: str, room: float) -> list[str]:
 def _broken(text: str, most: int, breaks: tuple[str, ...]) -> list[str]:
     if len(text.rstrip()) <= most:
         return [text.rstrip()]
-    joint, lines = " " * breaks[0].endswith(" "), [""]
+    joint = " " if breaks[0].endswith(" ") else ""
+    lines = [""]
     for part in filter(None, re.split(breaks[0], text)):
         if lines[-1] and len((lines[-1] + part).rstrip()) > most:
             lines.append("")
@@ -164,7 +167,9 @@ def _tidy(svg: ElementTree.Element, canvas: Canvas, is_inline: bool) -> None:
         element.tag = _local(element.tag)
         element.attrib = {_local(name): " ".join(value.split()) for name, value in element.items()}
         element[:] = [child for child in element if _local(child.tag) not in ("metadata", "style")]
-        element.text, element.tail = element.text if element.tag == "text" else None, None
+        element.tail = None
+        if element.tag != "text":
+            element.text = None
         if is_inline and (style := element.get("style")):
             style = re.sub("font-family: [^;]*;? ?", "", style)
             element.set("style", _COLOUR.sub(lambda match: _VARIABLES[match[0]], style))

@@ -1,5 +1,6 @@
 """The kinds of chart. They place figures that SQL has made, and compute none."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,13 +23,13 @@ class Line:
     label: str
     note: str | None = None
     short_note: str | None = None
-    """Stands in for `note` where there is little room."""
+    """This stands in for `note` where there is little room."""
     colour: str = "accent"
     url: str | None = None
     span: tuple[float, float] | None = None
     point: float | None = None
     marks: Mapping[str, float | None] = field(default_factory=dict)
-    """The parts of a stacked bar, or the values that a point is held against."""
+    """Marks are the parts of a stacked bar, or the values that a point is held against."""
 
 
 class Point(NamedTuple):
@@ -40,7 +41,7 @@ class Point(NamedTuple):
 
 
 def intervals(canvas: Canvas, lines: Sequence[Line], axis: str, *, is_rate: bool = False) -> None:
-    """A forest plot. Rates run from 0 to 1, and effects stand around a line at 0."""
+    """Draw a forest plot. Rates run from 0 to 1, and effects stand around a line at 0."""
     names = list(dict.fromkeys(name for line in lines for name, x in line.marks.items() if x is not None))
     axes, placed = _rows(canvas, lines, axis, names)
     if is_rate:
@@ -76,7 +77,7 @@ def intervals(canvas: Canvas, lines: Sequence[Line], axis: str, *, is_rate: bool
 
 
 def waterfall(canvas: Canvas, lines: Sequence[Line], axis: str) -> None:
-    """Bars that each begin where the one above ended."""
+    """Draw bars that each begin where the one above ended."""
     axes, placed = _rows(canvas, lines, axis)
     bars = [(y, *line.span, COLOURS[line.colour]) for line, y in placed if line.span]
     ys, starts, ends, colours = zip(*bars, strict=True)
@@ -89,14 +90,15 @@ def waterfall(canvas: Canvas, lines: Sequence[Line], axis: str) -> None:
 
 
 def stacked_bars(canvas: Canvas, lines: Sequence[Line], axis: str, palette: Sequence[str]) -> None:
-    """`palette` has the parts of all charts of this kind, so that each keeps its colour."""
+    """Draw stacked bars. `palette` has the parts of all charts of this kind, so each keeps its colour."""
     names = sorted({name for line in lines for name in line.marks})
     axes, placed = _rows(canvas, lines, axis, names)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     ends, keys = dict.fromkeys((y for _, y in placed), 0.0), {}
     for name in names:
         sizes = {y: size for line, y in placed if (size := line.marks.get(name))}
-        starts, (round_, index) = [ends[y] for y in sizes], divmod(palette.index(name), len(SERIES))
+        starts = [ends[y] for y in sizes]
+        round_, index = divmod(palette.index(name), len(SERIES))
         keys[name] = axes.barh(
             list(sizes), list(sizes.values()), 13, starts, color=SERIES[index], alpha=0.45**round_
         )
@@ -110,7 +112,7 @@ def heat_map(
     columns: Sequence[str],
     cells: Mapping[tuple[str, str], tuple[float, str | None]],
 ) -> None:
-    """Each cell is a rate and an address. Columns that do not fit go on in another block below."""
+    """Draw cells that each have a rate and an address. Columns that do not fit go on in a block below."""
     left = room_for(list(rows), canvas.width * 0.42) + 14
     n_across = min(len(columns), int((canvas.width - left) // _NARROWEST_CELL))
     width = min((canvas.width - left) / n_across, 170)
@@ -119,7 +121,7 @@ def heat_map(
     for start in range(0, len(columns), n_across):
         block = columns[start : start + n_across]
         heads = [wrapped(column, width - 6) for column in block]
-        top += max(map(len, heads)) * LINE_HEIGHT + 8 + 14 * bool(start)
+        top += max(map(len, heads)) * LINE_HEIGHT + (22 if start else 8)
         for index, head in enumerate(heads):
             middle = left + (index + 0.5) * width, top - 5 - len(head) * LINE_HEIGHT / 2
             labels.append((*middle, head, {"color": _MUTED, "ha": "center"}))
@@ -144,7 +146,7 @@ def heat_map(
 
 
 def frontier(canvas: Canvas, points: Sequence[Point], axis: str) -> None:
-    """Solve rate against cost, in order of cost. The best arms are named, and one with no cost is a line."""
+    """Plot solve rate against cost. The points come in order of cost, and one with no cost is a line."""
     placed = [point for point in points if point.x is not None]
     best = [point for point in placed if point.is_best]
     named = (
@@ -169,7 +171,7 @@ def frontier(canvas: Canvas, points: Sequence[Point], axis: str) -> None:
         point: point.label if point in styles else "cost unknown" if point.x is None else "other arms"
         for point in [*named, *points]
     }
-    bottom = 52 + _legend_height(canvas, [*dict.fromkeys(names.values())], 2)
+    bottom = 52 + _legend_height(canvas, list(dict.fromkeys(names.values())), 2)
     axes = canvas.axes(left=58, right=12, top=8, height=230, bottom=bottom)
     axes.set(xlabel=axis, ylabel="solve rate")
     axes.xaxis.set_major_locator(MaxNLocator(4 if canvas.is_narrow else 6, steps=[1, 2, 5, 10]))
@@ -223,7 +225,7 @@ def _rows(
         if line.note is None:
             canvas.lines(4, top + height / 2 + 3, label, weight="bold")
         else:
-            y = top + height / 2 - 8 * narrow
+            y = top + height / 2 - (8 if narrow else 0)
             canvas.lines(4, y, label)
             colour = _MUTED if line.colour == "accent" else COLOURS[line.colour]
             canvas.text(width - 4, y, note, width, ha="right", color=colour)
@@ -243,7 +245,7 @@ def _rows(
 
 
 def _legend_labels(canvas: Canvas, names: Iterable[str], columns: int) -> tuple[list[list[str]], int]:
-    """The lines of each name, and the columns that they stand in."""
+    """Wrap each name, and count the columns that the names stand in."""
     columns = columns // 2 if canvas.is_narrow else columns
     return [wrapped(name, canvas.width / columns - 44) for name in names], columns
 
@@ -251,13 +253,12 @@ def _legend_labels(canvas: Canvas, names: Iterable[str], columns: int) -> tuple[
 def _legend_height(canvas: Canvas, names: Sequence[str], columns: int) -> int:
     labels, columns = _legend_labels(canvas, names, columns)
     row = _LEGEND_ROW + LINE_HEIGHT * (max(map(len, labels), default=1) - 1)
-    return row * -(-len(labels) // columns)
+    return row * math.ceil(len(labels) / columns)
 
 
 def _legend(canvas: Canvas, keys: Mapping[str, Any], columns: int = 4) -> None:
     if keys:
         labels, columns = _legend_labels(canvas, keys, columns)
+        texts = ["\n".join(lines) for lines in labels]
         style = {"handlelength": 1, "handletextpad": 0.5, "borderaxespad": 0, "borderpad": 0.3}
-        canvas.figure.legend(
-            [*keys.values()], [*map("\n".join, labels)], loc="lower center", ncols=columns, **style
-        )
+        canvas.figure.legend(list(keys.values()), texts, loc="lower center", ncols=columns, **style)

@@ -93,9 +93,9 @@ def _cost(source: Source, env: str, arms: list[Row], wanted: str) -> Figure:
         env, sql, rows, lambda canvas, _: charts.frontier(canvas, points, f"{axis}, on average"), []
     )
     if names := [arm["name"] for arm in unknown]:
-        some = names[:_NAMED] + [counted(len(names) - _NAMED, "more arm")] * (len(names) > _NAMED)
+        some = listed(names, _NAMED, counted(len(names) - _NAMED, "more arm"))
         made.notes.append(
-            f"No {metric} are recorded for {listed(some)}. "
+            f"No {metric} are recorded for {some}. "
             "Each is a dotted line at its solve rate, and may beat the frontier."
         )
     return made
@@ -166,7 +166,7 @@ def _rejections(
 def _bars(
     counts: list[Row], key: str, note: Callable[[Row], str], url: Callable[[Row], str | None]
 ) -> list[Line]:
-    """A bar for each arm, with a part for each value of `key`."""
+    """Make a bar for each arm, with a part for each value of `key`."""
     lines = []
     for _, rows in groupby(counts, lambda row: row["arm_id"]):
         own = list(rows)

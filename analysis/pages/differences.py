@@ -30,11 +30,11 @@ class TextChange(NamedTuple):
         return pieces(self.old, self.new)
 
     def as_diff(self) -> str:
-        return "\n".join([*unified_diff(self.old.splitlines(), self.new.splitlines(), lineterm="")][2:])
+        return "\n".join(list(unified_diff(self.old.splitlines(), self.new.splitlines(), lineterm=""))[2:])
 
 
 def text_change(component: str, old: tuple[str, str], new: tuple[str, str]) -> TextChange | None:
-    """For two levels, each with its content. None if their names say it all."""
+    """Compare two levels, each given with its content, unless their names say it all."""
     names, texts = [level_name(level) for level, _ in (old, new)], [text for _, text in (old, new)]
     # A store has only the hash of a file of exemplars.
     if names == texts or component == "exemplars":
@@ -44,31 +44,32 @@ def text_change(component: str, old: tuple[str, str], new: tuple[str, str]) -> T
 
 
 def pieces(old: str, new: str) -> list[Piece]:
-    """Line by line, and word by word within the lines that changed."""
+    """Compare two texts line by line, and word by word within the lines that changed."""
     found = []
-    for is_same, *lines in _runs(old.splitlines(keepends=True), new.splitlines(keepends=True)):
-        for are_same, was, now in [(True, *lines)] if is_same else _runs(*map(_WORD.findall, lines)):
+    for is_same, old_lines, new_lines in _runs(old.splitlines(keepends=True), new.splitlines(keepends=True)):
+        if is_same:
+            found.append(Piece(old_lines, "same"))
+            continue
+        for are_same, was, now in _runs(_WORD.findall(old_lines), _WORD.findall(new_lines)):
             found += [Piece(was, "same")] if are_same else [Piece(was, "old"), Piece(now, "new")]
     kept = groupby((piece for piece in found if piece.text), lambda piece: piece.kind)
     return [Piece("".join(piece.text for piece in alike), kind) for kind, alike in kept]
 
 
 def excerpt(text: str, most: int, other: str | None = None) -> str:
-    """So many characters, with the first that differs from `other`. It says what it leaves out."""
+    """Keep `most` characters, with the first that differs from `other`, and say how many are left out."""
     if len(text) <= most:
         return text
     same = 0 if other in (None, text) else len(commonprefix([text, other]))  # noqa: RUF071 (these are no paths)
     start = same - most // 4 if same > most * 3 // 4 else 0
-    before, after = start, max(len(text) - start - most, 0)
-    return (
-        f"[{before:,} characters] …" * bool(before)
-        + text[start : start + most]
-        + f"… [{after:,} more characters]" * bool(after)
-    )
+    n_after = len(text) - start - most
+    before = f"[{start:,} characters] …" if start else ""
+    after = f"… [{n_after:,} more characters]" if n_after > 0 else ""
+    return before + text[start : start + most] + after
 
 
 def _runs(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, str, str]]:
-    """Each stretch that is the same, or is not, with its two texts."""
+    """Yield each stretch that is the same, or is not, with its two texts."""
     head = _n_alike(old, new)
     tail = _n_alike(old[head:][::-1], new[head:][::-1])
     yield True, "".join(old[:head]), "".join(new[:head])

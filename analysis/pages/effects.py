@@ -1,5 +1,6 @@
-"""The sections that show an attribution: a forest plot, and a waterfall."""
+"""The sections that show an attribution, on a page or in a notebook: a forest plot, and a waterfall."""
 
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
@@ -8,6 +9,7 @@ import duckdb
 
 from ...traces.store.sql import literal
 from ..arms import level_name
+from ..attribution import Estimate
 from ..attribution.answer import Answer
 from ..attribution.headline import is_decided
 from ..attribution.wording import (
@@ -20,6 +22,7 @@ from ..attribution.wording import (
     place_of,
     quantity,
     remarks_on,
+    verdict_of,
     verdict_sentence,
     within_and_across,
 )
@@ -27,16 +30,18 @@ from ..connection import Row, fetch
 from . import charts
 from .charts import Line
 from .differences import TextChange, text_change
-from .figure import Figure, Section, Source, of_env
-from .markup import MOST_ENVS, Link
+from .figure import Figure, Section, Source, envs_by_finding, of_env
+from .markup import MOST_ENVS, Link, html_templates
 
-COLOURS = {
+_COLOURS = {
     "helps": "good",
     "hurts": "bad",
     "no effect": "muted",
     "undecided": "warn",
     "never acted": "violet",
     None: "violet",
+    "not worse": "good",
+    "worse": "bad",
 }
 _KINDS = {"gap": "Shares", "shapley": "Shares", "contrast": "Contrasts", "interaction": "Interactions"}
 _FEW_EFFECTS = 8
@@ -77,8 +82,18 @@ def waterfalls(source: Source, answer: Answer) -> Section:
     )
 
 
+def effect_line(label: str, effect: Row, url: str | None = None) -> Line:
+    """Make an effect's row of a forest plot."""
+    verdict, size = verdict_of(effect), effect["effect"]
+    line = Line(label, f"{verdict} {effect_figures(effect)}", verdict, _COLOURS[effect["verdict"]], url)
+    if size is not None:
+        line.short_note = f"{verdict} {figure(size, '+')}"
+        line.span, line.point = (effect["ci_low"], effect["ci_high"]), size
+    return line
+
+
 def address_of(effect: Row) -> dict[str, str | None]:
-    """What tells one effect from all others, as the parameters of a link."""
+    """Return what tells one effect from all others, as the parameters of a link."""
     return {
         "estimand": effect["estimand"],
         "of": effect["factor"] or None,
@@ -90,7 +105,7 @@ def address_of(effect: Row) -> dict[str, str | None]:
 
 
 def text_changes(connection: duckdb.DuckDBPyConnection, effects: list[Row]) -> list[TextChange]:
-    """For effects of one environment: each level that is a text, against its baseline."""
+    """Compare each level that is a text with its baseline, for the effects of one environment."""
     query = f"from _level_texts where env = {literal(effects[0]['env'])}"
     contents = {(row["factor"], row["level"]): row["content"] for row in fetch(connection, query)}
     changes = (
@@ -117,19 +132,22 @@ def _address(source: Source, answer: Answer, effect: Row) -> str | None:
 
 def _forest(source: Source, answer: Answer, env: str, effects: list[Row], texts: bool) -> Figure:
     url, places = partial(_address, source, answer), list(dict.fromkeys(map(place_of, effects)))
-    every, n_chart = _in_order(effects), min(len(effects), source.most_rows)
-    while (
-        len(lines := [*_forest_lines(_weightiest(every, n_chart), url, len(places) > 1)]) > source.most_rows
-    ):
+    every = _in_order(effects)
+    # Headings take rows of the chart too.
+    n_chart = min(len(effects), source.most_rows)
+    while True:
+        lines = list(_forest_lines(_weightiest(every, n_chart), url, len(places) > 1))
+        if len(lines) <= source.most_rows:
+            break
         n_chart -= 1
     effects = _weightiest(every, 3 * source.most_rows)
     rows = [
         {
             "on": place_of(effect) if len(places) > 1 else None,
             "effect": Link(
-                effect_label(effect) + " (share)" * (effect["estimand"] == "shapley"), url(effect)
+                effect_label(effect) + (" (share)" if effect["estimand"] == "shapley" else ""), url(effect)
             ),
-            "verdict": effect["verdict"] or "confounded",
+            "verdict": verdict_of(effect),
             "in words": " ".join(
                 [verdict_sentence(effect, answer.metric), *map(as_sentence, remarks_on(effect))]
             ),
@@ -150,15 +168,15 @@ def _forest(source: Source, answer: Answer, env: str, effects: list[Row], texts:
     if len(changes) > _MOST_CHANGES:
         made.notes.append(f"Below are the first {_MOST_CHANGES} of {len(changes):,} changes to a text.")
     made.notes += answer.asides.get(env, [])
-    made.notes += [OBSERVATIONAL] * any(effect["basis"] == "observational" for effect in effects)
-    made.notes += list(
-        dict.fromkeys(as_sentence(each["grid_note"]) for each in effects if each["grid_note"])
-    )[:3]
+    if any(effect["basis"] == "observational" for effect in effects):
+        made.notes.append(OBSERVATIONAL)
+    grid_notes = dict.fromkeys(as_sentence(each["grid_note"]) for each in effects if each["grid_note"])
+    made.notes += list(grid_notes)[:3]
     return made
 
 
 def _weightiest(effects: list[Row], count: int) -> list[Row]:
-    """So many of them, in their order. What is decided stays longest, and what has no task goes first."""
+    """Keep `count` effects in their order. What is decided goes last, and what has no task goes first."""
     ranked = sorted(
         enumerate(effects),
         key=lambda each: (not is_decided(each[1]), not each[1]["n_tasks"], -abs(each[1]["effect"] or 0)),
@@ -167,7 +185,7 @@ def _weightiest(effects: list[Row], count: int) -> list[Row]:
 
 
 def _in_order(effects: list[Row]) -> list[Row]:
-    """Shares first. Levels that have no order of their own go by their effect."""
+    """Put shares first. Levels that have no order of their own go by their effect."""
     places = {place: index for index, place in enumerate(map(place_of, effects))}
     factors = {effect["factor"]: index for index, effect in enumerate(effects)}
     return sorted(
@@ -186,26 +204,18 @@ def _forest_lines(effects: list[Row], url: Callable[[Row], str | None], name_pla
 
     def heading(effect: Row) -> str:
         parts = [effect["model"], effect["split"]] if name_places else []
-        parts += [_KINDS[effect["estimand"]]] * has_shares
-        parts += [f"{effect['factor']} against {level_name(effect['baseline'] or '')}"] * is_named_by_level(
-            effect
-        )
+        if has_shares:
+            parts.append(_KINDS[effect["estimand"]])
+        if is_named_by_level(effect):
+            parts.append(f"{effect['factor']} against {level_name(effect['baseline'] or '')}")
         return " · ".join(filter(None, parts))
 
     for text, alike in groupby(effects, heading):
         if text:
             yield Line(text)
         for effect in alike:
-            verdict, size = effect["verdict"] or "confounded", effect["effect"]
-            yield Line(
-                level_name(effect["level"]) if is_named_by_level(effect) else effect_label(effect),
-                f"{verdict} {effect_figures(effect)}",
-                verdict if size is None else f"{verdict} {figure(size, '+')}",
-                COLOURS[effect["verdict"]],
-                url(effect),
-                None if size is None else (effect["ci_low"], effect["ci_high"]),
-                size,
-            )
+            label = level_name(effect["level"]) if is_named_by_level(effect) else effect_label(effect)
+            yield effect_line(label, effect, url(effect))
 
 
 def _waterfall(source: Source, answer: Answer, gap: Row, steps: list[Row], sql: str) -> Figure:
@@ -233,3 +243,11 @@ def _waterfall(source: Source, answer: Answer, gap: Row, steps: list[Row], sql: 
     ]
     sql = of_env(sql, steps[0]["env"])
     return source.figure(place_of(gap), sql, rows, charts.waterfall, lines, quantity(answer.metric))
+
+
+def attribution_html(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> str:
+    answer = Answer.gather(connection, estimate)
+    figures = shares(Source(connection, leading=envs_by_finding(answer)), answer, texts=False).figures
+    images = [b64encode(each.chart.as_file().encode()).decode() for each in figures]
+    template = html_templates().get_template("notebook.html")
+    return template.render(answer=answer, figures=zip(figures, images, strict=True))

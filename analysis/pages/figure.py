@@ -27,7 +27,7 @@ class Passage(NamedTuple):
     verdict: str | None = None
     about: str = ""
     worth: float = 0
-    """Its shade, from -1 to 1."""
+    """The passage is shaded by this, from -1 to 1."""
     is_cut: bool = False
 
 
@@ -61,10 +61,10 @@ class Section:
     name: str
     title: str
     lead: str
-    """How to read its figures."""
+    """The lead says how to read the figures."""
     figures: list[Figure]
     otherwise: str
-    """Why it has none."""
+    """This says why there are no figures, if there are none."""
 
 
 @dataclass
@@ -73,11 +73,11 @@ class Source:
 
     connection: duckdb.DuckDBPyConnection
     link: Callable[..., str | None] = lambda page, **query: None
-    """The address of one of the viewer's pages."""
+    """This gives the address of one of the viewer's pages."""
     leading: Sequence[str] = ()
-    """The environments that get figures first, where not all can."""
+    """These environments get figures first, where not all can."""
     only: str | None = None
-    """The one environment to show, if the reader chose one."""
+    """If the reader chose one environment, no other is shown."""
 
     @cached_property
     def rates(self) -> list[Row]:
@@ -85,7 +85,7 @@ class Source:
 
     @cached_property
     def envs(self) -> list[str]:
-        """Those that get figures."""
+        """These environments get figures."""
         every = (row["env"] for row in self.rates)
         return [self.only] if self.only else list(dict.fromkeys([*self.leading, *every]))[:MOST_ENVS]
 
@@ -94,7 +94,7 @@ class Source:
         return min(_CHART_ROWS // (len(self.envs) or 1), _ROWS_IN_ONE_CHART)
 
     def arm_rows(self, view: str) -> list[Row]:
-        """The rows of a view, with each arm under the name that it has among all arms."""
+        """Read the rows of a view, with each arm under the name that it has among all arms."""
         names = {(row["env"], row["arm_id"]): row["name"] for row in self.rates}
         rows = fetch(self.connection, f"from {view} where arm_id not in (from _design_arms)")
         return [row | {"name": names[row["env"], row["arm_id"]]} for row in rows]
@@ -113,7 +113,7 @@ class Source:
         lines: Sequence[Any],
         *more: Any,
     ) -> Figure:
-        """A chart of as many `lines` as fit, over a table of as many `rows`."""
+        """Make a chart of as many `lines` as fit, over a table of as many `rows`."""
         most, notes = self.most_rows, []
         for part, n_all, n_shown in [("chart", len(lines), most), ("table", len(rows), 3 * most)]:
             if n_all > n_shown:
@@ -128,7 +128,7 @@ class Source:
 
 
 def envs_by_finding(answer: Answer) -> list[str]:
-    """The environments that have effects, that of the headline first."""
+    """List the environments that have effects, that of the headline first."""
     return list(dict.fromkeys(row["env"] for row in [*answer.judged, *answer.effects]))
 
 

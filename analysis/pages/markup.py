@@ -82,7 +82,7 @@ def against(text: str, other: str) -> Markup:
 
 
 def fenced(text: str, language: str = "") -> Markup:
-    """A markdown code block that nothing inside it can close."""
+    """Write a markdown code block that nothing inside it can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"{fence}{language}\n{visible(text)}\n{fence}")
 
@@ -96,7 +96,9 @@ def markdown_templates(*packages: str) -> jinja2.Environment:
 
 
 def _as_html(value: Any) -> Any:
-    return visible(value) if type(value) is str else "" if value is None else value
+    if value is None:
+        return ""
+    return visible(value) if type(value) is str else value
 
 
 def as_markdown(value: Any) -> str:
@@ -116,10 +118,20 @@ def _templates(packages: tuple[str, ...], **options: Any) -> jinja2.Environment:
         auto_reload=False,
         **options,
     )
-    filters = (
-        *(against, cell, excerpt, fenced, fields_of, filled_columns, level_name, marked, numeric_among),
-        *(uncoloured, display.shorten, wording.counted),
-    )
+    filters = [
+        against,
+        cell,
+        excerpt,
+        fenced,
+        fields_of,
+        filled_columns,
+        level_name,
+        marked,
+        numeric_among,
+        uncoloured,
+        display.shorten,
+        wording.counted,
+    ]
     environment.filters.update({each.__name__: each for each in filters})
     environment.globals.update(MOST_ENVS=MOST_ENVS, display=display, wording=wording)
     return environment

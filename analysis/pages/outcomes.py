@@ -13,19 +13,25 @@ _MOST_COLUMNS = 12
 _FEWEST_RANKED = 3
 
 
-def solve_rates(source: Source) -> Section:
+def sections(source: Source) -> list[Section]:
+    return [_solve_rates(source), _leaderboards(source), _grids(source)]
+
+
+def _solve_rates(source: Source) -> Section:
     has_controls = any(arm["chance"] is not None or arm["ceiling"] is not None for arm in source.rates)
+    lead = "With 95% intervals over tasks."
+    if has_controls:
+        lead += " Chance is a blind guess, and the ceiling is the gold program."
     return Section(
         "rates",
         "Solve rates",
-        "With 95% intervals over tasks."
-        + " Chance is a blind guess, and the ceiling is the gold program." * has_controls,
+        lead,
         [_rates(source, env, arms) for env, arms in source.by_env(source.rates)],
         "There are no episodes yet.",
     )
 
 
-def leaderboards(source: Source) -> Section:
+def _leaderboards(source: Source) -> Section:
     has_many = source.by_env([arm for arm in source.rates if arm["n_tasks"]])
     wanted = {env for env, arms in has_many if len(arms) >= _FEWEST_RANKED}
     ranked = source.by_env(source.arm_rows("leaderboard")) if wanted else ()
@@ -39,7 +45,7 @@ def leaderboards(source: Source) -> Section:
     )
 
 
-def grids(source: Source) -> Section:
+def _grids(source: Source) -> Section:
     scored = source.by_env([arm for arm in source.rates if arm["n_tasks"]])
     return Section(
         "grid",
@@ -54,10 +60,10 @@ def _rates(source: Source, env: str, arms: list[Row]) -> Figure:
     arms = sorted(arms, key=lambda arm: -(arm["solve_rate"] or 0))
     lines, rows = [], []
     for arm in arms:
-        url, span = source.episodes_of(arm), (arm["ci_low"], arm["ci_high"]) if arm["n_tasks"] else None
-        rate, interval = (
-            (f"{arm['solve_rate']:.3f}", "[{:.3f}, {:.3f}]".format(*span)) if span else ("unscored", None)
-        )
+        url = source.episodes_of(arm)
+        span = (arm["ci_low"], arm["ci_high"]) if arm["n_tasks"] else None
+        rate = f"{arm['solve_rate']:.3f}" if span else "unscored"
+        interval = "[{:.3f}, {:.3f}]".format(*span) if span else None
         marks = {key: arm[key] for key in ("chance", "ceiling")}
         lines.append(
             Line(arm["name"], f"{rate} {interval or ''}", rate, "accent", url, span, arm["solve_rate"], marks)
@@ -88,15 +94,15 @@ def _board(source: Source, env: str, arms: list[Row]) -> Figure:
     ranked, lines, rows = [arm for arm in arms if arm["rank"]], [], []
     for arm in ranked:
         url, ranks = source.episodes_of(arm), f"{arm['best_rank']} to {arm['worst_rank']}"
-        rate = f"{arm['solve_rate']:.3f}" + " ≈" * bool(arm["tied_with_next"])
+        rate = f"{arm['solve_rate']:.3f}"
+        if arm["tied_with_next"]:
+            rate += " ≈"
         span = arm["ci_low"], arm["ci_high"]
         lines.append(Line(arm["name"], f"rank {ranks}, {rate}", rate, "accent", url, span, arm["solve_rate"]))
         told = {"could be": ranks, "solved": arm["solve_rate"], "tied with next": arm["tied_with_next"]}
         rows.append({"rank": arm["rank"], "arm": Link(arm["name"], url), **told})
-    draw, axis = (
-        partial(charts.intervals, is_rate=True),
-        f"solve rate on {ranked[0]['n_tasks']:,} shared tasks",
-    )
+    draw = partial(charts.intervals, is_rate=True)
+    axis = f"solve rate on {ranked[0]['n_tasks']:,} shared tasks"
     made = source.figure(env, of_env("from leaderboard", env), rows, draw, lines, axis)
     if len(ranked) < len(arms):
         made.notes.append(f"{len(arms) - len(ranked)} arms scored too few of the tasks to be ranked.")

@@ -1,14 +1,18 @@
 """The evidence for an effect: the tasks that it flipped, and two episodes side by side."""
 
 import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
 from hashlib import md5
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import duckdb
 
 from ...schema import Step, Trajectory
+from ...schema.base import to_json
 from ...schema.display import rejections, settings
 from ...traces.store.reader import read_trajectories
 from ...traces.store.sql import literal
@@ -16,17 +20,19 @@ from ..arms import LABELS, level_name
 from ..attribution import Estimate
 from ..attribution.wording import divergence_sentence
 from ..connection import Row, fetch
-from .alignment import Places, aligned
 from .differences import TextChange, text_change
 
 _COMPARED = ("source", "thought", "action", "observation", "shown")
+Places = tuple[int | None, int | None]
 
 
 def flips_sql(estimate: Estimate, effect: Row) -> str:
-    """The tasks that an effect won or lost. Those that go its way come first."""
+    """Select the tasks that an effect won or lost. Those that go its way come first."""
     same = [_equals(key, effect[key]) for key in ("env", "model", "factor", "level") if effect[key]]
-    same += ["model is null"] * (effect["model"] is None)
-    same += [_equals("split_by::varchar", effect["split_key"])] if estimate.splits else []
+    if effect["model"] is None:
+        same.append("model is null")
+    if estimate.splits:
+        same.append(_equals("split_by::varchar", effect["split_key"]))
     order = "desc" if (effect["effect"] or 0) >= 0 else "asc"
     return (
         f"{estimate.flips_sql(effect['estimand'])}\nwhere {' and '.join(same)}\n"
@@ -35,14 +41,14 @@ def flips_sql(estimate: Estimate, effect: Row) -> str:
 
 
 def _equals(column: str, value: str) -> str:
-    """A prompt would bury the query."""
+    """Compare a long value by its hash, as a prompt would bury the query."""
     if level_name(value) == value:
         return f"{column} = {literal(value)}"
     return f"md5({column}) = '{md5(value.encode(), usedforsecurity=False).hexdigest()}'"
 
 
 def read_episodes(connection: duckdb.DuckDBPyConnection, ids: list[str]) -> list[Trajectory]:
-    """Executions of any role, in the order of their whole ids."""
+    """Read executions of any role, in the order of their whole ids."""
     listed = ", ".join(map(literal, ids))
     selection = f"select trajectory_id from _file_trajectories where trajectory_id in ({listed})"
     found = {episode.trajectory_id: episode for episode in read_trajectories(connection, selection)}
@@ -74,24 +80,26 @@ def with_divergences(connection: duckdb.DuckDBPyConnection, flips: list[Row]) ->
 
 class StepPair(NamedTuple):
     number: int
-    """Its place among the pairs."""
+    """This is the pair's place among all pairs."""
     steps: tuple[Step | None, Step | None]
     own_numbers: Places
     is_prompt: bool
 
     @property
     def changed(self) -> list[str]:
-        """The fields in which they differ."""
+        """The two steps differ in these fields."""
         first, second = self.steps
         if not (first and second):
             return ["source"]
         differing = [name for name in _COMPARED if getattr(first, name) != getattr(second, name)]
-        return differing + ["rejected"] * (rejections(first) != rejections(second))
+        if rejections(first) != rejections(second):
+            differing.append("rejected")
+        return differing
 
     @property
     def title(self) -> str:
         numbers = list(dict.fromkeys(str(each) for each in self.own_numbers if each is not None))
-        return f"Step{'s' * (len(numbers) > 1)} {' and '.join(numbers)}"
+        return f"{'Steps' if len(numbers) > 1 else 'Step'} {' and '.join(numbers)}"
 
 
 @dataclass
@@ -99,10 +107,10 @@ class Comparison:
     episodes: tuple[Trajectory, Trajectory]
     steps: list[StepPair]
     diverges_at: int | None
-    """The place of the pair at which their behaviour first differs."""
+    """The episodes' behaviour first differs at the pair with this number."""
     differs_in: str
     resumes_at: list[int]
-    """Each episode's own step there. For one that has ended, it is the step that would have come next."""
+    """Each episode has this step where they diverge. One that has ended has the step that would come next."""
 
     @classmethod
     def read(cls, connection: duckdb.DuckDBPyConnection, first_id: str, second_id: str) -> Self:
@@ -123,7 +131,7 @@ class Comparison:
         places: list[Places] = [tuple(row["own_steps"]) for row in rows[:at]]
         starts = [sum(pair[side] is not None for pair in places) for side in (0, 1)]
         rest = range(starts[0], len(first.steps)), range(starts[1], len(second.steps))
-        places += aligned(first.steps, second.steps, *rest)
+        places += _aligned(first.steps, second.steps, *rest)
         prompts = {each for row in rows if row["is_prompt"] for each in enumerate(row["own_steps"])}
         steps = [
             StepPair(
@@ -138,7 +146,7 @@ class Comparison:
 
     @cached_property
     def last_places(self) -> list[int]:
-        """For each episode, the place of the pair that has its last step."""
+        """Each episode's last step is in the pair with this number."""
         return [max((pair.number for pair in self.steps if pair.steps[side]), default=-1) for side in (0, 1)]
 
     @property
@@ -149,7 +157,7 @@ class Comparison:
         return divergence_sentence(self.diverges_at, self.differs_in, n_recorded)
 
     def about(self, side: int, name: str = "") -> str:
-        """Its model, and the settings that the other does not share, unless its `name` says them."""
+        """Name a side's model, and the settings that the other lacks, unless its `name` says them."""
         own, other = (self.episodes[each] for each in (side, 1 - side))
         ours, theirs = ({"strategy": each.arm.strategy, **settings(each)} for each in (own, other))
         differing = {key: value for key, value in ours.items() if value and theirs.get(key) != value}
@@ -178,3 +186,31 @@ class Comparison:
 
 def _step(episode: Trajectory, number: int | None) -> Step | None:
     return None if number is None else episode.steps[number]
+
+
+def _action(step: Step) -> Hashable:
+    calls = to_json([[call.name, call.arguments] for call in step.tool_calls]) if step.tool_calls else None
+    return step.source, calls or step.action or step.observation
+
+
+def _tools(step: Step) -> Hashable:
+    return step.source, *(call.name for call in step.tool_calls)
+
+
+def _aligned(first: Sequence[Step], second: Sequence[Step], left: range, right: range) -> Iterator[Places]:
+    """Steps that did the same go together, then those that used the same tools, and the rest in order."""
+
+    def match(left: range, right: range, keys: Sequence[Callable[[Step], Hashable]]) -> Iterator[Places]:
+        if not (keys and left and right):
+            yield from zip_longest(left, right)
+            return
+        ours, theirs = [keys[0](first[n]) for n in left], [keys[0](second[n]) for n in right]
+        # Where an agent repeats itself, the longest match may be a shifted one, so like starts go first.
+        head = next((n for n, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b), len(ours))
+        yield from zip(left[:head], right[:head], strict=True)
+        left, right = left[head:], right[head:]
+        matcher = SequenceMatcher(None, ours[head:], theirs[head:], autojunk=len(ours) > 1000)
+        for tag, a, b, c, d in matcher.get_opcodes():
+            yield from match(left[a:b], right[c:d], () if tag == "equal" else keys[1:])
+
+    return match(left, right, (_action, _tools))

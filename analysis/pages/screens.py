@@ -7,16 +7,22 @@ from typing import NamedTuple
 
 from ..attribution.answer import Answer
 from ..attribution.screens import GROUPS, Screen, cost_of, part_label, tokens_of
-from ..attribution.wording import cautious_figures, effect_figures, figure, place_of, quantity
+from ..attribution.wording import (
+    effect_figures,
+    figure,
+    place_of,
+    quantity,
+    verdict_of,
+    with_cautious_interval,
+)
 from ..connection import Row
 from . import charts
 from .charts import Line
-from .effects import COLOURS
+from .effects import effect_line
 from .figure import Figure, Passage, Section, Source, Text, of_env
 from .markup import MOST_ENVS
 
 _TITLES = {"system": "The system prompt", "tools": "The tools"}
-_SET_COLOURS = {"not worse": "good", "worse": "bad"}
 
 
 class _Scale(NamedTuple):
@@ -29,7 +35,8 @@ def parts(source: Source, answer: Answer) -> Section:
     figures = []
     for screen in answer.screens[:MOST_ENVS]:
         sql = of_env(answer.estimate.screen_sql, screen.rows[0]["env"])
-        figures += [_confirmation(source, screen, sql)] if screen.confirmations else []
+        if screen.confirmations:
+            figures.append(_confirmation(source, screen, sql))
         figures.append(_parts(source, screen, sql))
     return Section(
         "parts",
@@ -43,53 +50,39 @@ def parts(source: Source, answer: Answer) -> Section:
 def _parts(source: Source, screen: Screen, sql: str) -> Figure:
     lines, rows = [], []
     for group, own in screen.grouped():
-        lines += [Line(GROUPS[group])] * ("proposed" in screen.sets)
+        if "proposed" in screen.sets:
+            lines.append(Line(GROUPS[group]))
         for row in own:
-            lines.append(_line(part_label(row), row, effect_figures(row), ("ci_low", "ci_high")))
+            lines.append(effect_line(part_label(row), row))
             rows.append(
                 {
                     "part": part_label(row),
                     "effect": effect_figures(row),
-                    "verdict": row["verdict"] or "confounded",
+                    "verdict": verdict_of(row),
                     "tokens": tokens_of(row) or None,
                     "per 1,000 episodes": cost_of(row) or None,
-                    "proposal": row["proposal"] and row["proposal"] + ", unsure" * row["is_unsure"],
+                    "proposal": f"{row['proposal']}, unsure" if row["is_unsure"] else row["proposal"],
                 }
             )
     axis = f"change in {quantity(screen.metric)}"
     made = source.figure(place_of(screen.rows[0]), sql, rows, charts.intervals, lines, axis)
-    made.notes += [
-        " ".join(screen.method()),
-        *screen.warnings(),
-        *filter(None, [" ".join(screen.proposal())]),
-    ]
-    made.texts = [*_texts(screen)]
+    made.notes += [" ".join(screen.method()), *screen.warnings()]
+    if proposal := screen.proposal():
+        made.notes.append(" ".join(proposal))
+    made.texts = list(_texts(screen))
     return made
 
 
 def _confirmation(source: Source, screen: Screen, sql: str) -> Figure:
     lines, rows = [], []
     for row in screen.confirmations:
-        label, figures = f"{row['level']} vs {row['baseline']}", cautious_figures(row)
-        lines.append(_line(label, row, figures, ("cautious_low", "cautious_high")))
-        rows.append({"sets": label, "effect": figures, "verdict": row["verdict"] or "confounded"})
+        label, cautious = f"{row['level']} vs {row['baseline']}", with_cautious_interval(row)
+        lines.append(effect_line(label, cautious))
+        rows.append({"sets": label, "effect": effect_figures(cautious), "verdict": verdict_of(row)})
     title, axis = f"{place_of(screen.rows[0])}: the confirmation", f"change in {quantity(screen.metric)}"
     made = source.figure(title, sql, rows, charts.intervals, lines, axis)
     made.notes += [screen.confirmation_method(), " ".join(screen.conclusion())]
     return made
-
-
-def _line(label: str, row: Row, figures: str, ends: tuple[str, str]) -> Line:
-    verdict, size = row["verdict"] or "confounded", row["effect"]
-    return Line(
-        label,
-        f"{verdict} {figures}",
-        verdict if size is None else f"{verdict} {figure(size, '+')}",
-        (COLOURS | _SET_COLOURS)[row["verdict"]],
-        None,
-        None if size is None else (row[ends[0]], row[ends[1]]),
-        size,
-    )
 
 
 def _texts(screen: Screen) -> Iterator[Text]:
@@ -109,14 +102,12 @@ def _passage(piece: Row, scale: _Scale) -> Passage:
         return Passage(text, "pinned" if piece["is_pinned"] else None)
     worth = row["effect"] * row["better"] / (scale.largest or 1)
     is_cut = row["factor"] in scale.cut
-    fate = (
-        "cut"
-        if is_cut
-        else "put back"
-        if scale.cut and row["proposal"] == "cut"
-        else "keep" * bool(scale.cut)
-    )
+    fate = None
+    if is_cut:
+        fate = "cut"
+    elif scale.cut:
+        fate = "put back" if row["proposal"] == "cut" else "keep"
     about = ", ".join(filter(None, [figure(row["effect"], "+"), f"{tokens_of(row)} tokens", fate]))
     # What is not shown is drawn faintly, whatever its size.
     strength = 1 if row["verdict"] in ("helps", "hurts") else 0.35
-    return Passage(text, row["verdict"] or "confounded", about, worth * strength, is_cut)
+    return Passage(text, verdict_of(row), about, worth * strength, is_cut)

@@ -16,11 +16,11 @@ _LONGEST_INLINE = 160
 
 class Field(NamedTuple):
     kind: str
-    """A field of the step, `argument` for a part of its action, or `flag` for a warning."""
+    """The kind is a field of the step, `argument` for a part of its action, or `flag` for a warning."""
     label: str
     text: str
     other: str | None = None
-    """What another episode has in its place."""
+    """Another episode has this text in the field's place."""
 
 
 class SubAgent(NamedTuple):
@@ -36,13 +36,13 @@ def uncoloured(text: str) -> str:
 
 
 def fields_of(step: Step, other: Step | None = None) -> list[Field]:
-    """Each call with its own result under it. With `other`, each field knows its counterpart there."""
+    """List a step's fields, each call above its result. With `other`, each knows its counterpart there."""
     own, theirs = _keyed(step, other), _keyed(other, step) if other else {}
     return [field._replace(other=theirs[key].text) if key in theirs else field for key, field in own.items()]
 
 
 def sub_agents(steps: Sequence[Step]) -> dict[int, SubAgent]:
-    """By segment. Each was called at the last step that its parent took before it began."""
+    """Find each segment's sub-agent. It was called at the last step that its parent took before it began."""
     found: dict[int, SubAgent] = {}
     latest: dict[int | None, int] = {}
     sizes = Counter(step.segment for step in steps)
@@ -90,7 +90,7 @@ def _known(kind: str, text: str | None) -> list[Field]:
 
 
 def _call(call: ToolCall) -> Iterator[Field]:
-    """One line, unless JSON would hide the line breaks and quotes of an argument."""
+    """Show a call on one line, unless JSON would hide the line breaks and quotes of an argument."""
     arguments, spelled = call.arguments, json.dumps(call.arguments, ensure_ascii=False)
     if len(spelled) <= _LONGEST_INLINE and "\\" not in spelled:
         yield Field("action", "action", f"{call.name}({spelled})")

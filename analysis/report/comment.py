@@ -12,9 +12,9 @@ from ..attribution.wording import (
     effect_figures,
     effect_label,
     figure,
-    listed,
     place_of,
     quantity,
+    verdict_of,
 )
 from ..connection import Row, fetch
 from ..pages.markup import as_markdown
@@ -27,7 +27,7 @@ _COSTS = {"dollars": "${:.4f}", "tokens": "{:,.0f} tokens", "seconds": "{:.3g} s
 def comment(
     connection: duckdb.DuckDBPyConnection, estimate: Estimate, faults: Sequence[str] | None
 ) -> Iterator[str]:
-    """Its lines, from the connection that made `estimate`. `faults` is None where there is no gate."""
+    """Yield a comment's lines, from the connection that made `estimate`. With no gate, `faults` is None."""
     answer = Answer.gather(connection, estimate)
     if faults:
         yield f"**whyloop: failed.** {_text(_some(faults, _MOST_REASONS, '; '))}."
@@ -41,9 +41,8 @@ def comment(
         yield from _table(connection, estimate, shown)
         yield ""
         remarks = dict.fromkeys(remark for row in shown for remark in row["remarks"])
-        notes = [_broken(connection, estimate, shown), *map(as_sentence, remarks), *notes][
-            : 1 + _MOST_REASONS
-        ]
+        reasons = [as_sentence(remark) for remark in remarks] + notes
+        notes = [_broken(connection, estimate, shown), *reasons[:_MOST_REASONS]]
     if n_hidden := len(contrasts) - len(shown):
         notes.append(f"Not shown: {counted(n_hidden, 'more row')}.")
     yield from (f"- {_text(note)}" for note in notes)
@@ -59,7 +58,7 @@ def _table(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: l
             _text(f"{effect_label(row)}, on {counted(row['n_tasks'], 'task')} of {place_of(row)}"),
             f"{figure(row['baseline_mean'])} → {figure(row['level_mean'])}" if row["n_tasks"] else "",
             effect_figures(row),
-            row["verdict"] or "confounded",
+            verdict_of(row),
             f"{row['baseline_errors']:,} → {row['level_errors']:,}",
             _text(_cost([side for side in costs if _is_of(side, row)])),
         ]
@@ -67,7 +66,7 @@ def _table(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: l
 
 
 def _cost(sides: list[Row]) -> str:
-    """In the first unit that both sides know."""
+    """Write the two sides' costs in the first unit that both know."""
     sides = sorted(sides, key=lambda side: side["is_level"])
     for unit, form in _COSTS.items():
         if len(sides) == 2 and all(side[unit] is not None for side in sides):
@@ -82,7 +81,8 @@ def _broken(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: 
     """
     lost = [task for task in fetch(connection, query) if any(_is_of(task, row) for row in effects)]
     has_envs = len({row["env"] for row in effects}) > 1
-    if tasks := list(dict.fromkeys(f"{task['env']}/" * has_envs + task["task_id"][:60] for task in lost)):
+    form = "{env}/{task_id:.60}" if has_envs else "{task_id:.60}"
+    if tasks := list(dict.fromkeys(form.format_map(task) for task in lost)):
         return f"{counted(len(tasks), 'task')} broke: {_some(tasks, _MOST_TASKS, ', ')}."
     return "No task broke."
 
@@ -92,8 +92,8 @@ def _is_of(found: Row, effect: Row) -> bool:
 
 
 def _some(items: Sequence[str], most: int, mark: str) -> str:
-    rest = [f"{len(items) - most:,} more"] * (len(items) > most)
-    return listed([mark.join(items[:most]), *rest])
+    shown = mark.join(items[:most])
+    return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def _text(text: str) -> str:

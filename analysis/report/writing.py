@@ -1,22 +1,90 @@
-"""Write a report's files."""
+"""Gather what a report says, and write it as HTML or markdown."""
 
 import shlex
+from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
+import duckdb
 from markupsafe import Markup
 
 from ... import queries
 from ...traces import Store, UserError
 from ...traces.text_files import write_text
-from ..attribution import Question
-from ..connection import TOPICS, ask
+from ..attribution import Question, estimate
+from ..attribution.answer import Answer
+from ..attribution.wording import effect_label, flip_words, place_of
+from ..connection import TOPICS, Row, ask, fetch
+from ..pages import costs, effects, outcomes, screens
+from ..pages.figure import Section, Source, envs_by_finding
 from ..pages.markup import html_templates, markdown_templates
-from .contents import Contents
+from ..pages.pairs import Comparison, StepPair, flips_sql, with_divergences
 
+_EXAMPLES = 3
+_STEPS_AFTER_DIVERGENCE = 2
+_RUNS = 20
 _PACKAGE = __name__.rpartition(".")[0]
+
+
+@dataclass
+class Example:
+    """A task that an effect flipped."""
+
+    effect: Row
+    flip: Row
+    sql: str
+    metric: str
+    comparison: Comparison | None
+    """A report without transcripts has no comparison."""
+
+    @property
+    def title(self) -> str:
+        change = f"{flip_words(self.metric)[not self.flip['is_win']]} with {effect_label(self.effect)}"
+        return f"Task {self.flip['task_id']} of {place_of(self.effect)}: {change}"
+
+    @property
+    def steps(self) -> list[StepPair]:
+        """A report shows only the steps around the divergence."""
+        if not self.comparison or (at := self.comparison.diverges_at) is None:
+            return []
+        return self.comparison.steps[max(at - 1, 0) : at + 1 + _STEPS_AFTER_DIVERGENCE]
+
+
+@dataclass
+class Contents:
+    answer: Answer
+    sections: list[Section]
+    examples: list[Example]
+    runs: list[Row]
+
+    @classmethod
+    def gather(cls, connection: duckdb.DuckDBPyConnection, question: Question, transcripts: bool) -> Self:
+        answer = Answer.gather(connection, estimate(connection, question))
+        source = Source(connection, leading=envs_by_finding(answer))
+        sections = [
+            screens.parts(source, answer),
+            effects.shares(source, answer, texts=transcripts),
+            effects.waterfalls(source, answer),
+            *outcomes.sections(source),
+            *costs.sections(source, answer.metric),
+        ]
+        runs = fetch(connection, f"from _run_summaries limit {_RUNS}")
+        return cls(answer, sections, _examples(connection, answer, transcripts), runs)
+
+
+def _examples(connection: duckdb.DuckDBPyConnection, answer: Answer, transcripts: bool) -> list[Example]:
+    """Choose tasks that the largest contrasts flipped, as their pairs differ in one factor alone."""
+    flipping = [row for row in answer.judged if row["estimand"] == "contrast" and row["wins"] + row["losses"]]
+    chosen, examples = flipping[:_EXAMPLES], []
+    for effect in chosen:
+        sql = f"{flips_sql(answer.estimate, effect)}\nlimit {_EXAMPLES // len(chosen)}"
+        for flip in with_divergences(connection, fetch(connection, sql)):
+            pair = Comparison.read(connection, flip["baseline_id"], flip["level_id"]) if transcripts else None
+            examples.append(Example(effect, flip, sql, answer.metric, pair))
+    return examples
 
 
 def write_report(

@@ -10,9 +10,9 @@ from ...schema import Trajectory
 from ...traces.store.replayability import Replayability
 from ...traces.store.sql import literal
 from ..connection import fetch
+from ..listing import request_of
 from ..pages.pairs import Comparison, read_episodes
 from ..pages.steps import sub_agents
-from ..reading import request_of
 from .replays import obstacle, offer, replays_of
 from .search import FILTERS, Index, whole_id
 from .site import PAGE_ROWS, first_row, look, number, render, site

@@ -9,8 +9,7 @@ from flask import Blueprint, Response, request
 from ...traces import UserError
 from ..attribution import METRICS, estimate, metric_named
 from ..attribution.answer import Answer
-from ..attribution.columns import metadata_keys
-from ..attribution.factors import stored_factors
+from ..attribution.factors import metadata_keys, stored_factors
 from ..attribution.why import own_parts, parts_of, tasks, why_sentence
 from ..attribution.wording import place_of
 from ..connection import Row, fetch
@@ -19,7 +18,7 @@ from ..pages.figure import Source, envs_by_finding
 from ..pages.pairs import flips_sql, with_divergences
 from . import sql_box
 from .search import page_start
-from .site import PAGE_ROWS, asked, carried, first_row, link, look, render, site, study
+from .site import PAGE_ROWS, carried, first_row, link, look, question_in_address, render, site, study
 
 pages = Blueprint("pages", __name__)
 
@@ -83,7 +82,7 @@ def version() -> Response:
 
 
 def _answer(connection: Connection, factors: list[str] | None = None) -> Answer:
-    question = asked(connection)
+    question = question_in_address(connection)
     return Answer.gather(
         connection, estimate(connection, replace(question, factors=factors or question.factors))
     )
@@ -97,9 +96,7 @@ def _overview(env: str | None) -> Context:
             screens.parts(source, answer),
             effects.shares(source, answer),
             effects.waterfalls(source, answer),
-            outcomes.solve_rates(source),
-            outcomes.leaderboards(source),
-            outcomes.grids(source),
+            *outcomes.sections(source),
         ]
         return {"answer": answer, "sections": sections}
 
@@ -111,7 +108,7 @@ def _is_addressed(effect: Row) -> bool:
 
 
 def _choices(connection: Connection) -> Context:
-    """What the overview's form offers."""
+    """List what the overview's form offers."""
     studies = fetch(connection, "select distinct study from _file_runs where study is not null order by 1")
     return {
         "studies": [] if site().study else [row["study"] for row in studies],

@@ -12,8 +12,8 @@ from ...traces import UserError
 from ...traces.store.sql import literal
 from ..arms import ArmNames, level_name
 from ..connection import Row, fetch
+from ..listing import EPISODE_ORDER
 from ..pages.steps import COLOUR_CODE
-from ..reading import EPISODE_ORDER
 
 _COLUMNS = ("env", "model", "strategy", "scaffold", "end_reason")
 _SETTING = "with."
@@ -44,7 +44,7 @@ FILTERS = {
 class Menu(NamedTuple):
     label: str
     options: dict[str, str]
-    """What each value is called."""
+    """Each value is here with its name."""
     blank: str = "any"
 
 
@@ -61,7 +61,7 @@ class Index:
     names: ArmNames
     menus: dict[str, Menu]
     arms_with: dict[tuple[str, str], list[str]]
-    """For each value of the menu of a component or a tag, the arms that have it."""
+    """Each value in the menu of a component or a tag is here with the arms that have it."""
 
     @classmethod
     def read(cls, connection: duckdb.DuckDBPyConnection) -> Self:
@@ -74,9 +74,10 @@ class Index:
         ).fetchall()
         settings = fetch(connection, "from _varied_settings")
         own = {
-            _SETTING + row["name"]: _menu(row["name"], [*map(level_name, row["levels"])]) for row in settings
+            _SETTING + row["name"]: _menu(row["name"], [level_name(level) for level in row["levels"]])
+            for row in settings
         }
-        prefix = "{env}: " * (len(columns["env"].options) > 1)
+        prefix = "{env}: " if len(columns["env"].options) > 1 else ""
         arms = {arm["arm_id"]: prefix.format_map(arm) + arm["name"] for arm in reversed(names.arms)}
         menus = {
             **{name: columns[name] for name in ("env", "model", "strategy")},
@@ -84,7 +85,7 @@ class Index:
             **(own or {"scaffold": columns["scaffold"]}),
             "arm_id": Menu("arm", dict(reversed(arms.items()))),
             "end_reason": columns["end_reason"],
-            "outcome": _menu("outcome", [*OUTCOMES.values()]),
+            "outcome": _menu("outcome", list(OUTCOMES.values())),
             "role": _menu("role", [*roles, "any"] if roles else [])._replace(blank="study"),
         }
         arms_with = {
@@ -127,9 +128,11 @@ class Index:
                 count(*) over () as n_found
             {found} order by role != 'study', {EPISODE_ORDER} limit {most:d} offset
         """
-        if not (rows := fetch(connection, f"{query} {start:d}")) and start:
+        rows = fetch(connection, f"{query} {start:d}")
+        if start and not rows:
             [(n_found,)] = connection.execute(f"select count(*) {found}").fetchall()
-            rows = fetch(connection, f"{query} {(start := page_start(start, n_found, most)):d}")
+            start = page_start(start, n_found, most)
+            rows = fetch(connection, f"{query} {start:d}")
         named = [row | {"name": self.names.of(row)} for row in rows]
         return Found(named, start, rows[0]["n_found"] if rows else 0)
 
@@ -155,13 +158,13 @@ def _menu(label: str, values: list[str] | None) -> Menu:
 
 
 def _holds(column: str, text: str) -> str:
-    """In any letter case, and as a page shows it: without colour codes."""
+    """Test for a text in any letter case, and as a page shows it: without colour codes."""
     uncoloured = f"regexp_replace({column}, {literal(COLOUR_CODE)}, '', 'g')"
     return f"contains(lower(if(contains({column}, chr(27)), {uncoloured}, {column})), lower({literal(text)}))"
 
 
 def _hits(text: str) -> str:
-    """The episodes with a step or a score that holds the text, and the first such step."""
+    """Select the episodes with a step or a score that holds the text, and the first such step."""
     # A call's arguments are stored as JSON, and shown as they were meant.
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     in_arguments = _holds("arguments", escaped) if escaped != text else "false"

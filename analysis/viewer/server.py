@@ -10,8 +10,7 @@ from werkzeug.serving import BaseWSGIServer, make_server
 
 from ...traces import Store, UserError
 from . import episodes, labelling, routes
-from .site import Site, render
-from .snapshots import Snapshots
+from .site import Site, Snapshots, render
 
 _LOOPBACK = "127.0.0.1"
 # Any port, so that an SSH tunnel works.

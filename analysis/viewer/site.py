@@ -1,9 +1,9 @@
-"""What every page needs: the store as the address scopes it, links, and templates."""
+"""What every page needs: the store, kept open and scoped by the address, and links and templates."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -12,20 +12,65 @@ import jinja2
 from flask import current_app, g, request
 from markupsafe import escape
 
+from ...schema.base import digest
 from ...schema.run import Run
-from ...traces import UserError
+from ...traces import Store, UserError
+from ...traces.store.batches import commit_marks
 from ...traces.store.writer import Writer
 from ..attribution import Question
 from ..attribution.factors import stored_factors, without_idle
+from ..connection import load
 from ..pages.markup import html_templates
-from .snapshots import Snapshots
 
 T = TypeVar("T")
 
+_ANSWERS_KEPT = 32
 PAGE_ROWS = 50
 
 # These follow the reader from page to page, so that the way back leads to the same question.
 CARRIED = ("study", "factor", "baseline", "by", "metric", "margin", "cluster")
+
+
+@dataclass
+class _Snapshot:
+    connection: duckdb.DuckDBPyConnection
+    answers: dict[Hashable, Any] = field(default_factory=dict)
+
+
+class Snapshots:
+    """Keep a store open, and its answers, for as long as it does not change."""
+
+    def __init__(self, store: Store, where: str | None) -> None:
+        """`where` runs with no limits on it, so it must never come from a browser."""
+        self.store, self.where = store, where
+        self._open = lru_cache(maxsize=2)(lambda version, study: _Snapshot(self._query(lambda db: db, study)))
+
+    def version(self) -> str:
+        """The version changes whenever the store does."""
+        return digest(sorted(mark.name for mark in commit_marks(self.store.path)))
+
+    def ask(
+        self, question: Callable[[duckdb.DuckDBPyConnection], T], study: str | None, keep_as: Hashable = None
+    ) -> T:
+        snapshot = self._open(self.version(), study)
+        if (answer := snapshot.answers.get(keep_as)) is not None:
+            return answer
+        try:
+            with snapshot.connection.cursor() as cursor:
+                answer = question(cursor)
+        except duckdb.Error:
+            # The store knows what to do about files that a compaction took, or that are damaged.
+            return self._query(question, study)
+        if keep_as is not None:
+            if len(snapshot.answers) >= _ANSWERS_KEPT:
+                snapshot.answers.clear()
+            snapshot.answers[keep_as] = answer
+        return answer
+
+    def _query(self, question: Callable[[duckdb.DuckDBPyConnection], T], study: str | None) -> T:
+        """The viewer may be started before the first run, when there is no store and no study yet."""
+        study = study if commit_marks(self.store.path) else None
+        return self.store.query(lambda connection: question(load(connection)), study=study, where=self.where)
 
 
 def _templates() -> jinja2.Environment:
@@ -44,12 +89,12 @@ def _as_text(value: Any) -> str:
 class Site:
     snapshots: Snapshots
     study: str | None
-    """The only study to show, if the command named one."""
+    """If the command named a study, no other is shown."""
     templates: jinja2.Environment = field(default_factory=_templates)
 
     @cached_property
     def writer(self) -> Writer:
-        """For labels, which are all that the viewer writes."""
+        """Labels are all that the viewer writes."""
         return Writer(self.snapshots.store, Run(study=self.study, command="label"))
 
 
@@ -75,11 +120,11 @@ def link(page: str, **query: Any) -> str:
 
 
 def changed(**query: Any) -> str:
-    """This page's address, with other values for some of its parameters."""
+    """Return this page's address, with other values for some of its parameters."""
     return _address(request.path, list(request.args.items(multi=True)), query)
 
 
-def asked(connection: duckdb.DuckDBPyConnection) -> Question:
+def question_in_address(connection: duckdb.DuckDBPyConnection) -> Question:
     factors, baselines, by = (
         list(filter(None, request.args.getlist(name))) for name in ("factor", "baseline", "by")
     )
@@ -102,22 +147,18 @@ def first_row() -> int:
 
 def render(page: str, **context: Any) -> str:
     snapshots = site().snapshots
-    return (
-        site()
-        .templates.get_template(f"{page}.html")
-        .render(
-            context,
-            page=page,
-            args=request.args,
-            store=str(snapshots.store.path),
-            scope={"study": study(), "where": snapshots.where},
-            version=g.get("version") or snapshots.version(),
-        )
+    template = site().templates.get_template(f"{page}.html")
+    return template.render(
+        context,
+        page=page,
+        args=request.args,
+        store=str(snapshots.store.path),
+        scope={"study": study(), "where": snapshots.where},
+        version=g.get("version") or snapshots.version(),
     )
 
 
 def _address(path: str, kept: list[tuple[str, str]], query: dict[str, Any]) -> str:
     pairs = [pair for pair in kept if pair[0] not in query] + list(query.items())
-    return f"{path}?{urlencode([pair for pair in pairs if pair[1] is not None], doseq=True)}".removesuffix(
-        "?"
-    )
+    encoded = urlencode([pair for pair in pairs if pair[1] is not None], doseq=True)
+    return f"{path}?{encoded}" if encoded else path

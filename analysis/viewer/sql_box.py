@@ -14,8 +14,8 @@ import duckdb
 from ...traces import Store, UserError
 from ...traces.store.sql import file_pattern, literal
 from ..connection import Table
+from ..listing import select_only
 from ..pages.differences import excerpt
-from ..reading import select_only
 
 MOST_ROWS = 1000
 MOST_SECONDS = 10
@@ -24,7 +24,7 @@ _LONGEST_CELL = 2000
 
 
 def run_limited(store: Store, query: str, study: str | None, where: str | None) -> Table:
-    """It returns one row more than `MOST_ROWS` where some were left out."""
+    """Run a query, and return one row more than `MOST_ROWS` where some were left out."""
     job = json.dumps([str(store.path), query, study, where])
     try:
         done = subprocess.run(

@@ -1,13 +1,17 @@
 """The `runners` command."""
 
 from ..app import launch, new_app
-from . import ask, record, replays, scoring, studies
-from .guide import GUIDE
+from . import one_request, replays, scoring, studies
 
 app = new_app(
+    "runners",
     "Play an agent on tasks, and store every episode. Then `traces` says what made the difference.",
-    GUIDE,
-    (each.app for each in (studies, ask, record, replays, scoring)),
+    {
+        "Run a study": studies.app,
+        "Try one request": one_request.app,
+        "Confirm a cause": replays.app,
+        "Score stored episodes": scoring.app,
+    },
 )
 
 

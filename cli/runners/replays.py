@@ -4,21 +4,20 @@ from typing import Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, notice
+from ..app import DEFAULT_STORE, Format, FormatOption, IdArgument, StoreOption, notice
 from ..output import print_rows
 from . import options
 
 app = typer.Typer()
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="A trajectory's id, or the start of it.")]
 SideEffects = Annotated[
     bool, typer.Option("--allow-side-effects", help="Call real tools again, even those that change things.")
 ]
 
 
-@app.command()
+@app.command(epilog="runners replay ID --step 2 --set scratchpad=on")
 def replay(
-    trajectory_id: Id,
+    trajectory_id: IdArgument,
     step: Annotated[int, typer.Option(metavar="N", help="The first step to play anew.")] = 0,
     set_: options.Set = None,
     model: Annotated[str | None, typer.Option(metavar="M", help="Another model, from that step on.")] = None,
@@ -56,9 +55,9 @@ def replay(
     notice(again.error or f"To compare them: traces diff {original.trajectory_id} {again.trajectory_id}")
 
 
-@app.command()
+@app.command(epilog="runners blame ID --replays 12")
 def blame(
-    trajectory_id: Id,
+    trajectory_id: IdArgument,
     replays: Annotated[int, typer.Option(metavar="N", min=4, help="Replays from each step.")] = 12,
     side_effects: SideEffects = False,
     store: StoreOption = DEFAULT_STORE,

@@ -1,5 +1,7 @@
 """`runners rescore` and `runners label`."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,7 @@ app = typer.Typer()
 AtOnce = Annotated[int | None, typer.Option(metavar="N", min=1, help="How many episodes are read at once.")]
 
 
-@app.command()
+@app.command(epilog="runners rescore --study graph --scorer my_scores:lenient")
 def rescore(
     scorer: Annotated[
         str | None,
@@ -23,8 +25,8 @@ def rescore(
             help="Your function, which takes a Trajectory and returns a bool, a number or a Score.",
         ),
     ] = None,
-    judge: options.Judge = None,
-    judge_model: options.JudgeModel = None,
+    judge: Annotated[Path | None, typer.Option(metavar="RUBRIC", help=options.JUDGE_HELP)] = None,
+    judge_model: Annotated[str | None, typer.Option(metavar="M", help=options.JUDGE_MODEL_HELP)] = None,
     set_: options.Set = None,
     concurrency: AtOnce = None,
     max_cost: Annotated[
@@ -47,11 +49,11 @@ def rescore(
     done = runners.rescore(
         require_folder(Store(store)), by, study=study, where=where, concurrency=concurrency, max_cost=max_cost
     )
-    cost = f" The judge cost ${done.spent_usd:.4f}." * bool(done.spent_usd)
+    cost = f" The judge cost ${done.spent_usd:.4f}." if done.spent_usd else ""
     notice(f"{done.judged} episodes have a new score, and {done.unchanged} keep the one they had.{cost}")
 
 
-@app.command()
+@app.command(epilog=f"runners label --study qa --model {options.EXAMPLE_MODEL} --kinds too_vague,wrong_city")
 def label(
     model: Annotated[str, typer.Option(metavar="M", help="The model that reads the failures.")],
     kinds: Annotated[
@@ -71,16 +73,13 @@ def label(
 ) -> None:
     """Have a model say what kind of failure each unsolved episode is, and at which step."""
     from ... import runners
-    from ...runners.files import read_text
-    from ...runners.scoring.labelling import kinds_in
     from ...traces import Store
     from ...traces.store import require_folder
 
-    listed = kinds and (kinds.replace(",", "\n") if "," in kinds else read_text(Path(), kinds, "--kinds"))
     done = runners.label(
         require_folder(Store(store)),
         model,
-        None if listed is None else kinds_in(listed),
+        None if kinds is None else _read_kinds(kinds),
         sample=sample,
         study=study,
         where=where,
@@ -89,8 +88,18 @@ def label(
     )
     if kinds is None:
         notice("It proposed these kinds. To change them, save them in a file and give that as --kinds.")
-        print(
-            *(plain(f"{name}: {' '.join(meaning.split())}") for name, meaning in done.kinds.items()), sep="\n"
-        )
-    cost = f", for ${done.spent_usd:.4f}" * bool(done.spent_usd)
+        for name, meaning in done.kinds.items():
+            print(plain(f"{name}: {' '.join(meaning.split())}"))
+    cost = f", for ${done.spent_usd:.4f}" if done.spent_usd else ""
     notice(f"{done.labelled} episodes have a new label{cost}. See them with: traces attribute --why")
+
+
+def _read_kinds(given: str) -> dict[str, str]:
+    from ...runners.files import read_text
+    from ...runners.scoring.labelling import kinds_in
+
+    # A mistyped file's name must be an error, and not a kind that every failure is labelled with.
+    looks_like_path = re.fullmatch(r"[^,:]*[./\\][^,:]*", given)
+    if looks_like_path or os.path.isfile(given):  # noqa: PTH113 (Path fails on a long list of kinds)
+        return kinds_in(read_text(Path(), given, "--kinds"))
+    return kinds_in(given.replace(",", "\n"))

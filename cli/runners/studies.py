@@ -1,5 +1,6 @@
 """`runners run` and `runners list`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,96 +14,173 @@ app = typer.Typer()
 
 INTERRUPTED = 130
 
+_tasks = partial(typer.Option, rich_help_panel="The tasks")
+_agent = partial(typer.Option, rich_help_panel="The agent and its model")
+_compare = partial(typer.Option, rich_help_panel="What to compare")
+_judges = partial(typer.Option, rich_help_panel="Judges, scorers and simulated users")
+_screen = partial(typer.Option, rich_help_panel="Find what to cut")
+_confirm = partial(typer.Option, rich_help_panel="Confirm a cut")
+_cost = partial(typer.Option, rich_help_panel="Cost and speed")
+_cluster = partial(typer.Option, rich_help_panel="More than one machine")
 
-@app.command()
+
+@app.command(
+    epilog=f'runners run qa --data tasks.csv --agent "cmd:python agent.py" --model {options.EXAMPLE_MODEL}\n'
+    "runners run study.toml --vary system=@old.md,@new.md --dry-run\n"
+    "runners run graph --vary scratchpad --vary tools"
+)
 def run(
     study: Annotated[str, typer.Argument(help="A built-in study or a .toml file.")] = "graph",
-    model: options.Models = None,
-    strategy: options.Strategies = None,
-    scaffold: options.Scaffolds = None,
-    vary: options.Vary = None,
-    set_: options.Set = None,
-    ablate: options.Ablate = None,
-    grain: options.Grain = None,
-    pin: options.Pin = None,
-    design: options.Design = None,
-    at_once: options.AtOnce = None,
-    draws: options.Draws = None,
-    budget: options.Budget = None,
-    holdout: options.Holdout = None,
-    confirm: options.Confirm = None,
-    keep: options.Keep = None,
-    margin: options.Margin = None,
-    out: options.Out = None,
-    data: options.Data = None,
+    data: Annotated[Path | None, _tasks(metavar="PATH", help=options.DATA_HELP)] = None,
     map_: Annotated[
         list[str] | None,
-        typer.Option(
+        _tasks(
             "--map", metavar="COLUMN=THEIRS", help="Say which of your columns is ours, as in gold=expected."
         ),
     ] = None,
+    only: Annotated[list[str] | None, _tasks(metavar="ID,ID", help="Only these tasks.")] = None,
+    limit: Annotated[int | None, _tasks(metavar="N", help="Only the first N tasks.")] = None,
+    samples: Annotated[
+        int | None, _tasks(metavar="N", help="How many times each arm plays each task.")
+    ] = None,
+    seed: Annotated[int | None, _tasks(metavar="N", help="The study's sampling seed.")] = None,
     agent: Annotated[
         str | None,
-        typer.Option(
-            metavar="MODULE:FUNCTION|cmd:COMMAND", help="Your own agent, in place of the built-in loop."
+        _agent(metavar="MODULE:FUNCTION|cmd:COMMAND", help="Your own agent, in place of the built-in loop."),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        _agent(
+            metavar="M",
+            help="A .gguf file, openai:MODEL@URL, or another form in `runners list`. Repeat it for more.",
         ),
     ] = None,
-    user: options.Users = None,
-    user_turns: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="The most messages that a simulated user may add. Default: 5."),
-    ] = None,
-    judge: options.Judge = None,
-    judge_model: options.JudgeModel = None,
-    concurrent_scoring: Annotated[
-        bool | None, typer.Option(help="Call your scorer from several threads, or not.", show_default=False)
-    ] = None,
+    model_label: Annotated[str | None, _agent(metavar="NAME", help="The model's name in results.")] = None,
     source: Annotated[
         list[str] | None,
-        typer.Option(
+        _agent(
             metavar="GLOB", help="More files of your agent. If one changes, its episodes are played again."
         ),
     ] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="ID,ID", help="Only these tasks.")] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N tasks.")] = None,
-    samples: Annotated[
-        int | None, typer.Option(metavar="N", help="How many times each arm plays each task.")
+    time_limit: Annotated[
+        float | None, _agent(metavar="SECONDS", help="End each episode of your agent after this.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="The study's sampling seed.")] = None,
-    model_label: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The model's name in results.")
+    vary: Annotated[
+        list[str] | None,
+        _compare(
+            metavar="COMPONENT[=A,B]",
+            help="Compare values of a component, with an arm for each. Repeat it for more.",
+        ),
     ] = None,
-    tag: options.Tags = None,
+    set_: Annotated[
+        list[str] | None,
+        _compare(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Give a component or a setting one value in every arm. Repeat it for more.",
+        ),
+    ] = None,
+    tag: Annotated[list[str] | None, _compare(metavar="KEY=VALUE", help=options.TAG_HELP)] = None,
+    scaffold: Annotated[
+        list[str] | None, _compare(metavar="S", help="A named set of component values. Repeat it for more.")
+    ] = None,
+    strategy: Annotated[
+        list[str] | None,
+        _compare(
+            metavar="S", help="How the built-in loop reasons, such as react or cot. Repeat it for more."
+        ),
+    ] = None,
+    aa: Annotated[bool, _compare("--aa", help="Run the first arm twice, to measure the noise.")] = False,
+    judge: Annotated[Path | None, _judges(metavar="RUBRIC", help=options.JUDGE_HELP)] = None,
+    judge_model: Annotated[str | None, _judges(metavar="M", help=options.JUDGE_MODEL_HELP)] = None,
+    concurrent_scoring: Annotated[
+        bool | None, _judges(help="Call your scorer from several threads, or not.")
+    ] = None,
+    user: Annotated[
+        list[str] | None,
+        _judges(metavar="script|M", help="Who replies to the agent's answers. Repeat it for more."),
+    ] = None,
+    user_turns: Annotated[
+        int | None, _judges(metavar="N", help="The most messages that a simulated user may add. Default: 5.")
+    ] = None,
+    ablate: Annotated[
+        list[str] | None,
+        _screen(
+            metavar="system|tools|FILE",
+            help="Find what each section of a prompt or a file, or each tool, is worth. Repeat it for more.",
+        ),
+    ] = None,
+    grain: Annotated[
+        str | None,
+        _screen(metavar="G", help="Split a text at its headings, subheadings, paragraphs, bullets or lines."),
+    ] = None,
+    pin: Annotated[
+        list[str] | None, _screen(metavar="PART", help="Never take this part out. Repeat it for more.")
+    ] = None,
+    design: Annotated[
+        str | None,
+        _screen(
+            metavar="D",
+            help="Which combinations to play: full, screen or leave-one-out. --ablate uses screen.",
+        ),
+    ] = None,
+    at_once: Annotated[
+        int | None, _screen(metavar="N", help="A screen varies at most N factors in an episode.")
+    ] = None,
+    draws: Annotated[
+        int | None,
+        _screen(
+            metavar="N", help="Use only N arrangements of a screen, so that tasks can share a prompt cache."
+        ),
+    ] = None,
+    budget: Annotated[
+        int | None,
+        _screen(
+            metavar="N", help="How many episodes to spend, first on more tasks and then on more samples."
+        ),
+    ] = None,
+    holdout: Annotated[
+        float | None, _confirm(metavar="SHARE|N", help="Keep these tasks from the screen, for --confirm.")
+    ] = None,
+    confirm: Annotated[
+        bool | None,
+        _confirm(help="Test the lean set, which is the parts that were kept, on the held-out tasks."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        _confirm(metavar="PART", help="Put this part back in the lean set. Repeat it for more."),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        _confirm(metavar="LOSS", help="How much of the solve rate a confirmed set may lose. Default: 0.05."),
+    ] = None,
+    out: Annotated[
+        Path | None, _confirm(metavar="DIR", help="Where --confirm writes the lean set. Default: STORE/lean.")
+    ] = None,
+    dry_run: Annotated[bool, _cost("--dry-run", help="Show the arms, and play nothing.")] = False,
+    until_decided: Annotated[bool | None, _cost(help="Stop as soon as every effect has a verdict.")] = None,
+    max_cost: Annotated[
+        float | None, _cost(metavar="USD", help="Start no more episodes once this much is spent.")
+    ] = None,
     concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="How many requests the model gets at once.")
-    ] = None,
-    aa: Annotated[bool, typer.Option("--aa", help="Run the first arm twice, to measure the noise.")] = False,
-    until_decided: Annotated[
-        bool | None, typer.Option(help="Stop as soon as every effect has a verdict.", show_default=False)
+        int | None, _cost(metavar="N", help="How many requests the model gets at once.")
     ] = None,
     no_share: Annotated[
-        bool, typer.Option("--no-share", help="Ask the model again even if another arm has asked the same.")
+        bool, _cost("--no-share", help="Ask the model again even if another arm has asked the same.")
     ] = False,
     share_agent: Annotated[
         bool,
-        typer.Option(
+        _cost(
             "--share-agent",
             help="Let your agent's arms share the reply to a request that they have in common.",
         ),
     ] = False,
-    time_limit: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="End each episode of your agent after this.")
-    ] = None,
-    max_cost: Annotated[
-        float | None, typer.Option(metavar="USD", help="Start no more episodes once this much is spent.")
-    ] = None,
     shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts of the tasks.")
+        str | None, _cluster(metavar="I/N", help="Only the I-th of N parts of the tasks.")
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Play on Ray: local, auto or HOST:PORT[,workers=N].")
+        str | None, _cluster(metavar="ADDRESS", help="Play on Ray: local, auto or HOST:PORT[,workers=N].")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the arms, and play nothing.")] = False,
     store: StoreOption = DEFAULT_STORE,
     form: Annotated[
         Format | None,
@@ -113,9 +191,7 @@ def run(
     from ... import runners
     from ...runners.study.catalogue import ArmPreview, preview
     from ...traces import Store
-    from . import designs
-    from .progress import showing_progress, summary
-    from .results import by_task, decision, hampered, power_sentence, question
+    from . import reporting
 
     described = options.load_study(
         study,
@@ -159,40 +235,40 @@ def run(
         shard=shard,
     )
     described = described.updated(sources=[*described.sources, *(source or ())])
-    lean_folder = designs.lean_folder(described, out, Path(store))
+    lean_folder = reporting.lean_folder(described, out, store)
     if dry_run and described.has_design:
-        return designs.print_preview(described, Store(store), form or Format.table)
+        return reporting.print_design(described, Store(store), form or Format.table)
     if dry_run:
         arms = preview(described, Store(store))
         print_rows(ArmPreview._fields, arms, form or Format.table)
-        return notice(power_sentence(arms, described.until_decided))
+        return notice(reporting.power_sentence(arms, described.until_decided))
     try:
-        with showing_progress() as show:
+        with reporting.showing_progress() as show:
             progress = runners.run(
                 described,
                 Store(store),
-                until=question(described),
-                confirm=designs.question(described),
+                until=reporting.stopping_rule(described),
+                confirm=reporting.proposer(described),
                 on_progress=show,
                 ray=ray,
             )
     except KeyboardInterrupt:
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from None
-    notice("\n".join(summary(progress)))
-    for sentence in hampered(Store(store), progress.plan_id) if progress.played else ():
-        notice(f"Warning: {sentence}")
+    notice("\n".join(reporting.summary(progress)))
+    if progress.played:
+        reporting.warn_of_settings(Store(store), progress.plan_id)
     if described.until_decided:
-        notice("\n".join(decision(Store(store), progress)))
+        notice("\n".join(reporting.decision(Store(store), progress)))
     if described.has_design and not (progress.remaining or progress.unscored):
-        designs.conclude(described, Store(store), progress, lean_folder, is_quiet=bool(form))
+        reporting.conclude(described, Store(store), progress, lean_folder, is_quiet=bool(form))
     if form:
-        print_rows(*by_task(Store(store), progress.plan_id), form)
+        print_rows(*reporting.by_task(Store(store), progress.plan_id), form)
     if (progress.errors and not progress.played) or (progress.unscored and not progress.scored):
         raise typer.Exit(1)
 
 
-@app.command("list")
+@app.command("list", epilog="runners list")
 def list_(form: FormatOption = Format.table, store: StoreOption = DEFAULT_STORE) -> None:
     """Show the studies, components, scaffolds, strategies, backends and settings."""
     from ...runners.study.catalogue import Entry, catalogue

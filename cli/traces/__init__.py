@@ -1,13 +1,17 @@
 """The `traces` command."""
 
 from ..app import launch, new_app
-from . import attribute, episodes, exchange, figures, labels, pages, upkeep
-from .guide import GUIDE
+from . import answers, episodes, exchange, upkeep
 
 app = new_app(
+    "traces",
     "Get answers from a store of episodes, which `runners run` or `traces import` has filled.",
-    GUIDE,
-    (each.app for each in (figures, attribute, episodes, pages, labels, exchange, upkeep)),
+    {
+        "Get an answer": answers.app,
+        "Read the episodes behind it": episodes.app,
+        "Bring data in, or take it out": exchange.app,
+        "Look after a store": upkeep.app,
+    },
 )
 
 

@@ -1,4 +1,4 @@
-"""`traces ls`, `traces show` and `traces diff`."""
+"""`traces view`, `traces ls`, `traces show` and `traces diff`."""
 
 import json
 import sys
@@ -6,19 +6,56 @@ from typing import Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
-from ..output import print_rows
-from . import options
-from .layout import Row, hoist, one_line, print_table, say, sections
+from ..app import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    IdArgument,
+    StoreOption,
+    StudyOption,
+    WhereOption,
+    notice,
+)
+from ..output import Row, hoist, one_line, print_rows, print_table, say, sections
+from .answers import Baselines
 
 app = typer.Typer()
 
 _ROWS_IN_A_TERMINAL = 50
 
-IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A trajectory's id, or the start of it.")]
+
+@app.command(epilog="traces view")
+def view(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="Where to listen. 0 picks a free port.")
+    ] = 7878,
+    no_open: Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    study: StudyOption = None,
+    where: WhereOption = None,
+) -> None:
+    """Explore a store in a browser, from a share to the step where it acted."""
+    import webbrowser
+    from threading import Thread
+
+    from ...analysis.viewer.server import open_server
+    from ...traces import Store
+
+    opened = Store(store)
+    server = open_server(opened, port=port, study=study, where=where)
+    address = f"http://{server.host}:{server.port}/"
+    print(address, flush=True)
+    notice("The viewer is at that address, on this machine only. Ctrl-C stops it.")
+    if not opened.path.exists():
+        notice(
+            f"There is no store at {opened.path} yet. Its pages will offer to reload once a run has written."
+        )
+    if not no_open:
+        Thread(target=webbrowser.open, args=[address], daemon=True).start()  # Some browsers do not return.
+    server.serve_forever()
 
 
-@app.command()
+@app.command(epilog='traces ls --where "not solved"\ntraces ls --flipped-by scratchpad')
 def ls(
     flipped_by: Annotated[
         str | None,
@@ -26,7 +63,7 @@ def ls(
             metavar="FACTOR", help="List the tasks that this factor flipped, each with a pair of episodes."
         ),
     ] = None,
-    baselines: options.Baselines = None,
+    baselines: Baselines = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -40,7 +77,7 @@ def ls(
 ) -> None:
     """List episodes, or the tasks that a factor flipped."""
     from ...analysis.connection import ask
-    from ...analysis.reading import episodes, flipped
+    from ...analysis.listing import episodes, flipped
     from ...traces import Store, UserError
 
     if baselines and not flipped_by:
@@ -54,14 +91,17 @@ def ls(
     )
     if form is not Format.table:
         return print_rows(*found, form)
-    (_print_flips if flipped_by else _print_episodes)(found.records())
+    if flipped_by:
+        _print_flips(found.records())
+    else:
+        _print_episodes(found.records())
     if not found.rows:
         notice("No task was flipped." if flipped_by else "No episodes.")
     elif limit is None and len(found.rows) == most:
         notice(f"These are the first {most}. Narrow them with --where, or raise --limit.")
 
 
-@app.command()
+@app.command(epilog="traces show ID\ntraces show ID --request 0")
 def show(
     trajectory_id: IdArgument,
     request: Annotated[
@@ -76,7 +116,7 @@ def show(
 ) -> None:
     """Print one episode, step by step."""
     from ...analysis.connection import ask
-    from ...analysis.reading import request_of, steps
+    from ...analysis.listing import request_of, steps
     from ...traces import Store, UserError
     from ...traces.store import require_folder
     from .transcript import print_transcript
@@ -93,7 +133,7 @@ def show(
         print_rows(*ask(opened, lambda db: steps(db, episode.trajectory_id), only=()), form)
 
 
-@app.command()
+@app.command(epilog="traces diff ID OTHER_ID")
 def diff(
     first_id: IdArgument,
     second_id: IdArgument,
@@ -102,8 +142,8 @@ def diff(
 ) -> None:
     """Compare two episodes, from the first step at which they differ."""
     from ...analysis.connection import ask
+    from ...analysis.listing import differences
     from ...analysis.pages.pairs import Comparison
-    from ...analysis.reading import differences
     from ...traces import Store
     from ...traces.store import require_folder
     from .transcript import print_comparison

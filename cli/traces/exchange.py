@@ -1,5 +1,6 @@
-"""`traces import` and `traces export`."""
+"""`traces import`, `traces export` and `traces label`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,26 +11,31 @@ from ..output import many, plain, print_rows
 
 app = typer.Typer()
 
+
+_reading = partial(typer.Option, rich_help_panel="How to read the files")
+_outcomes = partial(typer.Option, rich_help_panel="Outcomes")
+_reflection = partial(typer.Option, rich_help_panel="With --to reflection")
+
 _READS = "A format's name, such as table, inspect or claude-code, or MODULE:FUNCTION"
 
 
-@app.command("import")
+@app.command("import", epilog="traces import logs/ --store theirs")
 def import_(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="PATH...", help="Files, folders or globs.")
     ] = None,
     source: Annotated[
         str | None,
-        typer.Option("--from", metavar="FORMAT", help=f"{_READS}. By default, the content decides."),
+        _reading("--from", metavar="FORMAT", help=f"{_READS}. By default, the content decides."),
     ] = None,
     values: Annotated[
-        list[str] | None, typer.Option("--set", metavar="COLUMN=VALUE", help="Give every episode this value.")
+        list[str] | None, _reading("--set", metavar="COLUMN=VALUE", help="Give every episode this value.")
     ] = None,
     columns: Annotated[
-        list[str] | None, typer.Option("--map", metavar="COLUMN=THEIRS", help="Fill our column from theirs.")
+        list[str] | None, _reading("--map", metavar="COLUMN=THEIRS", help="Fill our column from theirs.")
     ] = None,
     aliases: Annotated[
-        list[str] | None, typer.Option("--alias", metavar="COLUMN:THEIRS=OURS", help="Respell one value.")
+        list[str] | None, _reading("--alias", metavar="COLUMN:THEIRS=OURS", help="Respell one value.")
     ] = None,
     study: Annotated[
         str | None, typer.Option(metavar="NAME", help="The study to file new episodes under.")
@@ -38,10 +44,10 @@ def import_(
         bool, typer.Option("--dry-run", help="Show the arms and how their tasks overlap. Write nothing.")
     ] = False,
     scores: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A table of outcomes to join to the episodes.")
+        Path | None, _outcomes(metavar="FILE", help="A table of outcomes to join to the episodes.")
     ] = None,
     solved_at: Annotated[
-        float | None, typer.Option(metavar="X", help="The lowest score that is a success.")
+        float | None, _outcomes(metavar="X", help="The lowest score that is a success.")
     ] = None,
     form: FormatOption = Format.table,
     store: StoreOption = DEFAULT_STORE,
@@ -83,7 +89,7 @@ def import_(
         raise typer.Exit(2)
 
 
-@app.command()
+@app.command(epilog="traces export --to jsonl --out episodes.jsonl")
 def export(
     to: Annotated[
         str,
@@ -92,10 +98,10 @@ def export(
     out: Annotated[Path, typer.Option(metavar="PATH", help="A file, - for stdout, or for atif a folder.")],
     study: StudyOption = None,
     where: WhereOption = None,
-    module: Annotated[str | None, typer.Option(metavar="ID", help="reflection: this module's alone.")] = None,
-    gold: Annotated[bool, typer.Option(help="reflection: with the gold label, or without it.")] = True,
+    module: Annotated[str | None, _reflection(metavar="ID", help="Only this module's records.")] = None,
+    gold: Annotated[bool, _reflection(help="With the gold label, or without it.")] = True,
     max_tokens: Annotated[
-        int | None, typer.Option(metavar="N", help="reflection: cut each record to about this size.")
+        int | None, _reflection(metavar="N", help="Cut each record to about this size.")
     ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
@@ -105,7 +111,8 @@ def export(
     from ...traces.errors import unknown
     from ...traces.exporter import EXPORTS
 
-    if to.lower() not in (known := [*EXPORTS, "reflection"]):
+    known = [*EXPORTS, "reflection"]
+    if to.lower() not in known:
         raise unknown("format", to, known)
     if to.lower() == "reflection":
         count = export_reflections(
@@ -116,6 +123,38 @@ def export(
         raise UserError("--module, --no-gold and --max-tokens need --to reflection. Leave them out.")
     count = export_traces(Store(store), out, format=to, study=study, where=where)
     notice(f"Exported {many(count, 'episode')} to {out}.")
+
+
+@app.command(epilog="traces label sheet.csv --draw 60")
+def label(
+    sheet: Annotated[Path, typer.Argument(metavar="FILE", help="A table of labels, or the sheet to write.")],
+    draw: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Write a sheet of N random tasks to fill in.")
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who labelled. Default: your login.")] = None,
+    is_random: Annotated[
+        bool, typer.Option("--random", help="Vouch that your own table's tasks are a random sample.")
+    ] = False,
+    store: StoreOption = DEFAULT_STORE,
+    study: StudyOption = None,
+    where: WhereOption = None,
+) -> None:
+    """Import people's labels, or draw a sheet for them to fill in."""
+    from ...analysis.labelling import write_sheet
+    from ...traces import Store, import_labels
+    from ...traces.store import require_folder
+
+    found = require_folder(Store(store))
+    if draw:
+        count = write_sheet(found, sheet, draw, study=study, where=where)
+        notice(
+            f"Wrote {count:,} episodes to {sheet}. Put yes or no under solved, and run: traces label {sheet}"
+        )
+        if where:
+            notice("With --where the sample is not random, and corrects no effect.")
+        return
+    count = import_labels(sheet, found, labeller=by, is_random=is_random, study=study, where=where)
+    notice(f"Stored {count:,} labels. To hold the scorer against them: traces rates --view agreement")
 
 
 def _split(text: str, mark: str, usage: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ...schema import Trajectory
 from ...schema.display import ending, rejections, settings, step_fields, step_title, summary
-from .layout import Row, one_line, print_field, say
+from ..output import Row, one_line, print_field, say
 
 if TYPE_CHECKING:
     from ...analysis.pages.pairs import Comparison, StepPair
@@ -48,7 +48,7 @@ def print_comparison(comparison: "Comparison") -> None:
 
 
 def _print_pair(pair: "StepPair") -> None:
-    print(pair.title + ", their prompts" * pair.is_prompt)
+    print(f"{pair.title}, their prompts" if pair.is_prompt else pair.title)
     sides = [step_fields(step) if step else {} for step in pair.steps]
     if "rejected" in pair.changed:
         _print_sides("  rejected", *("\n".join(rejections(step)) or None for step in pair.steps if step))
@@ -67,7 +67,8 @@ def _print_fields(fields: Row, margin: str = "") -> None:
 
 def _print_sides(name: str, first: str | None, second: str | None) -> None:
     label = one_line(name).ljust(_INDENT - 2)
-    for mark, text in [(" ", first)] if first == second else [("-", first), ("+", second)]:
+    sides = {" ": first} if first == second else {"-": first, "+": second}
+    for mark, text in sides.items():
         if text is not None:
             print_field(f"{label} {mark}", text, _INDENT + 1)
             label = " " * len(label)

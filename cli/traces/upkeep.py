@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog="traces info")
 def info(
     empty_cache: Annotated[
         bool, typer.Option("--empty-cache", help="Delete the cache first. All in it can be made again.")
@@ -44,11 +44,12 @@ def info(
     print_rows(*runs, form)
     held = f"{many(totals['n_episodes'], 'episode')} of {many(totals['n_studies'], 'study', 'studies')}"
     notice(f"{store} holds {held}, from {many(len(runs.rows), 'run')}, in {decimal(cache.bytes_in(store))}.")
-    size = decimal(cache.bytes_in(folder := cache.cache_folder()))
+    folder = cache.cache_folder()
+    size = decimal(cache.bytes_in(folder))
     notice(f"The cache {folder} holds {size}. To empty it: traces info --empty-cache")
 
 
-@app.command()
+@app.command(epilog="traces check")
 def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table) -> None:
     """Verify every file's checksum. Exits 1 if one is damaged, or belongs to no batch."""
     from ...traces.store import Store, require_folder
@@ -57,17 +58,14 @@ def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table)
     if form is not Format.table:
         print_rows(["file", "damage"], [(str(path), fault) for path, fault in damage], form)
     else:
-        print(
-            plain(
-                "\n".join(f"{path} is damaged: {fault}." for path, fault in damage) or "No file is damaged."
-            )
-        )
+        lines = [f"{path} is damaged: {fault}." for path, fault in damage]
+        print(plain("\n".join(lines) or "No file is damaged."))
     if damage:
         notice("The rest of the store is usable. Restore these from a copy, or run their studies again.")
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(epilog="traces compact")
 def compact(store: StoreOption = DEFAULT_STORE) -> None:
     """Merge small files into large ones. Safe during a run."""
     from ...traces import UserError
@@ -80,7 +78,7 @@ def compact(store: StoreOption = DEFAULT_STORE) -> None:
     print(f"Merged {merged} batches." if merged else "Nothing to merge.")
 
 
-@app.command()
+@app.command(epilog="traces copy --study graph --to graph-only")
 def copy(
     to: Annotated[Path, typer.Option(metavar="DIR", help="A new store, or one to add to.")],
     sources: Annotated[
@@ -97,11 +95,11 @@ def copy(
 
     usual = Path(os.environ.get("WHYLOOP_STORE") or DEFAULT_STORE)
     done = copy_traces([*(stores or []), *(sources or [])] or usual, to, study=study, where=where)
-    there = f" {done.already_there:,} were there already." * bool(done.already_there)
+    there = f" {done.already_there:,} were there already." if done.already_there else ""
     print(plain(f"Copied {many(done.added, 'episode')} to {to}, counting controls and replays.{there}"))
 
 
-@app.command()
+@app.command(epilog="traces remove --study qa")
 def remove(
     run: Annotated[str | None, typer.Option(metavar="ID", help="All that this run wrote.")] = None,
     study: Annotated[str | None, typer.Option(metavar="NAME", help="This study's runs and episodes.")] = None,
@@ -115,16 +113,15 @@ def remove(
     done = remove_traces(store, run=run, study=study, where=where, confirm=None if yes else _ask)
     if yes:
         _show(done)
-    print(
-        f"Removed {_counted(done)}."
-        if done.episodes or done.runs
-        else "Nothing fits, so nothing was removed."
-    )
+    if done.episodes or done.runs:
+        print(f"Removed {_counted(done)}.")
+    else:
+        print("Nothing fits, so nothing was removed.")
     if done.shared:
         notice(f"{many(done.shared, 'episode')} stayed, since another study has them too.")
 
 
-@app.command()
+@app.command(epilog="traces redact --env DB_PASSWORD")
 def redact(
     patterns: Annotated[
         list[str] | None, typer.Argument(metavar="[PATTERN]...", help="Regular expressions to look for too.")
@@ -137,14 +134,14 @@ def redact(
     """Take keys and other secrets out of the store and the cache."""
     from ...traces import UserError, redact_traces
 
-    for name in (name for name in variables or [] if name not in os.environ):
-        raise UserError(f"The variable {name} is not set. Give --env its name, and not its value.")
+    for name in variables or []:
+        if name not in os.environ:
+            raise UserError(f"The variable {name} is not set. Give --env its name, and not its value.")
     secrets = [os.environ[name].strip() for name in variables or []]
     done = redact_traces(store, secrets=secrets, patterns=patterns or [])
-    cached = f" {many(done.cached, 'reply', 'replies')} left the cache." * bool(done.cached)
-    print(
-        (f"Redacted a secret in {many(done.found, 'place')}." if done.found else "Found no secret.") + cached
-    )
+    cached = f" {many(done.cached, 'reply', 'replies')} left the cache." if done.cached else ""
+    found = f"Redacted a secret in {many(done.found, 'place')}." if done.found else "Found no secret."
+    print(found + cached)
 
 
 def _ask(removal: "Removed") -> bool:
@@ -163,10 +160,10 @@ def _ask(removal: "Removed") -> bool:
 
 def _show(removal: "Removed") -> None:
     if removal.arms:
-        print_rows([*removal.arms[0]], [[*arm.values()] for arm in removal.arms], Format.table)
+        print_rows(list(removal.arms[0]), [list(arm.values()) for arm in removal.arms], Format.table)
         sys.stdout.flush()
 
 
 def _counted(removal: "Removed") -> str:
-    runs = f", and {many(len(removal.runs), 'run')} with their scores and labels" * bool(removal.runs)
+    runs = f", and {many(len(removal.runs), 'run')} with their scores and labels" if removal.runs else ""
     return many(removal.episodes, "episode") + runs

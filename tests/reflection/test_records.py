@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import command, episode
 
 from whyloop.analysis import reflections
-from whyloop.analysis.reflection.budget import fit
+from whyloop.analysis.reflection import fit
 from whyloop.schema import Attempt, Score, Step, Task, ToolCall
 from whyloop.traces import Store, UserError, import_traces
 

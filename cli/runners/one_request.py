@@ -1,5 +1,7 @@
-"""`runners ask`."""
+"""`runners ask` and `runners record`."""
 
+import signal
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +13,7 @@ from . import options
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog='runners ask "Close the printer ticket." --model {options.EXAMPLE_MODEL}')
 def ask(
     text: Annotated[str, typer.Argument(help="The request.")],
     study: Annotated[
@@ -27,7 +29,7 @@ def ask(
         str | None, typer.Option(metavar="S", help="A scaffold, in place of the study's first.")
     ] = None,
     set_: options.Set = None,
-    data: options.Data = None,
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help=options.DATA_HELP)] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Put one request through the built-in loop, and print each step."""
@@ -54,5 +56,38 @@ def ask(
             raise typer.Exit(1) from error
     episode = conversation.trajectory
     Store(store).write([episode], study="ask")
-    show(f"= {episode.answer}\n" if episode.answer is not None else "")
+    if episode.answer is not None:
+        show(f"= {episode.answer}\n")
     notice(f"Ended as {episode.end_reason}. To see it whole: traces show {episode.trajectory_id}")
+
+
+@app.command(
+    context_settings={"allow_interspersed_args": False}, epilog="runners record --task t1 -- python agent.py"
+)
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="A program and its arguments.")],
+    task: Annotated[
+        str | None, typer.Option(metavar="ID", help="The task's id. By default it is the command.")
+    ] = None,
+    scaffold: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name for this version of the agent.")
+    ] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help=options.TAG_HELP)] = None,
+    study: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The study to file the episode under.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Run any program, and store what it asks of its models as one episode."""
+    from ...runners.execution.recording import record_command
+
+    tags = options.pairs("--tag", tag)
+    # The program gets Ctrl-C too, and decides what it means.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        episode, code = record_command(command, store, task, scaffold=scaffold, tags=tags, study=study)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    flag = "" if store == DEFAULT_STORE else f" --store {store}"
+    notice(f"To read it: traces show {episode}{flag}")
+    raise typer.Exit(code)

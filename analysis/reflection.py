@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from ...traces import Store
-from ...traces.errors import UserError, log, unknown
-from ...traces.store import StoreLike
-from ..connection import ask
-from .budget import CHARACTERS_PER_TOKEN, fit
+from ..traces import Store
+from ..traces.errors import UserError, log, unknown
+from ..traces.store import StoreLike
+from .connection import ask
 
 # pydantic takes longer to import than most queries take to run.
 if TYPE_CHECKING:
-    from ...schema import ModuleId, Score, Step, Trajectory
+    from ..schema import ModuleId, Score, Step, Trajectory
 
 MIN_TOKENS = 16
 UNNAMED_MODULE = "agent"
@@ -32,6 +31,11 @@ _REJECTIONS = {
     "empty": "held no action",
     "truncated": "was cut at the token limit",
 }
+CHARACTERS_PER_TOKEN = 4
+
+_GAP = "[...]"
+# Below this a line says nothing, so whole lines go instead.
+_SHORTEST_LINE = 80
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,19 +45,19 @@ class Reflection:
     trajectory_id: str
     module_id: ModuleId
     arm_id: str
-    """With `module_id`, it finds the prompt in the view `modules`."""
+    """With `module_id`, this id finds the prompt in the view `modules`."""
     env: str
     task_id: str
     sample: int
     inputs: str
-    """The task, and what earlier modules handed to this one."""
+    """The inputs are the task, and what earlier modules handed to this one."""
     outputs: str
-    """Its own thoughts and actions, with what it saw of their results."""
+    """The outputs are the module's own thoughts and actions, with what it saw of their results."""
     solved: bool | None
     """Like `score`, this judges the whole episode."""
     score: float | None
     feedback: str
-    """Never empty, and never about another module's steps."""
+    """Feedback is never empty, and never about another module's steps."""
     gold: str | None
 
 
@@ -66,7 +70,7 @@ def reflections(
     gold: bool = True,
     max_tokens: int | None = None,
 ) -> list[Reflection]:
-    """A record for each episode and prompt in it, by task. Test tasks never have any.
+    """Return a record for each episode and prompt in it, by task. Test tasks never have any.
 
     `where` is a SQL condition on `trajectories`. Without `gold`, the label is left out, as is any feedback
     that might give it away. `max_tokens` bounds the texts of each record, at four characters to a token.
@@ -89,8 +93,8 @@ def export_reflections(
     max_tokens: int | None,
 ) -> int:
     """Write the records as JSON lines, holding a few at a time, and return how many there were."""
-    from ...traces.store import as_store, refuse_damage
-    from ...traces.text_files import write_text
+    from ..traces.store import as_store, refuse_damage
+    from ..traces.text_files import write_text
 
     def export(connection: duckdb.DuckDBPyConnection) -> int:
         count = 0
@@ -111,7 +115,7 @@ def export_reflections(
 def _records(
     connection: duckdb.DuckDBPyConnection, module: str | None, gold: bool, max_tokens: int | None
 ) -> Iterator[Reflection]:
-    from ...traces.store.reader import read_trajectories
+    from ..traces.store.reader import read_trajectories
 
     if max_tokens is not None and max_tokens < MIN_TOKENS:
         raise UserError(f"A record cannot be cut to {max_tokens} tokens. Allow at least {MIN_TOKENS}.")
@@ -146,7 +150,7 @@ def _check_module(connection: duckdb.DuckDBPyConnection, module: str) -> None:
 
 
 def _parts(episode: Trajectory) -> dict[str, list[Step]]:
-    """Each prompt's steps, with the handoffs and the user's turns that it read."""
+    """Gather each prompt's steps, with the handoffs and the user's turns that it read."""
     parts: dict[str, list[Step]] = {}
     unread: list[Step] = []
     for step in episode.steps:
@@ -161,7 +165,7 @@ def _parts(episode: Trajectory) -> dict[str, list[Step]]:
 def _record(
     episode: Trajectory, module: str, steps: list[Step], is_alone: bool, gold: bool, max_tokens: int | None
 ) -> Reflection:
-    from ...schema import ModuleId
+    from ..schema import ModuleId
 
     first = next((number for number, step in enumerate(steps) if step.source == "model"), 0)
     given = [episode.task.input, *(step.observation or step.action for step in steps[:first])]
@@ -192,7 +196,9 @@ def _lines(step: Step) -> list[str]:
     if step.source != "model":
         return [f"{'User' if step.source == 'user' else 'Given'}: {step.observation or step.action or ''}"]
     action = step.action or (step.attempts[-1].reply.strip() if step.attempts and not step.thought else None)
-    seen = step.observation if step.shown is None else step.shown or "(withheld)" * bool(step.observation)
+    seen = step.observation if step.shown is None else step.shown
+    if step.observation and not seen:
+        seen = "(withheld)"
     parts = {"Thought": step.thought, "Action": action, "Observation": seen}
     return [f"{name}: {text}" for name, text in parts.items() if text]
 
@@ -227,11 +233,12 @@ def _verdict(episode: Trajectory, is_alone: bool) -> str:
         verdict = "was solved" if episode.solved else "was not solved"
         verdict += "" if score in (None, 0, 1) else f", and scored {score:.3g}"
     is_cut_short = is_alone and episode.end_reason not in ("finished", "unknown")
-    return f"The task {verdict}." + f" It ended in {episode.end_reason}." * is_cut_short
+    ending = f" It ended in {episode.end_reason}." if is_cut_short else ""
+    return f"The task {verdict}.{ending}"
 
 
 def _faults(steps: Sequence[Step]) -> list[str]:
-    """What the steps themselves show to have gone wrong. It takes no label to see it."""
+    """List what the steps themselves show to have gone wrong. It takes no label to see it."""
     faults: Counter[str] = Counter()
     for step in steps:
         faults.update(
@@ -244,3 +251,35 @@ def _faults(steps: Sequence[Step]) -> list[str]:
             elif call.is_error:
                 faults[f"A call of {call.name} failed"] += 1
     return [fault + (f" ({count} times)." if count > 1 else ".") for fault, count in faults.items()]
+
+
+def fit(texts: Sequence[Sequence[str]], budget: int | None) -> list[str]:
+    """Join each text's lines, in at most `budget` characters for them all.
+
+    The longest lose their middles first, so that actions outlast long observations.
+    """
+    whole = ["\n".join(lines) for lines in texts]
+    if budget is None:
+        return whole
+    room = _cap([len(text) for text in whole], budget)
+    fitted = []
+    for lines in texts:
+        width = max(_SHORTEST_LINE, _cap([len(line) for line in lines], room - len(lines) + 1))
+        fitted.append(_cut("\n".join(_cut(line, width) for line in lines), room))
+    return fitted
+
+
+def _cap(lengths: Sequence[int], budget: int) -> int:
+    """Find the largest limit under which the lengths sum to no more than the budget."""
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := budget // (len(lengths) - done)):
+            return share
+        budget -= length
+    return max(lengths, default=0)
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    tail = (limit - len(_GAP)) // 3
+    return text[: limit - len(_GAP) - tail] + _GAP + text[len(text) - tail :]

@@ -61,7 +61,7 @@ def select_only(
 def _as_pivot(query: str) -> str | None:
     """A PIVOT with no IN list is several statements, which `query` does not take, so it runs as a subquery.
 
-    None if it holds a statement that writes.
+    Return None if the query holds a statement that writes.
     """
     encoded, tokens = query.encode(), duckdb.tokenize(query)
     starts = [
@@ -87,12 +87,12 @@ def flipped(
 
 
 def steps(connection: duckdb.DuckDBPyConnection, trajectory_id: str) -> Table:
-    """The steps of an execution of any role."""
+    """List the steps of an execution of any role."""
     return table(connection, f"from _steps where trajectory_id = {literal(trajectory_id)} order by step")
 
 
 def differences(connection: duckdb.DuckDBPyConnection, first_id: str, second_id: str) -> Table:
-    """Each field of each step in which two executions differ. The first row is where they diverge."""
+    """List each field of each step in which two executions differ, from where they diverge."""
     query = f"""
         with pair as (select {literal(first_id)} as baseline_id, {literal(second_id)} as level_id)
         select step, field, first, second from _step_differences('pair') order by step, place
@@ -103,7 +103,8 @@ def differences(connection: duckdb.DuckDBPyConnection, first_id: str, second_id:
 def request_of(episode: "Trajectory", step: int, attempt: int | None) -> dict[str, Any]:
     if not 0 <= step < len(episode.steps):
         raise UserError(f"There is no step {step}: the episode has {len(episode.steps)}, numbered from 0.")
-    if attempt is not None and not 0 <= attempt < (count := len(episode.steps[step].attempts)):
+    count = len(episode.steps[step].attempts)
+    if attempt is not None and not 0 <= attempt < count:
         raise UserError(f"There is no attempt {attempt}: step {step} has {count}, numbered from 0.")
     if (request := episode.request(step, -1 if attempt is None else attempt)) is None:
         raise UserError(

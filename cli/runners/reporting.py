@@ -1,0 +1,246 @@
+"""What `runners run` shows before, during and after a run, and the questions that it puts to SQL."""
+
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from ...runners import Progress, Study
+from ...runners.execution.early_stopping import Until, in_plan
+from ...runners.execution.run import Propose
+from ...runners.study.catalogue import ArmPreview
+from ...runners.study.plan import MissingEpisodes, Plan
+from ...traces import Store, UserError
+from ...traces.store.sql import literal
+from ..app import Format, notice
+from ..output import many, print_rows, say
+
+_LOG_EVERY_S = 30
+
+Show = Callable[[Progress], None]
+
+
+def showing_progress() -> AbstractContextManager[Show]:
+    """Show a bar in a terminal, and a line now and then in a log."""
+    return _bar() if sys.stderr.isatty() else _lines()
+
+
+@contextmanager
+def _bar() -> Iterator[Show]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    bar = bars.Progress("episodes", *columns, console=Console(stderr=True), transient=True)
+    task = bar.add_task("", visible=False)
+
+    def show(progress: Progress) -> None:
+        total = progress.planned - progress.stored_before
+        bar.update(task, total=total, completed=total - progress.remaining, visible=True)
+
+    with bar:
+        yield show
+
+
+@contextmanager
+def _lines() -> Iterator[Show]:
+    logged = time.monotonic()
+
+    def show(progress: Progress) -> None:
+        nonlocal logged
+        if time.monotonic() - logged > _LOG_EVERY_S:
+            logged, total = time.monotonic(), progress.planned - progress.stored_before
+            notice(f"{total - progress.remaining} of the {total} episodes to play are done.")
+
+    yield show
+
+
+def summary(progress: Progress) -> Iterator[str]:
+    counts = {
+        "skipped": progress.skipped,
+        "already stored": progress.stored_before,
+        "not needed": progress.saved,
+    }
+    others = "".join(f", {count} {what}" for what, count in counts.items() if count)
+    cost = f", for ${progress.spent_usd:.4f}" if progress.spent_usd else ""
+    yield f"{progress.planned} episodes: {progress.played} played{others}{cost}."
+    again = "The same command tries them again."
+    if progress.crashes:
+        yield f"In {progress.crashes} the agent crashed, and they count as failures. {again}"
+    if unscored := progress.errors - progress.crashes:
+        yield f"{unscored} ended in an error and have no score. {again}"
+    if progress.scored:
+        yield f"{progress.scored} stored episodes got a new score."
+    if progress.unscored:
+        yield f"{progress.unscored} could not be scored. The same command scores them, and plays none again."
+    if progress.errors or progress.unscored:
+        yield f"The last error: {progress.last_error}"
+    if progress.remaining:
+        yield f"Stopped at --max-cost with {progress.remaining} to go. The same command goes on from here."
+
+
+def power_sentence(arms: Sequence[ArmPreview], until_decided: bool) -> str:
+    from ...analysis.attribution import study_power
+
+    tasks = min(arm.tasks for arm in arms)
+    contrasts = max(Counter(arm.model for arm in arms).values()) - 1
+    power = study_power(tasks, max(1, contrasts))
+    if power.smallest_effect is None or power.likely_effect is None:
+        return f"With {tasks} tasks no effect can be shown, however large. Add tasks."
+    sentence = (
+        f"The smallest effect that {tasks} tasks can show is {power.smallest_effect:.3f}; "
+        f"one of {power.likely_effect:.3f} would show in four studies of five."
+    )
+    if until_decided:
+        sentence += " That is for a plain run: --until-decided needs larger effects."
+    return sentence
+
+
+def stopping_rule(study: Study) -> Until | None:
+    if not study.until_decided:
+        return None
+    from ...analysis import decided
+
+    return decided
+
+
+def decision(store: Store, progress: Progress) -> Iterator[str]:
+    """Say where the contrasts stand after `--until-decided`."""
+    from ...analysis.attribution import JUDGED_CONTRASTS, Question, estimate
+    from ...analysis.attribution.wording import effect_figures, effect_label, place_of
+    from ...analysis.connection import Row, ask, fetch
+
+    def judged(connection: DuckDBPyConnection) -> list[Row]:
+        estimate(connection, Question())
+        return fetch(connection, f"from _explained where {JUDGED_CONTRASTS}")
+
+    contrasts = ask(store, judged, where=in_plan(progress.plan_id))
+    n_decided = sum(row["verdict"] != "undecided" for row in contrasts)
+    if progress.saved:
+        share = progress.saved / progress.planned
+        yield f"Every contrast is decided, which saved {share:.0%} of the episodes."
+    else:
+        ending = "So far" if progress.remaining else "With no task left to play"
+        yield f"{ending}, {n_decided} of {many(len(contrasts), 'contrast')} decided."
+    for row in contrasts:
+        figures = f", {effect_figures(row)} over {many(row['n_tasks'], 'task')}" if row["n_tasks"] else ""
+        yield f"  {place_of(row)}, {effect_label(row)}: {row['verdict']}{figures}"
+
+
+def warn_of_settings(store: Store, plan_id: str) -> None:
+    from ...analysis.attribution.answer import setting_warnings
+    from ...analysis.connection import ask
+
+    by_env = ask(store, setting_warnings, where=in_plan(plan_id), only=["_setting_failures"])
+    for warnings in by_env.values():
+        for warning in warnings:
+            notice(f"Warning: {warning}")
+
+
+def by_task(store: Store, plan_id: str) -> tuple[list[str], list[tuple[object, ...]]]:
+    from ...analysis.connection import ask, table
+
+    return ask(store, lambda connection: table(connection, f"from cases({literal(plan_id)})"), only=["cases"])
+
+
+def proposer(study: Study) -> Propose | None:
+    if not study.confirm:
+        return None
+    from ...analysis import proposal
+
+    return proposal
+
+
+def lean_folder(study: Study, out: Path | None, store: Path) -> Path:
+    if out and not study.confirm:
+        raise UserError("--out is where --confirm writes the lean set. Add --confirm, or leave it out.")
+    # A new file in the current folder could change the agent's, and so play every episode again.
+    folder = out or store / "lean"
+    own = [Path(), study.folder]
+    if "folder" in study.set:
+        own.append(study.folder / study.set["folder"])
+    if (system := study.set.get("system", "")).startswith("@"):
+        own += [(each / system[1:]).parent for each in (Path(), study.folder)]
+    if study.confirm and any(folder.resolve() == each.resolve() for each in own):
+        raise UserError(
+            f"The lean set in {folder} could overwrite what is ablated. Name a new folder with --out."
+        )
+    return folder
+
+
+def print_design(study: Study, store: Store, form: Format) -> None:
+    """Print a row for each part and each other contrast."""
+    from ...analysis.attribution.power import tokens_by_length
+
+    plan = Plan(study)
+    plan.env.close()
+    missing, design = MissingEpisodes(plan, store), next(iter(plan.designs.values()))
+    missing.explain()
+    parts = [piece for piece in design.pieces if piece.name]
+    rows: list[tuple[object, ...]] = [
+        (part.name, tokens, "pinned" if part.is_pinned else "on vs off")
+        for part, tokens in zip(parts, tokens_by_length([part.text for part in parts]), strict=True)
+    ]
+    named = {part.name for part in parts}
+    rows += [
+        (each.factor, None, f"{each.level} vs {each.baseline}")
+        for each in design.contrasts
+        if each.factor not in named
+    ]
+    print_rows(["factor", "tokens", "compared"], rows, form)
+    per_task = Counter(
+        (job.task.replicate, job.position) for each in plan.backends for job in missing.jobs(each)
+    )
+    sentence = (
+        f"The {design.kind} design has {many(missing.planned, 'episode')} on "
+        f"{many(len(per_task), 'task')}, at most {max(per_task.values(), default=0):,} a task. "
+        f"{missing.to_play.total():,} are still to play."
+    )
+    if design.n_held_out:
+        sentence += f" Held out: {many(design.n_held_out, 'more task')}."
+    if parts:
+        sentence += " Tokens are estimated from the text's length until a model has counted them."
+    notice(sentence)
+
+
+def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is_quiet: bool) -> None:
+    """Print the confirmation and write out the set to use. With `is_quiet`, stdout is kept for rows."""
+    if not study.confirm:
+        return notice(f"`traces attribute` says what each {'part' if study.ablate else 'factor'} was worth.")
+    from ...analysis.attribution import Question, estimate
+    from ...analysis.attribution.screens import Screen, screens_of, write_lean
+    from ...analysis.connection import ask
+    from ..traces.effects import print_confirmation
+
+    def read(connection: DuckDBPyConnection) -> list[Screen]:
+        connection.execute(
+            f"create temp table _latest_designs as from _designs_of({literal(progress.plan_id)})"
+        )
+        return screens_of(connection, estimate(connection, Question()))
+
+    screens = ask(store, read)
+    with redirect_stdout(sys.stderr if is_quiet else sys.stdout):
+        for screen in screens:
+            model = screen.rows[0]["model"]
+            print()
+            say(f"{model}: {screen.finding()} `traces attribute` has a row for each.")
+            if not screen.confirmations:
+                why = "is left to cut" if "proposed" in screen.sets else "could be judged by its solve rate"
+                say(f"No part {why}, so there is nothing to confirm.")
+                continue
+            print_confirmation(screen)
+            chosen = screen.confirmed or screen.sets["lean"]
+            own = folder / re.sub(r"[^\w.-]+|^\.+", "_", model) if len(screens) > 1 else folder
+            files = ", ".join(map(str, write_lean(screen.pieces, chosen["cut"], own)))
+            print()
+            say(f"Wrote the {chosen['name']} set{'' if screen.confirmed else ', unconfirmed,'} to {files}.")
