@@ -32,11 +32,13 @@ class Block:
 
 
 class Page:
-    def __init__(self, path):
+    def __init__(self, path, root=ROOT):
         text = path.read_text(encoding="utf-8")
         tokens, above = MarkdownIt().enable("table").parse(text), ["", *text.split("\n")]
         inline = [child for token in tokens for child in token.children or ()]
-        self.path, self.name = path, path.stem.lower()
+        self.path, self.root, self.name = path, root, path.stem.lower()
+        self.is_released = root != ROOT
+        self.id = f"released-{self.name}" if self.is_released else self.name
         self.blocks = [
             Block(f"{path.name}:{token.map[0] + 1}", token.info, token.content, above[token.map[0]])
             for token in tokens

@@ -7,6 +7,8 @@ import tomllib
 from pathlib import Path
 
 import duckdb
+from release.manual import PAGES
+from release.released import RELEASED_PAGES
 
 from whyloop.runners import Study
 from whyloop.traces import Store, import_traces
@@ -44,8 +46,10 @@ class Reader:
     def follow(self, instead=None):
         """`instead` maps words of the page to their stand-ins, or to functions that find them when needed."""
         instead = instead or {}
-        stale = [old for old in instead if not any(old in block.text for block in self.page.to_run)]
-        assert not stale, "The page no longer says this"
+        editions = [pages[self.page.name] for pages in (PAGES, RELEASED_PAGES) if self.page.name in pages]
+        blocks = [block for page in editions for block in page.to_run]
+        stale = [old for old in instead if not any(old in block.text for block in blocks)]
+        assert not stale, "Neither today's page nor the released one says this"
         for block in self.page.to_run:
             text = re.sub(r"http://localhost:\d+/v1", self._server_url, block.text)
             for old, new in instead.items():
@@ -58,6 +62,12 @@ class Reader:
                 raise
         for store in Path().glob("*/trajectories"):
             assert [each.error for each in Store(store.parent).read("end_reason = 'error'")] == []
+
+    def block_of(self, name, start):
+        """Return a block of another page of the same manual."""
+        page = (RELEASED_PAGES if self.page.is_released else PAGES)[name]
+        [text] = [block.text for block in page.blocks if block.text.startswith(start)]
+        return text
 
     def _take(self, block, text):
         if block.file:

@@ -7,16 +7,20 @@ from urllib.parse import unquote
 
 import pytest
 from release.manual import PAGES, RUN, SHOWN
+from release.released import RELEASED_PAGES
 from support import ROOT
-
-pytestmark = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
 OTHERS_FLAGS = {"--no-deps", "--delete", "--ak", "--env", "--skip-"}
 
 
+@pytest.fixture(params=PAGES.values(), ids=PAGES)
+def page(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def flags():
-    """Of each command."""
+    """Return the flags of each command."""
     commands = runpy.run_path(ROOT / "scripts" / "command_reference.py")["commands"]()
     return {
         name: {"--help", *(flag for each in command.params for flag in [*each.opts, *each.secondary_opts])}
@@ -25,7 +29,7 @@ def flags():
 
 
 def lines_to_type(page):
-    """Those in the prose and in the shell blocks, run or not."""
+    """Return the lines in the prose and in the shell blocks, run or not."""
     scripts = [block.text.replace("\\\n", " ") for block in page.blocks if block.language == "sh"]
     return [*page.spans, *(line.strip() for script in scripts for line in re.split(r"\n|&&", script))]
 
@@ -43,6 +47,7 @@ def test_every_block_is_run_or_says_why_not(page):
     assert len(markers) == len(excused), "Write <!-- not run: REASON --> directly above the block"
 
 
+@pytest.mark.parametrize("page", [*PAGES.values(), *RELEASED_PAGES.values()], ids=lambda page: page.id)
 def test_our_commands_and_their_flags_exist(page, flags):
     for line in lines_to_type(page):
         if found := re.match(r"(?:\w+=\S+ )*((?:runners|traces) [a-z]+)(.*)", line):

@@ -1,4 +1,7 @@
-"""Run the manual. `test_NAME` supplies what the page NAME.md assumes, and the last test takes all others."""
+"""Run the manual. `test_NAME` supplies what the page NAME.md assumes, and the last test takes all others.
+
+A test also runs the page as it was released, unless its blocks and their examples are the same today.
+"""
 
 import importlib.util
 import json
@@ -20,6 +23,7 @@ from react.stage import PAGES as WIKI_PAGES
 from react.test_alfworld import ROOM
 from release.manual import PAGES
 from release.reader import Reader, save, shell
+from release.released import RELEASED_PAGES, has_changed
 from support import BIN, ROOT, needs, real_model
 
 from whyloop.analysis import connect
@@ -60,15 +64,20 @@ def server():
         yield server
 
 
-@pytest.fixture
-def page(request):
-    return PAGES[request.node.name.removeprefix("test_")]
+def pytest_generate_tests(metafunc):
+    pages = [*PAGES.values(), *filter(has_changed, RELEASED_PAGES.values())]
+    if metafunc.function is test_a_page_that_assumes_nothing:
+        pages = [page for page in pages if page.to_run and f"test_{page.name}" not in globals()]
+    else:
+        pages = [page for page in pages if f"test_{page.name}" == metafunc.function.__name__]
+        assert pages, f"{metafunc.function.__name__} is the test of no page"
+    metafunc.parametrize("page", pages, ids=[page.id for page in pages])
 
 
 @pytest.fixture
 def reader(page, server, tmp_path, monkeypatch):
     """In a folder that has a clone's examples."""
-    shutil.copytree(ROOT / "examples", tmp_path / "whyloop" / "examples")
+    shutil.copytree(page.root / "examples", tmp_path / "whyloop" / "examples")
     monkeypatch.chdir(tmp_path / "whyloop")
     monkeypatch.setattr(sys, "path", [*sys.path])
     return Reader(page, server.url)
@@ -85,11 +94,6 @@ def _graph_store(_surroundings, tmp_path_factory):
 @pytest.fixture
 def graph_store(_graph_store, reader):
     return Store(shutil.copytree(_graph_store, "trace-store"))
-
-
-def block_of(page, start):
-    [text] = [block.text for block in PAGES[page].blocks if block.text.startswith(start)]
-    return text
 
 
 def stored(query):
@@ -176,8 +180,8 @@ def test_commands(reader, server, monkeypatch):
     """The examples of `--help`."""
     server.say = lambda body: json.dumps({"reason": "As I see it.", "kind": "too_vague", "step": 2})
     save("tasks.csv", "id,input,gold\n1,Name a city.,Bern\n")
-    save("agent.py", block_of("agents", "# ask.py"))
-    save("my_scores.py", block_of("replay", "# my_scores.py"))
+    save("agent.py", reader.block_of("agents", "# ask.py"))
+    save("my_scores.py", reader.block_of("replay", "# my_scores.py"))
     save("study.toml", f'env = "tools"\nmodels = ["{server.chat}"]')
     for name in ("old.md", "new.md"):
         save(name, name)
@@ -395,14 +399,14 @@ def test_store(reader, graph_store):
 
 @pytest.mark.model
 def test_studies(reader):
-    save("helpdesk.py", block_of("tools", "# helpdesk.py"))
+    save("helpdesk.py", reader.block_of("tools", "# helpdesk.py"))
     reader.follow({"models/small.gguf": real_model(), "[set]": "[set]\nmax_steps = 2\nmax_new_tokens = 4"})
     assert stored("select count(*) from trajectories where env <> 'graph'") == [(24,)]
 
 
 @pytest.mark.model
 def test_tools(reader):
-    save("DIR/cases.json", f"[{block_of('tools', '{')}]")
+    save("DIR/cases.json", f"[{reader.block_of('tools', '{')}]")
     shutil.copy(Path(__file__).with_name("mcp_helpdesk.py"), "server.py")
     with socket.create_server(("127.0.0.1", 0)) as listening:
         port, descriptor = listening.getsockname()[1], listening.fileno()
@@ -426,9 +430,5 @@ def test_viewer(reader, graph_store, monkeypatch):
     assert "scratchpad" in Path("seen.html").read_text(encoding="utf-8")
 
 
-OTHERS = {name: page for name, page in PAGES.items() if page.to_run and f"test_{name}" not in globals()}
-
-
-@pytest.mark.parametrize("page", OTHERS.values(), ids=OTHERS)
 def test_a_page_that_assumes_nothing(reader):
     reader.follow()

@@ -1,14 +1,18 @@
-"""What a release promised: its stores open whole."""
+"""What a release promised: its manual keeps working, and its stores open whole."""
 
 import json
 import runpy
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
-from support import ROOT, command, episode, printed_rows
+from release.manual import Page
+from release.released import BREAKS, RELEASE, RELEASED_PAGES, has_changed
+from support import ROOT, command, episode, needs, printed_rows
 
-from whyloop.analysis import connect
+from whyloop.analysis import attribute, connect
+from whyloop.runners import run
 from whyloop.traces import Store
 from whyloop.traces.store.tables import FORMAT_VERSION
 
@@ -21,6 +25,30 @@ def script(monkeypatch):
     return lambda name: runpy.run_path(f"{ROOT}/scripts/{name}.py")
 
 
+def test_the_released_manual_is_at_hand_and_each_break_is_in_the_changelog():
+    needs(RELEASED_PAGES, f"a clone with the history back to {RELEASE}")
+    for each in BREAKS:
+        assert each.changelog in " ".join((ROOT / "CHANGELOG.md").read_text(encoding="utf-8").split())
+
+
+@pytest.mark.parametrize(
+    ("file", "words", "is_run"),
+    [
+        ("docs/graph.md", "\n## ", False),
+        ("docs/graph.md", "runners run", True),
+        ("examples/half_trained.toml", "graph", True),
+        ("examples/judge/study.toml", "env", False),
+    ],
+)
+def test_a_released_page_is_run_if_its_blocks_or_their_examples_differ(tmp_path, file, words, is_run):
+    for folder in ("docs", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("results"))
+    text = (tmp_path / file).read_text(encoding="utf-8")
+    assert words in text
+    (tmp_path / file).write_text(text.replace(words, f"{words} once"), encoding="utf-8")
+    assert has_changed(Page(tmp_path / "docs" / "graph.md", tmp_path)) == is_run
+
+
 @pytest.mark.parametrize("name", ["command_reference", "readme_results", "record_reference"])
 def test_a_page_that_is_made_from_the_source_is_current(script, name):
     made = script(name)
@@ -28,12 +56,10 @@ def test_a_page_that_is_made_from_the_source_is_current(script, name):
 
 
 def test_no_committed_store_names_a_path_of_the_machine_that_wrote_it():
-    import pyarrow.parquet
-
     files = [*STORES.parent.rglob("*.parquet"), *(ROOT / "examples").rglob("*.parquet")]
     assert len(files) > 20
     for path in files:
-        text = str(pyarrow.parquet.read_table(path).to_pylist())
+        text = str(pq.read_table(path).to_pylist())
         assert [start for start in ("/home/", "/Users/", "/root/", "/tmp/", str(ROOT)) if start in text] == []
 
 
@@ -46,14 +72,30 @@ def as_known_then(now, then):
     if isinstance(now, dict) and isinstance(then, dict):
         return {key: as_known_then(now[key], then[key]) for key in then if key in now}
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return [*map(as_known_then, now, then)]
+        return [as_known_then(*pair) for pair in zip(now, then, strict=True)]
     return now
 
 
-@pytest.mark.parametrize("kept", sorted(STORES.glob("v*/")), ids=lambda path: path.name)
-def test_a_released_store_opens_whole_and_takes_new_episodes(kept, tmp_path, script):
-    store = Store(shutil.copytree(kept, tmp_path / "store"))
-    then, keeping = json.loads(kept.with_suffix(".json").read_text(encoding="utf-8")), script("keep_store")
+@pytest.fixture(params=sorted(STORES.glob("v*/")), ids=lambda path: path.name)
+def kept(request):
+    return request.param
+
+
+@pytest.fixture
+def store(kept, tmp_path):
+    return Store(shutil.copytree(kept, tmp_path / "store"))
+
+
+def rows_in_files(folder):
+    return {
+        table.name: [row for path in table.glob("*.parquet") for row in pq.read_table(path).to_pylist()]
+        for table in folder.glob("*/")
+    }
+
+
+def test_a_released_store_opens_whole_and_takes_new_episodes(kept, store, script):
+    then = json.loads(kept.with_suffix(".json").read_text(encoding="utf-8"))
+    keeping = script("keep_store")
     assert store.check() == {}
     assert as_known_then(keeping["contents"](store), then) == then
     connection = connect(store)
@@ -63,7 +105,42 @@ def test_a_released_store_opens_whole_and_takes_new_episodes(kept, tmp_path, scr
 
     store.write([episode()])
     command("traces", "compact", "--store", store.path)
+    assert len(list(store.path.glob("trajectories/*.parquet"))) == 1
     assert len(store.read()) == len(then["views"]["trajectories"]) + 1
-    assert as_known_then(
-        [keeping["record"](store, each) for each in then["records"]], [*then["records"].values()]
-    ) == [*then["records"].values()]
+    records = {each: keeping["record"](store, each) for each in then["records"]}
+    assert as_known_then(records, then["records"]) == then["records"]
+    # The rewritten files still hold every cell, even of a column that today's code has no use for.
+    rewritten = rows_in_files(store.path)
+    for table, old in rows_in_files(kept).items():
+        assert as_known_then(rewritten[table][: len(old)], old) == old, table
+
+
+def test_the_store_of_format_2_has_every_table_that_its_release_wrote():
+    tables = rows_in_files(STORES / "v2")
+    assert len(tables) == 14 and all(tables.values())
+    assert any(row["replay_needs"] != "null" for row in tables["runs"])
+    assert any(row["parent_segment"] is not None for row in tables["steps"])
+
+
+def test_old_arms_stay_comparable_after_their_study_is_run_with_new_ids(store, script):
+    def effects(where=None):
+        found = attribute(store, "scratchpad", baseline="on", study="desk", where=where)
+        return found.select("level, round(effect * n_tasks), n_tasks, basis").fetchall()
+
+    old = store.read(study="desk")
+    old_arms = tuple({each.arm.arm_id for each in old})
+    assert len(old) == 6 and len(old_arms) == 2
+    # A lenient rescoring passed one of the old failures, which tells the old arms from the new.
+    assert effects() == [("off", -2, 3, "controlled")]
+
+    assert run(script("keep_store")["desk_study"](), store).played >= 6
+    is_old = f"arm_id in {old_arms}"
+    assert len(store.read(f"not {is_old}", study="desk")) == 6
+    # An old arm gains the components that its release lacked, at the values that it had in effect.
+    before = [each.model_dump() for each in old]
+    after = [each.model_dump() for each in store.read(is_old, study="desk")]
+    assert as_known_then(after, before) == before
+    assert effects(is_old) == [("off", -2, 3, "controlled")]
+    assert effects(f"not {is_old}") == [("off", -3, 3, "controlled")]
+    # An old arm is never paired with a new one, and no task counts twice.
+    assert effects() == [("off", -3, 3, "controlled")]

@@ -1,0 +1,72 @@
+"""The last release's manual and examples, taken from git. What they show has to keep working."""
+
+import filecmp
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from release.manual import PAGES, Page
+from support import ROOT
+
+RELEASE = "551f765"
+
+
+class Break(NamedTuple):
+    """An example that changed on purpose. It is run with the step that upgrades it."""
+
+    file: str
+    """A page or a file of examples/, by its path in the release."""
+    old: str
+    new: str
+    changelog: str
+    """Words of the entry in CHANGELOG.md that tells users."""
+
+
+BREAKS: list[Break] = []
+
+_FOLDER = tempfile.TemporaryDirectory(prefix="whyloop-release-")
+
+
+def _released_pages():
+    """There are none in a checkout that lacks the history."""
+    root = Path(_FOLDER.name)
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "README.md", "docs", "examples"], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode != 0:
+        return {}
+    subprocess.run(["tar", "--extract", "--directory", root], input=archive.stdout, check=True)
+    for each in BREAKS:
+        text = (root / each.file).read_text(encoding="utf-8")
+        assert each.old in text, f"{each.file} did not say {each.old!r} in the release"
+        (root / each.file).write_text(text.replace(each.old, each.new), encoding="utf-8")
+    pages = [Page(path, root) for path in [root / "README.md", *sorted(root.glob("docs/*.md"))]]
+    return {page.name: page for page in pages}
+
+
+RELEASED_PAGES = _released_pages()
+
+
+def _example_files(page):
+    """Return the files of the examples that a page names, with the modules that examples share."""
+    examples = page.root / "examples"
+    names = {name for block in page.to_run for name in re.findall(r"examples/(\w+)", block.text)}
+    patterns = [pattern for name in names for pattern in (f"{name}.*", f"{name}/**/*", "_*.py")]
+    paths = {path for pattern in patterns for path in examples.glob(pattern)}
+    return {path.relative_to(page.root) for path in paths if path.is_file() and path.suffix != ".pyc"}
+
+
+def has_changed(released):
+    """Say whether running today's page would leave anything of the released page unproved."""
+    today = PAGES.get(released.name)
+    if not today or _blocks(today) != _blocks(released):
+        return True
+    files = _example_files(released)
+    same, _, _ = filecmp.cmpfiles(released.root, ROOT, files, shallow=False)
+    return set(same) != files
+
+
+def _blocks(page):
+    return [(block.language, block.text) for block in page.to_run]
