@@ -8,24 +8,38 @@ Run it once for each format version. Every later release has to read the same fr
 
 import contextlib
 import json
+import runpy
+import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from whyloop.analysis import connect
 from whyloop.runners import Reply, Request, Scripted, Search, Study, Tools, replay, rescore, run
-from whyloop.schema import Trajectory
-from whyloop.traces import Store, import_traces
+from whyloop.schema import Arm, Step, Task, Trajectory
+from whyloop.traces import Store, import_labels, import_traces
 from whyloop.traces import record as recording
 from whyloop.traces.store.tables import FORMAT_VERSION
 
 KEPT = Path(__file__).parent.parent.absolute() / "tests" / "release" / "stores" / f"v{FORMAT_VERSION}"
-VIEWS = (
-    *("runs", "plans", "trajectories", "controls", "replays", "repeats", "superseded"),
-    *("steps", "tool_calls", "attempts", "scores", "modules", "lineage"),
-)
+VIEWS = [
+    "runs",
+    "plans",
+    "trajectories",
+    "controls",
+    "replays",
+    "repeats",
+    "superseded",
+    "steps",
+    "tool_calls",
+    "attempts",
+    "scores",
+    "labels",
+    "modules",
+    "lineage",
+]
 
 
 def get_note(number: int) -> str:
@@ -47,7 +61,11 @@ def lenient(trajectory: Trajectory) -> bool:
     return bool(trajectory.answer)
 
 
-def write(store: Store) -> None:
+def broken(task: object, outcome: object) -> bool:
+    raise ValueError("This scorer has a mistake.")
+
+
+def desk_study(reply: Callable[[Request], Reply] = reader) -> Study:
     cases = [
         {
             "id": f"note-{number}",
@@ -57,6 +75,20 @@ def write(store: Store) -> None:
         }
         for number in range(3)
     ]
+    return Study(
+        env=Tools([get_note], cases, name="desk"),
+        name="desk",
+        models=[Scripted(reply)],
+        vary={"scratchpad": ["on", "off"]},
+        prices={"scripted": {"input": 1, "output": 2}},
+        tags={"commit": "abc"},
+        aa=True,
+        share=False,
+    )
+
+
+def write(store: Store) -> None:
+    """Fill a store. The current folder has a copy of this script, and gets the input files."""
     failures = [ConnectionError("The server went away.")]
 
     def flaky(request: Request) -> Reply:
@@ -64,32 +96,38 @@ def write(store: Store) -> None:
             raise failures.pop()
         return reader(request)
 
-    study = Study(
-        env=Tools([get_note], cases, name="desk"),
-        models=[Scripted(flaky)],
-        prices={"scripted": {"input": 1, "output": 2}},
-        tags={"commit": "abc"},
-    )
-    varied = study.updated(name="desk", vary={"scratchpad": ["on", "off"]}, aa=True, share=False)
+    study = desk_study(flaky)
     for _ in range(2):  # The second tries the error again.
-        run(varied, store)
-    replay(store, store.read("not solved")[0].trajectory_id, step=1, set={"scratchpad": "on"}, study=varied)
+        run(study, store)
+    failed = store.read("not solved")[0].trajectory_id
+    replay(store, failed, step=1, set={"scratchpad": "on"}, study=study)
     rescore(store, lenient, where="task_id = 'note-0'")
+    Path("labels.csv").write_text(f"trajectory_id,solved,kind\n{failed},no,forgot\n")
+    import_labels("labels.csv", store, labeller="ann")
 
-    search = Search(study.updated(name="search"), store, train=1, validation=1, test=1)
+    one_arm = study.updated(name="search", vary={"scratchpad": ["on"]}, aa=False)
+    search = Search(one_arm, store, train=1, validation=1, test=1)
     child = search.derive(search.seed, playbook={"b1": "Read the note."})
     search.tag_bullets(search.evaluate(child, search.tasks("train"))[0].trajectory_id, {"b1": "helpful"})
+
+    Path("tasks.csv").write_text("id,input,gold\n1,Name a city.,Bern\n2,Name another.,Bern\n")
+    cities = Study(env="qa", data="tasks.csv", models=[Scripted(lambda _: "Bern")])
+    system = "# Style\nBe brief.\n\n# Safety\nBe careful.\n"
+    run(cities.updated(name="screen", set={"system": system}, ablate="system"), store)
+    run(cities.updated(name="unscored", set={"scorer": "keep_store:broken"}), store)
 
     with recording("recorded", store=store, model="theirs") as episode:
         episode.step("search[Oslo]", "A city.", thought="Look it up.", tool="search", arguments={"q": "Oslo"})
         episode.finish("Norway", solved=True)
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("outcomes.csv").write_text("env,task_id,model,scaffold,solved,note\nbench,007,m,v1,yes,kept\n")
-        import_traces(["outcomes.csv"], store)
+    Path("outcomes.csv").write_text("env,task_id,model,scaffold,solved,note\nbench,007,m,v1,yes,kept\n")
+    import_traces(["outcomes.csv"], store)
+    steps = [Step(action="Delegate."), Step(segment=1, parent_segment=0, action="Done.")]
+    task = Task(env="team", task_id="1")
+    store.write([Trajectory(episode_key="team/1", arm=Arm(arm_id="team"), task=task, steps=steps)])
 
 
 def record(store: Store, trajectory_id: str) -> dict[str, Any]:
-    """With the requests as they were sent, and not as the files happen to encode them."""
+    """Return an execution with its requests as they were sent, however the files encode them."""
     found = store.get(trajectory_id)
     fields = found.model_dump(mode="json")
     for number, step in enumerate(fields["steps"]):
@@ -116,5 +154,8 @@ def contents(store: Store) -> dict[str, Any]:
 if __name__ == "__main__":
     if KEPT.exists():
         sys.exit(f"{KEPT} exists, and a released store is never written again.")
-    write(Store(KEPT))
+    # Runs note their folder, and errors their file. From one folder, neither names a path of this machine.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        runpy.run_path(shutil.copy(__file__, "keep_store.py"))["write"](Store("store"))
+        shutil.copytree("store", KEPT, ignore=shutil.ignore_patterns(".*"))
     KEPT.with_suffix(".json").write_text(json.dumps(contents(Store(KEPT))) + "\n", encoding="utf-8")
