@@ -8,10 +8,10 @@ import duckdb
 from ..schema import Trajectory
 from ..schema.blind import blind
 from ..traces import UserError
-from ..traces.formats.spreadsheet import csv_cell
 from ..traces.imports.labels import ID_PREFIX
 from ..traces.store import StoreLike
 from ..traces.store.reader import read_trajectories
+from ..traces.text_files import csv_cell
 from .connection import ask
 
 # What a spreadsheet's cell holds, less room for saying so.

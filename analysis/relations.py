@@ -110,7 +110,7 @@ def _store_of(table: OutcomeTable, factors: Iterable[str]) -> Store:
     import pyarrow.parquet as pq
 
     from ..traces import import_traces
-    from ..traces.formats.columns import column_name, parser
+    from ..traces.tables.columns import column_name, parser
 
     try:
         rows = pa.table(table)

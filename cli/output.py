@@ -92,7 +92,7 @@ def _json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    from ..traces.formats.spreadsheet import csv_cell
+    from ..traces.text_files import csv_cell
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(map(csv_cell, columns))

@@ -12,8 +12,8 @@ from whyloop.runners.agents.loop.dialects.react_text import ReactText
 from whyloop.runners.agents.loop.dialects.tool_call import ToolCalling
 from whyloop.runners.agents.loop.harness import Harness, SegmentSetup
 from whyloop.traces import UserError, formats
-from whyloop.traces.formats.columns import PARSERS
-from whyloop.traces.formats.source import TraceFile
+from whyloop.traces.source import TraceFile
+from whyloop.traces.tables.columns import PARSERS
 
 
 def reading(kind, abilities=None, **components):

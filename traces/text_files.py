@@ -1,15 +1,17 @@
-"""Write a text file whole or not at all."""
+"""Write text files: each whole or not at all, and with CSV cells that are safe in a spreadsheet."""
 
+import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from ..schema.base import new_id
 from .errors import UserError
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:
-    """A file that is there stays whole until its successor is."""
+    """Write to a file, or to standard output for `-`. An existing file stays until the new one is whole."""
     if str(path) == "-":
         sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
         return
@@ -29,3 +31,14 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
         raise
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place with --out.") from error
+
+
+def csv_cell(value: Any) -> str:
+    """Spell a value. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if value is None:
+        return ""
+    if isinstance(value, bool | dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return "'" + value
+    return str(value)

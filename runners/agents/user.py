@@ -9,7 +9,7 @@ from ...schema import Trajectory
 from ...schema.base import digest, to_json
 from ...schema.blind import CONVERSATION
 from ...traces.errors import UserError
-from ...traces.formats.columns import column_name
+from ...traces.tables.columns import column_name
 from .. import prompts
 from ..boundary.asking import Asker, object_of, reply_in
 from ..boundary.pool import Pool

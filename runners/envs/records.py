@@ -1,28 +1,21 @@
 """Read a file of tasks or pages, and name the place of whatever is wrong in it."""
 
 import io
-import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from ...schema.base import storable
 from ...traces.errors import UserError
 
 M = TypeVar("M", bound=BaseModel)
 
 Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SEPARATOR = re.compile(r"[\s,]*")
-_DECODER = json.JSONDecoder()
-
 
 def read_records(path: Path, shape: type[M], *, unique: str | None = None) -> Iterator[M]:
-    """From a JSON array, JSON lines or Parquet. No two records may have the same field `unique`."""
+    """Read a JSON array, JSON lines or Parquet. No two records may have the same field `unique`."""
     first_seen: dict[Any, str] = {}
     for place, fields in read_values(path):
         try:
@@ -42,10 +35,12 @@ def read_records(path: Path, shape: type[M], *, unique: str | None = None) -> It
 
 
 def read_values(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each value with its place. All but an array is streamed, and a suffix such as .bz2 is undone."""
-    import pyarrow as pa  # A browser has none, and needs the rest of this module.
+    """Stream each value with its place. A file with a suffix such as .bz2 is decompressed."""
+    # A browser has no pyarrow, and needs the rest of this module.
+    import pyarrow as pa
 
-    line = 1
+    from ...traces.source import JsonStream
+
     try:
         if path.suffix.lower() == ".parquet":
             import pyarrow.parquet as pq
@@ -54,29 +49,13 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
             yield from ((f"row {n}", row) for n, row in enumerate(rows, 1))
             return
         with io.TextIOWrapper(pa.input_stream(path), encoding="utf-8-sig") as file:
-            for line, text in enumerate(file, 1):
-                if text.lstrip().startswith("["):
-                    yield from _items(text + file.read(), line)
-                elif text.strip():
-                    value = json.loads(text.rstrip())
-                    yield f"line {line}", storable(value) if _SURROGATE.search(text) else value
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}, line {line + error.lineno - 1}: {error.msg} (column {error.colno}). "
-            "The file has to be a JSON array, or one JSON object a line. If it is cut short, get it again."
-        ) from None
+            stream = JsonStream(file)
+            for item in stream.records():
+                place = f"line {stream.line}, item {item}" if item else f"line {stream.line}"
+                yield place, stream.storable_value()
+    except UserError as error:
+        raise UserError(f"{path}, {error}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(
             f"Cannot read {path}: {error}. It has to be a UTF-8 JSON, JSONL or Parquet file."
         ) from None
-
-
-def _items(text: str, line: int) -> Iterator[tuple[str, Any]]:
-    """The items of an array that starts on `line`, each with the line on which it starts."""
-    counted, end, number = 0, text.index("[") + 1, 0
-    while not text.startswith("]", start := _SEPARATOR.match(text, end).end()):  # type: ignore[union-attr]
-        value, end = _DECODER.raw_decode(text, start)
-        line, counted, number = line + text.count("\n", counted, start), start, number + 1
-        yield f"line {line}, item {number}", storable(value)
-    if rest := text[start + 1 :].lstrip():
-        raise json.JSONDecodeError("Extra data", text, len(text) - len(rest))

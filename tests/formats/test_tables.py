@@ -7,7 +7,7 @@ import pytest
 from support import rows
 
 from whyloop.traces import Store, UserError, import_traces
-from whyloop.traces.formats import table
+from whyloop.traces.tables import reader
 
 HEADER = "env,task_id,model,scaffold,sample,solved,cost_usd\n"
 CLEAN = HEADER + "é,007,m,a,0,1,0.25\né,7,m,a,0,0,1234.5\né,7,m,b,1,1,\n"
@@ -71,7 +71,7 @@ def test_what_is_ambiguous_is_refused_with_its_line_and_column(store, tmp_path):
 
 @pytest.mark.parametrize("block", [5, 40, 1000])
 def test_lines_are_counted_across_blocks_and_quoted_line_breaks(bring, store, monkeypatch, block):
-    monkeypatch.setattr(table, "_CSV_BLOCK", block)
+    monkeypatch.setattr(reader, "_CSV_BLOCK", block)
     text = "task_id,solved,answer\r\n" + "1,1,a\r\n\r\n" * 6 + '2,0,"b\r\nc\r\nd"\r\n' + "3,1,e\r\n" * 9
     assert "line 26, column solved" in str(bring(text + "4,?,f").failed)
     assert bring(text).added == 16

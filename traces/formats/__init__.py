@@ -13,8 +13,8 @@ from pathlib import Path
 from ...schema import Trajectory
 from ..errors import UserError, unknown
 from ..plugins import describe, load_attribute
-from .source import WAYS_IN, Episode, NotTraces, Rows, TraceFile, Verdicts
-from .unsupported import refusal
+from ..source import WAYS_IN, Episode, NotTraces, TraceFile, Verdicts, dig
+from ..tables.reader import Rows
 
 Reader = Callable[[TraceFile], Iterable[Episode | Trajectory | Rows | Verdicts]]
 
@@ -24,8 +24,22 @@ _MODULES = {
 }
 # The first that recognises a file reads it, and these would also take the files of more particular formats.
 _GENERAL = ("openai-chat", "table", "react")
-_SYNONYMS = {"otlp": "otel", "swebench": "swe-bench"} | dict.fromkeys(["csv", "parquet", "xlsx"], "table")
-_SYNONYMS |= dict.fromkeys(["anthropic", "openai-responses"], "openai-chat")
+_SYNONYMS = {
+    "otlp": "otel",
+    "swebench": "swe-bench",
+    "csv": "table",
+    "parquet": "table",
+    "xlsx": "table",
+    "anthropic": "openai-chat",
+    "openai-responses": "openai-chat",
+}
+_BY_START = {
+    b"\x1f\x8b": "compressed with gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"SQLite format 3": "a database",
+    b"%PDF": "a PDF",
+}
+_SPREADSHEETS = (".xls", ".ods", ".numbers", ".xlsb")
 
 FORMATS = {name: each for name, each in _MODULES.items() if hasattr(each, "read") and name not in _GENERAL}
 FORMATS |= {name: _MODULES[name] for name in _GENERAL}
@@ -37,7 +51,7 @@ SUFFIXES = {".json", ".jsonl", ".ndjson"}.union(*(getattr(each, "SUFFIXES", ()) 
 def recognise(source: TraceFile) -> str:
     if not source.start.strip():
         raise UserError("it is empty.")
-    if refused := refusal(source):
+    if refused := _refusal(source):
         raise refused
     for name, module in FORMATS.items():
         if module.recognise(source):
@@ -47,13 +61,13 @@ def recognise(source: TraceFile) -> str:
 
 
 def owner(path: Path) -> Path:
-    """The file that is read in its place, as a session is for its sub-agent's. Most files are their own."""
+    """Return the file that is read in place of `path`, such as a sub-agent's session, or else `path`."""
     named = (each.owner(path) for each in FORMATS.values() if hasattr(each, "owner"))
     return next((each for each in named if each and each.is_file()), path)
 
 
 def reader(name: str) -> Reader:
-    """A format by its name, or the user's own as `module:function`, which is called with the path."""
+    """Find a format by its name, or the user's own as `module:function`, which is called with the path."""
     if ":" not in name:
         known = _SYNONYMS.get(name.lower(), name.lower())
         if known not in FORMATS:
@@ -70,3 +84,38 @@ def reader(name: str) -> Reader:
             raise UserError(f"{name} failed with {describe(error)}") from error
 
     return read
+
+
+def _refusal(source: TraceFile) -> NotTraces | None:
+    """Name the nearest way in for a sound file that no format here reads."""
+    if source.path.suffix.lower() in _SPREADSHEETS:
+        return NotTraces(f"whyloop does not read {source.path.suffix} files. Save the sheet as .xlsx or CSV.")
+    for start, kind in _BY_START.items():
+        if source.start.startswith(start):
+            return NotTraces(
+                f"it is {kind}, which whyloop does not read. Give it the JSON or CSV text that is in it."
+            )
+    head = source.head
+    if "projectHash" in head or ("sessionId" in head and dig(head, "messages", 0, "type")):
+        return source.unsupported("a chat of Gemini CLI")
+    if dig(head, "conversations", 0, "from"):
+        return source.unsupported("in the ShareGPT format")
+    if {"run_type", "inputs"} <= head.keys():
+        return source.unsupported("a LangSmith export")
+    if head.get("type") == "thread.started":
+        return NotTraces(
+            "it is what `codex exec --json` prints, which lacks the turns. Import its rollout, "
+            "from ~/.codex/sessions."
+        )
+    if {"results", "configs", "n-shot"} <= head.keys():
+        return NotTraces(
+            "it has only lm-evaluation-harness's totals. Import the samples that --log_samples "
+            "writes beside it."
+        )
+    if (
+        {"id", "timestamp", "tags"} <= head.keys()
+        and head.keys() & {"projectId", "project_id", "htmlPath"}
+        and not dig(head, "observations", 0, "id")
+    ):
+        return NotTraces("it has Langfuse's traces without their calls. Export the table of observations.")
+    return None

@@ -10,11 +10,11 @@ from ...schema import Step, Trajectory
 from ...schema.base import known_sum
 from ...schema.messages import CallPart, Message, ResultPart
 from ..errors import UserError
+from ..source import Episode, TraceFile, dig
+from ..tables.columns import labels_of, time_of
 from ..transcript import DraftStep, Transcript, last_answer
 from ..wire.chat_completions import text_of
-from .columns import labels_of, time_of
 from .configuration import components_of
-from .source import Episode, TraceFile, dig
 
 _NEWEST = "ATIF-v1.8"
 _SOURCES = {"model": "agent", "user": "user", "harness": "system"}

@@ -11,9 +11,9 @@ from typing import Any
 from ...schema.base import cell, known_sum
 from ...schema.messages import CallPart, Message
 from ..errors import UserError
+from ..source import Episode, TraceFile
 from ..transcript import Transcript
 from ..wire.response import Json
-from .source import Episode, TraceFile
 
 _NAME = re.compile(r"BFCL_v\d+_(?P<set>.+)_(score|result)")
 

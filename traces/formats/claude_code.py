@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ...schema.messages import Message
+from ..source import Episode, TraceFile, dig
+from ..tables.columns import time_of
 from ..transcript import first_input, last_answer
 from ..wire.formats import MESSAGES
 from ..wire.response import Json
-from .columns import time_of
 from .configuration import components_of
 from .conversations import Threads, own_steps, reply_in
-from .source import Episode, TraceFile, dig
 
 _SETTINGS = ("version", "claude_code_version", "effort", "permissionMode", "output_style")
 _NO_MODEL = "<synthetic>"
@@ -114,7 +114,7 @@ def _add(threads: Threads, record: Json) -> None:
 
 @lru_cache(1)
 def _sessions_of(paths: tuple[Path, ...]) -> dict[Path, Path]:
-    heads = {path: TraceFile(path).sound_head for path in paths}
+    heads = {path: TraceFile(path).head_or_empty for path in paths}
     return {
         path: path.with_name(f"{Path(str(dig(head, 'sessionId'))).name}.jsonl")
         for path, head in heads.items()

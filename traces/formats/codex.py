@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from ...schema.messages import Message
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript
 from ..wire.formats import RESPONSES
 from ..wire.response import Json
 from .configuration import components_of
-from .source import Episode, TraceFile, dig
 
 # What Codex itself says in the user's name.
 _CONTEXT = re.compile(

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...schema.base import known_sum
 from ..errors import UserError
+from ..source import Episode, TraceFile, dig
+from ..tables.columns import time_of
 from . import atif
-from .columns import time_of
 from .configuration import components_of
-from .source import Episode, TraceFile, dig
 
 OUR_AGENT = "whyloop"
 

@@ -13,13 +13,12 @@ import pyarrow as pa
 
 from ...schema.base import known_sum
 from ..errors import UserError
+from ..source import MAX_RECORD_BYTES, MAX_UNZIPPED_BYTES, Episode, NotTraces, TraceFile, dig, too_large
 from ..transcript import UNSCORED, last_answer
 from ..wire.chat_completions import text_of
 from .configuration import components_of
 from .conversations import own_steps
 from .inspect_steps import steps_of, usage_of
-from .limits import MAX_RECORD_BYTES, MAX_UNZIPPED_BYTES, too_large
-from .source import Episode, NotTraces, TraceFile, dig
 
 Json = dict[str, Any]
 

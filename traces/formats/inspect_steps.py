@@ -7,11 +7,11 @@ from typing import Any
 
 from ...schema import Step
 from ...schema.messages import CallPart, Message, ResultPart
+from ..source import TraceFile, dig
+from ..tables.columns import time_of
 from ..transcript import DraftStep
 from ..wire.chat_completions import text_of
-from .columns import time_of
 from .conversations import Threads
-from .source import TraceFile, dig
 
 Json = dict[str, Any]
 

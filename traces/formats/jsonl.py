@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ...schema import Trajectory
-from .source import TraceFile
+from ..source import TraceFile
 
 
 def recognise(source: TraceFile) -> bool:

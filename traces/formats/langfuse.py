@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schema.base import cell, known_sum
+from ..source import Episode, TraceFile, Verdict, Verdicts, dig
+from ..tables.columns import parse_number
+from ..tables.reader import read_table
 from ..transcript import parse_arguments
 from ..wire.response import Json
-from .columns import parse_number
 from .configuration import components_of
 from .otel import episodes_of
-from .source import Episode, TraceFile, Verdict, Verdicts, dig
 from .spans import Span, seconds_at, spooled
-from .table import read_table
 
 _KINDS = {"GENERATION": "LLM", "TOOL": "TOOL", "AGENT": "AGENT"}
 _HOLDERS = ("data", "traces", "observations", "scores")

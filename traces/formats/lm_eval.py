@@ -6,10 +6,10 @@ from typing import Any
 
 from ...schema.base import cell
 from ...schema.messages import Message
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript
 from ..wire.response import Json
 from .configuration import components_of
-from .source import Episode, TraceFile, dig
 
 _NAME = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)")
 _OF_THE_RUN = (

@@ -7,12 +7,12 @@ from typing import Any
 
 from ...schema import Step, Trajectory
 from ...schema.messages import CallPart, Message, ResultPart
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript
 from ..wire.chat_completions import text_of, write_message
 from ..wire.requests import as_chat_tool
 from .configuration import components_of
 from .conversations import is_item, messages_in, reply_in, usage_in
-from .source import Episode, TraceFile, dig
 
 _NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores", "request", "output")
 _SETTINGS = (

@@ -7,12 +7,12 @@ from typing import Any
 from ...schema import Step
 from ...schema.base import known_sum
 from ...schema.messages import CallPart, Message, ResultPart
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript, last_answer
 from ..wire.chat_completions import read_call, text_of
 from ..wire.response import Json
 from .configuration import components_of
 from .conversations import reply_in
-from .source import Episode, TraceFile, dig
 
 _STATE = "base_state.json"
 _OF_THE_RUN = (

@@ -8,10 +8,10 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from ...schema.messages import Message
+from ..source import Episode, TraceFile
 from ..transcript import DraftStep, Transcript, Waiting, parse_arguments
 from ..wire.chat_completions import text_of
 from .configuration import components_of
-from .source import Episode, TraceFile
 from .span_messages import first_of, inputs, output
 from .spans import Span, has_spans, traces
 

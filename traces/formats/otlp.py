@@ -6,7 +6,7 @@ from typing import Any
 
 from ...schema import Step, Trajectory
 from ...schema.base import digest, known_sum, now
-from .columns import labels_of
+from ..tables.columns import labels_of
 from .spans import Json
 
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2

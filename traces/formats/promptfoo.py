@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from ...schema.base import cell, digest
 from ...schema.messages import Message
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript
 from ..wire.response import Json
 from .configuration import components_of
-from .source import Episode, TraceFile, dig
 
 _ERROR = 2
 _LONGEST_LABEL = 60

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schema import Step
+from ..source import MAX_RECORD_BYTES, Episode, TraceFile, dig, too_deep, too_large
 from ..transcript import DraftStep
-from .limits import MAX_RECORD_BYTES, too_deep, too_large
-from .source import Episode, TraceFile, dig
 
 SUFFIXES = (".txt", ".log")
 

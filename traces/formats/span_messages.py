@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schema.messages import Message, ResultPart
+from ..source import dig
 from ..transcript import parse_arguments
 from ..wire.chat_completions import read_message, text_of
 from .conversations import is_item, messages_in
-from .source import dig
 from .spans import Json, Span
 
 _ROLES = {

@@ -9,9 +9,8 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from .columns import time_of
-from .limits import MAX_RECORD_BYTES, too_large
-from .source import TraceFile, dig
+from ..source import MAX_RECORD_BYTES, TraceFile, dig, too_large
+from ..tables.columns import time_of
 
 Json = dict[str, Any]
 

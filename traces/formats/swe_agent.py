@@ -8,11 +8,11 @@ from itertools import takewhile
 from typing import Any
 
 from ...schema.messages import CallPart, Message, ResultPart
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript, written
 from ..wire.chat_completions import read_call, read_message, text_of
 from .configuration import components_of
 from .conversations import messages_in, reply_in, usage_in
-from .source import Episode, TraceFile, dig
 
 SUFFIXES = (".traj",)
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..source import TraceFile, Verdict, Verdicts
 from ..wire.response import Json
-from .source import TraceFile, Verdict, Verdicts
 
 _UNRESOLVED = (
     "unresolved_ids",

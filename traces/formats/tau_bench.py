@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript
 from ..wire.chat_completions import read_message
 from .configuration import components_of
-from .source import Episode, TraceFile, dig
 
 # The first tau-bench names its model only in the file's name: as its runner writes it, or as published.
 _RUN_NAME = re.compile(r"(?P<scaffold>tool-calling|act|react|few-shot)-(?P<model>.+?)-\d+(\.\d+)?_range_")

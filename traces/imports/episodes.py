@@ -9,9 +9,9 @@ from typing import Any
 
 from ...schema import Arm, Score, Step, Task, Trajectory
 from ...schema.base import cell, digest, new_id
-from ..formats.columns import ARM_LABELS, MAPPINGS, column_name, labels_of, parser
-from ..formats.source import Episode
 from ..labels import as_settings, labelled_arm
+from ..source import Episode
+from ..tables.columns import ARM_LABELS, MAPPINGS, column_name, labels_of, parser
 from ..transcript import UNSCORED, Transcript, first_input, last_answer
 from ..wire.chat_completions import read_message
 from .earlier import Earlier

@@ -14,10 +14,10 @@ from ...schema import Trajectory
 from ...schema.run import Run
 from .. import formats
 from ..errors import UserError, log
-from ..formats.faults import FAULTS, cause_of
-from ..formats.source import NotTraces, Rows, TraceFile, Verdicts, tell
+from ..source import FAULTS, NotTraces, TraceFile, Verdicts, cause_of, log_notices
 from ..store import Store, StoreLike, as_store, require_folder
 from ..store.writer import Writer
+from ..tables.reader import Rows
 from .earlier import READERS, Earlier
 from .episodes import Episodes
 from .files import find_files
@@ -105,7 +105,11 @@ class _Reading:
             "map": relabel.columns,
             "alias": relabel.aliases,
         }
-        self._earlier, self._samples, self._told = Earlier(store, self._flags), Counter[Any](), Counter[str]()
+        self._earlier, self._samples, self._notices = (
+            Earlier(store, self._flags),
+            Counter[Any](),
+            Counter[str](),
+        )
         self._placed: dict[str, list[tuple[Path, str, str | None]]] = defaultdict(list)
         self.reports: list[tuple[Path, Verdicts]] = []
         self.keys: list[str] = []
@@ -142,7 +146,7 @@ class _Reading:
                 )
             if self._dry_run and result.files:
                 result.preview = preview(self._store, stage.take())
-        tell(self._told)
+        log_notices(self._notices)
 
     def join_reports(self) -> None:
         """Those that fit no episode become episodes themselves, if they list the failures too."""
@@ -225,7 +229,7 @@ class _Reading:
         stage.accept()
         stage.unlined |= unlined
         relabel.end_file(kept=True)
-        self._told += source.told
+        self._notices += source.notices
         self.reports += reports
         for name, episode in placed:
             self._placed[name].append(episode)

@@ -15,21 +15,14 @@ import pyarrow as pa
 from ...schema import Score
 from ...schema.run import Run
 from ..errors import UserError, log
-from ..formats.columns import PARSERS, SOLVED_NAMES
-from ..formats.source import Verdicts
-from ..formats.table import read_table
+from ..source import Verdicts
 from ..store import Store
 from ..store.publish import arrow_schema
 from ..store.writer import Writer
-from .matching import KEYS, USUAL_IDS, Matcher, named_columns, parsed
+from ..tables.columns import list_columns, parse_number, parse_truth
+from .matching import Matcher, PlacedRows, parse_cell, read_episode_table
 
 T = TypeVar("T")
-
-_USUAL = USUAL_IDS | {
-    "solved": SOLVED_NAMES,
-    "score": ("reward", "value", "grade"),
-    "feedback": ("reason", "comment"),
-}
 
 Placed = Mapping[str, Sequence[tuple[Path, str, str | None]]]
 """By the id of its task or its trace, each episode that was read: its file, its key and its model."""
@@ -82,20 +75,14 @@ class Joins:
     def table(self, path: Path, columns: Mapping[str, str]) -> None:
         """All of its rows, or none. `columns` are those of `--map`."""
         try:
-            headers, rows = read_table(
-                path, [*KEYS, *columns.values(), *(name for some in _USUAL.values() for name in some)]
-            )
-            names = named_columns(headers, _USUAL, columns)
-            if not names.keys() & {"solved", "score"}:
+            names, rows = read_episode_table(path, ["solved", "score", "feedback"], columns)
+            if "solved" not in names and "score" not in names:
                 raise UserError(
-                    f"it has no column solved or score. Its columns are: {', '.join(headers[:30])}. "
+                    f"it has no column solved or score. {list_columns(names)} "
                     "Name it with --map solved=THEIRS."
                 )
-            cells = [
-                (place, {ours: row[theirs].strip() for ours, theirs in names.items()}) for place, row in rows
-            ]
             scores, n_unmatched = self._ask(
-                lambda db: _matched(cells, Matcher(db, [*names], "_chosen"), path.stem)
+                lambda db: _matched(rows, Matcher(db, names, "_chosen"), path.stem)
             )
         except UserError as error:
             raise UserError(f"Cannot use the scores in {path}: {error}") from None
@@ -194,13 +181,12 @@ def _nearest(report: Path, episodes: Sequence[tuple[Path, str, str | None]]) -> 
     return next(iter(nearest), None)
 
 
-def _matched(
-    rows: list[tuple[str, dict[str, str]]], matcher: Matcher, scorer: str
-) -> tuple[dict[str, list[Score]], int]:
+def _matched(rows: PlacedRows, matcher: Matcher, scorer: str) -> tuple[dict[str, list[Score]], int]:
     scores: dict[str, list[Score]] = {}
     places, n_unmatched = {}, 0
     for place, row in rows:
-        solved, score = (parsed(PARSERS[name], place, row, name) for name in ("solved", "score"))
+        solved = parse_cell(parse_truth, row.get("solved"), place, "solved")
+        score = parse_cell(parse_number, row.get("score"), place, "score")
         if solved is None and score is None:
             continue
         if (found := matcher.find(place, row)) is None:

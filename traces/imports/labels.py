@@ -11,21 +11,13 @@ from ...schema import Label
 from ...schema.label import kind_name
 from ...schema.run import Run
 from ..errors import UserError, log
-from ..formats.columns import PARSERS, SOLVED_NAMES
-from ..formats.table import read_table
 from ..store import StoreLike, as_store
 from ..store.writer import Writer
-from .matching import KEYS, USUAL_IDS, Matcher, named_columns, parsed
+from ..tables.columns import list_columns, parse_count, parse_truth
+from .matching import Matcher, PlacedRows, parse_cell, read_episode_table
 
 ID_PREFIX = "id-"
-"""Before an id in a sheet. A spreadsheet would take a bare 123e45 for a number."""
-
-_USUAL = USUAL_IDS | {
-    "solved": ("label", "verdict", *SOLVED_NAMES),
-    "kind": ("failure", "failure_kind"),
-    "reason": ("note", "notes", "comment"),
-    "labeller": ("labeler", "annotator", "rater", "by"),
-}
+"""A sheet's ids start so, since a spreadsheet would take a bare 123e45 for a number."""
 
 
 def own_name() -> str:
@@ -50,24 +42,20 @@ def import_labels(
     """
     store, path = as_store(store), Path(path).expanduser()
     try:
-        headers, rows = read_table(
-            path, [*KEYS, *_USUAL, *(name for some in _USUAL.values() for name in some)]
-        )
-        names = named_columns(headers, _USUAL)
-        if not names.keys() & {"solved", "kind"}:
-            raise UserError(f"it has no column solved or kind. Its columns are: {', '.join(headers[:30])}.")
-        cells = [
-            (place, {ours: row[theirs].strip() for ours, theirs in names.items()}) for place, row in rows
-        ]
+        columns, rows = read_episode_table(path, ["verdict", "failure", "reason", "labeller"], {})
+        if "verdict" not in columns and "failure" not in columns:
+            raise UserError(f"it has no column solved or kind. {list_columns(columns)}")
 
         def read(connection: duckdb.DuckDBPyConnection) -> list[Label]:
-            return [*_labels(cells, Matcher(connection, [*names]), labeller or own_name(), is_random)]
+            return list(_labels(rows, Matcher(connection, columns), labeller or own_name(), is_random))
 
         labels = store.query(read, study=study, where=where)
     except UserError as error:
         raise UserError(f"Cannot use the labels in {path}: {error}") from None
-    filled = [bool(row.get("solved")) for _, row in cells if row.get("draw")]
-    if n_skipped := filled[: len(filled) - filled[::-1].index(True)].count(False) if any(filled) else 0:
+    drawn = [bool(row.get("verdict")) for _, row in rows if row.get("draw")]
+    while drawn and not drawn[-1]:  # Stopping early is no skipping.
+        drawn.pop()
+    if n_skipped := drawn.count(False):
         log.warning(
             f"{n_skipped} drawn episodes were skipped. If they are the hard ones, the correction is off."
         )
@@ -76,12 +64,11 @@ def import_labels(
     return len(labels)
 
 
-def _labels(
-    rows: list[tuple[str, dict[str, str]]], matcher: Matcher, labeller: str, is_random: bool
-) -> Iterator[Label]:
+def _labels(rows: PlacedRows, matcher: Matcher, labeller: str, is_random: bool) -> Iterator[Label]:
     seen: dict[str, str] = {}
     for place, row in rows:
-        solved, kind = parsed(PARSERS["solved"], place, row, "solved"), kind_name(row.get("kind", ""))
+        solved = parse_cell(parse_truth, row.get("verdict"), place, "solved")
+        kind = kind_name(row.get("failure", ""))
         if solved is None and not kind:
             continue
         found = matcher.find(
@@ -99,6 +86,6 @@ def _labels(
             solved=solved,
             is_random=is_random or bool(row.get("draw")),
             kind=kind or None,
-            step=parsed(PARSERS["sample"], place, row, "step"),
+            step=parse_cell(parse_count, row.get("step"), place, "step"),
             reason=row.get("reason") or None,
         )

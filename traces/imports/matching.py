@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from ..errors import UserError
-from ..formats.columns import column_name, parse_label
 from ..store.sql import literal
+from ..tables.columns import column_name, find_columns, list_columns, parse_label, synonyms
+from ..tables.reader import read_table
 
 KEYS = ("trajectory_id", "env", "task_id", "model", "strategy", "scaffold", "arm_id", "replicate", "sample")
-USUAL_IDS = {"trajectory_id": ("episode",), "task_id": ("task", "id", "instance_id", "task_name", "trace_id")}
+
+PlacedRows = list[tuple[str, dict[str, str]]]
 
 
 class Matcher:
@@ -29,9 +32,7 @@ class Matcher:
             ["trajectory_id"] if "trajectory_id" in columns else [each for each in columns if each in values]
         )
         if not {"trajectory_id", "task_id"} & set(self.keys):
-            raise UserError(
-                f"it has no column task_id or trajectory_id. Its columns are: {', '.join(columns[:30])}."
-            )
+            raise UserError(f"it has no column task_id or trajectory_id. {list_columns(columns)}")
         self._ids: dict[tuple[str, ...], list[str]] = defaultdict(list)
         wanted = ", ".join(f"({values[name]})::varchar" for name in self.keys)
         for found, *key in connection.execute(f"select trajectory_id, {wanted} from {episodes}").fetchall():
@@ -47,24 +48,26 @@ class Matcher:
         return found[0] if found else None
 
 
-def named_columns(
-    headers: Sequence[str], usual: Mapping[str, Sequence[str]], mapped: Mapping[str, str] | None = None
-) -> dict[str, str]:
-    """Each header, under our name for it."""
-    names = {column_name(header): header for header in headers}
-    for ours, theirs in (mapped or {}).items():
-        names |= {ours: names.pop(theirs)} if theirs in names else {}
-    for ours, others in usual.items():
-        if ours not in names and (other := next((each for each in others if each in names), None)):
-            names[ours] = names.pop(other)
-    return names
+def read_episode_table(
+    path: Path, wanted: Sequence[str], mapped: Mapping[str, str]
+) -> tuple[list[str], PlacedRows]:
+    """Read a table whose rows name episodes, with our names for its columns."""
+    wanted = ["trajectory_id", "task_id", *wanted]
+    headers, rows = read_table(path, [*synonyms(*KEYS, *wanted), *mapped.values()])
+    by_name = {column_name(header): header for header in headers}
+    # A --map may be meant for the traces that are imported with this table.
+    found = find_columns(headers, wanted, {ours: name for ours, name in mapped.items() if name in by_name})
+    columns = {name: header for name, header in by_name.items() if header not in found.values()} | found
+    return list(columns), [
+        (place, {name: row[header].strip() for name, header in columns.items()}) for place, row in rows
+    ]
 
 
-def parsed(parse: Callable[[str], Any], place: str, row: Mapping[str, str], column: str) -> Any:
+def parse_cell(parse: Callable[[str], Any], text: str | None, place: str, column: str) -> Any:
     try:
-        return parse(row.get(column, ""))
+        return parse(text or "")
     except ValueError as error:
-        raise UserError(f"{place}, column {column}: {row[column][:60]!r} {error}.") from None
+        raise UserError(f"{place}, column {column}: {str(text)[:60]!r} {error}.") from None
 
 
 def _plain(text: str | None) -> str:

@@ -4,39 +4,66 @@ A million records would take minutes to build. Here each distinct cell is read o
 """
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ...schema import Arm
 from ...schema.base import cell
 from ..errors import UserError
-from ..formats.columns import (
+from ..source import NotTraces
+from ..store.publish import arrow_schema
+from ..tables.columns import (
     ARM_LABELS,
-    SOLVED_NAMES,
-    TASK_NAMES,
     column_name,
     decimal_mark,
+    find_columns,
     is_day_first,
+    list_columns,
     parse_number,
     parse_time,
+    parse_truth,
     parser,
+    synonyms,
 )
-from ..formats.layouts import lengthened, outcome_columns
-from ..formats.source import NotTraces, Rows
-from ..formats.table import compute
-from ..store.publish import arrow_schema
+from ..tables.reader import Rows, compute
 from ..transcript import UNSCORED
 from .episodes import DEFAULT_SCORER, arm_of, is_of_arm, ranked
 from .relabel import SCALE, Relabel
 from .stage import Stage
 
 Columns = dict[str, pa.Array]
+
+# A column of yes and no under such a name is a fact about an episode, and no system.
+_FACT = re.compile(
+    r"(is|has|was)_.*|.*(error|time_?d?_?out|correct|pass|success|resolved|reward|valid|fail|cached|flag).*"
+)
+
+
+class _Wide(NamedTuple):
+    """The layout of a table that has a column of outcomes for each system, or for each task."""
+
+    headers: list[str]
+    label: str
+    """Our column for those headers: `model`, `scaffold` or `task_id`."""
+    value: str
+    """Our column for their cells: `solved` or `score`."""
+
+    def unpivot(self, rows: Rows) -> Iterator[Rows]:
+        shared = {name: column for name, column in rows.columns.items() if name not in self.headers}
+        for header in self.headers:
+            cells = rows.columns[header]
+            is_filled = compute.not_equal(compute.utf8_trim_whitespace(cells), "")
+            columns = shared | {self.label: pa.repeat(header, len(cells)), self.value: cells}
+            kept = {name: column.filter(is_filled) for name, column in columns.items()}
+            yield Rows(kept, rows.lines.filter(is_filled), rows.unit)
 
 
 class Outcomes:
@@ -51,51 +78,44 @@ class Outcomes:
         self._header: Rows | None = None
         self._first_is_task = False
         self._marks: dict[str, str | bool | None] = {}
-        self._wide: tuple[list[str], str, str] | None = None
+        self._has_rows = False
+        self._wide: _Wide | None = None
 
     def add(self, rows: Rows) -> None:
         """A header comes first, by itself. Whether the table is wide shows only in its cells."""
-        if self._wide is None and len(rows.lines):
-            self._wide = self._layout(rows)
-        if self._wide and self._wide[0]:
-            for each in lengthened(rows, *self._wide):
-                self._add(each)
-        elif self._wide:
-            self._add(rows)
-        else:
-            self._header = rows
+        if not self._has_rows:
+            if not len(rows.lines):
+                self._header = rows
+                return
+            self._has_rows = True
+            self._wide = self._wide_layout(rows)
+        for batch in self._wide.unpivot(rows) if self._wide else [rows]:
+            self._add(batch)
 
     def end(self) -> None:
         """A table with no rows is still told what it lacks."""
-        if self._wide is None and self._header:
+        if not self._has_rows and self._header:
             self._add(self._header)
 
-    def _layout(self, rows: Rows) -> tuple[list[str], str, str]:
-        """A wide table's columns of outcomes, and our columns for their names and for their cells."""
-        names = {*map(column_name, rows.columns), *self._relabel.columns}
-        has_tasks = bool(names & {"task_id", *TASK_NAMES})
-        value, wide = outcome_columns(
-            rows, [name for name in rows.columns if column_name(name) in TASK_NAMES]
-        )
-        if (
-            not wide
-            or names & {"solved", "score", *SOLVED_NAMES}
-            or self._relabel.values.keys() & {"solved", "score"}
-        ):
-            return [], "", ""
-        label = (
-            "task_id"
-            if not has_tasks and names & {*ARM_LABELS}
-            else "scaffold"
-            if "model" in {*names, *self._relabel.values}
-            else "model"
-        )
-        if not has_tasks and label != "task_id":
-            self._first_is_task = next(iter(rows.columns)) not in wide
+    def _wide_layout(self, rows: Rows) -> _Wide | None:
+        names = {column_name(header) for header in rows.columns} | self._relabel.columns.keys()
+        if names & {"score", *synonyms("solved")} or self._relabel.values.keys() & {"solved", "score"}:
+            return None
+        kinds = {header: _outcome_kind(header, cells) for header, cells in rows.columns.items()}
+        headers = [header for header, kind in kinds.items() if kind]
+        if len(headers) < 2:
+            return None
+        has_tasks = bool(names.intersection(synonyms("task_id")))
+        if not has_tasks and names.intersection(ARM_LABELS):
+            label = "task_id"
+        else:
+            label = "scaffold" if "model" in names or "model" in self._relabel.values else "model"
+            self._first_is_task = not has_tasks and next(iter(rows.columns)) not in headers
         self._relabel.note(
-            f"The table is wide: each of {', '.join(wide)[:400]} is taken for a {label.removesuffix('_id')}."
+            f"The table is wide: each of {', '.join(headers)[:400]} "
+            f"is taken for a {label.removesuffix('_id')}."
         )
-        return wide, label, value
+        return _Wide(headers, label, "score" if "score" in kinds.values() else "solved")
 
     def _add(self, rows: Rows) -> None:
         texts, headers, extra = self._named(rows)
@@ -103,7 +123,7 @@ class Outcomes:
             return
         columns = {name: self._parsed(name, texts[name], rows, headers.get(name, name)) for name in texts}
         extra = {name: compute.if_else(compute.equal(each, ""), None, each) for name, each in extra.items()}
-        contents = _spelled(columns | extra).cast(pa.binary()).to_pylist()
+        contents = _row_texts(columns | extra).cast(pa.binary()).to_pylist()
         keys = [ranked(sha256(content).hexdigest()[:24], self._seen) for content in contents]
         columns |= {"arm_id": self._arm_ids(columns), "episode_key": pa.array(keys, pa.string())}
         if "sample" not in columns:
@@ -115,7 +135,7 @@ class Outcomes:
             self._store({name: column.filter(fresh) for name, column in columns.items()})
 
     def _named(self, rows: Rows) -> tuple[Columns, dict[str, str], Columns]:
-        """Our columns, the header that each has in the file, and the file's other columns."""
+        """Return our columns, the header that each has in the file, and the file's other columns."""
         relabel, theirs = self._relabel, {}
         for header in rows.columns:
             name = header if parser(header) else column_name(header)
@@ -124,17 +144,19 @@ class Outcomes:
         headers = {name: header for name, header in theirs.items() if parser(name)}
         headers = {name: header for name, header in headers.items() if name not in relabel.columns.values()}
         headers |= relabel.mapped(theirs)
-        has = f"Its columns are: {', '.join(rows.columns)[:400]}."
+        has = list_columns(rows.columns)
         if absent := relabel.columns.keys() - headers.keys():
             raise UserError(f"it has no column {relabel.columns[min(absent)]!r} for --map. {has}")
-        usual = {"task_id": [*TASK_NAMES, *[*theirs][: self._first_is_task]], "solved": SOLVED_NAMES}
-        for ours, others in usual.items():
-            free = [name for name in others if name in theirs and theirs[name] not in headers.values()]
-            if ours not in {**headers, **relabel.values} and free and (ours == "task_id" or len(free) == 1):
-                headers[ours] = theirs[free[0]]
-                relabel.note(
-                    f"The column {free[0]!r} is taken for {ours}. Choose another with --map {ours}=THEIRS."
-                )
+        free = [header for header in rows.columns if header not in headers.values()]
+        missing = [name for name in ("task_id", "solved") if name not in headers | relabel.values]
+        guessed = find_columns(free, missing)
+        if self._first_is_task and "task_id" in missing and (first := next(iter(rows.columns))) in free:
+            guessed.setdefault("task_id", first)
+        for ours, header in guessed.items():
+            headers[ours] = header
+            relabel.note(
+                f"The column {header!r} is taken for {ours}. Choose another with --map {ours}=THEIRS."
+            )
         named = {**headers, **relabel.values}
         for needed in (["task_id"], ["solved", "score"]):
             if not named.keys() & needed:
@@ -183,7 +205,8 @@ class Outcomes:
         read = self._relabel.reader(name)
         for text in encoded.dictionary.to_pylist():
             try:
-                values.append(value := read(text, *hints))
+                value = read(text, *hints)
+                values.append(value)
                 if value is None and name in ("env", "task_id"):
                     raise ValueError("is empty. Fill it in, or start the row with Total if it is one")
             except ValueError as error:
@@ -195,18 +218,20 @@ class Outcomes:
 
     def _arm_ids(self, columns: Columns) -> pa.Array:
         labels = {name: column for name, column in columns.items() if is_of_arm(name)}
-        spelled = _spelled(labels)
-        encoded, ids = spelled.dictionary_encode(), []
-        firsts = compute.index_in(encoded.dictionary, spelled)
+        texts = _row_texts(labels)
+        encoded, ids = texts.dictionary_encode(), []
+        firsts = compute.index_in(encoded.dictionary, texts)
         for values in pa.table(labels).take(firsts).to_pylist():
-            ids.append((arm := arm_of(values)).arm_id)
+            arm = arm_of(values)
+            ids.append(arm.arm_id)
             self._arms[arm.arm_id] = arm
         return pa.array(ids).take(encoded.indices)
 
     def _numbered(self, columns: Columns) -> pa.Array:
         numbers, counts = [], self._samples
-        for task in _spelled({name: columns[name] for name in ("arm_id", "env", "task_id")}).to_pylist():
-            numbers.append(number := counts.get(task, 0))
+        for task in _row_texts({name: columns[name] for name in ("arm_id", "env", "task_id")}).to_pylist():
+            number = counts.get(task, 0)
+            numbers.append(number)
             counts[task] = number + 1
         return pa.array(numbers)
 
@@ -227,15 +252,35 @@ class Outcomes:
         self._stage.add_tables({"trajectories": pa.table(episodes), "scores": scores})
 
 
-def _spelled(columns: Columns) -> pa.Array:
-    """Each row as one text: its values and not their spellings, and nothing for an empty cell."""
+def _outcome_kind(header: str, cells: pa.Array) -> str | None:
+    """Say whether a column of a wide table holds `solved` or a `score`. A few slips do not hide it."""
+    name = column_name(header)
+    if parser(name) or _FACT.fullmatch(name) or name in synonyms("task_id"):
+        return None
+    kinds = [_cell_kind(text) for text in cells[:1000].to_pylist() if text.strip()]
+    if not kinds or kinds.count(None) > len(kinds) / 4:
+        return None
+    return "score" if "score" in kinds else "solved"
+
+
+def _cell_kind(text: str) -> str | None:
+    with suppress(ValueError):
+        parse_truth(text)
+        return "solved"
+    with suppress(ValueError):
+        return "score" if 0 <= (parse_number(text) or 0) <= 1 else None
+    return None
+
+
+def _row_texts(columns: Columns) -> pa.Array:
+    """Join each row's parsed values into one text, with nothing for an empty cell."""
     join = compute.binary_join_element_wise
     named = (join(f"\x1e{name}", columns[name].cast(pa.string()), "\x1f") for name in sorted(columns))
     return join(*(each.fill_null("") for each in named), "")
 
 
 def _as_map(columns: Columns) -> pa.Array:
-    """A map a row, of its cells that are not empty."""
+    """Make a map for each row, of its cells that are not empty."""
     rows = pa.arange(0, len(next(iter(columns.values()))))
     cells = (
         pa.table({"row": rows, "key": pa.repeat(name, len(rows)), "value": each})

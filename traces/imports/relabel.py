@@ -5,7 +5,7 @@ from typing import Any
 
 from ...schema.base import cell
 from ..errors import UserError, log, unknown
-from ..formats.columns import PARSERS, column_name, parse_label, parser
+from ..tables.columns import PARSERS, column_name, parse_label, parser
 
 SCALE = "scale"
 """The topic of the notices that ask for `--solved-at`."""

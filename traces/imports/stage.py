@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from ...schema import Arm, Trajectory
 from ...schema.base import new_id
-from ..formats.table_rows import compute
 from ..store import Store
 from ..store.publish import in_pieces
 from ..store.rewriting import among
 from ..store.rows import Row, arm_rows, trajectory_rows
 from ..store.writer import Writer
+from ..tables.reader import compute
 
 _HELD_BYTES = 32 << 20
 _ROW_BYTES = 1000  # What a row costs as a dict, beside its texts.

@@ -20,8 +20,7 @@ from rich.progress import Progress
 from ....schema.base import digest, storable
 from ....traces.cache import cache_file, content_hash
 from ....traces.errors import UserError, log
-from ....traces.formats.faults import FAULTS, cause_of
-from ....traces.formats.source import TraceFile
+from ....traces.source import FAULTS, TraceFile, cause_of
 
 MOST_RESULTS = 50
 

@@ -1,68 +1,51 @@
-"""The columns that a file or a flag may fill, and how the text of each is read."""
+"""The columns of users' tables: what they may be called, and how the text of each is read."""
 
 import json
 import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from ...schema import EndReason, Trajectory
 from ...schema.base import cell
+from ..errors import UserError
 from ..labels import as_settings
 
 _LONGEST_NORMALISED = 1000
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"}
-_TRUTH = {
-    **dict.fromkeys(
-        [
-            "1",
-            "1.0",
-            "1,0",
-            "true",
-            "t",
-            "yes",
-            "y",
-            "pass",
-            "passed",
-            "correct",
-            "solved",
-            "resolved",
-            "success",
-            *"✓✔✅",
-        ],
-        True,
-    ),
-    **dict.fromkeys(
-        [
-            "0",
-            "0.0",
-            "0,0",
-            "false",
-            "f",
-            "no",
-            "n",
-            "fail",
-            "failed",
-            "incorrect",
-            "unsolved",
-            "unresolved",
-            "failure",
-            *"✗✘❌",
-        ],
-        False,
-    ),
-    **dict.fromkeys(_MISSING),
-}
+_TRUE = re.compile(r"1([.,]0)?|t|true|y|yes|pass|passed|correct|solved|resolved|success|[✓✔✅]")
+_FALSE = re.compile(r"0([.,]0)?|f|false|n|no|fail|failed|incorrect|unsolved|unresolved|failure|[✗✘❌]")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[./-](\d\d?)[./-]\d")
 _FRACTION = re.compile(r"([.,])\d+\D*$")
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}(?P<group>[., '])\d{3}(?:(?P=group)\d{3})*+(?:(?!(?P=group))[.,]\d+)?"
 )
+
+# The headers that each of our columns is found under. `a|b` are equals, and a table with both is ambiguous.
+# Otherwise the first that a table has is taken.
+_SOLVED = "resolved|correct|is_correct|pass|passed|success"
+_SYNONYMS = {
+    "task_id": "task_id instance_id task task_name id trajectory_id question_id problem_id instance trace_id",
+    "trajectory_id": "trajectory_id episode",
+    "solved": f"solved {_SOLVED}",
+    "score": "score reward value grade",
+    "feedback": "feedback reason comment",
+    # These are a person's judgement of an episode.
+    "verdict": f"solved label verdict {_SOLVED}",
+    "failure": "kind failure failure_kind",
+    "reason": "reason note notes comment",
+    "labeller": "labeller labeler annotator rater by",
+    # These define a task, so here `task` is its text and `label` is its right answer.
+    "id": "id task_id|question_id|case_id|example_id|sample_id|instance_id|unique_id|qid|uid|uuid",
+    "input": "input question|prompt|query|problem|instruction task|text|request|utterance",
+    "gold": "gold answer|answers|target|targets|expected|expected_answer|expected_output|gold_answer"
+    "|correct_answer|final_answer|ground_truth|ideal|reference|reference_answer label|output|solution",
+}
 
 
 def _normal(form: Literal["NFC", "NFKC"], text: str) -> str:
@@ -75,11 +58,14 @@ def parse_label(text: str) -> str | None:
 
 
 def parse_truth(text: str) -> bool | None:
-    if (word := text.strip().lower().removesuffix("\ufe0f")) not in _TRUTH:
-        raise ValueError(
-            "is neither true nor false. Write 1 or 0, or translate it with --alias solved:THEIRS=1"
-        )
-    return _TRUTH[word]
+    word = text.strip().lower().removesuffix("\ufe0f")
+    if word in _MISSING:
+        return None
+    if _TRUE.fullmatch(word):
+        return True
+    if _FALSE.fullmatch(word):
+        return False
+    raise ValueError("is neither true nor false. Write 1 or 0, or translate it with --alias solved:THEIRS=1")
 
 
 def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
@@ -108,7 +94,7 @@ def parse_number(text: str, decimal_mark: str | None = None) -> float | None:
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """A comma, if a column shows that it is its decimal mark and the point is not."""
+    """Return a comma if a column shows that its decimal mark is the comma and not the point."""
     sure = {
         match[1]
         for text in texts
@@ -144,7 +130,7 @@ def parse_time(text: str, day_first: bool | None = None) -> datetime | None:
 
 
 def is_day_first(texts: Iterable[str]) -> bool | None:
-    """Whether a column's dates begin with the day, if some of them show it and none shows the opposite."""
+    """Say whether a column's dates begin with the day, if some show it and none shows the opposite."""
     pairs = [
         (int(match[1]), int(match[2])) for text in texts if (match := _DAY_AND_MONTH.match(text.strip()))
     ]
@@ -153,7 +139,7 @@ def is_day_first(texts: Iterable[str]) -> bool | None:
 
 
 def _readings(text: str) -> dict[bool, datetime]:
-    """With the day first, and with the month first."""
+    """Read a date both ways. The key says whether the day was taken to come first."""
     from dateutil import parser as dates
 
     def read(day_first: bool, filler: int) -> datetime:
@@ -171,7 +157,7 @@ def _readings(text: str) -> dict[bool, datetime]:
 
 
 def time_of(text: str | None) -> datetime | None:
-    """A time inside a record, where no column names the value that is wrong."""
+    """Read a time inside a record. The error quotes the value, as no column can be named."""
     try:
         return parse_time(text or "")
     except ValueError as error:
@@ -186,7 +172,7 @@ def parse_end_reason(text: str) -> str:
 
 
 def parse_mapping(text: str) -> str | None:
-    """JSON text in one spelling, so that equal mappings are equal cells."""
+    """Rewrite a JSON object in one spelling, so that equal mappings are equal cells."""
     try:
         settings = as_settings(json.loads(text or "{}"))
         return json.dumps(settings, sort_keys=True) if settings else None
@@ -196,17 +182,6 @@ def parse_mapping(text: str) -> str | None:
         ) from None
 
 
-TASK_NAMES = (
-    "instance_id",
-    "task",
-    "task_name",
-    "id",
-    "trajectory_id",
-    "question_id",
-    "problem_id",
-    "instance",
-)
-SOLVED_NAMES = ("resolved", "correct", "is_correct", "pass", "passed", "success")
 ARM_LABELS = ("model", "scaffold", "backend", "strategy")
 MAPPINGS = ("components", "tags")
 PARSERS: dict[str, Callable[[str], Any]] = {
@@ -231,12 +206,49 @@ def parser(column: str) -> Callable[[str], Any] | None:
 
 
 def column_name(header: str) -> str:
-    """`Task ID` and `Cost (USD)` as we spell them."""
+    """Spell a header such as `Task ID` or `Cost (USD)` as we do."""
     return re.sub(r"[^\w.]+", "_", _normal("NFC", header).lower()).strip("_")
 
 
+def synonyms(*columns: str) -> list[str]:
+    """List every name that these columns of ours are found under."""
+    return [name for column in columns for name in re.split("[ |]", _SYNONYMS.get(column, column))]
+
+
+def find_columns(
+    headers: Sequence[str], wanted: Iterable[str], mapped: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Return the header of each wanted column that a table has. `mapped` holds the choices of `--map`."""
+    found = {}
+    for ours, theirs in (mapped or {}).items():
+        header = theirs if theirs in headers else _only_header(headers, [column_name(theirs)], ours)
+        if header is None:
+            raise UserError(f"it has no column {theirs!r} for --map {ours}. {list_columns(headers)}")
+        found[ours] = header
+    for ours in wanted:
+        free = [header for header in headers if header not in found.values()]
+        for equals in _SYNONYMS.get(ours, ours).split():
+            if ours not in found and (header := _only_header(free, equals.split("|"), ours)):
+                found[ours] = header
+    return found
+
+
+def _only_header(headers: Sequence[str], names: Sequence[str], ours: str) -> str | None:
+    fitting = [header for header in headers if column_name(header) in names]
+    if len(fitting) > 1:
+        raise UserError(
+            f"its columns {' and '.join(map(repr, fitting))} could each be the {ours}. "
+            f"Choose one with --map {ours}=THEIRS, or rename the other."
+        )
+    return fitting[0] if fitting else None
+
+
+def list_columns(headers: Iterable[str]) -> str:
+    return f"Its columns are: {', '.join(headers)[:400]}."
+
+
 def labels_of(trajectory: Trajectory) -> dict[str, Any]:
-    """An episode's columns as JSON values, for the formats that have no place of their own for them."""
+    """Return an episode's columns as JSON values, for formats that have no place for them."""
     outcome = vars(trajectory.outcome) if trajectory.outcome else {}
     fields = {
         **outcome,

@@ -1,0 +1,349 @@
+"""A user's file that is being read: its text and JSON, the limits on its size, and why it cannot be read."""
+
+import json
+import re
+import sqlite3
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from ..schema.base import storable
+from .errors import UserError, log
+
+# These limits keep the memory of an import bounded.
+MAX_RECORD_BYTES = 128 << 20
+MAX_UNZIPPED_BYTES = 32 << 30
+MAX_NESTING = 200
+"""This depth is always read. Python's and pydantic's own guards stop what goes far beyond it."""
+
+# Reading a file of the wrong shape raises one of these, somewhere in a format.
+FAULTS = (
+    UserError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    zipfile.BadZipFile,
+    zlib.error,
+    sqlite3.Error,
+    pa.ArrowException,
+)
+
+Episode = dict[str, Any]
+"""Columns of the `trajectories` view, and any of `steps`, `messages`, `scores`, `metadata` and `defaults`.
+
+`defaults` holds the labels that are only guessed. The user is told when one of them is used.
+`solved_at_one` says that `solved` was worked out from a score,
+and holds only if all such scores lie from 0 to 1.
+"""
+
+# The arrays in which some formats keep all the episodes of a file.
+_LONG_ARRAYS = ("samples", "reductions", "simulations", "data", "resourceSpans", "batches")
+_BLOCK = 1 << 20
+_LOOKAHEAD = 64  # A token that ends this near the end of the buffer may go on in the next block.
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_decode = json.JSONDecoder().raw_decode
+
+
+class Verdict(NamedTuple):
+    task: str
+    """The id of a task, or of a trace."""
+    score: dict[str, Any]
+
+
+class Verdicts(NamedTuple):
+    """The outcomes of episodes that lie in other files."""
+
+    verdicts: list[Verdict]
+    otherwise: dict[str, Any] | None = None
+    """The score of an episode that no verdict names."""
+    env: str | None = None
+    """If the verdicts fit no episode, they become episodes of this environment."""
+
+
+WAYS_IN = (
+    "The nearest way in is a table with the columns task_id and solved, or a small reader of your own, "
+    "as in --from MODULE:FUNCTION."
+)
+
+
+class NotTraces(UserError):
+    """A sound file of some other kind. In a folder it is passed over."""
+
+
+class JsonStream:
+    """Walks JSON of any size, holding one value at a time.
+
+    The standard decoder does the parsing, since logs written by Python hold NaN and integers of any length,
+    which the streaming libraries refuse.
+    """
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._text = ""
+        self._at = self._counted = self._value_start = 0
+        self._line = 1
+
+    @property
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def peek(self) -> str:
+        """Return the next character that is not a space, or nothing at the end."""
+        while not (match := _NOT_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read():
+                return ""
+        self._at = match.start()
+        return match[0]
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut = error.pos > len(self._text) - _LOOKAHEAD or error.msg.startswith("Unterminated")
+                if not (cut and self._read()):
+                    self._at = error.pos
+                    raise self._invalid(error.msg.removesuffix(" at").removesuffix(" starting")) from None
+            else:
+                if end - self._at > MAX_RECORD_BYTES:
+                    raise too_large()
+                if end <= len(self._text) - _LOOKAHEAD or not self._read():
+                    self._value_start, self._at = self._at, end
+                    return value
+
+    def storable_value(self) -> Any:
+        """Read a value, and mend any half of a surrogate pair in it. Few have one, so few are walked."""
+        value = self.value()
+        return storable(value) if _SURROGATE.search(self._text, self._value_start, self._at) else value
+
+    def entries(self) -> Iterator[str | None]:
+        """Enter an array or an object. Stop before each value, which the caller reads, with its key."""
+        if not (closer := {"[": "]", "{": "}"}.get(self.peek())):
+            raise self._invalid("Expecting an object")
+        self._at += 1
+        more = self.peek() != closer
+        while more:
+            key = None
+            if closer == "}":
+                if self.peek() != '"':
+                    raise self._invalid("Expecting a name in double quotes")
+                key = self.value()
+                self._take(":")
+            self.peek()
+            yield key
+            if more := self.peek() != closer:
+                self._take(",")
+        self._at += 1
+
+    def records(self, *, enter_arrays: bool = True) -> Iterator[int | None]:
+        """Stop before each outermost value, or before each item of an outermost array, with its number."""
+        while opener := self.peek():
+            if opener == "[" and enter_arrays:
+                for number, _ in enumerate(self.entries(), 1):
+                    yield number
+            else:
+                yield None
+
+    def _take(self, mark: str) -> None:
+        if self.peek() != mark:
+            raise self._invalid(f"Expecting {mark!r}")
+        self._at += 1
+
+    def _read(self) -> bool:
+        held = len(self._text) - self._at
+        if held > MAX_RECORD_BYTES + _LOOKAHEAD:
+            raise too_large()
+        # Growing by a factor keeps the total of the failed parses linear.
+        block = self._file.read(max(_BLOCK, min(3 * held, MAX_RECORD_BYTES - held)))
+        if block:
+            self._line = self.line
+            self._text, self._at, self._counted = self._text[self._at :] + block, 0, 0
+        return bool(block)
+
+    def _invalid(self, cause: str) -> UserError:
+        return UserError(
+            f"line {self.line} is not valid JSON ({cause}). "
+            "Restore the file if it was cut short, or remove any comment, code fence or trailing comma."
+        )
+
+
+class TraceFile:
+    def __init__(self, path: Path, expected_columns: Sequence[str] = ()) -> None:
+        self.path = path
+        self.expected_columns = expected_columns
+        """Names that mark a table's header, beside those of the columns of an episode."""
+        self.place: int | str | None = None
+        """The line or the part that is being read, for messages."""
+        self.notices = Counter[str]()
+
+    def tell(self, sentence: str, count: int = 1) -> None:
+        """Say this once at the end of the import, with the sum of the counts in place of `{n}`."""
+        self.notices[sentence] += count
+
+    def unsupported(self, what: str) -> NotTraces:
+        return NotTraces(f"it is {what}, and that format is not supported. {WAYS_IN}")
+
+    def text(self, newline: str | None = None) -> TextIO:
+        return self.path.open(encoding="utf-8-sig", newline=newline)
+
+    def lines(self) -> Iterator[str]:
+        with self.text() as file:
+            yield from bounded_lines(file)
+
+    @cached_property
+    def start(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file.read(1 << 16)
+
+    @cached_property
+    def opening(self) -> bytes:
+        """The first bytes of the file, without their spaces."""
+        return b"".join(self.start.removeprefix(b"\xef\xbb\xbf")[:4096].split())
+
+    @cached_property
+    def is_json(self) -> bool:
+        named = self.path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".traj")
+        return self.opening.startswith((b'{"', b"[{", b"[[{")) or named
+
+    @property
+    def is_workbook(self) -> bool:
+        return self.path.suffix.lower() in (".xlsx", ".xlsm")
+
+    @cached_property
+    def head(self) -> dict[str, Any]:
+        """The first JSON object, with each long array cut to one item. Empty if the file is not JSON."""
+        if not self.is_json:
+            return {}
+        for stream in self._values():
+            if stream.peek() != "{":
+                stream.value()
+                break
+            head = {}
+            for key in stream.entries():
+                if key in _LONG_ARRAYS and stream.peek() == "[":
+                    items = head[key] = []
+                    for _ in stream.entries():
+                        items.append(stream.value())
+                        del items[1:]
+                else:
+                    head[key] = stream.value()
+            return head
+        return {}
+
+    @property
+    def head_or_empty(self) -> dict[str, Any]:
+        """Peek at a neighbouring file, whose faults are reported when its own turn comes."""
+        try:
+            return self.head
+        except (OSError, ValueError, RecursionError, UserError):
+            return {}
+
+    def documents(self) -> Iterator[Any]:
+        """Yield each outermost JSON value, whole."""
+        return (stream.value() for stream in self._values(enter_arrays=False))
+
+    def records(self) -> Iterator[Any]:
+        """Yield the file's one JSON value, the value on each line, or the items of its array."""
+        return (stream.value() for stream in self._values())
+
+    def items(self, *keys: str) -> Iterator[Any]:
+        """Yield the items of each record's arrays with these keys, entering objects with these keys."""
+        for stream in self._values():
+            yield from self._items(stream, keys)
+
+    def _items(self, stream: JsonStream, keys: Sequence[str]) -> Iterator[Any]:
+        for key in stream.entries():
+            if key in keys and stream.peek() == "[":
+                for _ in stream.entries():
+                    self.place = stream.line
+                    yield stream.value()
+            elif key in keys and stream.peek() == "{":
+                yield from self._items(stream, keys)
+            else:
+                stream.value()
+
+    def _values(self, *, enter_arrays: bool = True) -> Iterator[JsonStream]:
+        with self.text() as file:
+            stream = JsonStream(file)
+            for _ in stream.records(enter_arrays=enter_arrays):
+                self.place = stream.line
+                yield stream
+
+
+def log_notices(notices: Counter[str]) -> None:
+    for sentence, count in notices.items():
+        log.info(sentence.replace("{n}", f"{count:,}"))
+
+
+def bounded_lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_RECORD_BYTES + 1):
+        if len(line) > MAX_RECORD_BYTES:
+            raise too_large("a line")
+        yield line
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """Return the value at a path, or None where the path ends early."""
+    for key in path:
+        try:
+            value = value[key]
+        except (KeyError, IndexError, TypeError):
+            return None
+    return value
+
+
+def too_large(what: str = "a record") -> UserError:
+    return UserError(f"{what} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. Split or shorten it.")
+
+
+def too_deep() -> UserError:
+    return UserError(f"a record is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+
+
+def cause_of(error: Exception, source: TraceFile) -> str:
+    """Say why a file could not be read. What a terminal cannot print of it is escaped."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in _cause(error, source))
+
+
+def _cause(error: Exception, source: TraceFile) -> str:
+    if isinstance(error, RecursionError) or (
+        isinstance(error, ValidationError) and "recursion" in error.errors()[0]["type"]
+    ):
+        error = too_deep()
+    place = f"the record at line {source.place}" if isinstance(source.place, int) else source.place or "it"
+    match error:
+        case UserError():
+            return str(error)
+        case FileNotFoundError():
+            return "there is no such file, and no glob matches it. Check the path."
+        case UnicodeDecodeError():
+            return "it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: CSV UTF-8)."
+        case OSError() | EOFError() | zipfile.BadZipFile() | zlib.error() | pa.ArrowException():
+            return f"it cannot be read ({' '.join(str(error).split())}). Is it damaged, or cut short?"
+        case ValidationError():
+            first = error.errors()[0]
+            part = ".".join(map(str, first["loc"])) or "shape"
+            return f"{place} has a {part} that whyloop cannot take: {first['msg']}. {WAYS_IN}"
+        case KeyError():
+            return f"{place} lacks the field {error}, so it may be in another format. {WAYS_IN}"
+        case ValueError():
+            return f"in {place}, {error}."
+    return f"{place} is not shaped as whyloop expects ({error}), so it may be in another format. {WAYS_IN}"

@@ -1,0 +1,1 @@
+"""Read the tables that users bring: of outcomes, of labels and of tasks."""
