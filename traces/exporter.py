@@ -18,7 +18,7 @@ EXPORTS = (*WRITERS, "csv")
 
 _MEMORY_LIMIT = "512MB"
 
-# Also the controls, repeats and replays, and the failed executions that cannot displace their successor.
+# This takes in controls, repeats and replays, and failed executions that cannot displace their successor.
 _EVERY_ROLE = """
 select trajectory_id from _current
 union all

@@ -14,7 +14,7 @@ TOTALS = (
 )
 RATE = "select count(*), avg(solved::int) from trajectories"
 ARMS = "select count(distinct arm_id) from trajectories"
-EARLIER = ROOT / "tests" / "formats" / "first_release"
+FORMAT_1 = ROOT / "tests" / "formats" / "format_1"
 
 
 @pytest.fixture(autouse=True)
@@ -413,12 +413,12 @@ def test_a_sound_file_that_is_not_read_is_told_the_nearest_way_in(bring, record)
     assert "nearest way in" in cause and "mend" not in cause.lower()
 
 
-def test_what_the_first_release_imported_is_read_anew_and_not_added_twice(tmp_path):
-    store = Store(shutil.copytree(EARLIER / "store", tmp_path / "store"))
+def test_files_imported_again_into_a_store_of_format_1_are_not_counted_twice(tmp_path):
+    store = Store(shutil.copytree(FORMAT_1 / "store", tmp_path / "store"))
     [(n_episodes, n_arms)] = rows(store, "select count(*), count(distinct arm_id) from trajectories")
     for _ in range(2):
-        done = import_traces(EARLIER / "files", store)
+        done = import_traces(FORMAT_1 / "files", store)
         assert (done.added, done.already_there) == (0, n_episodes)
-    import_traces(EARLIER / "files", fresh := Store(tmp_path / "fresh"))
+    import_traces(FORMAT_1 / "files", fresh := Store(tmp_path / "fresh"))
     same = "select arm_id, n_steps, prompt_tokens, solved from trajectories order by all"
     assert rows(store, same) == rows(fresh, same) and rows(store, ARMS)[0][0] > n_arms

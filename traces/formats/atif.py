@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from ...schema import Step, Trajectory
@@ -15,10 +15,11 @@ from ..tables.columns import labels_of, time_of
 from ..transcript import DraftStep, Transcript, last_answer
 from ..wire.chat_completions import text_of
 from .configuration import components_of
+from .conversations import as_object
 
 _NEWEST = "ATIF-v1.8"
 _SOURCES = {"model": "agent", "user": "user", "harness": "system"}
-_OF_THE_EPISODE = re.compile(
+_PER_EPISODE = re.compile(
     r"(.*_)?(ids?|index|task|input|question|goal|parent_agent)|git.*|(user_|original_|initial_)?(prompt|instruction)"
 )
 Document = dict[str, Any]
@@ -28,9 +29,8 @@ Referred = Callable[[Document, str | None], Iterable[Document]]
 
 def recognise(source: TraceFile) -> bool:
     head = source.head
-    return str(head.get("schema_version")).startswith("ATIF") or isinstance(
-        dig(head, "steps", 0, "step_id") and head.get("agent"), dict
-    )
+    has_steps = bool(dig(head, "steps", 0, "step_id")) and isinstance(head.get("agent"), dict)
+    return has_steps or str(head.get("schema_version")).startswith("ATIF")
 
 
 def read(source: TraceFile) -> Iterator[Episode]:
@@ -53,11 +53,11 @@ def read(source: TraceFile) -> Iterator[Episode]:
 
 def steps_of(documents: Iterable[Document], beside: Referred = lambda document, path: ()) -> list[Step]:
     """Each document, sub-agent and continuation is a segment. A sub-agent follows the step that called it."""
-    return [*_steps(documents, beside, count(), None)]
+    return list(_steps(documents, beside, count(), None))
 
 
 def answer_of(steps: list[Step]) -> str | None:
-    """The first agent's last word, and not a sub-agent's."""
+    """The answer is the first agent's last word, and never a sub-agent's."""
     own = [step for step in steps if step.parent_segment is None]
     first = next((step.module_id for step in own if step.source == "model"), None)
     return last_answer([step for step in own if step.module_id == first])
@@ -69,7 +69,7 @@ def _steps(
     for document in documents:
         if not str(version := document.get("schema_version", _NEWEST)).startswith("ATIF-v1."):
             raise UserError(f"it is {version}, and this whyloop reads up to {_NEWEST}. Upgrade whyloop.")
-        segment, embedded = next(segments), [*(document.get("subagent_trajectories") or [])]
+        segment, embedded = next(segments), document.get("subagent_trajectories") or []
         for step in document["steps"]:
             if step.get("is_copied_context"):
                 continue
@@ -83,9 +83,8 @@ def _steps(
                 )
         # No step says that it called these.
         yield from _steps(embedded, beside, segments, segment)
-        for ref in (
-            ref for step in document["steps"] if step.get("is_copied_context") for ref in _references(step)
-        ):
+        copied = [step for step in document["steps"] if step.get("is_copied_context")]
+        for ref in chain.from_iterable(map(_references, copied)):
             yield from _steps(beside(document, ref.get("trajectory_path")), beside, segments, segment)
         yield from _steps(
             beside(document, document.get("continued_trajectory_ref")), beside, segments, parent
@@ -126,9 +125,7 @@ def _turn(step: Document) -> DraftStep:
 
 def _settings(extra: Document) -> Document:
     """Agents also keep here what differs with each episode, which would make an arm of every one."""
-    return {
-        name: value for name, value in components_of(extra).items() if not _OF_THE_EPISODE.fullmatch(name)
-    }
+    return {name: value for name, value in components_of(extra).items() if not _PER_EPISODE.fullmatch(name)}
 
 
 def _totals(document: Document, steps: list[Step]) -> Document:
@@ -177,20 +174,14 @@ def _step(step: Step, number: int) -> Document:
     ]
     if not results and step.observation is not None:
         results = [{"content": step.observation}]
+    tool_calls = [
+        {"tool_call_id": call_id, "function_name": call.name, "arguments": as_object(call.arguments)}
+        for call_id, call in calls.items()
+    ]
     written = _known(
         source="agent",
         message="" if calls else step.action or "",
-        tool_calls=[
-            {
-                "tool_call_id": call_id,
-                "function_name": call.name,
-                "arguments": call.arguments
-                if isinstance(call.arguments, dict)
-                else {"input": call.arguments},
-            }
-            for call_id, call in calls.items()
-        ]
-        or None,
+        tool_calls=tool_calls or None,
         observation={"results": results} if results else None,
         **common,
     )
@@ -202,12 +193,9 @@ def _step(step: Step, number: int) -> Document:
         cached_tokens=known_sum(attempt.reused_tokens for attempt in step.attempts),
         cost_usd=known_sum(attempt.cost_usd for attempt in step.attempts),
     )
-    return {
-        **written,
-        **_known(
-            reasoning_content=step.thought, metrics=metrics or None, llm_call_count=len(step.attempts) or None
-        ),
-    }
+    return written | _known(
+        reasoning_content=step.thought, metrics=metrics or None, llm_call_count=len(step.attempts) or None
+    )
 
 
 def _known(**fields: Any) -> Document:

@@ -35,16 +35,15 @@ def read(source: TraceFile) -> Iterator[Episode]:
     if is_scored := "total_count" in header:
         failures = {each["id"]: each for each in source.records() if "id" in each}
         beside = _twin(source.path, "score", "result")
-        results = (
-            [*TraceFile(beside).records()]
-            if beside
-            else _counted(failures, header, named and named["set"], source)
-        )
+        if beside:
+            results = list(TraceFile(beside).records())
+        else:
+            results = _counted(failures, header, named and named["set"], source)
         if len(results) != header["total_count"] or len(results) - len(failures) != header["correct_count"]:
             raise UserError(
                 f"it counts {header['correct_count']} right of {header['total_count']}, "
-                "which does not fit its "
-                f"{len(failures)} failures and {len(results)} results. Run `bfcl evaluate` again."
+                f"which does not fit its {len(failures)} failures and {len(results)} results. "
+                "Run `bfcl evaluate` again."
             )
     else:
         failures, results = {}, source.records()
@@ -70,7 +69,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
             "model": model,
             "steps": Transcript(map(_reply, _replies(reply, result))).steps(),
             "gold": cell(failure.get("possible_answer")),
-            "scores": [verdict] * is_scored,
+            "scores": [verdict] if is_scored else [],
             "end_reason": "finished",
             "prompt_tokens": _total(result.get("input_token_count")),
             "completion_tokens": _total(result.get("output_token_count")),
@@ -80,7 +79,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
 
 
 def _twin(path: Path, own: str, other: str) -> Path | None:
-    """The two lie in one folder, or at the same place under `result` and `score`."""
+    """A score file and its result file lie in one folder, or at the same place under `result` and `score`."""
     if not path.name.endswith(f"_{own}.json"):
         return None
     name, folders = path.name.removesuffix(f"{own}.json") + f"{other}.json", path.absolute().parent.parts

@@ -21,29 +21,27 @@ _NO_MODEL = "<synthetic>"
 
 def recognise(source: TraceFile) -> bool:
     head = source.head
-    has_session = {"sessionId", "leafUuid", "messageId"} & head.keys() or {
-        "session_id",
-        "subtype",
-    } <= head.keys()
-    return isinstance(head.get("type"), str) and bool(has_session) and "traceId" not in head
+    is_transcript = bool({"sessionId", "leafUuid", "messageId"} & head.keys())
+    is_stream = {"session_id", "subtype"} <= head.keys()
+    return isinstance(head.get("type"), str) and (is_transcript or is_stream) and "traceId" not in head
 
 
 def owner(path: Path) -> Path | None:
     """A sub-agent's file is read with its session's."""
     if "subagents" in path.parts:
         return Path(f"{Path(*path.parts[: path.parts.index('subagents')])}.jsonl")
-    return (path.name.startswith("agent-") and _sessions_beside(path.parent).get(path)) or None
+    return _sessions_beside(path.parent).get(path) if path.name.startswith("agent-") else None
 
 
 def read(source: TraceFile) -> Iterator[Episode]:
     beside = (
         path for path, session in _sessions_beside(source.path.parent).items() if session == source.path
     )
-    helpers = [*sorted((source.path.with_suffix("") / "subagents").rglob("*.jsonl")), *beside]
+    subagent_files = [*sorted((source.path.with_suffix("") / "subagents").rglob("*.jsonl")), *beside]
     turns: dict[Any, Json] = {}
     facts: Json = {}
     offered: Json = {}
-    for record in chain(source.records(), *(TraceFile(path).records() for path in helpers)):
+    for record in chain(source.records(), *(TraceFile(path).records() for path in subagent_files)):
         facts = {
             name: record[name] for name in (*_SETTINGS, "sessionId", "session_id") if name in record
         } | facts
@@ -57,17 +55,16 @@ def read(source: TraceFile) -> Iterator[Episode]:
             source.tell("Passed over {n} of Claude Code's records that are no turns, such as reminders.")
     if not turns:
         return
-    ordered = (
-        sorted(turns.values(), key=lambda record: record.get("timestamp", ""))
-        if helpers
-        else [*turns.values()]
-    )
+    ordered = list(turns.values())
+    if subagent_files:
+        ordered.sort(key=lambda record: record.get("timestamp", ""))
     threads = Threads()
     for record in ordered:
         _add(threads, record)
-    steps, last = threads.steps(), [*filter(lambda each: _thread(each) is None, ordered)][-1:]
+    steps = threads.steps()
+    own = [record for record in ordered if _thread(record) is None]
     models = (step.attempts[0].served_by for step in own_steps(steps) if step.attempts)
-    has_failed = bool(last and last[0].get("isApiErrorMessage"))
+    has_failed = bool(own and own[-1].get("isApiErrorMessage"))
     yield {
         "model": next(filter(None, models), None),
         "scaffold": "claude-code",
@@ -94,9 +91,9 @@ def _merge(turns: dict[Any, Json], record: Json) -> None:
 
 
 def _thread(record: Json) -> str | None:
-    return record.get("parent_tool_use_id") or (
-        record.get("agentId", "side") if record.get("isSidechain") else None
-    )
+    if call_id := record.get("parent_tool_use_id"):
+        return call_id
+    return record.get("agentId", "side") if record.get("isSidechain") else None
 
 
 def _add(threads: Threads, record: Json) -> None:
@@ -104,12 +101,12 @@ def _add(threads: Threads, record: Json) -> None:
     if record["type"] == "assistant" and message.get("model") != _NO_MODEL:
         if isinstance(message["content"], str):
             message = message | {"content": [{"type": "text", "text": message["content"]}]}
-        reply, told = reply_in(message)
-        threads.add(reply, thread, **told).timing["started_at"] = time_of(record.get("timestamp"))
+        reply, attempt = reply_in(message)
+        threads.add(reply, thread, **attempt).timing["started_at"] = time_of(record.get("timestamp"))
         return
     is_harness = record["type"] == "assistant" or record.get("isMeta") or record.get("isCompactSummary")
-    for said in MESSAGES.read_request({"messages": [{"role": record["type"]} | message]}):
-        threads.add(Message.of("system", said.text) if is_harness and said.role != "tool" else said, thread)
+    for turn in MESSAGES.read_request({"messages": [{"role": record["type"]} | message]}):
+        threads.add(Message.of("system", turn.text) if is_harness and turn.role != "tool" else turn, thread)
 
 
 @lru_cache(1)

@@ -15,7 +15,7 @@ from .configuration import components_of
 _CONTEXT = re.compile(
     r"\s*(<(environment_context|user_instructions|turn_aborted|skill)|# AGENTS\.md instructions)"
 )
-_OF_THE_MOMENT = (
+_NO_SETTINGS = (
     "model",
     "root_turn_id",
     "current_date",
@@ -23,6 +23,7 @@ _OF_THE_MOMENT = (
     "permission_profile",
     "workspace_roots",
 )
+_ENDINGS = {"task_complete": "finished", "turn_aborted": "aborted"}
 _USAGE = {
     "prompt_tokens": "input_tokens",
     "completion_tokens": "output_tokens",
@@ -47,19 +48,14 @@ def read(source: TraceFile) -> Iterator[Episode]:
         elif kind == "turn_context":
             context = context or payload
         elif payload.get("type") == "token_count":
-            # It is told again whenever a rate limit changes.
+            # The count is repeated whenever a rate limit changes.
             if (info := payload.get("info")) and info["total_token_usage"] != total:
                 total = info["total_token_usage"]
                 usages.append(info["last_token_usage"])
-                messages, items = [*messages, *_messages(items, is_one_reply=True)], []
-        elif payload.get("type") in ("task_complete", "turn_aborted"):
-            ending = (
-                "error"
-                if payload.get("error")
-                else "aborted"
-                if payload["type"] == "turn_aborted"
-                else "finished"
-            )
+                messages += _messages(items, is_one_reply=True)
+                items = []
+        elif payload.get("type") in _ENDINGS:
+            ending = "error" if payload.get("error") else _ENDINGS[payload["type"]]
         elif kind != "session_meta":
             source.tell("Passed over {n} of Codex's records that only repeat a turn, or are none.")
     transcript, counts = Transcript(), iter(usages)
@@ -73,8 +69,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
     yield {
         "model": context.get("model"),
         "scaffold": "codex-subagent" if dig(session, "source", "subagent") else "codex",
-        "components": components_of(context, without=_OF_THE_MOMENT)
-        | {"version": session.get("cli_version")},
+        "components": components_of(context, without=_NO_SETTINGS) | {"version": session.get("cli_version")},
         "steps": transcript.steps(),
         "end_reason": ending,
         "started_at": session.get("timestamp"),

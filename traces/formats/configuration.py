@@ -1,7 +1,4 @@
-"""Turn what a file records about its configuration into components.
-
-All of it counts, but what cannot matter.
-"""
+"""Turn what a file records about its configuration into components, but for what cannot matter."""
 
 import re
 from collections.abc import Collection, Mapping

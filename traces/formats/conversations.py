@@ -14,7 +14,7 @@ _BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "server_tool_use")
 
 
 def is_item(value: Any) -> bool:
-    """Whether it is an item of the Responses API that has no role, such as a call."""
+    """Say whether a value is an item of the Responses API that has no role, such as a call."""
     kind = str(value.get("type")) if isinstance(value, dict) and "role" not in value else ""
     return kind == "reasoning" or kind.endswith(("_call", "_call_output"))
 
@@ -26,36 +26,31 @@ def messages_in(logged: Sequence[Json]) -> list[Message]:
 
 
 def reply_in(response: Json) -> tuple[Message, Json]:
-    """A whole response's message, and the fields of its `Attempt`."""
-    wire = CHAT if "choices" in response else RESPONSES if "output" in response else MESSAGES
-    heard = wire.response()
-    heard.receive(response | {"type": "message" if wire is MESSAGES else None})
-    return heard.message, heard.usage | {
-        "verdict": "truncated" if heard.ending(None) == "cut" else "accepted"
-    }
+    """Return a whole response's message, and the fields of its `Attempt`."""
+    if "choices" in response:
+        wire = CHAT
+    elif "output" in response:
+        wire = RESPONSES
+    else:
+        wire = MESSAGES
+    decoded = wire.response()
+    decoded.receive(response | {"type": "message" if wire is MESSAGES else None})
+    verdict = "truncated" if decoded.ending(None) == "cut" else "accepted"
+    return decoded.message, decoded.usage | {"verdict": verdict}
 
 
 def usage_in(usage: Json | None) -> Json:
     """Anthropic counts cached tokens beside the input, and OpenAI within it."""
-    body = (
-        "choices"
-        if "input_tokens" not in (usage or {})
-        else "output"
-        if "input_tokens_details" in (usage or {})
-        else "content"
-    )
-    return {
-        name: count
-        for name, count in reply_in({body: [], "usage": usage})[1].items()
-        if name.endswith("_tokens")
-    }
+    if not usage or "input_tokens" not in usage:
+        body = "choices"
+    else:
+        body = "output" if "input_tokens_details" in usage else "content"
+    _, attempt = reply_in({body: [], "usage": usage})
+    return {name: count for name, count in attempt.items() if name.endswith("_tokens")}
 
 
 class Threads:
-    """An agent and its sub-agents, each with a history of its own.
-
-    Their steps stay in the order of their turns.
-    """
+    """Keeps a history for an agent and for each sub-agent, with their steps in the order of the turns."""
 
     def __init__(self) -> None:
         self._threads: dict[str | None, tuple[int, str | None, Transcript]] = {None: (0, None, Transcript())}
@@ -87,6 +82,11 @@ class Threads:
             turn.step(segment=segment, parent_segment=self._parents.get(segment), module_id=name)
             for turn, segment, name in self._turns.values()
         ]
+
+
+def as_object(arguments: Any) -> Json:
+    """Other tools want a call's arguments as an object."""
+    return arguments if isinstance(arguments, dict) else {"input": arguments}
 
 
 def own_steps(steps: Iterable[Step]) -> list[Step]:

@@ -31,8 +31,18 @@ _END_REASONS = {
 }
 _PARTS = ("environment", "verifier", "user_agent")
 _NO_SETTINGS = (
-    *("agent", *_PARTS, "task", "trial_name", "schema_version", "source_trial", "artifacts"),
-    *("force_build", "delete", "stream", "mounts", "model_api_key_name"),
+    "agent",
+    *_PARTS,
+    "task",
+    "trial_name",
+    "schema_version",
+    "source_trial",
+    "artifacts",
+    "force_build",
+    "delete",
+    "stream",
+    "mounts",
+    "model_api_key_name",
 )
 _DEFAULTS = {"timeout_multiplier": 1, "cpu_enforcement_policy": "auto", "memory_enforcement_policy": "auto"}
 _TOTALS = {"prompt_tokens": "n_input_tokens", "completion_tokens": "n_output_tokens", "cost_usd": "cost_usd"}
@@ -48,7 +58,7 @@ def owner(path: Path) -> Path | None:
 
 
 def trial_result(folder: Path) -> Path | None:
-    """The one file to import from a trial's folder. None if the folder is not a trial."""
+    """Return the one file to import from a trial's folder, or None if the folder is not a trial's."""
     for path in (folder / name for name in _RESULT_NAMES):
         with suppress(OSError, ValueError, RecursionError, UserError):
             if path.is_file() and ((folder / "trial.log").exists() or recognise(TraceFile(path))):
@@ -106,26 +116,20 @@ def read(source: TraceFile) -> Iterator[Episode]:
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """Harbor writes every setting, so those at their defaults are left out."""
     found = {}
-    for prefix, part in [
-        ("", config),
-        ("", config.get("agent")),
-        *((f"{name}.", config.get(name)) for name in _PARTS),
-    ]:
+    parts = [("", config), ("", config.get("agent"))] + [(f"{name}.", config.get(name)) for name in _PARTS]
+    for prefix, part in parts:
         chosen = {
             name: value
             for name, value in (part or {}).items()
             if value != _DEFAULTS.get(name, False) or (value == 0 and value is not False)
         }
-        found |= components_of(
-            chosen,
-            prefix,
-            without=_NO_SETTINGS if prefix else (*_NO_SETTINGS, "name", "model_name", "kwargs"),
-        )
+        without = _NO_SETTINGS if prefix else (*_NO_SETTINGS, "name", "model_name", "kwargs")
+        found |= components_of(chosen, prefix, without=without)
     return found
 
 
 class _TrialFiles:
-    """A trial's trajectories, each read once, and only if it lies within the trial's folder."""
+    """Reads each of a trial's trajectories once, and only if it lies within the trial's folder."""
 
     def __init__(self, folder: Path) -> None:
         self.root = folder.resolve()
@@ -158,10 +162,9 @@ def _ending(trial: dict[str, Any], failure: dict[str, Any] | None) -> Episode:
     rewards = dig(trial, "verifier_result", "rewards") or {}
     scores = scores_of(rewards)
     if not failure:
-        ours = trial["agent_info"]["name"] == OUR_AGENT and dig(
-            trial, "agent_result", "metadata", "end_reason"
-        )
-        return {"scores": scores, "end_reason": ours or "finished"}
+        is_ours = trial["agent_info"]["name"] == OUR_AGENT
+        reason = dig(trial, "agent_result", "metadata", "end_reason") if is_ours else None
+        return {"scores": scores, "end_reason": reason or "finished"}
     kind, valid = failure["exception_type"], trial.get("reward_valid")
     reason = _END_REASONS.get(kind, "unknown" if valid else "error")
     if valid is False and rewards and reason != "aborted":

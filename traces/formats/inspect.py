@@ -16,11 +16,10 @@ from ..errors import UserError
 from ..source import MAX_RECORD_BYTES, MAX_UNZIPPED_BYTES, Episode, NotTraces, TraceFile, dig, too_large
 from ..transcript import UNSCORED, last_answer
 from ..wire.chat_completions import text_of
+from ..wire.response import Json
 from .configuration import components_of
 from .conversations import own_steps
 from .inspect_steps import steps_of, usage_of
-
-Json = dict[str, Any]
 
 SUFFIXES = (".eval",)
 
@@ -34,35 +33,31 @@ _LIMITS = {
 }
 # Settings that change how fast an eval runs or which tasks it plays, and not what it finds.
 _OPERATIONAL = (
-    *(
-        "adaptive_connections",
-        "max_retries",
-        "retry_on_error",
-        "timeout",
-        "attempt_timeout",
-        "stream_idle_timeout",
-        "extra_headers",
-        "limit",
-        "sample_id",
-    ),
-    *(
-        "sample_shuffle",
-        "epochs",
-        "epochs_reducer",
-        "fail_on_error",
-        "continue_on_fail",
-        "score_on_error",
-        "notification",
-    ),
-    *(
-        "max_samples",
-        "max_tasks",
-        "max_subprocesses",
-        "max_sandboxes",
-        "max_dataset_memory",
-        "sandbox_cleanup",
-    ),
-    *("sandbox_prebuilt", "score_display", "acp_server"),
+    "adaptive_connections",
+    "max_retries",
+    "retry_on_error",
+    "timeout",
+    "attempt_timeout",
+    "stream_idle_timeout",
+    "extra_headers",
+    "limit",
+    "sample_id",
+    "sample_shuffle",
+    "epochs",
+    "epochs_reducer",
+    "fail_on_error",
+    "continue_on_fail",
+    "score_on_error",
+    "notification",
+    "max_samples",
+    "max_tasks",
+    "max_subprocesses",
+    "max_sandboxes",
+    "max_dataset_memory",
+    "sandbox_cleanup",
+    "sandbox_prebuilt",
+    "score_display",
+    "acp_server",
 )
 
 
@@ -73,17 +68,13 @@ def recognise(source: TraceFile) -> bool:
 def read(source: TraceFile) -> Iterator[Episode]:
     log, n_solved, n_scored, scorer = {}, 0, 0, None
     for log, sample in _samples(source):
-        yield (episode := _episode(log, sample, source))
-        if (
-            episode["scores"]
-            and episode["scores"][-1]["solved"] is not None
-            and episode["end_reason"] not in UNSCORED
-        ):
-            scorer, n_scored, n_solved = (
-                episode["scores"][-1]["scorer"],
-                n_scored + 1,
-                n_solved + episode["scores"][-1]["solved"],
-            )
+        episode = _episode(log, sample, source)
+        yield episode
+        outcome = dig(episode, "scores", -1)
+        if outcome and outcome["solved"] is not None and episode["end_reason"] not in UNSCORED:
+            scorer = outcome["scorer"]
+            n_scored += 1
+            n_solved += outcome["solved"]
     own = (
         each["metrics"]
         for each in dig(log, "results", "scores") or []
@@ -103,7 +94,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
 
 
 def _samples(source: TraceFile) -> Iterator[tuple[Json, Json]]:
-    """Each with its log's header."""
+    """Yield each sample with its log's header."""
     if not _is_zip(source):
         yield from ((source.head, sample) for sample in source.items("samples"))
         return
@@ -148,40 +139,38 @@ def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Json:
 
 
 def _episode(log: Json, sample: Json, source: TraceFile) -> Episode:
-    spec, asked, target = log["eval"], sample["input"], sample.get("target")
-    if isinstance(asked, list):
-        asked = "\n".join(text_of(each["content"]) or "" for each in asked if each["role"] == "user")
+    spec, question, target = log["eval"], sample["input"], sample.get("target")
+    if isinstance(question, list):
+        question = "\n".join(text_of(each["content"]) or "" for each in question if each["role"] == "user")
     steps = steps_of(sample, source)
     usages = [usage_of(each) for each in (sample.get("model_usage") or {}).values()]
     error, limit = dig(sample, "error", "message"), dig(sample, "limit", "type")
-    end_reason = _LIMITS.get(limit, "budget") if limit else "finished"
-    if error:
-        # Inspect counts any score that a sample has, as with `score_on_error`.
-        end_reason = (
-            "aborted" if error.startswith("Cancelled") else "unknown" if sample.get("scores") else "error"
-        )
-    if sample.get("invalidation"):
-        end_reason, error = (
-            "skipped",
-            f"It was invalidated: {sample['invalidation'].get('reason') or 'no reason is given'}",
-        )
+    scores = sample.get("scores") or {}
+    edits = sum(len(each.get("history") or ()) for each in scores.values())
+    if not error:
+        end_reason = _LIMITS.get(limit, "budget") if limit else "finished"
+    elif error.startswith("Cancelled"):
+        end_reason = "aborted"
+    else:  # Inspect counts any score that a sample has, as with `score_on_error`.
+        end_reason = "unknown" if scores else "error"
+    if invalidation := sample.get("invalidation"):
+        end_reason = "skipped"
+        error = f"It was invalidated: {invalidation.get('reason') or 'no reason is given'}"
+        edits += 1
         source.tell(
             "{n} of Inspect's samples were invalidated, and are left out. Its own metrics still count them."
         )
-    edits = sum(len(each.get("history") or ()) for each in (sample.get("scores") or {}).values()) + bool(
-        sample.get("invalidation")
-    )
     return {
         "env": spec["task"],
         "task_id": sample["id"],
         "sample": int(sample.get("epoch", 1)) - 1,
         "model": spec["model"],
         **_arm(log),
-        "input": asked,
+        "input": question,
         "gold": target[0] if isinstance(target, list) and len(target) == 1 else target,
         "answer": dig(sample, "output", "completion") or last_answer(own_steps(steps)),
         "steps": steps,
-        "scores": _scores(sample.get("scores") or {}, spec.get("headline_metric") or {}),
+        "scores": _scores(scores, spec.get("headline_metric") or {}),
         "end_reason": end_reason,
         "error": error,
         "started_at": sample.get("started_at"),
@@ -218,12 +207,10 @@ def _arm(log: Json) -> Episode:
         "sandbox": spec.get("sandbox"),
         "task_version": spec.get("task_version") or None,
     }
-    roles = {
-        name: each.get("model")
-        if isinstance(each, dict) and not components_of(each).keys() - {"model"}
-        else each
-        for name, each in (spec.get("model_roles") or {}).items()
-    }
+    roles = dict(spec.get("model_roles") or {})
+    for name, role in roles.items():
+        if isinstance(role, dict) and components_of(role).keys() <= {"model"}:
+            roles[name] = role.get("model")
     return {
         "scaffold": spec.get("solver") or "+".join(step["solver"] for step in plan),
         "components": components_of(settings, without=_OPERATIONAL)
@@ -239,7 +226,8 @@ def _scores(scores: Json, headline: Json) -> list[Json]:
     found = []
     for scorer, score in scores.items():
         values = score.get("value")
-        for key, value in values.items() if isinstance(values, dict) else [(None, values)]:
+        by_key = values if isinstance(values, dict) else {None: values}
+        for key, value in by_key.items():
             number = _number(value)
             is_named = headline.get("scorer") in (None, scorer)
             is_headline = is_named and headline.get("score") in (None, key, scorer)

@@ -11,9 +11,8 @@ from ..source import TraceFile, dig
 from ..tables.columns import time_of
 from ..transcript import DraftStep
 from ..wire.chat_completions import text_of
+from ..wire.response import Json
 from .conversations import Threads
-
-Json = dict[str, Any]
 
 _AGENTS = ("agent", "handoff", "tool", "subtask")
 
@@ -21,8 +20,8 @@ _AGENTS = ("agent", "handoff", "tool", "subtask")
 def steps_of(sample: Json, source: TraceFile) -> list[Step]:
     """A sub-agent's turns are a segment of their own, and stand where they ran."""
     messages, attachments, threads = sample.get("messages") or [], sample.get("attachments") or {}, Threads()
-    events = [*_flat(sample.get("events") or [])]
-    calls = [*_model_calls(events, source)]
+    events = list(_flat(sample.get("events") or []))
+    calls = list(_model_calls(events, source))
     results = {event["id"]: event for event in events if event.get("event") == "tool"}
     handed_back = tuple({f"[{agent['name']}]" for _, agent in calls if agent.get("name")})
     made_by = _makers(messages, calls, attachments, handed_back)
@@ -45,7 +44,7 @@ def steps_of(sample: Json, source: TraceFile) -> list[Step]:
     for place, (message, number) in enumerate(zip(messages, made_by, strict=True)):
         said = _message(message, attachments)
         if number is None and said.role == "assistant" and (said.text or "").startswith(handed_back):
-            # After a handoff, the agent is told what the sub-agent said. That is no turn of its own.
+            # After a handoff, the agent is attempt what the sub-agent said. That is no turn of its own.
             add_others(next((each for each in made_by[place:] if each is not None), len(calls)))
             said = Message.of("system", said.text)
         add_others(-1 if number is None else number)
@@ -60,11 +59,11 @@ def _makers(
     attachments: dict[str, str],
     handed_back: tuple[str, ...],
 ) -> list[int | None]:
-    """For each message, the number of the model call that made it."""
+    """Return, for each message, the number of the model call that made it."""
     waiting: dict[Hashable, deque[int]] = defaultdict(deque)
     for number, (event, _) in enumerate(calls):
-        waiting[_mark(_reply(event), attachments)].append(number)
-    marks = (_mark(each, attachments) if each["role"] == "assistant" else None for each in messages)
+        waiting[_identity(_reply(event), attachments)].append(number)
+    marks = (_identity(each, attachments) if each["role"] == "assistant" else None for each in messages)
     made_by = [waiting[mark].popleft() if waiting[mark] else None for mark in marks]
     # Inspect's agent rewrites the message that submits its answer: it gets a new id, and loses the call.
     own = [number for number, (_, agent) in enumerate(calls) if agent == calls[0][1]]
@@ -91,7 +90,7 @@ def _flat(events: list[Json]) -> Iterator[Json]:
 
 
 def _model_calls(events: list[Json], source: TraceFile) -> Iterator[tuple[Json, Json]]:
-    """Those of the agent that got a reply, each with the span of the sub-agent that made it."""
+    """Yield the agent's model calls that got a reply, each with the span of the sub-agent that made it."""
     agents: dict[str | None, Json] = {}
     is_scoring, speaking = False, set()
     for event in events:
@@ -120,7 +119,7 @@ def _reply(event: Json) -> Json:
     return dig(event, "output", "choices", 0, "message") or {}
 
 
-def _mark(message: Json, attachments: dict[str, str]) -> Hashable:
+def _identity(message: Json, attachments: dict[str, str]) -> Hashable:
     """Older logs give messages no ids."""
     if message.get("id"):
         return message["id"]
@@ -129,16 +128,16 @@ def _mark(message: Json, attachments: dict[str, str]) -> Hashable:
 
 
 def _content(result: Any) -> Any:
-    return (
-        [result] if isinstance(result, dict) else result if isinstance(result, list | None) else str(result)
-    )
+    if isinstance(result, dict):
+        return [result]
+    return result if isinstance(result, list | None) else str(result)
 
 
 def _add(threads: Threads, message: Message, event: Json, *thread: str | None) -> DraftStep:
     output = event.get("output") or {}
     cut = dig(output, "choices", 0, "stop_reason") == "max_tokens"
-    told = {"verdict": "truncated" if cut else "accepted", "served_by": output.get("model")}
-    turn = threads.add(message, *thread, **usage_of(output.get("usage") or {}), **told)
+    attempt = {"verdict": "truncated" if cut else "accepted", "served_by": output.get("model")}
+    turn = threads.add(message, *thread, **usage_of(output.get("usage") or {}), **attempt)
     if event:
         turn.timing = {"started_at": time_of(event["timestamp"]), "model_s": output.get("time")}
     return turn

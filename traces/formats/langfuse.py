@@ -24,8 +24,7 @@ _CSV_HEADER = re.compile(
 def recognise(source: TraceFile) -> bool:
     if not source.is_json:
         return bool(_CSV_HEADER.match(source.start))
-    first = next((row for row in _rows(source.head) if _is_observation(row) or _is_score(row)), None)
-    return first is not None
+    return any(_is_observation(row) or _is_score(row) for row in _rows(source.head))
 
 
 def read(source: TraceFile) -> Iterator[Episode | Verdicts]:
@@ -33,11 +32,11 @@ def read(source: TraceFile) -> Iterator[Episode | Verdicts]:
     verdicts: dict[str, Verdict] = {}
 
     def spans() -> Iterator[Span]:
-        records = (
-            source.records()
-            if source.is_json
-            else (row for _, row in read_table(source.path, ["id", "type", "name"])[1])
-        )
+        if source.is_json:
+            records = source.records()
+        else:
+            _, rows = read_table(source.path, ["id", "type", "name"])
+            records = (row for _, row in rows)
         for row in (row for record in records for row in _rows(record)):
             if _is_observation(row):
                 yield _span(row)
@@ -52,25 +51,27 @@ def read(source: TraceFile) -> Iterator[Episode | Verdicts]:
 
     for episode in episodes_of(spooled(spans(), source), source):
         trace = traces.get(episode["metadata"]["trace_id"], {})
-        told = parse_arguments(trace.get("metadata"))
+        metadata = parse_arguments(trace.get("metadata"))
         named = {name: trace.get(name) or episode["metadata"].get(name) for name in ("version", "release")}
         yield episode | {
             "scaffold": episode["scaffold"] or trace.get("name") or episode["metadata"].get("trace_name"),
             "components": episode["components"] | components_of(named),
-            "metadata": episode["metadata"] | (told if isinstance(told, dict) else {}),
+            "metadata": episode["metadata"] | (metadata if isinstance(metadata, dict) else {}),
             "defaults": episode["defaults"] | {"env": "langfuse"},
         }
     if verdicts:
-        yield Verdicts([*verdicts.values()])
+        yield Verdicts(list(verdicts.values()))
 
 
 def _rows(record: Any) -> Iterator[Json]:
-    """A record and all that it holds. The API's names are spelled as the bucket's."""
+    """Yield a record and all that it holds, with the API's names spelled as the bucket's."""
     if isinstance(record, dict):
         yield {re.sub(r"(?<=[a-z])([A-Z])", r"_\1", name).lower(): value for name, value in record.items()}
         yield from _rows(record.get("trace"))
-        for held in (record.get(name) for name in _HOLDERS):
-            yield from (row for each in held for row in _rows(each)) if isinstance(held, list) else ()
+        for name in _HOLDERS:
+            if isinstance(record.get(name), list):
+                for each in record[name]:
+                    yield from _rows(each)
 
 
 def _is_observation(row: Json) -> bool:
@@ -82,7 +83,7 @@ def _is_score(row: Json) -> bool:
 
 
 def _span(row: Json) -> Span:
-    given, told = (parse_arguments(row.get(name)) for name in ("usage_details", "metadata"))
+    given, metadata = (parse_arguments(row.get(name)) for name in ("usage_details", "metadata"))
     # Cached and reasoning tokens are counted apart, under names that hold `input` or `output`.
     usage = given or {
         side: _number(dig(row, "usage", side) or row.get(f"{side}_usage")) for side in ("input", "output")
@@ -90,18 +91,16 @@ def _span(row: Json) -> Span:
     read, wrote = (
         known_sum(count for name, count in usage.items() if side in name) for side in ("input", "output")
     )
+    cost = row.get("total_cost") or row.get("calculated_total_cost") or dig(row, "cost_details", "total")
     attributes = {
-        **(told if isinstance(told, dict) else {}),
+        **(metadata if isinstance(metadata, dict) else {}),
         **{name: row.get(name) for name in ("trace_name", "version", "release")},
         "openinference.span.kind": _KINDS.get(row["type"], "CHAIN"),
         "llm.model_name": row.get("provided_model_name") or row.get("model"),
         "llm.invocation_parameters": row.get("model_parameters"),
         "llm.token_count.prompt": read if read or wrote else None,
         "llm.token_count.completion": wrote if read or wrote else None,
-        "llm.cost.total": _number(
-            row.get("total_cost") or row.get("calculated_total_cost") or dig(row, "cost_details", "total")
-        )
-        or None,
+        "llm.cost.total": _number(cost) or None,
         "input.value": cell(row.get("input")),
         "output.value": cell(row.get("output")),
     }
@@ -122,10 +121,10 @@ def _span(row: Json) -> Span:
 def _verdict(row: Json) -> Verdict:
     is_number = row["data_type"] in ("BOOLEAN", "NUMERIC")
     score = _number(row["value"]) if is_number else None
-    said = row.get("comment") if is_number else row.get("string_value") or cell(row["value"])
+    feedback = row.get("comment") if is_number else row.get("string_value") or cell(row["value"])
     solved = score == 1 if row["data_type"] == "BOOLEAN" else None
     return Verdict(
-        row["trace_id"], {"scorer": row["name"], "solved": solved, "score": score, "feedback": said}
+        row["trace_id"], {"scorer": row["name"], "solved": solved, "score": score, "feedback": feedback}
     )
 
 

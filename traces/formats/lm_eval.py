@@ -12,7 +12,7 @@ from ..wire.response import Json
 from .configuration import components_of
 
 _NAME = re.compile(r"samples_(?P<task>.+)_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+)")
-_OF_THE_RUN = (
+_NO_SETTINGS = (
     "model",
     "model_args",
     "device",
@@ -21,8 +21,15 @@ _OF_THE_RUN = (
     "gen_kwargs",
     "model_num_parameters",
 )
-_OF_THE_TASK = ("doc_to_text", "doc_to_choice", "description", "num_fewshot", "repeats", "generation_kwargs")
-_OF_THE_CHAT = ("system_instruction", "chat_template_sha", "fewshot_as_multiturn")
+_TASK_SETTINGS = (
+    "doc_to_text",
+    "doc_to_choice",
+    "description",
+    "num_fewshot",
+    "repeats",
+    "generation_kwargs",
+)
+_CHAT_SETTINGS = ("system_instruction", "chat_template_sha", "fewshot_as_multiturn")
 _NO_METRICS = ("doc_id", "target")
 
 
@@ -41,20 +48,18 @@ def read(source: TraceFile) -> Iterator[Episode]:
     arguments = config.get("model_args") or {}
     if isinstance(arguments, str):
         arguments = {name: value for name, _, value in (each.partition("=") for each in arguments.split(","))}
-    components = components_of(config, without=_OF_THE_RUN) | components_of(
+    components = components_of(config, without=_NO_SETTINGS) | components_of(
         arguments, without=("model", "pretrained", "max_retries", "timeout", "device")
     )
-    components |= components_of({name: dig(results, "configs", task or "", name) for name in _OF_THE_TASK})
-    components |= components_of({name: results.get(name) for name in _OF_THE_CHAT})
+    components |= components_of({name: dig(results, "configs", task or "", name) for name in _TASK_SETTINGS})
+    components |= components_of({name: results.get(name) for name in _CHAT_SETTINGS})
     for sample in source.records():
-        scores = [*_scores(sample, source)]
-        asked = dig(sample, "arguments", "gen_args_0", "arg_0") or dig(sample, "arguments", 0, 0)
+        scores = list(_scores(sample, source))
+        prompt = dig(sample, "arguments", "gen_args_0", "arg_0") or dig(sample, "arguments", 0, 0)
         reply, kept = dig(sample, "resps", 0, 0), sample.get("filtered_resps")
-        said = (
-            [Message.of("user", cell(asked)), Message.of("assistant", reply)]
-            if isinstance(reply, str)
-            else []
-        )
+        messages = []
+        if isinstance(reply, str):
+            messages = [Message.of("user", cell(prompt)), Message.of("assistant", reply)]
         yield {
             "env": task,
             "task_id": sample["doc_id"],
@@ -65,7 +70,7 @@ def read(source: TraceFile) -> Iterator[Episode]:
             "input": cell(sample.get("doc")),
             "gold": sample.get("target"),
             "answer": kept[0] if isinstance(kept, list) and len(kept) == 1 else kept,
-            "steps": Transcript(said).steps(),
+            "steps": Transcript(messages).steps(),
             "scores": scores[::-1],
             "solved_at_one": True,
             "end_reason": "finished",
@@ -74,10 +79,11 @@ def read(source: TraceFile) -> Iterator[Episode]:
 
 
 def _scores(sample: Json, source: TraceFile) -> Iterator[dict[str, Any]]:
-    """The first is the outcome."""
-    for name in sample.get("metrics") or [
+    """A sample's first metric is its outcome."""
+    metrics = sample.get("metrics") or [
         name for name in sample if isinstance(sample[name], int | float) and name not in _NO_METRICS
-    ]:
+    ]
+    for name in metrics:
         if isinstance(value := sample.get(name), int | float):
             yield {"scorer": name, "score": float(value), "solved": value >= 1}
         else:

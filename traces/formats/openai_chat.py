@@ -12,27 +12,23 @@ from ..transcript import Transcript
 from ..wire.chat_completions import text_of, write_message
 from ..wire.requests import as_chat_tool
 from .configuration import components_of
-from .conversations import is_item, messages_in, reply_in, usage_in
+from .conversations import as_object, is_item, messages_in, reply_in, usage_in
 
 _NOT_LABELS = ("tools", "functions", "choices", "response", "usage", "steps", "scores", "request", "output")
 _SETTINGS = (
-    *(
-        "temperature",
-        "top_p",
-        "top_k",
-        "max_tokens",
-        "max_completion_tokens",
-        "max_output_tokens",
-        "tool_choice",
-    ),
-    *(
-        "parallel_tool_calls",
-        "reasoning_effort",
-        "reasoning",
-        "thinking",
-        "frequency_penalty",
-        "presence_penalty",
-    ),
+    "temperature",
+    "top_p",
+    "top_k",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "tool_choice",
+    "parallel_tool_calls",
+    "reasoning_effort",
+    "reasoning",
+    "thinking",
+    "frequency_penalty",
+    "presence_penalty",
 )
 
 
@@ -49,7 +45,9 @@ def read(source: TraceFile) -> Iterator[Episode]:
     for record in _conversations(source):
         record = record if isinstance(record, dict) else {"messages": record}
         record = record | (record["request"] if isinstance(record.get("request"), dict) else {})
-        if not isinstance(logged := record[field := _field_of(record) or "messages"], list):
+        field = _field_of(record) or "messages"
+        logged = record[field]
+        if not isinstance(logged, list):
             raise ValueError("`messages` is not a list")
         prompt = "instructions" if field != "messages" else "system"
         messages = [Message.of("system", text_of(record[prompt]))] if record.get(prompt) else []
@@ -66,23 +64,22 @@ def read(source: TraceFile) -> Iterator[Episode]:
             for name in _SETTINGS
             if name != "reasoning" or isinstance(record.get(name), dict)
         }
-        settings |= next(
-            (record[name] for name in ("config", "settings", "params") if isinstance(record.get(name), dict)),
-            {},
-        )
+        for name in ("config", "settings", "params"):
+            if isinstance(record.get(name), dict):
+                settings |= record[name]
+                break
+        if components := components_of(settings):
+            rest.setdefault("components", components)
         yield {
             **{name: usage.get(name) for name in ("prompt_tokens", "completion_tokens")},
             **rest,
-            **(
-                {"components": kept} if (kept := components_of(settings)) and "components" not in rest else {}
-            ),
             "steps": Transcript(messages).steps(),
             "defaults": {"task_id": record.get("id")},
         }
 
 
 def _field_of(record: Any) -> str | None:
-    """The one that holds the conversation."""
+    """Name the field of a record that holds the conversation."""
     if (
         dig(record, "messages") == []
         or dig(record, "messages", 0, "role")
@@ -105,7 +102,7 @@ def _is_message(value: Any) -> bool:
 
 
 def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
-    """A line for each segment, ending on the model's last turn, as fine-tuning asks."""
+    """Write a line for each segment, ending on the model's last turn, as fine-tuning asks."""
     for trajectory in trajectories:
         prompts = {module.module_id: module.prompt for module in trajectory.arm.modules}
         numbered = sorted(enumerate(trajectory.steps), key=lambda pair: pair[1].segment)
@@ -118,17 +115,15 @@ def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
             while messages[-1].role != "assistant":
                 messages.pop()
             if all(step.source != "user" for step in steps.values()) and trajectory.task.input:
-                messages.insert(messages[0].role == "system", Message.of("user", trajectory.task.input))
+                after_system = 1 if messages[0].role == "system" else 0
+                messages.insert(after_system, Message.of("user", trajectory.task.input))
             module_id = steps[first].module_id
             if messages[0].role != "system" and module_id and prompts.get(module_id):
                 messages.insert(0, Message.of("system", prompts[module_id]))
-            tools = [*map(as_chat_tool, dig(trajectory.request(first), "tools") or ())]
-            yield (
-                json.dumps(
-                    {"messages": [*map(write_message, messages)], **({"tools": tools} if tools else {})}
-                )
-                + "\n"
-            )
+            line = {"messages": [write_message(message) for message in messages]}
+            if tools := dig(trajectory.request(first), "tools"):
+                line["tools"] = [as_chat_tool(tool) for tool in tools]
+            yield json.dumps(line) + "\n"
 
 
 def _messages(step: Step, number: int) -> Iterator[Message]:
@@ -142,12 +137,8 @@ def _messages(step: Step, number: int) -> Iterator[Message]:
             yield Message.of("user", seen)
     else:
         calls = {f"call_{number}_{index}": call for index, call in enumerate(step.tool_calls)}
-        made = [CallPart(call.name, _as_object(call.arguments), call_id) for call_id, call in calls.items()]
+        made = [CallPart(call.name, as_object(call.arguments), call_id) for call_id, call in calls.items()]
         yield Message.of("assistant", step.thought, made)
         for call_id, call in calls.items():
             result = seen if len(calls) == 1 and seen is not None else call.result
             yield Message("tool", [ResultPart(result or "", call_id)])
-
-
-def _as_object(arguments: Any) -> dict[str, Any]:
-    return arguments if isinstance(arguments, dict) else {"input": arguments}

@@ -15,25 +15,30 @@ from .configuration import components_of
 from .conversations import reply_in
 
 _STATE = "base_state.json"
-_OF_THE_RUN = (
-    *(
-        "llm",
-        "llm_config",
-        "agent_class",
-        "dataset",
-        "dataset_split",
-        "data_split",
-        "eval_limit",
-        "git_commit",
-    ),
-    *("selected_instances_file", "lmnr", "kind", "base_resource_factor", "max_resource_factor"),
+_RUN_DETAILS = (
+    "llm",
+    "llm_config",
+    "agent_class",
+    "dataset",
+    "dataset_split",
+    "data_split",
+    "eval_limit",
+    "git_commit",
+    "selected_instances_file",
+    "lmnr",
+    "kind",
+    "base_resource_factor",
+    "max_resource_factor",
 )
-_OF_THE_CLIENT = (
+_CLIENT_DETAILS = (
     "model",
     "timeout",
     "stream",
     "stream_idle_timeout",
-    *("num_retries", "retry_multiplier", "retry_min_wait", "retry_max_wait"),
+    "num_retries",
+    "retry_multiplier",
+    "retry_min_wait",
+    "retry_max_wait",
     "openrouter_site_url",
     "openrouter_app_name",
 )
@@ -65,9 +70,8 @@ def read(source: TraceFile) -> Iterator[Episode]:
         events = (event for file in files for event in TraceFile(file).records())
         config = state["agent"] | {name: state.get(name) for name in ("max_iterations", "stuck_detection")}
         status = state.get("execution_status", "")
-        yield _episode(
-            events, config, [*(dig(state, "stats", "usage_to_metrics") or {}).values()], source
-        ) | {
+        metrics = list((dig(state, "stats", "usage_to_metrics") or {}).values())
+        yield _episode(events, config, metrics, source) | {
             "end_reason": _ENDINGS.get(status, status if status in ("finished", "error") else "unknown"),
             "metadata": {"uuid": state.get("id")},
             "defaults": {"env": "openhands"},
@@ -120,8 +124,8 @@ def _episode(events: Iterable[Json], config: Json, metrics: list[Json], source: 
     return {
         "model": llm.get("model"),
         "scaffold": "openhands",
-        "components": components_of(config, without=_OF_THE_RUN)
-        | components_of(llm, without=_OF_THE_CLIENT)
+        "components": components_of(config, without=_RUN_DETAILS)
+        | components_of(llm, without=_CLIENT_DETAILS)
         | {"agent": config.get("agent_class")},
         "steps": steps,
         "answer": dig(last.arguments, "message") if last else last_answer(steps),
@@ -135,21 +139,21 @@ def _episode(events: Iterable[Json], config: Json, metrics: list[Json], source: 
 
 def _steps(events: Iterable[Json], usages: dict[str, Json], source: TraceFile) -> list[Step]:
     """Each call of a reply is an event of its own."""
-    said: dict[Any, tuple[Message, Json]] = {}
+    turns: dict[Any, tuple[Message, Json]] = {}
     for number, event in enumerate(events):
-        message, reply_id, told = _read(event) if "kind" in event else _read_older(event)
+        message, reply_id, attempt = _read(event) if "kind" in event else _read_before_sdk(event)
         if message is None:
             source.tell("Passed over {n} of OpenHands's events that are no turns, such as changes of state.")
-        elif reply_id in said:
-            earlier = said[reply_id][0]
-            earlier.parts = [*earlier.parts, *(call for call in message.calls if call not in earlier.calls)]
+        elif reply_id in turns:
+            reply = turns[reply_id][0]
+            reply.parts = [*reply.parts, *(call for call in message.calls if call not in reply.calls)]
         else:
             usage = usages.get(reply_id or "", {}) if reply_id else {}
             counts = {name: usage[name] for name in ("prompt_tokens", "completion_tokens") if name in usage}
-            said[reply_id or number] = message, told | counts
+            turns[reply_id or number] = message, attempt | counts
     transcript = Transcript()
-    for message, told in said.values():
-        transcript.add(message, **told)
+    for message, attempt in turns.values():
+        transcript.add(message, **attempt)
     return transcript.steps()
 
 
@@ -159,19 +163,13 @@ def _read(event: Json) -> tuple[Message | None, str | None, Json]:
         case "SystemPromptEvent":
             return Message.of("system", dig(event, "system_prompt", "text")), None, {}
         case "MessageEvent":
-            told = event["llm_message"]
-            return (
-                Message.of(told["role"], text_of(told["content"]), reasoning=told.get("reasoning_content")),
-                reply_id,
-                {},
-            )
+            logged = event["llm_message"]
+            text, reasoning = text_of(logged["content"]), logged.get("reasoning_content")
+            return Message.of(logged["role"], text, reasoning=reasoning), reply_id, {}
         case "ActionEvent":
-            text, call = text_of(event.get("thought")) or None, read_call(event["tool_call"])
-            return (
-                Message.of("assistant", text, [call], reasoning=event.get("reasoning_content")),
-                reply_id,
-                {},
-            )
+            text, reasoning = text_of(event.get("thought")) or None, event.get("reasoning_content")
+            calls = [read_call(event["tool_call"])]
+            return Message.of("assistant", text, calls, reasoning=reasoning), reply_id, {}
         case "ObservationEvent" | "AgentErrorEvent" | "UserRejectObservation":
             seen = event.get("observation") or {}
             text = text_of(seen.get("content") or event.get("error") or event.get("rejection_reason") or seen)
@@ -180,25 +178,20 @@ def _read(event: Json) -> tuple[Message | None, str | None, Json]:
     return None, None, {}
 
 
-def _read_older(event: Json) -> tuple[Message | None, str | None, Json]:
+def _read_before_sdk(event: Json) -> tuple[Message | None, str | None, Json]:
     """Before the SDK, an event was an `action` or an `observation`."""
-    call, arguments, action = (
-        event.get("tool_call_metadata") or {},
-        event.get("args") or {},
-        event.get("action"),
-    )
+    call = event.get("tool_call_metadata") or {}
+    arguments = event.get("args") or {}
+    action = event.get("action")
+    is_agents = bool(action) and event["source"] == "agent"
     if action == "system" or (action == "message" and event["source"] == "user"):
         return Message.of("system" if action == "system" else "user", arguments.get("content")), None, {}
-    if action and event["source"] == "agent" and dig(call, "model_response", "choices"):
-        message, told = reply_in(call["model_response"])
-        return message, call["model_response"].get("id"), told
+    if is_agents and dig(call, "model_response", "choices"):
+        message, attempt = reply_in(call["model_response"])
+        return message, call["model_response"].get("id"), attempt
     if action == "message":
         return Message.of("assistant", arguments.get("content")), None, {}
-    if (
-        action
-        and event["source"] == "agent"
-        and action not in ("null", "condensation", "change_agent_state", "recall")
-    ):
+    if is_agents and action not in ("null", "condensation", "change_agent_state", "recall"):
         made = CallPart(call.get("function_name", action), arguments, call.get("tool_call_id"))
         return Message.of("assistant", arguments.get("thought") or None, [made]), None, {}
     if event.get("observation") not in (None, "null", "agent_state_changed", "recall"):

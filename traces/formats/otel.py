@@ -12,8 +12,7 @@ from ..source import Episode, TraceFile
 from ..transcript import DraftStep, Transcript, Waiting, parse_arguments
 from ..wire.chat_completions import text_of
 from .configuration import components_of
-from .span_messages import first_of, inputs, output
-from .spans import Span, has_spans, traces
+from .spans import Span, first_of, has_spans, inputs, output, traces
 
 _MODEL_OPERATIONS = ("chat", "text_completion", "generate_content")
 _MODEL = ("gen_ai.request.model", "llm.model_name", "gen_ai.response.model")
@@ -33,8 +32,22 @@ _USAGE = {
     "cost_usd": ("gen_ai.usage.cost", "llm.cost.total"),
 }
 _NO_SETTINGS = (
-    *("model", "model_name", "messages", "input", "prompt", "tools", "functions", "stream", "stream_options"),
-    *("user", "metadata", "previous_response_id", "instructions", "system", "_type", "store"),
+    "model",
+    "model_name",
+    "messages",
+    "input",
+    "prompt",
+    "tools",
+    "functions",
+    "stream",
+    "stream_options",
+    "user",
+    "metadata",
+    "previous_response_id",
+    "instructions",
+    "system",
+    "_type",
+    "store",
 )
 _CALLS_AT_ONCE = 16
 _ARGUMENTS = (
@@ -71,15 +84,15 @@ def episodes_of(found: Iterable[list[Span]], source: TraceFile) -> Iterator[Epis
                 "Passed over {n} traces that hold no call of a model or a tool, such as health checks."
             )
             continue
-        asking = [span.attributes for span in work if _kind(span) == "model"] or [
-            span.attributes for span in spans if totals
-        ]
-        models = (first_of(each, *_MODEL) for each in asking)
+        requests = [span.attributes for span in work if _kind(span) == "model"]
+        if totals and not requests:
+            requests = [span.attributes for span in spans]
+        models = (first_of(each, *_MODEL) for each in requests)
         agents = (first_of(span.attributes, "gen_ai.agent.name", "agent.name") for span in spans)
         yield {
             "model": next(filter(None, models), None),
             "scaffold": next(filter(None, agents), None),
-            "components": _settings(asking[0]) if asking else {},
+            "components": _settings(requests[0]) if requests else {},
             "steps": _transcript(work, source).steps(),
             **totals,
             "started_at": datetime.fromtimestamp(root.start, UTC),
@@ -99,7 +112,7 @@ def episodes_of(found: Iterable[list[Span]], source: TraceFile) -> Iterator[Epis
 
 
 def _kind(span: Span) -> str | None:
-    """`model`, `tool NAME`, or None for the spans that only hold those."""
+    """Return `model`, `tool NAME`, or None for the spans that only hold those."""
     attributes = span.attributes
     named = first_of(
         attributes,
@@ -132,7 +145,9 @@ def _innermost(spans: list[Span], by_id: dict[str, Span]) -> list[Span]:
 def _without_echoes(spans: list[Span]) -> list[Span]:
     """A client's span may also lie beside its framework's, with another name and the same reply."""
     kept: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)) if _has_overlap(spans) else spans:
+    if _has_overlap(spans):
+        spans = sorted(spans, key=lambda span: (span.start, -span.end))
+    for span in spans:
         recent = range(max(0, len(kept) - _CALLS_AT_ONCE), len(kept))
         at = next((at for at in recent if _is_echo(span, kept[at])), None)
         if at is None:
@@ -143,7 +158,7 @@ def _without_echoes(spans: list[Span]) -> list[Span]:
 
 
 def _has_overlap(spans: list[Span]) -> bool:
-    return any(later.start < earlier.end for earlier, later in pairwise(spans))
+    return any(second.start < first.end for first, second in pairwise(spans))
 
 
 def _is_echo(inner: Span, outer: Span) -> bool:
@@ -165,10 +180,7 @@ def _is_echo(inner: Span, outer: Span) -> bool:
 
 
 def _totals(spans: list[Span], work: list[Span], by_id: dict[str, Span]) -> dict[str, float]:
-    """What no model's span tells, an agent's may.
-
-    Only the outermost that do count, as they sum those within.
-    """
+    """Take from agents' spans the usage that no model's has. Only the outermost count, as they are sums."""
     totals = {}
     for name in ("prompt_tokens", "completion_tokens", "cost_usd"):
         counts = {
@@ -185,14 +197,14 @@ def _totals(spans: list[Span], work: list[Span], by_id: dict[str, Span]) -> dict
 
 
 def _settings(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Those of the first request."""
+    """Return the parameters of a request as components."""
     given = parse_arguments(attributes.get("llm.invocation_parameters"))
-    asked = {
+    parameters = {
         name.removeprefix("gen_ai.request."): value
         for name, value in attributes.items()
         if name.startswith("gen_ai.request.")
     }
-    return components_of(asked | (given if isinstance(given, dict) else {}), without=_NO_SETTINGS)
+    return components_of(parameters | (given if isinstance(given, dict) else {}), without=_NO_SETTINGS)
 
 
 def _wrapper(span: Span, by_id: dict[str, Span], nearest: dict[str | None, Span | None]) -> Span | None:
@@ -214,14 +226,14 @@ def _above(span: Span, by_id: dict[str, Span], nearest: dict[str | None, Span | 
 
 def _transcript(work: list[Span], source: TraceFile) -> Transcript:
     transcript = Transcript()
-    earlier: list[Message] = []
+    previous: list[Message] = []
     not_run = Waiting(_keys)
     for span in work:
         if _kind(span) != "model":
             _add_tool(transcript, span, not_run)
             continue
         sent = inputs(span)
-        for message in _news(sent, earlier):
+        for message in _new_messages(sent, previous):
             # An agent that writes code gets results without having made a call.
             is_bare = bool(transcript.turns) and not (
                 transcript.turns[-1].calls or transcript.turns[-1].observed
@@ -230,7 +242,7 @@ def _transcript(work: list[Span], source: TraceFile) -> Transcript:
                 transcript.add(
                     message if message.role in ("system", "tool") else Message("user", message.parts)
                 )
-        earlier, reply = sent, output(span)
+        previous, reply = sent, output(span)
         if span.failed and not reply.text and not reply.calls:
             source.tell("Passed over {n} spans of model calls that failed with no reply.")
             continue
@@ -241,19 +253,19 @@ def _transcript(work: list[Span], source: TraceFile) -> Transcript:
     return transcript
 
 
-def _news(sent: list[Message], earlier: list[Message]) -> list[Message]:
+def _new_messages(sent: list[Message], previous: list[Message]) -> list[Message]:
     """Each call repeats the history. What follows the model's last turn in it is new."""
-    if not earlier:
+    if not previous:
         return [message for message in sent if message.role != "assistant"]
     last = list(takewhile(lambda message: message.role != "assistant", reversed(sent)))[::-1]
     if len(last) < len(sent):
         return last
-    seen = set(map(repr, earlier))
+    seen = set(map(repr, previous))
     return [message for message in sent if repr(message) not in seen]
 
 
 def _keys(call: dict[str, Any]) -> list[Hashable]:
-    """The ways to tell which call a tool's span ran, the surest first."""
+    """List the ways to tell which call a tool's span ran, the surest first."""
     arguments = json.dumps(call["arguments"], sort_keys=True)
     known = [(field, call[field]) for field in ("call_id", "name") if call[field]]
     return [key for each in known for key in ((each, arguments), each)]
@@ -265,8 +277,8 @@ def _add_tool(transcript: Transcript, span: Span, not_run: Waiting) -> None:
     call_id = first_of(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
     arguments = parse_arguments(first_of(attributes, *_ARGUMENTS))
     call = {"name": name, "arguments": arguments, "call_id": call_id}
-    if asked := next(filter(None, map(not_run.find, _keys(call))), None):
-        turn, call = asked
+    if waiting := next(filter(None, map(not_run.find, _keys(call))), None):
+        turn, call = waiting
         not_run.drop(call)
     else:
         if not transcript.turns or transcript.turns[-1].source == "user":
@@ -280,9 +292,8 @@ def _add_tool(transcript: Transcript, span: Span, not_run: Waiting) -> None:
 
 
 def _scores(spans: list[Span]) -> Iterator[dict[str, object]]:
-    for fields in (
-        fields for span in spans for name, fields in span.events if name == "gen_ai.evaluation.result"
-    ):
+    results = (fields for span in spans for name, fields in span.events if name == "gen_ai.evaluation.result")
+    for fields in results:
         label = str(fields.get("gen_ai.evaluation.score.label")).lower()
         yield {
             "scorer": fields.get("gen_ai.evaluation.name", "evaluation"),

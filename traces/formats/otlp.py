@@ -7,7 +7,7 @@ from typing import Any
 from ...schema import Step, Trajectory
 from ...schema.base import digest, known_sum, now
 from ..tables.columns import labels_of
-from .spans import Json
+from ..wire.response import Json
 
 _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 
@@ -17,7 +17,9 @@ def write(trajectories: Iterable[Trajectory]) -> Iterator[str]:
     yield '{"resourceSpans": ['
     for number, trajectory in enumerate(trajectories):
         scope = {"scope": {"name": "whyloop"}, "spans": _spans(trajectory)}
-        yield ", " * bool(number) + json.dumps({"resource": resource, "scopeSpans": [scope]})
+        if number:
+            yield ", "
+        yield json.dumps({"resource": resource, "scopeSpans": [scope]})
     yield "]}\n"
 
 
@@ -45,19 +47,14 @@ def _spans(trajectory: Trajectory) -> list[Json]:
         )
 
     has_user = any(step.source == "user" for step in trajectory.steps)
-    news = [] if has_user else [_message("user", trajectory.task.input)]
+    unsent = [] if has_user else [_message("user", trajectory.task.input)]
     for number, step in enumerate(trajectory.steps):
         if step.source == "model":
-            add(
-                f"chat {arm.model or ''}",
-                _CLIENT,
-                step.timing.model_s,
-                _chat(trajectory, step, number, news),
-                failed=False,
-            )
-            news = []
+            chat = _chat(trajectory, step, number, unsent)
+            add(f"chat {arm.model or ''}", _CLIENT, step.timing.model_s, chat, failed=False)
+            unsent = []
         if step.observation and not step.tool_calls:
-            news.append(_message("system" if step.source == "harness" else "user", step.observation))
+            unsent.append(_message("system" if step.source == "harness" else "user", step.observation))
         for index, call in enumerate(step.tool_calls):
             tool = {
                 "gen_ai.tool.name": call.name,
@@ -77,9 +74,10 @@ def _spans(trajectory: Trajectory) -> list[Json]:
     ]
 
 
-def _chat(trajectory: Trajectory, step: Step, number: int, news: list[Json]) -> Json:
+def _chat(trajectory: Trajectory, step: Step, number: int, unsent: list[Json]) -> Json:
     reply = _message("assistant", None if step.tool_calls else step.action)
-    reply["parts"][:0] = [{"type": "reasoning", "content": step.thought}] if step.thought else []
+    if step.thought:
+        reply["parts"].insert(0, {"type": "reasoning", "content": step.thought})
     reply["parts"] += [
         {"type": "tool_call", "id": f"call_{number}_{index}", "name": call.name, "arguments": call.arguments}
         for index, call in enumerate(step.tool_calls)
@@ -91,7 +89,7 @@ def _chat(trajectory: Trajectory, step: Step, number: int, news: list[Json]) -> 
         "gen_ai.usage.input_tokens": known_sum(attempt.prompt_tokens for attempt in step.attempts),
         "gen_ai.usage.output_tokens": known_sum(attempt.completion_tokens for attempt in step.attempts),
         # Only what is new, so that the file grows with an episode's length and not with its square.
-        "gen_ai.input.messages": json.dumps([message for message in news if message["parts"]]),
+        "gen_ai.input.messages": json.dumps([message for message in unsent if message["parts"]]),
         "gen_ai.output.messages": json.dumps([reply]),
         "whyloop.module_id": step.module_id,
     }

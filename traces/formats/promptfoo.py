@@ -25,19 +25,21 @@ def read(source: TraceFile) -> Iterator[Episode]:
     for record in source.records():
         config = record.get("config") or {}
         results = [record] if _is_result(record) else dig(record, "results", "results") or record["results"]
-        providers = [each for each in config.get("providers") or [] if isinstance(each, dict)]
-        # Two providers may share an id, and then only their order tells their settings apart.
-        n_prompts = len(dig(record, "results", "prompts") or []) // max(
-            1, len(config.get("providers") or [1])
-        )
         for result in results:
-            own = [each for each in providers if each.get("id") == result["provider"]["id"]]
-            own = [
-                each for each in own if each.get("label", "") == (result["provider"].get("label") or "")
-            ] or own
-            placed = dig(config, "providers", result.get("promptIdx", 0) // max(1, n_prompts))
-            provider = placed if len(own) > 1 and placed in own else own[0] if own else result["provider"]
-            yield _episode(result, provider.get("config"), config.get("description"), source)
+            yield _episode(result, _provider(result, record).get("config"), config.get("description"), source)
+
+
+def _provider(result: Json, record: Json) -> Json:
+    """Find a result's provider in the configuration, which has its settings."""
+    providers, named = dig(record, "config", "providers") or [], result["provider"]
+    same_id = [each for each in providers if isinstance(each, dict) and each.get("id") == named["id"]]
+    fitting = [each for each in same_id if each.get("label", "") == (named.get("label") or "")] or same_id
+    if len(fitting) > 1:  # Only their order tells them apart.
+        n_prompts = len(dig(record, "results", "prompts") or []) // len(providers)
+        in_order = dig(providers, result.get("promptIdx", 0) // max(1, n_prompts))
+        if in_order in fitting:
+            return in_order
+    return fitting[0] if fitting else named
 
 
 def _is_result(record: object) -> bool:
@@ -54,9 +56,11 @@ def _episode(result: Json, settings: Json | None, env: str | None, source: Trace
     failed = result.get("failureReason") == _ERROR or bool(response.get("error")) or not response
     transcript = Transcript([Message.of("user", result["prompt"].get("raw"))])
     if not failed:
-        told = {f"{side}_tokens": usage.get(side) for side in ("prompt", "completion")}
+        tokens = {f"{side}_tokens": usage.get(side) for side in ("prompt", "completion")}
         transcript.add(
-            Message.of("assistant", cell(response.get("output"))), **told, cost_usd=result.get("cost") or None
+            Message.of("assistant", cell(response.get("output"))),
+            **tokens,
+            cost_usd=result.get("cost") or None,
         )
     else:
         source.tell(
@@ -65,6 +69,7 @@ def _episode(result: Json, settings: Json | None, env: str | None, source: Trace
         )
     prompt = result["prompt"].get("label") or ""
     short = prompt if len(prompt) <= _LONGEST_LABEL else f"{prompt[:_LONGEST_LABEL]}… {digest(prompt)[:6]}"
+    score = {"solved": result["success"], "score": result.get("score"), "feedback": graded.get("reason")}
     return {
         "env": env,
         "task_id": " ".join(
@@ -75,14 +80,7 @@ def _episode(result: Json, settings: Json | None, env: str | None, source: Trace
         "components": components_of(settings),
         "input": cell(variables),
         "steps": transcript.steps(),
-        "scores": [
-            {
-                "scorer": "promptfoo",
-                "solved": result["success"],
-                "score": result.get("score"),
-                "feedback": graded.get("reason"),
-            }
-        ],
+        "scores": [{"scorer": "promptfoo", **score}],
         "end_reason": "error" if failed else "finished",
         "error": result.get("error") if failed else None,
         "duration_s": result["latencyMs"] / 1000 if result.get("latencyMs") else None,

@@ -41,7 +41,8 @@ def read(source: TraceFile) -> Iterator[Episode]:
             task, body, size, source.place = match, [], 0, number
         elif task:
             body.append(line)
-            if (size := size + len(raw)) > MAX_RECORD_BYTES:
+            size += len(raw)
+            if size > MAX_RECORD_BYTES:
                 raise too_large("an episode")
     if task:
         yield _episode(task, body)
@@ -58,6 +59,11 @@ def _episode(task: re.Match[str], body: list[str]) -> Episode:
     ]
     steps = [_step(turn) for turn in turns]
     answers = [call.arguments for step in steps[-1:] for call in step.tool_calls if call.name == "finish"]
+    end_reason = "unknown"
+    if answers:
+        end_reason = "finished"
+    elif info:
+        end_reason = "step_limit"
     won = info.get("em", info.get("reward"))
     return {
         "task_id": task[1] or info.get("question_idx"),
@@ -66,7 +72,7 @@ def _episode(task: re.Match[str], body: list[str]) -> Episode:
         "answer": info.get("answer", dig(answers, 0, "input")),
         "steps": steps,
         "solved": None if won is None else won >= 1,
-        "end_reason": "finished" if answers else "step_limit" if info else "unknown",
+        "end_reason": end_reason,
         "defaults": {"scaffold": "react"},
     }
 

@@ -1,4 +1,8 @@
-"""Read OpenTelemetry spans out of OTLP JSON, Tempo and Jaeger exports, and dumps with a span a record."""
+"""Read OpenTelemetry spans, and the messages of the model calls in them.
+
+Spans come from OTLP JSON, from Tempo and Jaeger exports, and from dumps with a span a record. Messages may
+follow the convention of any instrumentation.
+"""
 
 import base64
 import json
@@ -9,16 +13,30 @@ from contextlib import closing
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from ...schema.messages import Message, ResultPart
 from ..source import MAX_RECORD_BYTES, TraceFile, dig, too_large
 from ..tables.columns import time_of
-
-Json = dict[str, Any]
+from ..transcript import parse_arguments
+from ..wire.chat_completions import read_message, text_of
+from ..wire.response import Json
+from .conversations import is_item, messages_in
 
 # Jaeger keeps traces in `data`; Tempo calls resource spans `batches`; their newer APIs wrap them once more.
 _CONTAINERS = ("resourceSpans", "batches", "data", "trace", "result")
 _NESTED = re.compile(
     r"(openinference|llm(?!.invocation))(\..*)?|tool|input|output|gen_ai(\.(usage|request|response|operation|tool|agent))?"
 )
+_ROLES = {
+    "model": "assistant",
+    "ai": "assistant",
+    "human": "user",
+    "tool-call": "assistant",
+    "tool-response": "tool",
+}
+_THOUGHTS = ("reasoning", "thinking")
+_CALLS = ("tool_call", "tool_use", "function_call", "toolUse")
+_RESULTS = ("tool_call_response", "tool_result", "function_response", "toolResult")
+_MESSAGE_EVENTS = [f"gen_ai.{role}.message" for role in ("system", "user", "assistant", "tool")]
 
 
 class Span(NamedTuple):
@@ -30,7 +48,7 @@ class Span(NamedTuple):
     end: float
     failed: bool
     attributes: Json
-    """Over those of its resource."""
+    """A span's own attributes, laid over those of its resource."""
     events: list[tuple[str, Json]]
 
 
@@ -46,7 +64,7 @@ def traces(source: TraceFile) -> Iterator[list[Span]]:
 
 
 def spooled(spans: Iterable[Span], source: TraceFile) -> Iterator[list[Span]]:
-    """The spans of each trace, by their start. They may lie anywhere in the file, so they wait on disk."""
+    """Yield each trace's spans by their start. They may lie anywhere in the file, so they wait on disk."""
     with closing(sqlite3.connect("")) as spool:
         spool.execute("create table spans (trace text, start real, span text)")
         rows = ((span.trace_id, span.start, json.dumps(span)) for span in spans)
@@ -74,7 +92,7 @@ def _is_flat(record: Json) -> bool:
 
 
 def _field(span: Json, *names: str) -> Any:
-    """In snake or camel case, and maybe under `context`."""
+    """Find a field in snake or camel case, and maybe under `context`."""
     for name in names:
         camel = re.sub(r"_(\w)", lambda match: match[1].upper(), name)
         for found in (
@@ -89,7 +107,7 @@ def _field(span: Json, *names: str) -> Any:
 
 
 def seconds_at(time: str | float | None) -> float:
-    """Since 1970. A number may count seconds, or their thousandths down to nanoseconds."""
+    """Return the seconds since 1970. A number may be in any unit from seconds to nanoseconds."""
     if isinstance(time, str) and not time.isdigit():
         return parsed.timestamp() if (parsed := time_of(time)) else 0
     return next(each for each in (float(time or 0) / 1000**power for power in range(5)) if each < 1e11)
@@ -146,7 +164,7 @@ def _flat_span(span: Json) -> Span:
     # Phoenix keeps the kind outside the attributes, and its tables have a column for each of those.
     kind = {"openinference.span.kind": span["span_kind"]} if "span_kind" in span else {}
     columns = {
-        name[11:]: value
+        name.removeprefix("attributes."): value
         for name, value in span.items()
         if name.startswith("attributes.") and value is not None
     }
@@ -175,20 +193,14 @@ def _flat_span(span: Json) -> Span:
 
 
 def _attributes(given: Any) -> Json:
-    """They may come as OTLP's pairs, as JSON in a text, or nested at their dots."""
+    """Attributes may come as OTLP's pairs, as JSON in a text, or nested at their dots."""
     given = json.loads(given) if isinstance(given, str) else given
     if isinstance(given, list):
         return _pairs(given)
     flat = {}
     for name, value in (given or {}).items():
-        items = (
-            enumerate(value)
-            if isinstance(value, list)
-            else value.items()
-            if isinstance(value, dict)
-            else None
-        )
-        if items is not None and _NESTED.fullmatch(name):
+        if isinstance(value, list | dict) and _NESTED.fullmatch(name):
+            items = enumerate(value) if isinstance(value, list) else value.items()
             flat |= _attributes({f"{name}.{key}": item for key, item in items})
         else:
             flat[name] = value
@@ -207,3 +219,140 @@ def _value(value: Any) -> Any:
     if "kvlistValue" in value:
         return _pairs(value["kvlistValue"].get("values"))
     return int(value["intValue"]) if "intValue" in value else next(iter(value.values()), None)
+
+
+def inputs(span: Span) -> list[Message]:
+    attributes = _with_details(span)
+    said = [
+        {"role": name.split(".")[1], **fields, "tool_call_id": fields.get("id")}
+        for name, fields in span.events
+        if name in _MESSAGE_EVENTS
+    ]
+    found = (
+        _parsed(attributes.get("gen_ai.input.messages"))
+        or _indexed(attributes, "llm.input_messages")
+        or _indexed(attributes, "gen_ai.prompt")
+        or said
+        or dig(_parsed(attributes.get("gcp.vertex.agent.llm_request")), "contents")
+        or _parsed(attributes.get("gen_ai.prompt") or attributes.get("input.value"))
+    )
+    system = _parsed(attributes.get("gen_ai.system_instructions"))
+    return [*_messages([{"content": system}] if system else [], "system"), *_messages(found, "user")]
+
+
+def output(span: Span) -> Message:
+    attributes = _with_details(span)
+    chosen = [
+        _parsed(fields.get("message")) or fields for name, fields in span.events if name == "gen_ai.choice"
+    ]
+    found = (
+        _parsed(attributes.get("gen_ai.output.messages"))
+        or _indexed(attributes, "llm.output_messages")
+        or _indexed(attributes, "gen_ai.completion")
+        or [each if isinstance(each, dict) else {"content": each} for each in chosen]
+        or dig(_parsed(attributes.get("gcp.vertex.agent.llm_response")), "content")
+        or _parsed(attributes.get("gen_ai.completion") or attributes.get("output.value"))
+    )
+    found = (
+        dig(found, "choices", 0)
+        or (dig(found, "output") if dig(found, "output", 0, "type") else None)
+        or found
+    )
+    # The Responses API gives each call of one reply as a message of its own.
+    pieces = [each for each in _messages(found, "assistant") if each.role == "assistant"]
+    text = next(filter(None, (each.text for each in pieces)), None)
+    reasoning = next(filter(None, (each.reasoning for each in pieces)), None)
+    return Message.of(
+        "assistant", text, [call for each in pieces for call in each.calls], reasoning=reasoning
+    )
+
+
+def _with_details(span: Span) -> Json:
+    attributes = dict(span.attributes)
+    for name, fields in span.events:
+        if name.startswith(("gen_ai.client.inference", "gen_ai.content.")):
+            attributes |= fields
+    return attributes
+
+
+def _parsed(value: Any) -> Any:
+    """Structure may come as JSON in a string."""
+    return parse_arguments(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
+
+
+def _indexed(attributes: Json, prefix: str) -> list[Any]:
+    """Rebuild the list that `prefix.0.role`, `prefix.1.role` and so on were flattened from."""
+    tree: Json = {}
+    for key, value in attributes.items():
+        if key.startswith(f"{prefix}."):
+            *path, leaf = key.removeprefix(f"{prefix}.").split(".")
+            node = tree
+            for name in path:
+                node = node.setdefault(name, {})
+            node[leaf] = value
+    return _listed({key: value for key, value in tree.items() if key.isdigit()})
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [value[key] for key in sorted(value, key=int)] if all(map(str.isdigit, value)) else [value]
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
+
+
+def _messages(found: Any, role: str) -> Iterator[Message]:
+    for entry in _listed(dig(found, "messages") or found):
+        item = dig(entry, "message") or entry
+        item = item if isinstance(item, dict) else {"content": item}
+        if is_item(item):
+            yield from messages_in([item])
+            continue
+        named = _ROLES.get(item.get("role", ""), item.get("role") or role)
+        calls = [dig(call, "tool_call") or call for call in _listed(_parsed(item.get("tool_calls")))]
+        pieces: dict[str, list[Any]] = {"content": [], "reasoning": [], "call": calls, "result": []}
+        for kind, piece in map(_piece, _parts(item)):
+            pieces[kind].append(piece)
+        yield from pieces["result"]
+        if pieces["content"] or not pieces["result"]:
+            texts = {kind: "\n".join(pieces[kind]) or None for kind in ("content", "reasoning")}
+            yield read_message(
+                {"role": named, **texts, "tool_calls": calls, "tool_call_id": item.get("tool_call_id")}
+            )
+
+
+def _parts(message: Json) -> list[Json]:
+    if parts := message.get("parts") or message.get("contents"):
+        return [part.get("message_content") or part for part in _listed(parts)]
+    content = _parsed(message.get("content"))
+    if isinstance(content, list) and content and all(map(_is_part, content)):
+        return content
+    return [] if content is None else [{"text": text_of(message["content"])}]
+
+
+def _is_part(value: Any) -> bool:
+    """Content may also be a tool's own JSON, which stays text."""
+    kinds = ("text", "image", "image_url", *_THOUGHTS, *_CALLS, *_RESULTS)
+    return isinstance(value, dict) and (value.get("type") or next(iter(value), None)) in kinds
+
+
+def _piece(part: Json) -> tuple[str, Any]:
+    """A part names its kind in `type`, or is wrapped in a key of that name."""
+    kind = part.get("type") or next((key for key in (*_CALLS, *_RESULTS) if part.get(key)), "text")
+    body = part[kind] if isinstance(part.get(kind), dict) else part
+    call_id = first_of(body, "id", "tool_use_id", "toolUseId")
+    if kind in _CALLS:
+        arguments = first_of(body, "arguments", "args", "input")
+        return "call", {"id": call_id, "name": body.get("name"), "arguments": arguments}
+    if kind in _RESULTS:
+        content = text_of(first_of(body, "response", "result", "content"))
+        return "result", Message("tool", [ResultPart(content or "", call_id)])
+    if kind in _THOUGHTS:
+        return "reasoning", text_of(first_of(body, "content", "text", "thinking")) or ""
+    if "text" in kind:
+        return "content", text_of(first_of(body, "text", "content")) or ""
+    return "content", f"[{kind}]"
+
+
+def first_of(fields: Json, *names: str) -> Any:
+    return next((fields[name] for name in names if fields.get(name) is not None), None)

@@ -17,6 +17,15 @@ from .conversations import messages_in, reply_in, usage_in
 SUFFIXES = (".traj",)
 
 _COMMAND = re.compile(r"^```(?:mswea_bash_command|bash)[ \t]*\n((?:(?!```).*\n)*+)```", re.MULTILINE)
+_NO_SETTINGS = ("agent", "model", "env", "environment", "problem_statement", "actions", "env_var_path")
+_CLIENT_DETAILS = (
+    "name",
+    "model_name",
+    "model_kwargs",
+    "cost_tracking",
+    "litellm_model_registry",
+    "replay_path",
+)
 # The first that the exit status holds counts: "submitted (exit_cost)" ran out of money.
 _END_REASONS = {
     "exit_cost": "budget",
@@ -77,23 +86,10 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     agent = config.get("agent") or {}
     model = agent.get("model") or config.get("model") or {}
     return {
-        **components_of(
-            config,
-            without=("agent", "model", "env", "environment", "problem_statement", "actions", "env_var_path"),
-        ),
+        **components_of(config, without=_NO_SETTINGS),
         **components_of(config.get("environment"), "environment.", without=["image"]),
         **components_of(agent, without=["model"]),
-        **components_of(
-            model,
-            without=(
-                "name",
-                "model_name",
-                "model_kwargs",
-                "cost_tracking",
-                "litellm_model_registry",
-                "replay_path",
-            ),
-        ),
+        **components_of(model, without=_CLIENT_DETAILS),
         **components_of(model.get("model_kwargs")),
         "parser": dig(agent, "tools", "parse_function", "type"),
     }
@@ -104,25 +100,25 @@ def _mini_transcript(run: dict[str, Any]) -> Transcript:
     for logged in (each for each in run["messages"] if each.get("role") != "exit"):
         extra = logged.get("extra") or {}
         response = logged if logged.get("object") == "response" else extra.get("response")
-        reply, told = (
-            reply_in(response)
-            if isinstance(response, dict) and response.keys() & {"choices", "output"}
-            else (None, usage_in(dig(response, "usage")))
-        )
-        told["cost_usd"] = extra.get("cost") or None
+        if isinstance(response, dict) and response.keys() & {"choices", "output"}:
+            reply, attempt = reply_in(response)
+        else:
+            reply, attempt = None, usage_in(dig(response, "usage"))
+        attempt["cost_usd"] = extra.get("cost") or None
         if response is logged or logged.get("role") == "assistant":
-            said = reply if reply and response is logged else read_message(logged)
-            transcript.add(
-                Message("assistant", [*said.parts, *([] if said.calls else _commands(said, extra))]), **told
-            )
+            message = reply if reply and response is logged else read_message(logged)
+            commands = [] if message.calls else _commands(message, extra)
+            transcript.add(Message("assistant", [*message.parts, *commands]), **attempt)
             has_begun = True
             continue
         if reply:  # One that was rejected is kept only beside the complaint.
-            transcript.add(Message.of("assistant", written(reply)), **told | {"verdict": "malformed"})
+            transcript.add(Message.of("assistant", written(reply)), **attempt | {"verdict": "malformed"})
             has_begun = True
-        for said in messages_in([logged]):  # Without native calls, a command's output comes as the user.
+        for message in messages_in([logged]):  # Without native calls, a command's output comes as the user.
             transcript.add(
-                Message("tool", [ResultPart(said.text or "")]) if has_begun and said.role == "user" else said
+                Message("tool", [ResultPart(message.text or "")])
+                if has_begun and message.role == "user"
+                else message
             )
     return transcript
 
@@ -130,7 +126,9 @@ def _mini_transcript(run: dict[str, Any]) -> Transcript:
 def _commands(reply: Message, extra: dict[str, Any]) -> list[CallPart]:
     """A reply with several blocks of code is rejected."""
     blocks = _COMMAND.findall(reply.text or "")
-    commands = [each["command"] for each in extra.get("actions") or []] or blocks * (len(blocks) == 1)
+    commands = [each["command"] for each in extra.get("actions") or []]
+    if not commands and len(blocks) == 1:
+        commands = blocks
     return [CallPart("bash", {"command": each.strip()}) for each in commands]
 
 

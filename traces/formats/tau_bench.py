@@ -12,7 +12,7 @@ from .configuration import components_of
 # The first tau-bench names its model only in the file's name: as its runner writes it, or as published.
 _RUN_NAME = re.compile(r"(?P<scaffold>tool-calling|act|react|few-shot)-(?P<model>.+?)-\d+(\.\d+)?_range_")
 _DOMAIN = re.compile(r"[-_ ]?(airline|retail)", re.IGNORECASE)
-_OF_THE_RUN = ("agent_info", "user_info", "environment_info", "git_commit", "num_trials")
+_NO_SETTINGS = ("agent_info", "user_info", "environment_info", "git_commit", "num_trials")
 _END_REASONS = {
     "user_stop": "finished",
     "agent_stop": "finished",
@@ -82,7 +82,7 @@ def _simulation(result: dict[str, Any], info: dict[str, Any]) -> Episode:
         "model": dig(info, "agent_info", "llm"),
         "scaffold": dig(info, "agent_info", "implementation"),
         "components": {
-            **components_of(info, without=_OF_THE_RUN),
+            **components_of(info, without=_NO_SETTINGS),
             **components_of(dig(info, "agent_info", "llm_args")),
             **components_of(info.get("user_info"), "user.", without=["llm"]),
             **components_of(info.get("environment_info"), without=["domain_name"]),

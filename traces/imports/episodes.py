@@ -14,8 +14,8 @@ from ..source import Episode
 from ..tables.columns import ARM_LABELS, MAPPINGS, column_name, labels_of, parser
 from ..transcript import UNSCORED, Transcript, first_input, last_answer
 from ..wire.chat_completions import read_message
-from .earlier import Earlier
 from .relabel import Relabel
+from .replacements import Replacements
 
 DEFAULT_SCORER = "imported"
 _PARTS = ("steps", "messages", "scores", "metadata", "defaults", "solved_at_one")
@@ -36,7 +36,7 @@ def arm_of(columns: Mapping[str, Any]) -> Arm:
 
 
 def ranked(content: str, seen: dict[str, int]) -> str:
-    """An episode key. Identical records in one file are repeats, so each gets its own."""
+    """Return an episode key. Identical records in one file are repeats, so each gets its own."""
     seen[content] = rank = seen.get(content, 0) + 1
     return content if rank == 1 else digest(content, rank)
 
@@ -45,13 +45,13 @@ class Episodes:
     """Builds the trajectories of one file. `samples` numbers each arm's episodes on a task, across files."""
 
     def __init__(
-        self, path: Path, relabel: Relabel, samples: Counter[tuple[Any, ...]], earlier: Earlier
+        self, path: Path, relabel: Relabel, samples: Counter[tuple[Any, ...]], replacements: Replacements
     ) -> None:
-        self._path, self._relabel, self._samples, self._earlier = path, relabel, samples, earlier
+        self._path, self._relabel, self._samples, self._replacements = path, relabel, samples, replacements
         self._seen: dict[str, int] = {}
 
     def build(self, episode: Episode) -> tuple[Trajectory, bool]:
-        """Also return whether it is another reading of an episode that was imported before."""
+        """Return the trajectory, and whether it stands for an episode that was imported before."""
         steps = [Step.model_validate(step) for step in episode.get("steps") or []]
         steps = steps or Transcript(map(read_message, episode.get("messages") or [])).steps()
         given = {
@@ -100,7 +100,7 @@ class Episodes:
             update["sample"] = self._samples[task]
             self._samples[task] += 1
         new = trajectory.model_copy(update=update)
-        placed = self._earlier.place(new, knows_sample="sample" in fields)
+        placed = self._replacements.place(new, knows_sample="sample" in fields)
         return placed, placed.episode_key != new.episode_key
 
     def adopt(self, trajectory: Trajectory) -> Trajectory:
@@ -112,9 +112,8 @@ class Episodes:
             return trajectory
         labels = labels_of(trajectory)
         before: dict[str, Any] = {name: (parser(name) or str)(cell(value)) for name, value in labels.items()}
-        changed = {
-            k: v for k, v in self._relabelled(labels, trajectory.metadata).items() if v != before.get(k)
-        }
+        after = self._relabelled(labels, trajectory.metadata)
+        changed = {name: value for name, value in after.items() if value != before.get(name)}
         if not changed:
             return trajectory
         record, arm, mark = trajectory.model_dump(), arm_of(before | changed), cell(sorted(changed.items()))
@@ -135,12 +134,10 @@ class Episodes:
 
     def _relabelled(self, known: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
         relabel = self._relabel
-        settings = known.get("components") if isinstance(known.get("components"), dict) else None
-        theirs = (
-            {column_name(name): value for name, value in {**(settings or {}), **extra, **known}.items()}
-            if relabel.columns
-            else {}
-        )
+        theirs = {}
+        if relabel.columns:
+            settings = known["components"] if isinstance(known.get("components"), dict) else {}
+            theirs = {column_name(name): value for name, value in {**settings, **extra, **known}.items()}
         columns = {}
         for name, value in {**known, **relabel.mapped(theirs), **relabel.values}.items():
             try:

@@ -1,5 +1,6 @@
 """Import files, each of them whole or not at all."""
 
+import glob
 import math
 import os
 import tempfile
@@ -14,17 +15,17 @@ from ...schema import Trajectory
 from ...schema.run import Run
 from .. import formats
 from ..errors import UserError, log
+from ..formats import harbor
 from ..source import FAULTS, NotTraces, TraceFile, Verdicts, cause_of, log_notices
 from ..store import Store, StoreLike, as_store, require_folder
 from ..store.writer import Writer
 from ..tables.reader import Rows
-from .earlier import READERS, Earlier
 from .episodes import Episodes
-from .files import find_files
 from .joins import Joins
 from .outcomes import Outcomes
 from .preview import preview
 from .relabel import SCALE, Relabel
+from .replacements import READERS, Replacements
 from .stage import Stage
 
 PathLike = str | os.PathLike[str]
@@ -33,9 +34,9 @@ PathLike = str | os.PathLike[str]
 @dataclass(kw_only=True)
 class Imported:
     added: int = 0
-    """Episodes that are new, or in a dry run would be."""
+    """How many episodes are new, or in a dry run would be."""
     already_there: int = 0
-    """Episodes that the store already had."""
+    """How many episodes the store already had."""
     files: dict[Path, str] = field(default_factory=dict)
     """The format of each file that was read."""
     failed: dict[Path, str] = field(default_factory=dict)
@@ -72,44 +73,40 @@ def import_traces(
     relabel = Relabel(values or {}, columns or {}, aliases or {})
     if solved_at is not None:
         relabel.hush(SCALE)
-    reading = _Reading(store, relabel, format, study, dry_run)
+    importer = _Importer(store, relabel, format, study, dry_run)
     if names:
-        reading.read(names)
-    if dry_run and (scores or reading.reports or solved_at is not None):
+        importer.read(names)
+    if dry_run and (scores or importer.reports or solved_at is not None):
         log.info("A dry run joins no outcomes from other files, and draws no line for `solved`.")
     elif not dry_run:
-        reading.join_reports()
-        joins = Joins(store if names else require_folder(store), study, reading.keys if names else None)
-        if scores and (reading.keys or not names):
+        importer.join_reports()
+        joins = Joins(store if names else require_folder(store), study, importer.keys if names else None)
+        if scores and (importer.keys or not names):
             joins.table(Path(scores).expanduser(), relabel.columns)
-        if solved_at is not None and (reading.keys or not names):
-            joins.draw_line(solved_at)
-    if reading.result.files and not scores:
+        if solved_at is not None and (importer.keys or not names):
+            joins.apply_threshold(solved_at)
+    if importer.result.files and not scores:
         relabel.warn_of_unused()
-    return reading.result
+    return importer.result
 
 
-class _Reading:
+class _Importer:
     def __init__(
         self, store: Store, relabel: Relabel, format: str | None, study: str | None, dry_run: bool
     ) -> None:
-        self._store, self._relabel, self._format, self._study, self._dry_run = (
-            store,
-            relabel,
-            format,
-            study,
-            dry_run,
-        )
+        self._store = store
+        self._relabel = relabel
+        self._format = format
+        self._study = study
+        self._dry_run = dry_run
         self._flags: dict[str, Any] = {
             "set": relabel.values,
             "map": relabel.columns,
             "alias": relabel.aliases,
         }
-        self._earlier, self._samples, self._notices = (
-            Earlier(store, self._flags),
-            Counter[Any](),
-            Counter[str](),
-        )
+        self._replacements = Replacements(store, self._flags)
+        self._samples = Counter[Any]()
+        self._notices = Counter[str]()
         self._placed: dict[str, list[tuple[Path, str, str | None]]] = defaultdict(list)
         self.reports: list[tuple[Path, Verdicts]] = []
         self.keys: list[str] = []
@@ -117,10 +114,9 @@ class _Reading:
 
     def read(self, names: list[str]) -> None:
         forced, result = formats.reader(self._format) if self._format else None, self.result
+        files = _find_files(names, self._store.path, any_suffix=":" in (self._format or ""))
         with self._staging(names) as (stage, writer):
-            for path, named in find_files(
-                names, self._store.path, any_suffix=":" in (self._format or "")
-            ).items():
+            for path, named in files.items():
                 source = TraceFile(path, list(self._relabel.columns.values()))
                 try:
                     if path.exists() and not path.is_file():
@@ -149,7 +145,7 @@ class _Reading:
         log_notices(self._notices)
 
     def join_reports(self) -> None:
-        """Those that fit no episode become episodes themselves, if they list the failures too."""
+        """A report that fits no episode becomes episodes itself, if it lists the failures too."""
         joins = Joins(self._store, self._study, self.keys or None)
         unplaced = joins.reports(self.reports, self._placed) if self.reports else []
         with self._staging([str(path) for path, _ in unplaced]) as (stage, writer):
@@ -160,11 +156,8 @@ class _Reading:
                     )
                     log.warning(f"{path} was not imported: {self.result.failed[path]}")
                     continue
-                run = (
-                    path.absolute().parent.parent.name
-                    if path.stem == "report" and len(report.verdicts) == 1
-                    else path.stem
-                )
+                is_of_one_task = path.stem == "report" and len(report.verdicts) == 1
+                run = path.absolute().parent.parent.name if is_of_one_task else path.stem
                 labels = {"defaults": {"env": report.env, "scaffold": run}}
                 episodes = (
                     {"task_id": each.task, "scores": [each.score], **labels} for each in report.verdicts
@@ -179,18 +172,17 @@ class _Reading:
         config: Any = {"paths": names, "from": self._format, **self._flags}
         run = Run(study=self._study, command="import", config=config, environment=READERS)
         with tempfile.TemporaryDirectory(prefix="whyloop-") as folder, Writer(self._store, run) as writer:
-            yield (stage := Stage(self._store, writer, Path(folder), dry_run=self._dry_run)), writer
+            stage = Stage(self._store, writer, Path(folder), dry_run=self._dry_run)
+            yield stage, writer
             if not self._dry_run:
                 writer.flush(stage.take())
         self.keys += stage.keys
 
     def _stage(self, source: TraceFile, items: Iterable[Any], stage: Stage, writer: Writer) -> None:
         path, relabel = source.path, self._relabel
-        episodes, outcomes = (
-            Episodes(path, relabel, self._samples, self._earlier),
-            Outcomes(path, relabel, stage, self._samples),
-        )
-        reports, placed, unlined = [], [], set[str]()
+        episodes = Episodes(path, relabel, self._samples, self._replacements)
+        outcomes = Outcomes(path, relabel, stage, self._samples)
+        reports, placed, off_scale = [], [], set[str]()
         for item in items:
             if isinstance(item, Rows):
                 outcomes.add(item)
@@ -204,9 +196,9 @@ class _Reading:
                 for name in {episode.task.task_id, episode.metadata.get("trace_id")} - {None}:
                     placed.append((name, (path, episode.episode_key, episode.arm.model)))
                 if item.get("solved_at_one"):
-                    unlined |= {each.scorer for each in episode.scores if not 0 <= (each.score or 0) <= 1}
+                    off_scale |= {each.scorer for each in episode.scores if not 0 <= (each.score or 0) <= 1}
         outcomes.end()
-        for scorer in unlined:
+        for scorer in off_scale:
             relabel.note(
                 f"The scores of {scorer} do not lie from 0 to 1, so they give no solve rate. "
                 "Say where the line is with --solved-at X.",
@@ -227,7 +219,7 @@ class _Reading:
         self.result.added += stage.added
         self.result.already_there += stage.present
         stage.accept()
-        stage.unlined |= unlined
+        stage.off_scale |= off_scale
         relabel.end_file(kept=True)
         self._notices += source.notices
         self.reports += reports
@@ -235,3 +227,36 @@ class _Reading:
             self._placed[name].append(episode)
         if stage.is_full and not self._dry_run:
             writer.flush(stage.take())
+
+
+def _find_files(paths: Iterable[str], store: Path, *, any_suffix: bool) -> dict[Path, bool]:
+    """Map each file of these paths, folders and globs to whether it was named or only lay in a folder."""
+    found: dict[Path, tuple[Path, bool]] = {}
+    for given in paths:
+        literal = Path(given).expanduser()
+        matches = [] if literal.exists() else sorted(glob.glob(str(literal), recursive=True))  # noqa: PTH207
+        for path in map(Path, matches or [literal]):
+            if path.is_dir():
+                for file in _walk(path, {store.resolve()}):
+                    if any_suffix or file.suffix.lower() in formats.SUFFIXES:
+                        owner = formats.owner(file)
+                        found.setdefault(owner.resolve(), (owner, False))
+            else:
+                owner = formats.owner(path)
+                found[owner.resolve()] = (owner, True)
+    return dict(found.values())
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    if trial := harbor.trial_result(folder):
+        yield trial
+        return
+    is_job = harbor.is_job(folder)
+    for path in sorted(folder.glob("[!.]*")):
+        if path.is_dir():
+            yield from _walk(path, seen)
+        elif path.is_file() and not is_job:
+            yield path

@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -25,7 +25,7 @@ from .matching import Matcher, PlacedRows, parse_cell, read_episode_table
 T = TypeVar("T")
 
 Placed = Mapping[str, Sequence[tuple[Path, str, str | None]]]
-"""By the id of its task or its trace, each episode that was read: its file, its key and its model."""
+"""The file, key and model of each episode that was read, by the id of its task or its trace."""
 
 
 class Joins:
@@ -36,7 +36,7 @@ class Joins:
     def reports(
         self, reports: Sequence[tuple[Path, Verdicts]], placed: Placed
     ) -> list[tuple[Path, Verdicts]]:
-        """Return those that fit no episode at all."""
+        """Join each report to its episodes, and return the reports that fit none."""
         if self._keys is None:
             placed = self._store.query(_stored_places)
         scores: dict[str, list[Score]] = defaultdict(list)
@@ -64,16 +64,14 @@ class Joins:
                     scores[key].append(Score.model_validate(score))
         if scores:
             n_unmatched += sum(len(report.verdicts) for _, report in unplaced)
-            ids = self._ask(
-                lambda db: dict(db.execute("select episode_key, trajectory_id from _chosen").fetchall())
-            )
+            ids = dict(self._fetch("select episode_key, trajectory_id from _chosen"))
             self._write(
                 {ids[key]: each for key, each in scores.items() if key in ids}, n_unmatched, "the reports"
             )
         return [] if scores else unplaced
 
     def table(self, path: Path, columns: Mapping[str, str]) -> None:
-        """All of its rows, or none. `columns` are those of `--map`."""
+        """Join all the rows of a table of scores, or none. `columns` are those of `--map`."""
         try:
             names, rows = read_episode_table(path, ["solved", "score", "feedback"], columns)
             if "solved" not in names and "score" not in names:
@@ -81,52 +79,46 @@ class Joins:
                     f"it has no column solved or score. {list_columns(names)} "
                     "Name it with --map solved=THEIRS."
                 )
-            scores, n_unmatched = self._ask(
+            scores, n_unmatched = self._query(
                 lambda db: _matched(rows, Matcher(db, names, "_chosen"), path.stem)
             )
         except UserError as error:
             raise UserError(f"Cannot use the scores in {path}: {error}") from None
         self._write(scores, n_unmatched, str(path))
 
-    def draw_line(self, least: float) -> None:
-        """An episode is solved if its score is at least this."""
+    def apply_threshold(self, least: float) -> None:
+        """An episode is solved if its score is `least` or more."""
         query = f"""
             select trajectory_id, 0 as score_index, scorer, score >= {least!r} as solved, score,
                 concat_ws(' ', nullif(regexp_replace(scorer_version, ' ?>= \\S+$', ''), ''),
                 '>= {least:g}') as version
             from _chosen where score is not null and end_reason != 'crashed'
         """
-        total, news = self._ask(
-            lambda db: (
-                db.execute(f"select count(*), count(*) filter (solved) from ({query})").fetchall()[0],
-                db.sql(
-                    f"from ({query}) anti join (select trajectory_id, scorer_version as version "
-                    "from _chosen) using (trajectory_id, version)"
-                ).to_arrow_table(),
-            )
-        )
+        changes = f"""
+            from ({query})
+            anti join (select trajectory_id, scorer_version as version from _chosen)
+                using (trajectory_id, version)
+        """
+        [(n_scored, n_solved)] = self._fetch(f"select count(*), count(*) filter (solved) from ({query})")
+        scores = self._query(lambda db: db.sql(changes).to_arrow_table())
         log.info(
-            f"{total[1]:,} of {total[0]:,} scored episodes have a score of at least {least:g}, "
+            f"{n_solved:,} of {n_scored:,} scored episodes have a score of at least {least:g}, "
             "and are solved."
         )
         with self._writer() as writer:
-            news = news.append_column("run_id", pa.repeat(writer.run.run_id, len(news)))
+            scores = scores.append_column("run_id", pa.repeat(writer.run.run_id, len(scores)))
             whole = pa.concat_tables(
-                [arrow_schema("scores").empty_table(), news], promote_options="permissive"
+                [arrow_schema("scores").empty_table(), scores], promote_options="permissive"
             )
-            writer.flush({"scores": [whole.cast(arrow_schema("scores"))]} if len(news) else None)
+            writer.flush({"scores": [whole.cast(arrow_schema("scores"))]} if len(scores) else None)
 
-    def _write(self, scores: Mapping[str, list[Score]], n_unmatched: int, whence: str) -> None:
-        query = (
-            "select trajectory_id, scorer, solved, score, feedback from _file_scores semi "
-            "join _chosen using (trajectory_id) order by origin, score_index"
-        )
-        rows, n_episodes = self._ask(
-            lambda db: (
-                db.execute(query).fetchall(),
-                db.execute("select count(*) from _chosen").fetchall()[0][0],
-            )
-        )
+    def _write(self, scores: Mapping[str, list[Score]], n_unmatched: int, source: str) -> None:
+        [(n_episodes,)] = self._fetch("select count(*) from _chosen")
+        rows = self._fetch("""
+            select trajectory_id, scorer, solved, score, feedback
+            from _file_scores semi join _chosen using (trajectory_id)
+            order by origin, score_index
+        """)
         latest = {tuple(row[:2]): tuple(row[2:]) for row in rows}
         with self._writer() as writer:
             for trajectory_id, some in scores.items():
@@ -136,21 +128,26 @@ class Joins:
                 ):
                     # One that says whether it was solved goes last, where an episode's outcome stands.
                     writer.add_scores(trajectory_id, sorted(some, key=lambda each: each.solved is not None))
-        left = f" {n_unmatched:,} of its outcomes fit no episode, and are left out." * bool(n_unmatched)
+        message = f"{len(scores):,} of {n_episodes:,} episodes matched an outcome in {source}."
+        if n_unmatched:
+            message += f" {n_unmatched:,} of its outcomes fit no episode, and are left out."
         say = log.warning if n_unmatched or len(scores) < n_episodes else log.info
-        say(f"{len(scores):,} of {n_episodes:,} episodes matched an outcome in {whence}.{left}")
+        say(message)
 
     def _writer(self) -> Writer:
         return Writer(self._store, Run(study=self._study, command="rescore"))
 
-    def _ask(self, question: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
-        def ask(connection: duckdb.DuckDBPyConnection) -> T:
+    def _fetch(self, query: str) -> list[tuple[Any, ...]]:
+        return self._query(lambda db: db.execute(query).fetchall())
+
+    def _query(self, function: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
+        def on_chosen(connection: duckdb.DuckDBPyConnection) -> T:
             connection.register("_keys", pa.table({"episode_key": pa.array(self._keys or [], pa.string())}))
             among = "" if self._keys is None else "semi join _keys using (episode_key)"
             connection.execute(f"create temp table _chosen as from trajectories {among}")
-            return question(connection)
+            return function(connection)
 
-        return self._store.query(ask, study=self._study if self._keys is None else None)
+        return self._store.query(on_chosen, study=self._study if self._keys is None else None)
 
 
 def _stored_places(connection: duckdb.DuckDBPyConnection) -> Placed:

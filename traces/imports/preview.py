@@ -49,18 +49,16 @@ from _tasks where n_inputs > 1 group by env order by env
 
 
 def preview(store: Store, staged: Mapping[str, Iterator[pa.Table]]) -> list[dict[str, Any]]:
-    wanted = {
-        "trajectories": ["env", "replicate", "task_id", "arm_id", "model", "scaffold", "solved", "input"],
-        "arms": ["arm_id", "components"],
-    }
-    episodes, arms = (
-        pa.concat_tables(
-            piece.select(names) for piece in chain([arrow_schema(name).empty_table()], staged.get(name, ()))
-        )
-        for name, names in wanted.items()
-    )
+    def staged_columns(table: str, *names: str) -> pa.Table:
+        pieces = chain([arrow_schema(table).empty_table()], staged.get(table, ()))
+        return pa.concat_tables(piece.select(names) for piece in pieces)
 
-    def ask(connection: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
+    episodes = staged_columns(
+        "trajectories", "env", "replicate", "task_id", "arm_id", "model", "scaffold", "solved", "input"
+    )
+    arms = staged_columns("arms", "arm_id", "components")
+
+    def summarise(connection: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
         connection.register("_new", episodes)
         connection.register("_new_arms", arms)
         connection.execute(_EPISODES)
@@ -73,4 +71,4 @@ def preview(store: Store, staged: Mapping[str, Iterator[pa.Table]]) -> list[dict
         rows = connection.execute(_ARMS).fetchall()
         return [dict(zip([column[0] for column in connection.description], row, strict=True)) for row in rows]
 
-    return store.query(ask)
+    return store.query(summarise)

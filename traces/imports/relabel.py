@@ -25,7 +25,7 @@ class Relabel:
         self._unused |= {
             f"--alias {column}:{theirs}" for column, pairs in self.aliases.items() for theirs in pairs
         }
-        self._told: set[str] = set()
+        self._logged: set[str] = set()
         self._pending: dict[str, str] = {}
         for column, text in self.values.items():
             try:
@@ -37,7 +37,7 @@ class Relabel:
         return bool(self.values or self.columns or self.aliases)
 
     def reader(self, column: str) -> Callable[..., Any]:
-        """The column's parser, behind its aliases."""
+        """Return the column's parser, behind its aliases."""
         parse, aliases = parser(column) or str, self.aliases.get(column, {})
 
         def read(text: str, *hints: Any) -> Any:
@@ -48,7 +48,7 @@ class Relabel:
         return read if aliases else parse
 
     def mapped(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """What `--map` picks, under our names. The keys of `fields` are as `column_name` spells them."""
+        """Pick what `--map` asks for from `fields`, whose keys are as `column_name` spells them."""
         found = {column: fields[theirs] for column, theirs in self.columns.items() if theirs in fields}
         self._unused -= {f"--map {column}={self.columns[column]}" for column in found}
         return found
@@ -64,13 +64,13 @@ class Relabel:
         self._pending.setdefault(topic or text, text)
 
     def hush(self, topic: str) -> None:
-        self._told.add(topic)
+        self._logged.add(topic)
 
     def end_file(self, *, kept: bool) -> None:
         """Each notice is given once, and only for a file that was read to its end."""
-        for topic, text in self._pending.items() if kept else ():
-            if topic not in self._told:
-                self._told.add(topic)
+        for topic, text in self._pending.items():
+            if kept and topic not in self._logged:
+                self._logged.add(topic)
                 log.info(text)
         self._pending = {}
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 import duckdb
@@ -33,10 +33,10 @@ class Stage:
         self._staged: set[str] = set()
         self._accepted: Pieces = defaultdict(list)
         self._accepted_bytes = 0
-        self.unlined: set[str] = set()
+        self.off_scale: set[str] = set()
         """The scorers whose scores say nothing of `solved`, as they are not on a scale from 0 to 1."""
         self.keys: list[str] = []
-        """Those of all episodes in the accepted files, stored before or not."""
+        """The keys of all episodes in the accepted files, stored before or not."""
         self._begin()
 
     def _begin(self) -> None:
@@ -48,26 +48,29 @@ class Stage:
         self._row_bytes = self._piece_bytes = 0
 
     def admit(self, column: str, ids: Sequence[str]) -> list[bool]:
-        """Which of these episodes to stage: those whose value of `column` is not stored yet."""
+        """Say which of these episodes to stage: those whose value of `column` is not stored yet."""
         if column not in self._known:
             self._known[column] = self._store.query(lambda connection: _stored(connection, column))
-            self._known[column] |= self._staged if column == "trajectory_id" else set()
+            if column == "trajectory_id":
+                self._known[column] |= self._staged
         known = self._known[column]
         fresh = [each not in known for each in ids]
-        self._remember(column, new := list(compress(ids, fresh)))
-        self._keys += ids if column == "episode_key" else ()
+        new = list(compress(ids, fresh))
+        self._remember(column, new)
+        if column == "episode_key":
+            self._keys += ids
         self.added += len(new)
         self.present += len(ids) - len(new)
         return fresh
 
     def add(self, trajectory: Trajectory, *, known_by: str, replaces: bool = False) -> None:
-        self._keys += [trajectory.episode_key] * (known_by != "episode_key")
+        if known_by != "episode_key":
+            self._keys.append(trajectory.episode_key)
         if self.admit(known_by, [getattr(trajectory, known_by)])[0]:
-            self.added, self.present, self.replaced = (
-                self.added - replaces,
-                self.present + replaces,
-                self.replaced + replaces,
-            )
+            if replaces:
+                self.added -= 1
+                self.present += 1
+                self.replaced += 1
             self._known.get("trajectory_id", self._staged).add(trajectory.trajectory_id)
             self.add_arm(trajectory.arm)
             self._add_rows(trajectory_rows(trajectory, self.run_id, self._redactor))
@@ -95,7 +98,7 @@ class Stage:
     def discard(self) -> None:
         for column, ids in self._fresh.items():
             self._known[column].difference_update(ids)
-        for piece in (piece for pieces in self._pieces.values() for piece in pieces):
+        for piece in chain.from_iterable(self._pieces.values()):
             if isinstance(piece, Path):
                 piece.unlink()
         self._begin()
@@ -105,14 +108,17 @@ class Stage:
         return self._accepted_bytes > _HELD_BYTES
 
     def take(self) -> dict[str, Iterator[pa.Table]]:
-        """The rows of the accepted files, by table."""
+        """Hand over the rows of the accepted files, by table."""
         accepted, self._accepted, self._accepted_bytes = self._accepted, defaultdict(list), 0
-        return {name: map(self._lined, map(_loaded, pieces)) for name, pieces in accepted.items()}
+        return {
+            name: map(self._without_off_scale_solved, map(_loaded, pieces))
+            for name, pieces in accepted.items()
+        }
 
-    def _lined(self, rows: pa.Table) -> pa.Table:
-        if not self.unlined or "solved" not in rows.column_names:
+    def _without_off_scale_solved(self, rows: pa.Table) -> pa.Table:
+        if not self.off_scale or "solved" not in rows.column_names:
             return rows
-        solved = compute.if_else(among(rows["scorer"], self.unlined), None, rows["solved"])
+        solved = compute.if_else(among(rows["scorer"], self.off_scale), None, rows["solved"])
         return rows.set_column(rows.column_names.index("solved"), "solved", solved)
 
     def _remember(self, column: str, ids: list[str]) -> None:
@@ -132,9 +138,8 @@ class Stage:
 
     def _spilled(self, table: pa.Table) -> Path:
         path = self._folder / new_id()
-        with pa.ipc.new_stream(
-            str(path), table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")
-        ) as file:
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with pa.ipc.new_stream(str(path), table.schema, options=options) as file:
             file.write_table(table)
         return path
 
@@ -151,7 +156,5 @@ def _loaded(piece: pa.Table | Path) -> pa.Table:
 def _stored(connection: duckdb.DuckDBPyConnection, column: str) -> set[str]:
     # An episode whose batch is damaged is imported again, under a new trajectory id.
     whole = "not list_contains(_damaged_origins(), origin)" if column == "episode_key" else "true"
-    batches = connection.sql(f"select {column} from _file_trajectories where {whole}").to_arrow_reader(
-        100_000
-    )
-    return {value for batch in batches for value in batch[0].to_pylist()}
+    stored = connection.sql(f"select {column} from _file_trajectories where {whole}")
+    return {value for batch in stored.to_arrow_reader(100_000) for value in batch[0].to_pylist()}
