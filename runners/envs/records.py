@@ -54,7 +54,7 @@ def read_values(path: Path) -> Iterator[tuple[str, Any]]:
                 place = f"line {stream.line}, item {item}" if item else f"line {stream.line}"
                 yield place, stream.storable_value()
     except UserError as error:
-        raise UserError(f"{path}, {error}") from None
+        raise UserError(f"{path}, {error} It has to be a JSON array, or one JSON object a line.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(
             f"Cannot read {path}: {error}. It has to be a UTF-8 JSON, JSONL or Parquet file."

@@ -136,7 +136,7 @@ def second(**changes):
         (f"[\n{GOOD},\n", "line 3 is not valid JSON.*cut short"),
         (f"[{GOOD}]\n[{GOOD}]", "line 2, item 1: the id .q1. is also in line 1, item 1"),
         ("[" * 100_000, "Cannot read"),
-        ("id,question,answer\n", "line 1: .*JSON"),
+        ("id,question,answer\n", "line 1 is not valid JSON.*one JSON object a line"),
         (second(context=[]), "no page .* --set corpus=PATH"),
         ("", "no tasks"),
     ],
