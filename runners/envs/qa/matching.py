@@ -10,7 +10,7 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-from ....traces.tables.columns import parse_number
+from ....traces.formats.columns import parse_number
 
 _IDEOGRAPHS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # These scripts put no space between words.
 _WORD = re.compile(

@@ -14,7 +14,7 @@ from ....schema.base import digest
 from ....schema.display import shorten
 from ....traces.cache import content_hash
 from ....traces.errors import UserError, log, unknown
-from ....traces.tables.columns import decimal_mark
+from ....traces.formats.columns import decimal_mark
 from ...commands.command import PREFIX, Command, task_variables
 from ...commands.process import Process
 from ...concurrency import complete
