@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from whyloop.analysis import connect
 from whyloop.schema import Arm
-from whyloop.schema.design import Design
-from whyloop.schema.run import Run
+from whyloop.schema.run import Design, Run
 from whyloop.traces import Store
 from whyloop.traces.store.publish import arrow_schema
 from whyloop.traces.store.writer import Writer

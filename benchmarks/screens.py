@@ -14,7 +14,7 @@ import numpy as np
 from _simulated import ARM, Played, judged
 
 from whyloop.runners.study.designs import Factor, Factors, confirming, sets_to_confirm
-from whyloop.schema.design import Design, Piece
+from whyloop.schema.run import Design, Piece
 
 STUDIES, FEWER_STUDIES, TASKS = 1000, 300, 100
 HELD_OUT = (100, 500, 1000, 2000)

@@ -1,7 +1,6 @@
 """The records that runners write and everything else reads."""
 
-from .arm import Arm, Module, ModuleId
-from .candidate import Candidate
+from .arm import Arm, Candidate, Module, ModuleId
 from .display import as_html
 from .label import Label
 from .step import Attempt, Source, Step, Timing, ToolCall, Verdict

@@ -1,15 +1,18 @@
-"""An arm: a model, a strategy and component values."""
+"""An arm: a model, a strategy and component values. A search proposes candidates for its prompts."""
 
-from typing import Annotated, NewType
+from typing import Annotated, Literal, NewType
 
 from pydantic import BeforeValidator, Field
 
-from .base import Record, Text, storable
+from .base import Json, Record, Text, digest, storable
 
 ModuleId = NewType("ModuleId", str)
 """The prompt that produced a step (`react`), or the harness rule that did (`vote`)."""
 
 ModuleName = Annotated[ModuleId, BeforeValidator(storable)]
+
+Split = Literal["train", "validation", "test"]
+BulletTag = Literal["helpful", "harmful", "neutral"]
 
 
 class Module(Record):
@@ -28,7 +31,7 @@ class Arm(Record):
     play_id: Text | None = None
     """Older arms have a second id, which left out their scorer's code."""
     model: Text | None = None
-    """A label. Like `scaffold`, it is no part of `arm_id`."""
+    """The model's label. Like `scaffold`, it is no part of `arm_id`."""
     scaffold: Text | None = None
     backend: Text | None = None
     strategy: Text | None = None
@@ -54,3 +57,22 @@ class Arm(Record):
     def levels(self) -> dict[str, str]:
         """The components as they are shown."""
         return self.components | self.files
+
+
+class Candidate(Record):
+    """One version of an arm's prompts, workflow or playbook, as a search proposed it."""
+
+    prompts: dict[Text, Text] = Field(default_factory=dict)
+    """By module, the instructions that replace the study's."""
+    workflow: list[dict[Text, Json]] | None = None
+    """The nodes of the candidate's `Workflow`. None where the study's strategy is not one."""
+    playbook: dict[Text, Text] = Field(default_factory=dict)
+    """By id, the bullets that follow every module's instructions."""
+    parent_id: Text | None = None
+    change: Text | None = None
+    """What sets the candidate apart from its parent, in words."""
+
+    @property
+    def candidate_id(self) -> str:
+        """The id is a hash of the content, so that a version proposed twice is one candidate."""
+        return digest(self.prompts, self.workflow, list(self.playbook.items()))[:10]

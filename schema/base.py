@@ -49,7 +49,7 @@ to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def cell(value: Any) -> str:
-    """A JSON or Parquet value as the text that a CSV file would hold."""
+    """Write a JSON or Parquet value as the text that a CSV file would hold."""
     if isinstance(value, str):
         return storable(value)
     if isinstance(value, float):

@@ -18,22 +18,29 @@ class Entry(NamedTuple):
 
 
 def blind(episode: Trajectory) -> list[Entry]:
-    """System prompts, thoughts and rejected replies would give the arm away, so they are left out."""
-    task, steps = episode.task, [*_steps(episode)]
-    entries = [Entry("task", task.input)] if task.input else []
-    entries += [Entry("gold", task.gold)] if task.gold else []
+    """List an episode without its system prompts, thoughts and rejected replies, which tell its arm."""
+    entries = []
+    if episode.task.input:
+        entries.append(Entry("task", episode.task.input))
+    if episode.task.gold:
+        entries.append(Entry("gold", episode.task.gold))
+    entries.extend(_steps(episode))
     if episode.answer is None:
-        is_cut_short = episode.end_reason not in ("finished", "unknown")
-        return entries + steps + [Entry("end", "The agent gave no final answer.")] * is_cut_short
-    last = steps.pop().step if steps and steps[-1][:2] == ("agent", episode.answer) else None
-    return [*entries, *steps, Entry("answer", episode.answer, last)]
+        if episode.end_reason not in ("finished", "unknown"):
+            entries.append(Entry("end", "The agent gave no final answer."))
+    elif entries and entries[-1].kind == "agent" and entries[-1].text == episode.answer:
+        entries[-1] = entries[-1]._replace(kind="answer")
+    else:
+        entries.append(Entry("answer", episode.answer))
+    return entries
 
 
 def _steps(episode: Trajectory) -> Iterator[Entry]:
     if not episode.steps and CONVERSATION in episode.metadata and "user" in episode.arm.fingerprints:
         said = json.loads(episode.metadata[CONVERSATION])[1:]
         yield from (Entry("user" if number % 2 else "agent", text) for number, text in enumerate(said))
-    given, has_acted = episode.task.input, False
+    given = episode.task.input
+    has_acted = False
     for number, step in enumerate(episode.steps):
         if step.source == "user" and step.observation:
             # An agent's own wording of the task is part of its arm.

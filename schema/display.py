@@ -1,10 +1,9 @@
 """A trajectory in words, for a terminal, a page or a notebook."""
 
-import json
 from collections.abc import Mapping
 from html import escape
 
-from .base import known_sum
+from .base import known_sum, to_json
 from .step import Step
 from .trajectory import Trajectory
 
@@ -48,14 +47,17 @@ def ending(episode: Trajectory) -> Fields:
         + (f": {each.feedback}" if each.feedback else "")
         for each in episode.scores
     ]
+    outcome = OUTCOMES[episode.solved]
+    if episode.end_reason != "unknown":
+        outcome += f", {episode.end_reason}"
     return {
-        "outcome": OUTCOMES[episode.solved] + f", {episode.end_reason}" * (episode.end_reason != "unknown"),
+        "outcome": outcome,
         "answer": episode.answer,
         "error": episode.error,
         "stderr": episode.metadata.get("stderr"),
         "scores": "\n".join(scores) or None,
         "cost": _known(
-            (episode.n_steps, "{} turn" + "s" * (episode.n_steps != 1)),
+            (episode.n_steps, "{} turn" if episode.n_steps == 1 else "{} turns"),
             (episode.prompt_tokens, "{:,} tokens in"),
             (episode.completion_tokens, "{:,} out"),
             (episode.duration_s, "{:.2f} s"),
@@ -87,9 +89,7 @@ def rejections(step: Step) -> list[str]:
 
 
 def step_fields(step: Step) -> Fields:
-    calls = "\n".join(
-        f"{call.name}({json.dumps(call.arguments, ensure_ascii=False)})" for call in step.tool_calls
-    )
+    calls = "\n".join(f"{call.name}({to_json(call.arguments)})" for call in step.tool_calls)
     is_altered = step.shown is not None and step.shown != step.observation
     return {
         "thought": step.thought,
@@ -100,7 +100,7 @@ def step_fields(step: Step) -> Fields:
 
 
 def as_html(episode: Trajectory) -> str:
-    """A table that takes its colours from the notebook."""
+    """Show an episode as a table that takes its colours from the notebook."""
     parts = [("Episode", summary(episode) | {"input": episode.task.input, "gold": episode.task.gold})]
     for number, step in enumerate(episode.steps[:_STEPS_IN_A_NOTEBOOK]):
         rejected = {"rejected": "\n".join(rejections(step)) or None}

@@ -14,14 +14,14 @@ class Label(Record):
     """For a model, a hash of all that it was told."""
     solved: bool | None = None
     is_random: bool | None = None
-    """Its task was drawn at random, so the label may correct an effect."""
+    """Whether the episode's task was drawn at random, so that the label may correct an effect."""
     kind: Text | None = None
     """The kind of failure."""
     step: int | None = None
-    """Where it went wrong."""
+    """The step at which the episode went wrong."""
     reason: Text | None = None
 
 
 def kind_name(given: str) -> str:
-    """`Wrong tool` and `wrong-tool` are both `wrong_tool`."""
+    """Spell a kind of failure one way: `Wrong tool` and `wrong-tool` are both `wrong_tool`."""
     return re.sub(r"\W+", "_", given.casefold()).strip("_")

@@ -19,7 +19,7 @@ _BLOCK = 64
 
 
 class RequestLog:
-    """Follows one segment. Writer and reader both call `advance` after each of its steps."""
+    """The requests of one segment. Writer and reader both call `advance` after each of its steps."""
 
     def __init__(self) -> None:
         self._latest = ""
@@ -49,24 +49,26 @@ class RequestLog:
         return added
 
     def _referred(self, match: re.Match[str]) -> str:
-        return (
-            _escaped(self._results[int(match[1])])
-            if match[1]
-            else self._latest[int(match[2]) : int(match[3])]
-        )
+        result, start, end = match.groups()
+        if result:
+            return _escaped(self._results[int(result)])
+        return self._latest[int(start) : int(end)]
 
 
 def _pieces(old: str, new: str, start: int, results: Sequence[str]) -> list[tuple[str, str]]:
-    """`new` from `start` on, as pairs of a new text and a reference to what follows it in `old`.
+    """Cut `new` from `start` on into pairs of a new text and a reference to what follows it in `old`.
 
     As in rsync, each place is looked up among the blocks of the old text, and a match is skipped. So are
     the latest results, which have references of their own.
     """
-    has_more = len(old) - start >= 4 * _BLOCK
-    places = range(len(old) - _BLOCK, start - 1, -_BLOCK) if has_more else ()
-    blocks, pieces, at = {old[place : place + _BLOCK]: place for place in places}, [], start
-    skips = {new.rfind(each): len(each) for each in map(_escaped, results if blocks else ()) if each}
-    while blocks and at + _BLOCK <= len(new):
+    if len(old) - start < 4 * _BLOCK:
+        return [(new[start:], "")]
+    places = range(len(old) - _BLOCK, start - 1, -_BLOCK)
+    blocks = {old[place : place + _BLOCK]: place for place in places}
+    skips = {new.rfind(each): len(each) for each in map(_escaped, results) if each}
+    pieces = []
+    at = start
+    while at + _BLOCK <= len(new):
         if (source := blocks.get(new[at : at + _BLOCK])) is None:
             at += skips.get(at, 1)
             continue
@@ -79,7 +81,7 @@ def _pieces(old: str, new: str, start: int, results: Sequence[str]) -> list[tupl
 
 
 def _common_run(old: str, source: int, new: str, at: int) -> int:
-    """The stretch that is compared doubles, so a short run does not cost the length of the texts."""
+    """Measure how far two texts agree. The stride doubles, so a short run does not cost their length."""
     length, stride = 0, 4 * _BLOCK
     while True:
         same = common_prefix(
@@ -96,7 +98,7 @@ def _escaped(text: str) -> str:
 
 
 def common_prefix(a: Sequence[object], b: Sequence[object]) -> int:
-    """Its length. Halving compares slices, which is many times faster than a Python loop over items."""
+    """Return the length of the common prefix. Comparing slices is much faster than a loop over items."""
     low, high = 0, min(len(a), len(b))
     while low < high:
         middle = (low + high + 1) // 2

@@ -1,4 +1,4 @@
-"""A run: one command that wrote to a store, and what it set out to do."""
+"""A run: one command that wrote to a store, and what it set out to do: its episodes and their design."""
 
 from typing import Literal, NamedTuple
 
@@ -6,6 +6,8 @@ from pydantic import Field
 
 from .base import Json, Record, Text, Time, new_id, now
 from .trajectory import Role
+
+DesignKind = Literal["full", "screen", "leave-one-out", "confirmation"]
 
 
 class Run(Record):
@@ -21,9 +23,9 @@ class Run(Record):
     levels: dict[Text, list[Text]] = Field(default_factory=dict)
     """The levels of each factor, in the order in which the study declared them."""
     added_components: dict[Text, Text] = Field(default_factory=dict)
-    """Those that earlier releases lacked, each with the value that their arms had in effect."""
+    """The components that older stored arms lack, each with the value that those arms had in effect."""
     replay_needs: Json = None
-    """Where it ran, and the files and tools that a replay of its episodes depends on."""
+    """Where the run was started, and the files and tools that a replay of its episodes depends on."""
 
 
 class Planned(NamedTuple):
@@ -38,6 +40,48 @@ class Planned(NamedTuple):
     role: Role = "study"
     design_id: str | None = None
     sides: str | None = None
-    """For each contrast of its design: `+` if it has the level, `-` if the baseline, or else `.`."""
+    """For each contrast of the design: `+` if the episode has the level, `-` if the baseline, or else `.`."""
     is_whole: bool | None = None
-    """Its design takes nothing out of it."""
+    """Whether the episode's design takes nothing out of it."""
+
+
+class Piece(Record):
+    """A stretch of a text, or one tool."""
+
+    source: Text
+    """`system`, `tools` or the path of a file."""
+    text: Text
+    """The text itself, or a tool's name, description and parameters as JSON."""
+    name: Text | None = None
+    """The name of a part, such as `section.Style`. It is None for what lies between two parts."""
+    is_pinned: bool = False
+
+
+class Contrast(Record):
+    factor: Text
+    level: Text
+    baseline: Text
+
+
+class Design(Record):
+    """What one model's episodes in a plan are compared for. `Planned.sides` puts them in its contrasts."""
+
+    design_id: Text
+    env: Text
+    arm_id: Text
+    """The arm with nothing taken out."""
+    kind: DesignKind
+    contrasts: list[Contrast]
+    pieces: list[Piece] = Field(default_factory=list)
+    n_held_out: int = 0
+    at_once: int | None = None
+    """The most factors that vary in one episode, where that is not all."""
+    shared_draws: int | None = None
+    """How many draws the tasks share, unless each has its own."""
+    input_price: float | None = None
+    """Dollars for a million prompt tokens."""
+    confirms: Text | None = None
+    """The design whose proposal this one plays."""
+    cuts: dict[Text, list[Text]] = Field(default_factory=dict)
+    """The parts that each set of a confirmation lacks."""
+    margin: float | None = None

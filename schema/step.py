@@ -19,9 +19,9 @@ class Attempt(Record):
     reply: Text
     verdict: Verdict = "accepted"
     prompt_tokens: int | None = None
-    """Includes `reused_tokens`."""
+    """The tokens of the request, including `reused_tokens`."""
     completion_tokens: int | None = None
-    """Includes `reasoning_tokens`."""
+    """The tokens of the reply, including `reasoning_tokens`."""
     reused_tokens: int | None = None
     cache_write_tokens: int | None = None
     """The prompt tokens that a provider wrote to its cache."""

@@ -73,10 +73,9 @@ def build(out: Path, scratch: Path) -> None:
         _add_page(page, folder)
     settings = Path(__file__).with_name("site.yml").read_text(encoding="utf-8")
     (scratch / "mkdocs.yml").write_text(f"{settings}\nnav: {json.dumps(navigation())}\n", encoding="utf-8")
-    if failed := subprocess.run(
-        [sys.executable, "-m", "zensical", "build", "--strict"], cwd=scratch
-    ).returncode:
-        sys.exit(failed)
+    built = subprocess.run([sys.executable, "-m", "zensical", "build", "--strict"], cwd=scratch)
+    if built.returncode != 0:
+        sys.exit(built.returncode)
     shutil.copytree(scratch / "site", out, dirs_exist_ok=True)
 
 

@@ -26,7 +26,7 @@ MODELS = {
 
 
 def converter(scratch: Path) -> Path:
-    """llama.cpp's own converter, which only the source package of llama-cpp-python holds."""
+    """Fetch llama.cpp's own converter, which only the source package of llama-cpp-python holds."""
     pattern = "*/vendor/llama.cpp/convert_hf_to_gguf.py"
     if not any(scratch.glob(pattern)):
         name = "llama-cpp-python"

@@ -11,7 +11,6 @@ import re
 from pathlib import Path
 
 from whyloop.analysis import connect
-from whyloop.traces import Store
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "README.md"
@@ -63,9 +62,8 @@ _WHERE = {"stockroom:finding": "model like 'granite%' and scaffold like '%regene
 
 
 def table(name: str) -> str:
-    found = connect(
-        Store(ROOT / "examples" / "results" / name.partition(":")[0]), where=_WHERE.get(name)
-    ).sql(TABLES[name])
+    store = ROOT / "examples" / "results" / name.partition(":")[0]
+    found = connect(store, where=_WHERE.get(name)).sql(TABLES[name])
     lines = [found.columns, ["---"] * len(found.columns), *found.fetchall()]
     return "".join(f"| {' | '.join(str(cell or '') for cell in line)} |\n" for line in lines)
 

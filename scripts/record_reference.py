@@ -58,7 +58,9 @@ def _rows(record: Any) -> Iterator[str]:
             name = ast.unparse(node.target)
             assert isinstance(after, ast.Expr), f"Give {record.__name__}.{name} a docstring"
             field = record.model_fields[name]
-            about = ast.literal_eval(after.value) + " It is required." * field.is_required()
+            about = ast.literal_eval(after.value)
+            if field.is_required():
+                about += " It is required."
             yield _row(f"`{name}`", _type(node.annotation, field.annotation), about)
         elif isinstance(node, ast.FunctionDef) and not node.name.startswith("_") and node.returns:
             about = ast.get_docstring(node)

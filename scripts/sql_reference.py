@@ -87,7 +87,10 @@ def section(name: str, declared: dict[str, Declaration], connection: duckdb.Duck
     summary, _, example = comment.partition("\nExample: ")
     comments = column_comments(name, declared)
     columns = connection.execute(f"describe {example or name}").fetchall()
-    if undocumented := [column for column, *_ in columns if column not in comments] + [name] * (not summary):
+    undocumented = [column for column, *_ in columns if column not in comments]
+    if not summary:
+        undocumented.append(name)
+    if undocumented:
         raise ValueError(f"In {name}, document: {', '.join(undocumented)}")
     rows = [f"| `{column}` | {kind.lower()} | {comments[column]} |" for column, kind, *_ in columns]
     usage = [f"`{signature}`, as in `{example}`", ""] if example else []

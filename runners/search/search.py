@@ -9,8 +9,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from ...schema import Candidate, Trajectory
+from ...schema.arm import BulletTag, Split
 from ...schema.base import digest
-from ...schema.candidate import BulletTag, Split
 from ...schema.run import Run
 from ...traces import Store
 from ...traces.errors import UserError, log, unknown

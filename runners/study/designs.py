@@ -7,7 +7,7 @@ from itertools import product
 from math import ceil, isqrt, prod
 
 from ...schema.base import digest
-from ...schema.design import Contrast
+from ...schema.run import Contrast
 from ...traces.errors import UserError
 
 Row = tuple[str, ...]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ...schema.design import Piece
+from ...schema.run import Piece
 from ...traces.errors import UserError, unknown
 from ..boundary.edits import PROMPT, kind_of, spell_edit
 from ..boundary.edits.sections import every_section, split

@@ -9,8 +9,7 @@ from pydantic import ValidationError
 
 from ...schema import Arm, Role, Task
 from ...schema.base import digest, storable
-from ...schema.design import Design
-from ...schema.run import Planned
+from ...schema.run import Design, Planned
 from ...traces import Store
 from ...traces.errors import UserError, log
 from ...traces.store.writer import Writer

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...schema import Role
 from ...schema.base import digest
-from ...schema.design import Design, DesignKind
+from ...schema.run import Design, DesignKind
 from ...traces.errors import UserError
 from ..messages import Reply
 from ..models.base import Backend

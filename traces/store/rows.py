@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from ...schema import Arm, Attempt, Module, Score, Step, Task, Timing, ToolCall, Trajectory
 from ...schema.base import Record, to_json
-from ...schema.design import Design
-from ...schema.run import Run
+from ...schema.run import Design, Run
 from ..redaction import Redactor
 
 Row = dict[str, Any]

@@ -12,8 +12,7 @@ from typing import Protocol, Self
 import pyarrow as pa
 
 from ...schema import Arm, Label, Score, Trajectory
-from ...schema.design import Design
-from ...schema.run import Planned, Run
+from ...schema.run import Design, Planned, Run
 from ..errors import UserError, log
 from ..redaction import Redactor
 from .batches import commit_marks
