@@ -33,10 +33,6 @@ Role = Literal["study", "gold", "chance", "repeat", "replay", "ask"]
 """Why an episode was played. Only `study` episodes enter solve rates and attribution."""
 
 
-SCORER_FAILED = "The scorer failed"
-"""How the `error` of an episode begins that was played to its end, and waits for its score."""
-
-
 class Task(Record):
     """The problem that an episode was given."""
 
@@ -109,6 +105,8 @@ class Trajectory(Record):
     """What the agent answered."""
     error: Text | None = None
     """Why it `crashed`, ended in `error` or was `skipped`, or why its first scoring failed."""
+    scorer_failed: bool = False
+    """Whether it was played to its end and its first scoring failed."""
     scores: list[Score] = Field(default_factory=list)
     """Every judgement of it, the oldest first."""
     started_at: Time | None = None
@@ -154,7 +152,7 @@ class Trajectory(Record):
     @property
     def awaits_score(self) -> bool:
         """Whether its scorer failed, so that the next run scores it without playing it again."""
-        return self.outcome is None and (self.error or "").startswith(SCORER_FAILED)
+        return self.scorer_failed and self.outcome is None
 
     @property
     def solved(self) -> bool | None:
@@ -174,6 +172,6 @@ class Trajectory(Record):
                     if each.request_edit:
                         log.apply(each.request_edit)
                 log.advance(earlier)
-        texts = [each.request_edit and log.apply(each.request_edit) for each in wanted.attempts]
+        texts = [log.apply(each.request_edit) if each.request_edit else None for each in wanted.attempts]
         text = texts[attempt] if texts else None
         return json.loads(text) if text else None

@@ -1,4 +1,4 @@
-"""The Environment protocol: tasks, tools, legal arguments and the verifier."""
+"""The Environment protocol: tasks, tools, legal arguments and a scorer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NewType
 
-from ...schema import EndReason, Score, Step
+from ...schema import EndReason, Score, Step, Trajectory
 from ..messages import Action, Call, Result, Tool, Turn
 
 StudyFolder = NewType("StudyFolder", Path)
@@ -33,7 +33,8 @@ class Problem:
 
     def __post_init__(self) -> None:
         for name in ("id", "input", "gold"):  # Numbers are common here, and mean their text.
-            if not isinstance(value := getattr(self, name), str | None):
+            value = getattr(self, name)
+            if not isinstance(value, str | None):
                 object.__setattr__(self, name, str(value))
 
 
@@ -55,6 +56,8 @@ class Outcome:
     steps: list[Step] = field(default_factory=list)
     folder: Path | None = None
     """The copy in which a command ran, as it left it. It is gone once the episode is scored."""
+    trajectory: Trajectory | None = None
+    """The whole record, when a stored episode is scored again."""
 
 
 class Session(ABC):
@@ -77,10 +80,11 @@ class Scorer:
 
     score: Callable[[Problem, Outcome], list[Score]]
     """Returns the scores of one episode, with its outcome last. It may be async."""
+    name: str | None = None
+    """None where the environment has only its own way to score."""
+    version: str | None = None
     code: Sequence[object] = ()
-    """The user's functions and files that it is made of. Editing one scores the stored episodes again."""
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Whatever else decides a score."""
+    """The user's functions and files. A change to these, the name or the version scores episodes again."""
     runs_command: bool = False
     """It runs a command, in the folder that the episode left if there is one."""
     needs_session: bool = False
@@ -137,9 +141,9 @@ class Environment(ABC):
 
     @abstractmethod
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
-        """Judge an episode from its record alone. It may be async.
+        """Score an episode from its record alone. This may be async.
 
-        The last score without a `module_id` is its outcome.
+        The last score without a `module_id` is the episode's outcome.
         """
 
     def make_scorer(self) -> Scorer:
@@ -159,7 +163,7 @@ class Environment(ABC):
         return self.tools
 
     def id_check(self, problem: Problem, opening: Result | None) -> "IdCheck":
-        """For an agent that may make thousands of calls."""
+        """Override this where calling `legal` for each of an agent's thousands of calls is too slow."""
         return IdCheck(self, problem, opening)
 
     def objection(self, problem: Problem, call: Call, turns: Sequence[Turn]) -> str | None:
@@ -167,7 +171,10 @@ class Environment(ABC):
         return None
 
     def gold(self, problem: Problem) -> Iterable[Action] | None:
-        """A program that solves the task, and sets the ceiling. Make a costly one a generator: plans ask."""
+        """Return the actions that solve the task, which set the ceiling.
+
+        Make a costly program a generator, since a plan calls this only to see whether there is one.
+        """
         return None
 
     def chance(self, problem: Problem) -> float | None:
@@ -190,10 +197,9 @@ class IdCheck:
 
     def invents(self, call: Call) -> bool | None:
         tools = self._env.tools
-        has_ids = any(tool.ids for tool in tools)
-        return invents_id(
-            call, tools, self._env.legal(self._problem, self._opening, self._turns) if has_ids else ()
-        )
+        if not any(tool.ids for tool in tools):
+            return None
+        return invents_id(call, tools, self._env.legal(self._problem, self._opening, self._turns))
 
 
 def invents_id(call: Call, tools: Sequence[Tool], legal: Sequence[Tool]) -> bool | None:
@@ -205,7 +211,8 @@ def invents_id(call: Call, tools: Sequence[Tool], legal: Sequence[Tool]) -> bool
     for name in set(ids) & call.arguments.keys():
         schema, given = allowed.get(name, {}), call.arguments[name]
         known = schema.get("items", schema).get("enum", [])
-        if any(value not in known for value in (given if isinstance(given, list) else [given])):
+        values = given if isinstance(given, list) else [given]
+        if any(value not in known for value in values):
             return True
     return False
 

@@ -2,12 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from ...schema import Score, Trajectory
 from ...schema.base import now
-from ...schema.trajectory import SCORER_FAILED
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..agents.base import Crash, Episode
@@ -21,7 +19,6 @@ from ..envs.base import Outcome
 from ..messages import Reply, Request
 from ..models.base import OnText
 from ..models.hosting import RawRequest
-from ..scoring.episode import score
 from ..study.plan import Job
 
 Keep = Callable[[Trajectory], None]
@@ -119,14 +116,15 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
 async def _score(job: Job, episode: Episode, outcome: Outcome, record: Callable[..., None]) -> None:
     """What was played is kept though its scorer fails or is stopped, unless it cannot be scored later."""
     scoring, played = job.arm.scoring, {"answer": outcome.answer, "steps": outcome.steps}
-    scored = partial(score, job.arm.harness.env, job.problem, outcome, episode.parts)
     try:
-        scores = await scoring.call(scored)
+        scores = await scoring.score(job.problem, outcome, episode.parts)
     except (asyncio.CancelledError, Exception) as error:
         stops_the_run = isinstance(error, asyncio.CancelledError | UserError)
         why = "it was stopped" if isinstance(error, asyncio.CancelledError) else describe(error)
         if scoring.can_wait:
-            record(end_reason=outcome.end_reason, error=f"{SCORER_FAILED}: {why}", **played)
+            record(
+                end_reason=outcome.end_reason, error=f"The scorer failed: {why}", scorer_failed=True, **played
+            )
         else:
             record(end_reason="aborted" if stops_the_run else "error", error=why, steps=outcome.steps)
         if stops_the_run:

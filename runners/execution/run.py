@@ -15,7 +15,7 @@ from ...traces.store.writer import Writer
 from ..boundary.budget import Budget
 from ..concurrency import complete, in_thread
 from ..models.base import Backend
-from ..scoring.stage import Tally
+from ..scoring.stage import PlanScoring, Tally
 from ..study.designs import sets_to_confirm
 from ..study.identity import ADDED_COMPONENTS
 from ..study.parts import Names
@@ -27,7 +27,6 @@ from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
 from .monitors import CommonFaults, ServerChecks, UnrecordedAgent, check_usage
-from .scoring_stage import ScoringStage
 
 Propose = Callable[[Store, str], Mapping[str, Sequence[str]]]
 """Given a design's id, it returns the parts that the sets `lean` and `fallback` leave out."""
@@ -153,7 +152,7 @@ class StudyRun:
         self._rounds = list(random_rounds(plan)) if until else single_round(plan)
         self._budget = budget or Budget(plan.study.max_cost)
         self._spent_before = self._budget.spent_usd
-        self._scoring = ScoringStage(plan, store)
+        self._scoring = PlanScoring(plan, store)
         self._n_unjudged = 0
         self.missing = missing = MissingEpisodes(plan, store)
         self._watch = Watch()
@@ -181,7 +180,7 @@ class StudyRun:
         async with aclosing(_executor(plan, self._budget, ray)) as executor:
             if self._scoring.judge and missing.to_play:
                 # A wrong address should show before anything is paid.
-                await self._scoring.judge.asker.prepare()
+                await self._scoring.judge.model.prepare()
             await executor.prepare(missing.to_play)
             record = Run(
                 study=plan.name,

@@ -1,32 +1,118 @@
-"""A judge: a model that reads an episode, and passes or fails it by a rubric."""
+"""A judge is a model that reads an episode's transcript, and passes or fails it by a rubric."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from ...schema import Score, Trajectory
 from ...schema.base import digest
+from ...schema.blind import blind
 from ...traces import Store
-from ...traces.errors import UserError
+from ...traces.errors import UserError, log
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from .. import prompts
-from ..boundary.asking import object_of
+from ..boundary.asking import Asker, Schema, object_of, reply_in
 from ..boundary.pool import Pool
+from ..envs.scorers import pass_or_fail
 from ..files import read_text
+from ..messages import ContextOverflow
 from ..models.base import Backend
 from ..study.asked import open_asker
-from .reading import Reading
-from .stage import Tally, go_over
 
 _PROMPT = "judge.jinja"
 _REPLY = object_of(
     reason={"type": "string", "maxLength": 600}, verdict={"type": "string", "enum": ["pass", "fail"]}
 )
 
+# While a prompt does not fit, each tool result is cut to the next of these lengths.
+_RESULT_LIMITS = (None, 4000, 1000, 200)
+_TRIES = 2
+_RETRY_TEMPERATURE = 0.7
+
+
+class Unscored(Exception):
+    """Says why one episode got no score, in words for the user."""
+
+
+class TranscriptReader:
+    """Shows episodes to a model that answers in a fixed form. A stored reply is not paid for again."""
+
+    def __init__(self, model: Asker, store: Store, writer: Writer, pool: Pool) -> None:
+        self._model, self._writer, self._pool = model, writer, pool
+        self._replies = store.replies(model.arm.arm_id)
+        self._n_cut = 0
+        self.at_once = pool.concurrency_of(model.backend)
+
+    def lines(self, episode: Trajectory, result_limit: int | None, *, numbered: bool = False) -> list[str]:
+        lines = []
+        for kind, text, step in blind(episode):
+            entry: dict[str, object] = {"step": step} if numbered and step is not None else {}
+            entry[kind] = _shortened(text, result_limit) if kind == "result" else text
+            lines.append(self._model.as_data(entry))
+        return lines
+
+    async def ask(self, prompt: Callable[[int | None], str], schema: Schema) -> tuple[dict[str, Any], str]:
+        """Return the reply, and a sentence if anything was cut. `prompt` takes the limit for a result."""
+        too_long = None
+        for limit in _RESULT_LIMITS:
+            text = prompt(limit)
+            if text == too_long:
+                continue
+            try:
+                reply = await self._reply_to(text, schema)
+            except ContextOverflow:
+                too_long = text
+                continue
+            if limit is None:
+                return reply, ""
+            self._n_cut += 1
+            return reply, f"(Read with each tool result cut to {limit:,} characters.) "
+        raise Unscored(
+            f"It does not fit in the context of {self._model.backend.label}, even with its tool results cut "
+            f"to {_RESULT_LIMITS[-1]} characters. Use a larger model, or raise "
+            f"{self._model.arm.strategy}.context."
+        )
+
+    def warn_of_cuts(self) -> None:
+        if self._n_cut:
+            log.warning(
+                f"{self._n_cut} transcripts were too long for {self._model.backend.label}, which read them "
+                "with the middle of their long tool results left out. The reason of each says so."
+            )
+
+    async def _reply_to(self, prompt: str, schema: Schema) -> dict[str, Any]:
+        model, n_paid, text = self._model, 0, ""
+        for seed in count():
+            request = model.request(
+                prompt, schema, seed=seed, temperature=_RETRY_TEMPERATURE if seed else 0.0
+            )
+            key = model.key(request)
+            if key not in self._replies:
+                if n_paid == _TRIES:
+                    break
+                if self._pool.budget.is_spent:
+                    raise Unscored("The run has spent its --max-cost.")
+                record = await model.ask(self._pool, prompt, request, "scoring")
+                self._writer.write(record)
+                self._replies[key] = record.answer or ""
+                n_paid += 1
+            text = self._replies[key]
+            if reply := reply_in(text, schema):
+                return reply
+        raise Unscored(f"{model.backend.label} did not reply in the form that was asked for: {text!r:.200}")
+
+
+def _shortened(text: str, limit: int | None) -> str:
+    if limit is None or len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]} [{len(text) - limit:,} characters left out] {text[-limit // 2 :]}"
+
 
 class Judge:
-    """`rubric` is a text file. `settings` are those of `--set`, such as `judge.context`."""
+    """A model with a rubric, which is a text file. `settings` are as in `--set judge.context=N`."""
 
     def __init__(
         self,
@@ -39,43 +125,24 @@ class Judge:
         self._rubric = read_text(folder, os.fspath(rubric), "the rubric").strip()
         if not self._rubric:
             raise UserError(f"The rubric {rubric} is empty. Say in it when an episode passes.")
-        self.asker = open_asker("judge", model, folder, settings or {})
+        self.model = open_asker("judge", model, folder, settings or {})
         self.name = f"judge:{Path(rubric).stem}"
-        self.version = digest(self._rubric, self.asker.arm.arm_id, prompts.text(_PROMPT))[:8]
+        self.version = digest(self._rubric, self.model.arm.arm_id, prompts.text(_PROMPT))[:8]
 
     @property
     def is_due(self) -> str:
-        """A SQL condition for the episodes whose outcome is not its own yet."""
+        """A SQL condition for the episodes whose outcome this judge has not given yet."""
         own = literal(f"{self.name} {self.version}")
         return f"role != 'chance' and solved_by is distinct from {own}"
 
-    async def go_over(
-        self, episodes: Iterator[Trajectory], store: Store, writer: Writer, pool: Pool
-    ) -> Tally:
-        await self.asker.prepare()
-        reading = Reading(self.asker, store, writer, pool)
+    async def score(self, reader: TranscriptReader, episode: Trajectory) -> list[Score]:
+        def prompt(result_limit: int | None) -> str:
+            lines = reader.lines(episode, result_limit)
+            return prompts.template(_PROMPT).render(rubric=self._rubric, lines=lines)
 
-        async def judge(episode: Trajectory) -> None:
-            def prompt(room: int | None) -> str:
-                return prompts.template(_PROMPT).render(
-                    rubric=self._rubric, lines=reading.lines(episode, room)
-                )
-
-            reply, cut = await reading.ask(prompt, _REPLY)
-            passed = reply["verdict"] == "pass"
-            score = Score(
-                scorer=self.name,
-                version=self.version,
-                solved=passed,
-                score=float(passed),
-                feedback=cut + reply["reason"],
-                uses_gold=episode.task.gold is not None,
-            )
-            writer.add_scores(episode.trajectory_id, [score])
-
-        tally = await go_over(episodes, judge, reading.at_once)
-        reading.tell_of_cuts()
-        return tally
+        reply, cut = await reader.ask(prompt, _REPLY)
+        passed, uses_gold = reply["verdict"] == "pass", episode.task.gold is not None
+        return [pass_or_fail(self.name, self.version, passed, cut + reply["reason"], uses_gold=uses_gold)]
 
 
 def judge_for(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ from ..boundary.pool import Pool
 from ..concurrency import complete
 from ..models.base import Backend
 from ..study.asked import open_asker
-from .reading import Reading
-from .stage import SCORABLE, Unscored, go_over, stored
+from .judge import TranscriptReader, Unscored
+from .stage import SCORABLE, ScoringStage, Tally, go_over
 
 OTHER = "other"
 
@@ -38,7 +39,7 @@ _PROPOSAL = object_of(kinds={"type": "array", "items": object_of(name=_TEXT, mea
 @dataclass(frozen=True, kw_only=True)
 class Labelled:
     kinds: dict[str, str]
-    """Those that were applied, each with its meaning."""
+    """The kinds that were applied, each with its meaning."""
     labelled: int
     """Episodes that got a new label."""
     spent_usd: float
@@ -55,31 +56,31 @@ def label(
     settings: Mapping[str, str] | None = None,
     concurrency: int | None = None,
 ) -> Labelled:
-    """Without `kinds`, the model first proposes some from a `sample` of the failures.
+    """Label each failure. Without `kinds`, the model first proposes some from a `sample` of them.
 
     If some labels fail, the others are stored and a `UserError` is raised. The same call resumes.
     """
-    store, scope = as_store(store), {"study": study, "where": where}
-    asker, budget = open_asker("labeller", model, Path(), settings or {}), Budget()
-    given = (
-        None if kinds is None else _tidied(kinds if isinstance(kinds, Mapping) else dict.fromkeys(kinds, ""))
-    )
-    drawn = [*stored(store, f"{_FAILURES} order by md5(episode_key) limit {sample:d}", **scope)]
+    store, budget = as_store(store), Budget()
+    labeller = open_asker("labeller", model, Path(), settings or {})
+    given = None
+    if kinds is not None:
+        given = _tidied(kinds if isinstance(kinds, Mapping) else dict.fromkeys(kinds, ""))
+    drawing = f"{_FAILURES} order by md5(episode_key) limit {sample:d}"
+    drawn = list(ScoringStage(store, drawing, study, where).episodes())
     if not drawn:
         raise UserError("No scored episode here has failed, so there is nothing to label.")
 
     async def label_all(writer: Writer) -> Labelled:
-        await asker.prepare()
+        await labeller.prepare()
         async with aclosing(Pool(budget, {}, concurrency=concurrency, share=True)) as pool:
-            reading = Reading(asker, store, writer, pool)
-            chosen = given or await _proposed(reading, drawn)
-            labeller = _Labeller(asker, reading, writer, chosen)
-            episodes = stored(store, f"{_FAILURES} and {labeller.is_due}", **scope)
-            tally = await go_over(episodes, labeller.label, reading.at_once)
-        reading.tell_of_cuts()
+            reader = TranscriptReader(labeller, store, writer, pool)
+            labelling = _Labelling(labeller, reader, writer)
+            chosen = given or await labelling.propose_kinds(drawn)
+            tally = await labelling.label_all(ScoringStage(store, _FAILURES, study, where), chosen)
+        reader.warn_of_cuts()
         if tally.failed:
             raise UserError(
-                f"The labeller failed {(tally.last_error or '').rstrip('.')}. {tally.failed} episodes have "
+                f"The labeller failed {tally.last_error.rstrip('.')}. {tally.failed} episodes have "
                 f"no label, and the other {tally.done} are stored. The same command goes on from here."
             )
         return Labelled(kinds=chosen, labelled=tally.done, spent_usd=budget.spent_usd)
@@ -90,67 +91,68 @@ def label(
 
 
 def kinds_in(text: str) -> dict[str, str]:
-    """A kind a line, as `name` or `name: meaning`. Headings and bullets may be Markdown's."""
+    """Read a kind from each line, as `name` or `name: meaning`. Headings and bullets may be Markdown's."""
     lines = (re.sub(r"^\s*([-*+]|\d+[.)])\s+", "", line).strip() for line in text.splitlines())
     pairs = (line.partition(":") for line in lines if line and not line.startswith("#"))
     return {name: meaning.strip() for name, _, meaning in pairs}
 
 
-class _Labeller:
-    def __init__(self, asker: Asker, reading: Reading, writer: Writer, kinds: Mapping[str, str]) -> None:
-        self._asker, self._reading, self._writer, self._kinds = asker, reading, writer, kinds
-        self._version = digest(asker.arm.arm_id, kinds, prompts.text(_PROMPT))[:8]
+class _Labelling:
+    def __init__(self, model: Asker, reader: TranscriptReader, writer: Writer) -> None:
+        self._model, self._reader, self._writer = model, reader, writer
 
-    @property
-    def is_due(self) -> str:
-        is_own = f"arg_max(version, origin) = {literal(self._version)}"
-        done = f"select trajectory_id from _file_labels where by_model group by all having {is_own}"
-        return f"trajectory_id not in ({done})"
+    async def propose_kinds(self, failures: list[Trajectory]) -> dict[str, str]:
+        def prompt(result_limit: int | None) -> str:
+            records = [self._lines(episode, result_limit) for episode in failures]
+            return prompts.template("kinds.jinja").render(most=_MOST_PROPOSED, records=records)
 
-    async def label(self, episode: Trajectory) -> None:
-        def prompt(room: int | None) -> str:
-            lines = _with_feedback(self._reading, episode, room)
-            return prompts.template(_PROMPT).render(kinds=self._kinds, lines=lines)
+        try:
+            reply, _ = await self._reader.ask(prompt, _PROPOSAL)
+        except UserError:
+            raise
+        except Exception as error:
+            cure = " Or use a smaller --sample." if isinstance(error, Unscored) else ""
+            raise UserError(f"No kinds could be proposed from the sample. {error}{cure}") from error
+        return _tidied({each["name"]: each["meaning"] for each in reply["kinds"][:_MOST_PROPOSED]})
+
+    async def label_all(self, failures: ScoringStage, kinds: Mapping[str, str]) -> Tally:
+        version = digest(self._model.arm.arm_id, kinds, prompts.text(_PROMPT))[:8]
+        is_due = f"""trajectory_id not in (
+            select trajectory_id from _file_labels where by_model
+            group by all having arg_max(version, origin) = {literal(version)}
+        )"""
+        label = partial(self._label, kinds, version)
+        return await go_over(failures.episodes(is_due), label, self._reader.at_once)
+
+    async def _label(self, kinds: Mapping[str, str], version: str, episode: Trajectory) -> None:
+        def prompt(result_limit: int | None) -> str:
+            return prompts.template(_PROMPT).render(kinds=kinds, lines=self._lines(episode, result_limit))
 
         steps = sorted({entry.step for entry in blind(episode) if entry.step is not None})
         cited = {"step": {"type": "integer", "enum": steps}} if steps else {}
-        schema = object_of(reason=_TEXT, kind={"type": "string", "enum": [*self._kinds]}, **cited)
-        reply, cut = await self._reading.ask(prompt, schema)
+        schema = object_of(reason=_TEXT, kind={"type": "string", "enum": list(kinds)}, **cited)
+        reply, cut = await self._reader.ask(prompt, schema)
         made = Label(
             trajectory_id=episode.trajectory_id,
-            labeller=self._asker.backend.label,
+            labeller=self._model.backend.label,
             by_model=True,
-            version=self._version,
+            version=version,
             kind=reply["kind"],
             step=reply["step"] if steps else None,
             reason=cut + reply["reason"],
         )
         self._writer.add_labels([made])
 
-
-async def _proposed(reading: Reading, failures: list[Trajectory]) -> dict[str, str]:
-    def prompt(room: int | None) -> str:
-        records = [_with_feedback(reading, episode, room) for episode in failures]
-        return prompts.template("kinds.jinja").render(most=_MOST_PROPOSED, records=records)
-
-    try:
-        reply, _ = await reading.ask(prompt, _PROPOSAL)
-    except UserError:
-        raise
-    except Exception as error:
-        cure = " Or use a smaller --sample." * isinstance(error, Unscored)
-        raise UserError(f"No kinds could be proposed from the sample. {error}{cure}") from error
-    return _tidied({each["name"]: each["meaning"] for each in reply["kinds"][:_MOST_PROPOSED]})
-
-
-def _with_feedback(reading: Reading, episode: Trajectory, room: int | None) -> list[str]:
-    said = episode.outcome and episode.outcome.feedback
-    return reading.lines(episode, room, numbered=True) + ([reading.line({"scorer": said})] if said else [])
+    def _lines(self, episode: Trajectory, result_limit: int | None) -> list[str]:
+        lines = self._reader.lines(episode, result_limit, numbered=True)
+        if episode.outcome and episode.outcome.feedback:
+            lines.append(self._model.as_data({"scorer": episode.outcome.feedback}))
+        return lines
 
 
 def _tidied(kinds: Mapping[str, str]) -> dict[str, str]:
-    """Named as the rules name theirs, and with one for what fits no other."""
-    tidy = {name: meaning for given, meaning in kinds.items() if (name := kind_name(given))}
+    """Name the kinds as the rules name theirs, and add one for what fits no other."""
+    tidy = {kind_name(name): meaning for name, meaning in kinds.items() if kind_name(name)}
     if not tidy:
         raise UserError("The list of kinds is empty. Give a kind a line, as in `gave_up: it stopped early`.")
     return tidy | {OTHER: tidy.get(OTHER, "none of the others")}

@@ -1,46 +1,51 @@
 """Score stored episodes again, with no agent. Each judgement is a new row, and the latest one counts."""
 
 import inspect
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, aclosing, closing
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 from ...schema import Score, Trajectory
 from ...schema.base import digest, storable
 from ...schema.run import Run
-from ...traces import Store
 from ...traces.cache import cache_file
 from ...traces.errors import UserError
 from ...traces.store import StoreLike, as_store
-from ...traces.store.sql import literal, rows_of
-from ...traces.store.writer import Writer
+from ...traces.store.sql import literal
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
 from ..concurrency import complete, in_thread
 from ..envs.base import Environment, Problem
-from ..envs.scorers import Judgement, as_scores, scorer_name
+from ..envs.scorers import TrajectoryFunction, trajectory_scorer
 from ..study.environment import load_environment
-from ..study.scoring import AT_ONCE, Scoring
+from ..study.scoring import AT_ONCE, Scoring, outcome_of
 from ..study.sources import source_hashes
 from ..study.stored import stored_study
 from ..study.study import Study
-from .episode import score_record
 from .judge import Judge
-from .stage import SCORABLE, Tally, go_over, stored
-
-Scorer = Callable[[Trajectory], Judgement | None]
-Scope = Mapping[str, str | None]
+from .stage import SCORABLE, ScoreEpisode, ScoringStage, Tally, scored_by
 
 # A/A repeats and controls are held against these episodes, so they all keep one scorer.
+# `run_id` is the latest run that planned an episode, since a later run may have chosen another scorer.
 _SELECTED = f"""
-    with latest as (select task_hash, arg_max(run_id, started_at) as run_id from trajectories group by all)
+    with
+        planners as (
+            select episode_key, arg_max(run_id, started_at) as planner
+            from plans join runs using (plan_id) where command = 'run' group by all
+        ),
+        played as (
+            select * exclude (planner) replace (coalesce(planner, run_id) as run_id)
+            from (
+                from trajectories
+                union all from repeats semi join trajectories using (arm_id, task_hash, sample)
+            )
+            left join planners using (episode_key)
+        ),
+        latest as (select task_hash, arg_max(run_id, started_at) as run_id from played group by all)
     select trajectory_id, run_id, role, solved_by
     from (
-        from trajectories
-        union all from repeats semi join trajectories using (arm_id, task_hash, sample)
+        from played
         union all select controls.* replace (latest.run_id as run_id)
             from controls join latest using (task_hash)
     )
@@ -55,13 +60,13 @@ class Rescored:
 
     judged: int
     unchanged: int
-    """Those whose latest score already says the same."""
+    """The episodes whose latest score already says the same."""
     spent_usd: float = 0.0
 
 
 def rescore(
     store: StoreLike,
-    scorer: Scorer | Environment | Judge | None = None,
+    scorer: TrajectoryFunction | Environment | Judge | None = None,
     *,
     study: str | None = None,
     where: str | None = None,
@@ -72,127 +77,131 @@ def rescore(
 
     If some judgements fail, the others are stored and a `UserError` is raised. The same call resumes.
     """
-    store, scope = as_store(store), {"study": study, "where": where}
-    n_episodes = _count(store, "true", scope)
-    with Writer(store, Run(study=study, command="rescore", config={"where": where})) as writer:
-        if isinstance(scorer, Judge):
-            budget, n_due = Budget(max_cost), _count(store, scorer.is_due, scope)
-            tally = complete(_by_judge(scorer, store, writer, scope, budget, concurrency))
-            name, n_judged, spent = scorer.name, n_due, budget.spent_usd
-        else:
-            tally, n_judged = _by_code(scorer, store, writer, scope, concurrency)
-            name, spent = scorer_name(scorer) if scorer else "The scorer", 0.0
-    if tally.failed:
-        raise UserError(
-            f"{name} failed {tally.last_error.rstrip('.') if tally.last_error else ''}. "
-            f"{tally.failed} episodes have no new score, and the other {tally.done} are stored. "
-            "The same command goes on from here."
-            + " Return None for an episode that it cannot judge."
-            * callable(scorer)
-        )
-    return Rescored(judged=n_judged, unchanged=n_episodes - n_judged, spent_usd=spent)
+    stage, budget = ScoringStage(as_store(store), _SELECTED, study, where), Budget(max_cost)
+    rescoring = _Rescoring(stage, concurrency)
+    n_episodes = rescoring.count("true")
+    if isinstance(scorer, Judge):
+        complete(rescoring.by_judge(scorer, budget))
+    elif callable(scorer):
+        rescoring.by_function(scorer)
+    else:
+        rescoring.by_environment(scorer)
+    n_judged = rescoring.n_judged
+    return Rescored(judged=n_judged, unchanged=n_episodes - n_judged, spent_usd=budget.spent_usd)
 
 
-def _count(store: Store, condition: str, scope: Scope) -> int:
-    query = f"select count(*) from ({_SELECTED}) where role not in {_CONTROLS} and {condition}"
-    return store.query(rows_of(query), **scope)[0][0]
+class _Rescoring:
+    def __init__(self, stage: ScoringStage, concurrency: int | None) -> None:
+        self._stage, self._concurrency = stage, concurrency
+        self.n_judged = 0
 
+    def count(self, condition: str) -> int:
+        return self._stage.rows("count(*)", f"role not in {_CONTROLS} and {condition}")[0][0]
 
-async def _by_judge(
-    judge: Judge, store: Store, writer: Writer, scope: Scope, budget: Budget, concurrency: int | None
-) -> Tally:
-    if budget.max_cost is not None and not judge.asker.backend.list_price():
-        raise UserError(f"--max-cost cannot hold, as {judge.asker.backend.label} has no known price.")
-    async with aclosing(Pool(budget, {}, concurrency=concurrency, share=True)) as pool:
-        episodes = stored(store, f"from ({_SELECTED}) where {judge.is_due}", **scope)
-        return await judge.go_over(episodes, store, writer, pool)
+    async def by_judge(self, judge: Judge, budget: Budget) -> None:
+        backend = judge.model.backend
+        if budget.max_cost is not None and not backend.list_price():
+            raise UserError(f"--max-cost cannot hold, as {backend.label} has no known price.")
+        self.n_judged = self.count(judge.is_due)
+        async with aclosing(Pool(budget, {}, concurrency=self._concurrency, share=True)) as pool:
+            _check(judge.name, [await self._stage.judge(self._new_run(), judge, pool)])
 
+    def by_function(self, function: TrajectoryFunction) -> None:
+        hashes = source_hashes([function])
+        scorer, run, stage = trajectory_scorer(function, digest(hashes)[:8]), self._new_run(), self._stage
 
-def _by_code(
-    scorer: Scorer | Environment | None, store: Store, writer: Writer, scope: Scope, concurrency: int | None
-) -> tuple[Tally, int]:
-    """Also return how many episodes got a new score."""
-    changed = Counter[bool]()
-    run_ids = {} if callable(scorer) else {row[0]: row[1] for row in store.query(rows_of(_SELECTED), **scope)}
-    with ExitStack() as held:
-        is_done, finish = _resuming(scorer, store, writer.run, scope)
-        by_function = _named(scorer) if callable(scorer) else None
+        async def score(episode: Trajectory) -> list[Score]:
+            if episode.role == "chance":  # It has no answer to judge.
+                return []
+            problem = Problem(episode.task.task_id, episode.task.input or "", episode.task.gold)
+            call = partial(scorer.score, problem, outcome_of(episode))
+            return call() if self._concurrency == 1 else await in_thread(call)
+
+        # A file lists the unfinished tries, so that the same command goes on where they stopped.
+        # Only a function with no state of its own is known to be the same one again.
+        is_due, tries = "true", None
+        if inspect.isfunction(function) and not function.__closure__:
+            name = digest(str(stage.store.path), stage.study, stage.where, function.__qualname__, hashes)
+            tries = cache_file("rescoring", name)
+            with tries.open("a") as file:
+                file.write(f"{run.run_id}\n")
+            is_due = f"""trajectory_id not in (
+                select trajectory_id from _file_scores group by all
+                having list_contains({literal(tries.read_text().split())}, arg_max(run_id, origin))
+            )"""
+        tally = self._score(run, is_due, score)
+        _check(scorer.name, [tally], " Return None for an episode that it cannot judge.")
+        if tries:
+            tries.unlink(missing_ok=True)
+
+    def by_environment(self, given: Environment | None) -> None:
+        run_ids = dict(self._stage.rows("trajectory_id, run_id"))
+        envs: dict[str, Environment] = {}
+        scorings: dict[str, Scoring] = {}
 
         @cache
-        def tasks_of(run_id: str, replicate: int) -> tuple[Environment, Scoring, dict[str, Problem]]:
-            env, played = _environment_of(store, run_id, scorer if isinstance(scorer, Environment) else None)
-            held.enter_context(closing(env))
-            scoring = Scoring(played.updated(concurrency=concurrency), env)
-            return env, scoring, {problem.id: problem for problem in env.problems(replicate)}
+        def problems_of(run_id: str, replicate: int) -> dict[str, Problem]:
+            return {problem.id: problem for problem in envs[run_id].problems(replicate)}
 
-        async def take(episode: Trajectory) -> None:
-            if not by_function:
-                scores = await _by_environment(
-                    episode, *tasks_of(run_ids[episode.trajectory_id], episode.task.replicate)
+        async def score(episode: Trajectory) -> list[Score]:
+            run_id, task = run_ids[episode.trajectory_id], episode.task
+            problem = problems_of(run_id, task.replicate).get(task.task_id)
+            if problem is None or (envs[run_id].name, storable(problem.input)) != (task.env, task.input):
+                raise UserError(f"The task {task.task_id} has changed or is gone. Narrow --where.")
+            return await scorings[run_id].score_stored(problem, episode)
+
+        with ExitStack() as held:
+            for run_id in set(run_ids.values()):
+                study = self._study_of(run_id, given)
+                envs[run_id] = held.enter_context(closing(given or load_environment(study)[0]))
+                scorings[run_id] = Scoring(study.updated(concurrency=self._concurrency), envs[run_id])
+            if any(scoring.needs_folder for scoring in scorings.values()):
+                raise UserError(
+                    "These episodes were scored by a command, on files that are gone. Play them again."
                 )
-            else:
-                call = partial(by_function, episode)
-                scores = call() if concurrency == 1 else await in_thread(call)
-            writer.add_scores(episode.trajectory_id, news := _news(episode, scores))
-            changed[bool(news)] += episode.role not in _CONTROLS
+            # Each scorer writes under a run of its own, so that a later run knows whose the scores are.
+            tallies = []
+            for identity in {scoring.identity for scoring in scorings.values()}:
+                runs = [run_id for run_id, scoring in scorings.items() if scoring.identity == identity]
+                is_theirs = f"list_contains({literal(runs)}, run_id)"
+                tallies.append(self._score(self._new_run(identity), is_theirs, score))
+        _check("The scorer", tallies)
 
-        episodes = stored(store, f"from ({_SELECTED}) where not {is_done}", **scope)
-        tally = complete(go_over(episodes, take, concurrency or AT_ONCE))
-        if not tally.failed:
-            finish()
-    return tally, changed[True]
+    def _study_of(self, run_id: str, given: Environment | None) -> Study:
+        if given:
+            return Study(env=given)
+        cure = "Call rescore(store, env) from Python, with that environment."
+        return stored_study(self._stage.store, run_id, needs=["env"], cure=cure)
+
+    def _score(self, run: Run, condition: str, score: ScoreEpisode) -> Tally:
+        async def changes(episode: Trajectory) -> list[Score]:
+            scores = _changed(episode, await score(episode))
+            if scores and episode.role not in _CONTROLS:
+                self.n_judged += 1
+            return scores
+
+        return complete(self._stage.score(run, condition, changes, self._concurrency or AT_ONCE))
+
+    def _new_run(self, identity: str | None = None) -> Run:
+        study, where = self._stage.study, self._stage.where
+        return Run(study=study, command="rescore", config={"where": where}, environment=scored_by(identity))
 
 
-def _resuming(scorer: Any, store: Store, run: Run, scope: Scope) -> tuple[str, Callable[[], None]]:
-    """A SQL condition for what earlier, unfinished tries have scored, and what to call once all is done.
-
-    Only a function with no state of its own is known to be the same one again.
-    """
-    if not inspect.isfunction(scorer) or scorer.__closure__:
-        return "false", lambda: None
-    name = digest(str(store.path), scope, scorer.__qualname__, source_hashes([scorer]))
-    with (tries := cache_file("rescoring", name)).open("a") as file:
-        file.write(f"{run.run_id}\n")
-    is_theirs = f"list_contains({literal(tries.read_text().split())}, arg_max(run_id, origin))"
-    scored = f"select trajectory_id from _file_scores group by all having {is_theirs}"
-    return f"trajectory_id in ({scored})", partial(tries.unlink, missing_ok=True)
-
-
-def _news(episode: Trajectory, scores: Sequence[Score]) -> list[Score]:
-    """Without those of a module, or of the whole episode, that are its latest already."""
-    news = []
+def _changed(episode: Trajectory, scores: Sequence[Score]) -> list[Score]:
+    """Leave out the scores of each module, and of the whole episode, that are its latest already."""
+    changed = []
     for module in dict.fromkeys(score.module_id for score in scores):
-        old, new = ([each for each in some if each.module_id == module] for some in (episode.scores, scores))
-        news += [] if old[-len(new) :] == new else new
-    return news
+        old = [score for score in episode.scores if score.module_id == module]
+        new = [score for score in scores if score.module_id == module]
+        if old[-len(new) :] != new:
+            changed += new
+    return changed
 
 
-def _environment_of(store: Store, run_id: str, given: Environment | None) -> tuple[Environment, Study]:
-    if given:
-        return given, Study(env=given)
-    cure = "Call rescore(store, env) from Python, with that environment."
-    played = stored_study(store, run_id, needs=["env"], cure=cure)
-    return load_environment(played)[0], played
-
-
-async def _by_environment(
-    episode: Trajectory, env: Environment, scoring: Scoring, problems: dict[str, Problem]
-) -> list[Score]:
-    problem = problems.get(episode.task.task_id)
-    if problem is None or (env.name, storable(problem.input)) != (episode.task.env, episode.task.input):
-        raise UserError(f"The task {episode.task.task_id} has changed or is gone. Narrow --where.")
-    if scoring.needs_folder:
-        raise UserError("These episodes were scored by a command, on files that are gone. Play them again.")
-    return await scoring.call(partial(score_record, env, problem, episode))
-
-
-def _named(scorer: Scorer) -> Callable[[Trajectory], list[Score]]:
-    """A plain result becomes a score named after the function, with its source file's hash as the version."""
-    version = digest(source_hashes([scorer]))[:8]
-
-    def judge(episode: Trajectory) -> list[Score]:
-        if episode.role == "chance":  # It has no answer to judge.
-            return []
-        return as_scores(scorer(episode), scorer, version, may_pass=True)
-
-    return judge
+def _check(name: str | None, tallies: Sequence[Tally], hint: str = "") -> None:
+    if failures := [tally for tally in tallies if tally.failed]:
+        n_failed, n_done = sum(tally.failed for tally in failures), sum(tally.done for tally in tallies)
+        raise UserError(
+            f"{name} failed {failures[-1].last_error.rstrip('.')}. {n_failed} episodes have no new score, "
+            f"and the other {n_done} are stored. The same command goes on from here.{hint}"
+        )

@@ -1,52 +1,47 @@
-"""Go over stored episodes, several at once. One that fails is counted, and stops no other."""
+"""Score stored episodes, several at once. One that fails is counted, and stops no other."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property, partial
+from itertools import chain
 
 from duckdb import DuckDBPyConnection
 
-from ...schema import Trajectory
+from ...schema import Score, Trajectory
+from ...schema.run import Run
 from ...traces import Store
-from ...traces.errors import UserError
+from ...traces.errors import UserError, log
 from ...traces.plugins import describe
 from ...traces.store.reader import read_trajectories
+from ...traces.store.snapshot import open_files
+from ...traces.store.sql import literal, rows_of
+from ...traces.store.writer import Writer
+from ..boundary.pool import Pool
 from ..concurrency import all_of
+from ..envs.base import Problem
+from ..study.plan import Plan
+from .judge import Judge, TranscriptReader, Unscored, judge_for
 
 SCORABLE = "end_reason not in ('crashed', 'error', 'aborted', 'skipped')"
 
 # After so many failures and no success, the rest would only cost time or money.
 _HOPELESS = 20
 
-
-class Unscored(Exception):
-    """Why one episode got no score, in words for the user."""
+ScoreEpisode = Callable[[Trajectory], Awaitable[list[Score]]]
 
 
 @dataclass
 class Tally:
     done: int = 0
     failed: int = 0
-    """With those that were not tried, once all others had failed."""
-    last_error: str | None = None
-
-
-def stored(store: Store, selection: str, **scope: str | None) -> Iterator[Trajectory]:
-    """The episodes whose ids a query returns. Reading the first copies them out of a compaction's way."""
-
-    def begin(connection: DuckDBPyConnection) -> Iterator[Trajectory]:
-        if not connection.execute(f"select 1 from ({selection}) limit 1").fetchone():
-            return iter(())
-        episodes = read_trajectories(connection, selection)
-        return chain([*islice(episodes, 1)], episodes)
-
-    return store.query(begin, **scope)
+    """This includes the episodes that were not tried because all others had failed."""
+    last_error: str = ""
 
 
 async def go_over(
     episodes: Iterator[Trajectory], take: Callable[[Trajectory], Awaitable[None]], at_once: int
 ) -> Tally:
-    """A `UserError` stops it. What `take` has written by then stays."""
+    """Call `take` on each episode. A `UserError` stops the rest, and what was written by then stays."""
     tally = Tally()
 
     async def work() -> None:
@@ -67,3 +62,124 @@ async def go_over(
 
     await all_of(work() for _ in range(at_once))
     return tally
+
+
+def scored_by(identity: str | None) -> dict[str, str]:
+    """Return the entry of a run's `environment` that says which scorer gave its scores."""
+    return {"scoring": identity} if identity else {}
+
+
+@dataclass(frozen=True)
+class ScoringStage:
+    """Scores the episodes that a query selects, for a run and for `rescore` alike.
+
+    Each `condition` is SQL that narrows the selection. Each `run` is what the new rows are written under.
+    """
+
+    store: Store
+    selection: str
+    study: str | None = None
+    where: str | None = None
+    is_wanted: Callable[[Trajectory], bool] = lambda episode: True
+
+    def rows(self, columns: str, condition: str = "true") -> list[tuple]:
+        query = f"select {columns} from ({self.selection}) where {condition}"
+        return self.store.query(rows_of(query), study=self.study, where=self.where)
+
+    def episodes(self, condition: str = "true") -> Iterator[Trajectory]:
+        query = f"from ({self.selection}) where {condition}"
+
+        def begin(connection: DuckDBPyConnection) -> Iterator[Trajectory]:
+            if not connection.execute(f"select 1 from ({query}) limit 1").fetchone():
+                return iter(())
+            episodes = read_trajectories(connection, query)
+            # Reading the first copies them all, before a compaction can delete their files.
+            return chain([next(episodes)], episodes)
+
+        return filter(self.is_wanted, self.store.query(begin, study=self.study, where=self.where))
+
+    async def score(self, run: Run, condition: str, score: ScoreEpisode, at_once: int) -> Tally:
+        with Writer(self.store, run) as writer:
+            return await self._score(writer, condition, score, at_once)
+
+    async def judge(self, run: Run, judge: Judge, pool: Pool) -> Tally:
+        await judge.model.prepare()
+        with Writer(self.store, run) as writer:
+            reader = TranscriptReader(judge.model, self.store, writer, pool)
+            tally = await self._score(writer, judge.is_due, partial(judge.score, reader), reader.at_once)
+        reader.warn_of_cuts()
+        return tally
+
+    async def _score(self, writer: Writer, condition: str, score: ScoreEpisode, at_once: int) -> Tally:
+        async def take(episode: Trajectory) -> None:
+            writer.add_scores(episode.trajectory_id, await score(episode))
+
+        return await go_over(self.episodes(condition), take, at_once)
+
+
+class PlanScoring:
+    """Says which stored episodes a run scores: those whose scorer changed or failed, and the unjudged."""
+
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._plan, self._store, self._scoring = plan, store, plan.builder.scoring
+        self.environment = scored_by(self._scoring.identity)
+        planned = f"select episode_key from plans where plan_id = {literal(plan.plan_id)}"
+        self._stage = ScoringStage(
+            store,
+            f"from _current where episode_key in ({planned}) and {SCORABLE}",
+            is_wanted=lambda episode: episode.task.task_hash in self._problems,
+        )
+        study = plan.study
+        self.judge = judge_for(study.judge, study.judge_model, study.set, study.folder)
+        if self.judge and study.max_cost is not None:
+            model = self.judge.model.backend
+            if not (model.label in study.prices or model.list_price() or model.weights):
+                log.warning(f"The judge {model.label} has no price, so --max-cost does not count it.")
+
+    async def score_again(self) -> Tally:
+        if not self._scoring.can_wait or not self._may_have_stale():
+            return Tally()
+
+        async def score(episode: Trajectory) -> list[Score]:
+            return await self._scoring.score_stored(self._problems[episode.task.task_hash], episode)
+
+        run = Run(study=self._plan.name, command="rescore", environment=self.environment)
+        return await self._stage.score(run, self._is_stale(), score, self._scoring.at_once)
+
+    async def judge_all(self, pool: Pool) -> Tally:
+        assert self.judge
+        return await self._stage.judge(Run(study=self._plan.name, command="rescore"), self.judge, pool)
+
+    def _may_have_stale(self) -> bool:
+        """Look at the files alone, which is much quicker than opening the views."""
+        query = f"""
+            select 1 from _file_runs where environment['scoring'] != {literal(self._scoring.identity)}
+            union all select 1 from _file_trajectories where scorer_failed
+            limit 1
+        """
+        return bool(self._store.on_batches(lambda batches: open_files(batches).execute(query).fetchall()))
+
+    def _is_stale(self) -> str:
+        return f"""role != 'chance' and trajectory_id in (
+            select trajectory_id from _file_trajectories anti join _rescored using (trajectory_id)
+            where scorer_failed
+            union all
+            select trajectory_id
+            from (
+                select trajectory_id, run_id, origin from _file_trajectories
+                union all select trajectory_id, run_id, origin from _file_scores
+            ) as written
+            join _file_runs using (run_id)
+            group by trajectory_id
+            having arg_max(environment['scoring'], written.origin) != {literal(self._scoring.identity)}
+        )"""
+
+    @cached_property
+    def _problems(self) -> dict[str | None, Problem]:
+        """Map the hash of each task in this shard to its problem."""
+        return {
+            task_hash: problem
+            for tasks in self._plan.tasks.values()
+            for position, (task_hash, problem) in enumerate(zip(tasks.hashes, tasks.problems, strict=True))
+            if position in self._plan.shard
+        }

@@ -9,8 +9,7 @@ import pytest
 from mock_server import chunks, completion, in_turn, refusal, serving
 
 from whyloop.runners import Problem, Study, replay, run, switches
-from whyloop.runners.envs.qa import Questions
-from whyloop.runners.envs.qa.scoring import scorer_named
+from whyloop.runners.envs.qa import Questions, scorer_named
 from whyloop.traces import UserError
 from whyloop.traces.wire.formats import CHAT, MESSAGES, RESPONSES
 

@@ -136,12 +136,6 @@ class Store:
         own = f"from _file_trajectories where arm_id = {literal(arm_id)}"
         return dict(self._rows(f"select episode_key, coalesce(answer, '') {own}"))
 
-    def awaits_scores(self) -> bool:
-        """Whether a scorer has ever failed on one of its episodes."""
-        from ...schema.trajectory import SCORER_FAILED
-
-        return bool(self._rows(f"select 1 from _file_trajectories where error ^@ '{SCORER_FAILED}' limit 1"))
-
     def arms(self, study: str) -> list[Arm]:
         """Return the arms of a study that have episodes, the latest first, without their modules."""
         from .reader import read_arms

@@ -10,7 +10,7 @@ import duckdb
 from ..errors import UserError, unknown
 from .batches import Batch, whole_of
 from .sql import bad_sql, file_pattern, literal, open_database
-from .tables import TABLES
+from .tables import BACKFILLS, TABLES
 
 _EPISODE_TABLES = [table for table, columns in TABLES.items() if "trajectory_id" in columns]
 
@@ -163,11 +163,14 @@ def _scan(batches: list[Batch], table: str) -> str:
     if not paths_by_duplicates:
         nulls = ", ".join(f'null::{kind} as "{name}"' for name, kind in columns.items())
         return f"select {nulls} where false"
+    filled = [f"coalesce({name}, {value}) as {name}" for name, value in BACKFILLS.get(table, {}).items()]
     scans = []
     for duplicates, paths in paths_by_duplicates.items():
         scan = f"from read_parquet({literal(paths)}, schema = map {{{schema}}}, hive_partitioning = false)"
         if duplicates:
             scan += f" where not list_contains({literal(duplicates)}, origin)"
+        if filled:
+            scan = f"select * replace ({', '.join(filled)}) {scan}"
         scans.append(scan)
     return _once(" union all ".join(scans), batches, table)
 

@@ -21,6 +21,9 @@ def _columns(**columns: str) -> dict[str, str]:
 _SCORE = {"scorer": "VARCHAR", "version": "VARCHAR", "solved": "BOOLEAN", "score": "DOUBLE"}
 _JUDGEMENT = {"trajectory_id": "VARCHAR", "score_index": "BIGINT", "run_id": "VARCHAR", **_SCORE}
 
+# What a column reads as in a file from before it, where NULL would be wrong.
+BACKFILLS = {COMMIT_TABLE: {"scorer_failed": "coalesce(starts_with(error, 'The scorer failed'), false)"}}
+
 TABLES: dict[str, dict[str, str]] = {
     "runs": _columns(
         run_id="VARCHAR",
@@ -184,6 +187,7 @@ TABLES: dict[str, dict[str, str]] = {
         end_reason="VARCHAR",
         answer="VARCHAR",
         error="VARCHAR",
+        scorer_failed="BOOLEAN",
         **_SCORE,
         n_steps="BIGINT",
         prompt_tokens="BIGINT",

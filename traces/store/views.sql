@@ -74,9 +74,6 @@ create table _rescored (
 -- What was stored with the episode `t`, unless that is of another scorer than the chosen one.
 create macro _as_played(t, value) as if(_scorer() is null or t.role = 'chance', value, null);
 
--- How schema/trajectory.py marks an episode whose scorer failed.
-create macro _awaits_score(error) as coalesce(starts_with(error, 'The scorer failed'), false);
-
 -- Every execution, whatever its role.
 create view _executions as
 select
@@ -104,7 +101,7 @@ select
     end_reason,  -- Why the episode ended.
     answer,  -- NULL if the agent gave none.
     if(
-        latest.scorer is not null and _awaits_score(error), null, error
+        latest.scorer is not null and scorer_failed, null, error
     ) as error,  -- Why it `crashed`, ended in `error`, was `skipped` or could not be scored. NULL otherwise.
     if(
         end_reason = 'crashed', false, coalesce(latest.solved, _as_played(stored, stored.solved))

@@ -1,16 +1,16 @@
-"""The built-in ways to hold an answer against a gold one, which a `read_*` takes as it is typed."""
+"""The built-in ways to compare an answer with a gold one, and to read gold answers as they are typed."""
 
 import json
 import re
 import unicodedata
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from ....traces.formats.columns import parse_number
+from ....traces.formats.columns import decimal_mark, parse_number
 
 _IDEOGRAPHS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # These scripts put no space between words.
 _WORD = re.compile(
@@ -27,11 +27,26 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _LONGEST_NUMBER = 1000
 _JSON_TRIES = 20
 
+# These marks are punctuation in prose, and carry meaning in a formula: 5!, a-b, f'(x), [1, 2).
+_FORMULA_MARKS = "!*/-'\"\u2032()[]{}"
+_LETTER = r"[^\W\d_]"
+_MARK = f"[{re.escape(_FORMULA_MARKS)}]"
+# A word of prose, as opposed to a variable, has two letters or is in a script that variables are not.
+_PROSE = rf"(?:{_LETTER}{{2}}|[^\W\d_a-z\u03b1-\u03c9])"
+_AFTER_PROSE = rf"(?:(?<={_LETTER}{{2}})|(?<=[^\W\d_a-z\u03b1-\u03c9]))"
+_QUOTED = re.compile(r"""(?<![\w)*])(\*{1,3}|['"])(?=\S)([^*'"]++)\1(?!\w)""")
+_BRACKETED = re.compile(r"\(([^()]*+)\)|\[([^][]*+)\]|\{([^{}]*+)\}|^(\w)\)")
+_MARKS_IN_PROSE = re.compile(
+    rf"{_AFTER_PROSE}(?:{_MARK}++(?!=)| -++(?= ))|(?<!{_MARK}){_MARK}++(?={_PROSE})|(?<!\S)-++(?= {_PROSE})"
+)
+
 
 def words(text: str) -> list[str]:
-    """Without case, punctuation and a leading article. A number keeps its sign and its point."""
-    text = _INSIDE_A_WORD.sub("", " ".join(map(_plain, text.split())).casefold())
-    found = [_ungrouped(each) for each in _WORD.findall(text) if not _is_punctuation(each)]
+    """Split a text into words, without case, the punctuation of prose and a leading article."""
+    text = " ".join(_plain(word) for word in text.split()).casefold()
+    bare = _QUOTED.sub(r" \2 ", _INSIDE_A_WORD.sub("", text))
+    bare = _MARKS_IN_PROSE.sub(" ", _BRACKETED.sub(_without_prose_brackets, bare))
+    found = [_ungrouped(each) for each in _WORD.findall(bare) if not _is_punctuation(each)]
     match found:
         case ["the" | "a" | "an", noun, *_] if len(noun) > 1:  # "A" and "A B" may be choices.
             return found[1:]
@@ -43,16 +58,16 @@ def is_match(answer: str, gold: str) -> bool:
 
 
 def contains(answer: str, gold: str) -> bool:
-    """As whole words, so that 42 does not hold 4."""
+    """Look for whole words, so that 42 does not hold 4."""
     return f" {' '.join(words(gold))} " in f" {' '.join(words(answer))} "
 
 
 def is_near(answer: str, gold: str, tolerance: float = 0) -> bool:
-    """The last number in the answer counts."""
-    return any(
-        len(last[0]) <= _LONGEST_NUMBER and abs(_value(last) - Fraction(gold)) <= Fraction(str(tolerance))
-        for last in deque(_NUMBER.finditer(answer.replace("\u2212", "-")), maxlen=1)
-    )
+    """Compare the last number in the answer."""
+    last = deque(_NUMBER.finditer(answer.replace("\u2212", "-")), maxlen=1)
+    if not last or len(last[0][0]) > _LONGEST_NUMBER:
+        return False
+    return abs(_value(last[0]) - Fraction(gold)) <= Fraction(str(tolerance))
 
 
 def is_found(answer: str, pattern: str) -> bool:
@@ -60,26 +75,29 @@ def is_found(answer: str, pattern: str) -> bool:
 
 
 def is_same_json(answer: str, gold: str) -> bool:
-    """The whole answer counts, or else the last object or array in it."""
-    return any(_typed(value) == _typed(json.loads(gold)) for value in [*_json_in(answer)][-1:])
+    """Compare the whole answer, or else the last object or array in it."""
+    values = list(_json_in(answer))
+    return bool(values) and _typed(values[-1]) == _typed(json.loads(gold))
 
 
 def alternatives(gold: str) -> list[str]:
     """A JSON list of texts holds several right answers."""
     with suppress(ValueError, RecursionError):
-        if gold.startswith("[") and (listed := json.loads(gold)) and all(isinstance(e, str) for e in listed):
+        listed = json.loads(gold) if gold.startswith("[") else []
+        if listed and all(isinstance(each, str) for each in listed):
             return [each for each in listed if each.strip()]
     return [gold]
 
 
-def read_number(gold: str, decimal_mark: str | None) -> str:
-    """Exactly, as a fraction. GSM8K puts it after its working, behind `####`."""
+def read_number(gold: str, mark: str | None) -> str:
+    """Read a number exactly, as a fraction. GSM8K puts it after its working, behind `####`."""
     working, _, text = gold.replace("\u2212", "-").rpartition("####")
     text = text.strip().strip("%€£ ")
-    if (found := _NUMBER.fullmatch(text)) and (working or not re.search("[.,]", text)):
+    found = _NUMBER.fullmatch(text)
+    if found and (working or not re.search("[.,]", text)):
         return str(_value(found))
     try:
-        number = parse_number(text, decimal_mark)
+        number = parse_number(text, mark)
     except ValueError as error:
         if "decimal mark" in str(error):
             raise
@@ -89,34 +107,67 @@ def read_number(gold: str, decimal_mark: str | None) -> str:
     return str(Fraction(repr(number)))
 
 
-def read_pattern(gold: str) -> str:
+def _number_reader(column: Sequence[str]) -> Callable[[str], list[str]]:
+    mark = decimal_mark(column)
+    return lambda gold: [read_number(each, mark) for each in alternatives(gold)]
+
+
+def _read_pattern(gold: str) -> list[str]:
     try:
-        return re.compile(gold).pattern
+        return [re.compile(gold).pattern]
     except re.error as error:
         raise ValueError(f"is not a regular expression ({error}). Mend it") from None
 
 
-def read_json(gold: str) -> str:
+def _read_json(gold: str) -> list[str]:
     try:
-        return json.dumps(json.loads(gold), sort_keys=True)
+        return [json.dumps(json.loads(gold), sort_keys=True)]
     except (ValueError, RecursionError):
         raise ValueError("is not JSON. Put text in double quotes, or choose another scorer") from None
 
 
+class Matcher(NamedTuple):
+    matches: Callable[..., bool]
+    gold_reader: Callable[[Sequence[str]], Callable[[str], list[str]]]
+    """Takes the whole gold column, and returns what turns one cell into the answers that it accepts."""
+    version: str = "1"
+
+
+MATCHERS = {
+    "match": Matcher(is_match, lambda column: alternatives, version="2"),
+    "contains": Matcher(contains, lambda column: alternatives, version="2"),
+    "number": Matcher(is_near, _number_reader),
+    "regex": Matcher(is_found, lambda column: _read_pattern),
+    "json": Matcher(is_same_json, lambda column: _read_json),
+}
+
+
+def _without_prose_brackets(bracketed: re.Match[str]) -> str:
+    """Brackets around prose or one value, as in "(B)", say nothing. Those of (1, 2) or (a+b) do."""
+    inside = bracketed[bracketed.lastindex or 0]
+    is_prose = re.search(_PROSE, inside) or _WORD.fullmatch(inside.strip())
+    return f" {inside} " if is_prose else bracketed[0]
+
+
 def _plain(word: str) -> str:
     """Python sorts a run of accents in quadratic time, so text far longer than any word stays as it is."""
-    return (unicodedata.normalize("NFKC", word) if len(word) < 1000 else word).replace("\u2212", "-")
+    if len(word) < 1000:
+        word = unicodedata.normalize("NFKC", word)
+    return re.sub("[\u2010-\u2013\u2212]", "-", word)
 
 
 def _ungrouped(token: str) -> str:
     """1,000 and 1000.0 are 1000, as spreadsheets save them either way. But 3.10 is not 3.1."""
     if _THOUSANDS.fullmatch(token.removeprefix("-")):
         token = token.replace(",", "")
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.00?", token)) else token
+    whole = re.fullmatch(r"(-?\d+)\.00?", token)
+    return whole[1] if whole else token
 
 
 def _is_punctuation(token: str) -> bool:
-    return token == "`" or (len(token) == 1 and token not in "%#" and unicodedata.category(token)[0] == "P")
+    if len(token) > 1 or token in f"%#{_FORMULA_MARKS}":
+        return False
+    return token == "`" or unicodedata.category(token).startswith("P")
 
 
 def _value(number: re.Match[str]) -> Fraction:
@@ -142,4 +193,6 @@ def _typed(value: Any) -> Any:
     """Python takes true for 1, and JSON does not."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
-    return [*map(_typed, value)] if isinstance(value, list) else (isinstance(value, bool), value)
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    return isinstance(value, bool), value

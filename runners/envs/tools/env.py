@@ -1,29 +1,26 @@
 """The environment of every tool-calling study: a toolbox, cases, and a way to judge them."""
 
-import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ....schema import Score, ToolCall
-from ....schema.base import cell, digest
+from ....schema import Score
+from ....schema.base import cell
 from ....traces.errors import UserError, unknown
 from ... import prompts
 from ...messages import Action, Result, Tool, Turn
 from ..base import Environment, IdCheck, LoopOptions, Outcome, Problem, Scorer, Session
-from ..scorers import Judgement, as_scores, calls_in
+from ..scorers import CaseFunction, case_scorer
 from .cases import Case, check, read_cases
 from .functions import Functions
 from .gold import Gold
 from .ids import Ids, SeenIds
-from .scoring import Judge
+from .scoring import NAME, VERSION, AcceptanceScorer
 from .toolbox import Toolbox
 
 TIMEOUT_S = 30.0
 MAX_CALLS = 6
-
-CaseScorer = Callable[[dict[str, Any], list[ToolCall], str], Judgement]
 
 
 class Tools(Environment):
@@ -42,7 +39,7 @@ class Tools(Environment):
         tools: Any,
         cases: str | Path | Iterable[Mapping[str, Any]],
         *,
-        scorer: CaseScorer | None = None,
+        scorer: CaseFunction | None = None,
         name: str = "tools",
         instructions: str | None = None,
         reads: Collection[str] = (),
@@ -56,16 +53,17 @@ class Tools(Environment):
         self._cases = read_cases(cases)
         self._box = box = tools if isinstance(tools, Toolbox) else Functions(tools)
         self._by_name = _amended(box.tools, reads, ids or {})
-        self._scorer, self._timeout = scorer, tool_timeout
-        self._scorer_version = _version_of(scorer) if scorer else None
+        self._timeout, self._has_own_scorer = tool_timeout, scorer is not None
         self.name, self.tools = name, list(self._by_name.values())
         self.instructions = prompts.text("tools.txt") if instructions is None else instructions
         self.side_effects = box.side_effects if side_effects is None else side_effects
         self.settings = {"timeout": float(tool_timeout), "max_calls": max_calls, **box.settings}
-        self.code, self.corpus_hash = [*box.code, *self.make_scorer().code], box.content_hash
+        self.code, self.corpus_hash = box.code, box.content_hash
         self._ids = Ids(self.tools)
-        self._judge = Judge(self._by_name, self._ids, max_calls)
-        if not scorer:
+        if scorer:
+            self._scorer = case_scorer(scorer)
+        else:
+            self._scorer = Scorer(AcceptanceScorer(self._by_name, self._ids, max_calls).score, NAME, VERSION)
             for case in self._cases:
                 check(case, self._by_name)
 
@@ -98,18 +96,15 @@ class Tools(Environment):
 
     def gold(self, problem: Problem) -> Sequence[Action] | None:
         """There is no gold program where it would change the world that the model's episodes then meet."""
-        if self._scorer or (self.side_effects and any(tool.mutates for tool in self.tools)):
+        if self._has_own_scorer or (self.side_effects and any(tool.mutates for tool in self.tools)):
             return None
         return Gold(self._by_name, self._ids, self._box.rehearse).program(Case.model_validate(problem.data))
 
     def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
-        if self._scorer:
-            judgement = self._scorer(problem.data, calls_in(outcome), outcome.answer or "")
-            return as_scores(judgement, self._scorer, self._scorer_version)
-        return self._judge.scores(Case.model_validate(problem.data), outcome)
+        return self._scorer.score(problem, outcome)
 
     def make_scorer(self) -> Scorer:
-        return Scorer(self.score, code=[self._scorer] if self._scorer else [])
+        return replace(self._scorer, score=self.score)
 
     def close(self) -> None:
         self._box.close()
@@ -120,8 +115,9 @@ def _amended(
 ) -> dict[str, Tool]:
     by_name: dict[str, Tool] = {}
     for tool in tools:
-        if by_name.setdefault(tool.name, tool) is not tool:
+        if by_name.get(tool.name, tool) is not tool:
             raise UserError(f"Two tools are named {tool.name}. Rename one.")
+        by_name[tool.name] = tool
     if not by_name:
         raise UserError("There are no tools. Give at least one.")
     for name in [*reads, *ids]:
@@ -135,10 +131,3 @@ def _amended(
                 raise unknown(f"id parameter of {name}", parameter, by_name[name].properties)
         by_name[name] = replace(by_name[name], ids=tuple(parameters))
     return by_name
-
-
-def _version_of(scorer: CaseScorer) -> str | None:
-    try:
-        return digest(inspect.getsource(scorer))[:8]
-    except (OSError, TypeError):
-        return None

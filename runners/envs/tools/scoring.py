@@ -1,4 +1,4 @@
-"""Judge an episode's calls and answer by a case's acceptance modes, and say what went wrong."""
+"""Score an episode's calls and answer by a case's acceptance modes, and say what went wrong."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,28 +6,29 @@ from typing import Any
 
 from ....schema import Score, ToolCall
 from ...messages import Tool
-from ..base import Outcome
+from ..base import Outcome, Problem
 from ..scorers import calls_in, pass_or_fail
 from .cases import PLAY_PREFIX, Acceptance, Case, Expected, group_parameters, spelled
 from .ids import Ids
 from .toolbox import TOO_LARGE
 
+NAME = "acceptance"
 VERSION = "1"
 
 
 @dataclass(frozen=True)
-class Judge:
+class AcceptanceScorer:
     tools: Mapping[str, Tool]
     ids: Ids
     max_calls: int
 
-    def scores(self, case: Case, outcome: Outcome) -> list[Score]:
-        calls = calls_in(outcome)
+    def score(self, problem: Problem, outcome: Outcome) -> list[Score]:
+        case, calls = Case.model_validate(problem.data), calls_in(outcome)
         judged = [(way, list(self._faults(way, calls, outcome))) for way in case.ways(self.tools)]
         way, faults = next(((way, faults) for way, faults in judged if not faults), judged[0])
         invented = [f"{_show(call)} used an id that was never listed." for call in calls if call.invented_id]
         feedback = " ".join([*faults, *dict.fromkeys(invented)]) if faults else "Right."
-        judgement = pass_or_fail("acceptance", VERSION, not faults, feedback)
+        judgement = pass_or_fail(NAME, VERSION, not faults, feedback)
         if way.accept != "subset":
             return [judgement]
         extra = ", ".join(map(_show, self._extra_mutations(way, calls)))
@@ -65,8 +66,8 @@ class Judge:
     def _extra_mutations(self, way: Acceptance, calls: Sequence[ToolCall]) -> list[ToolCall]:
         extra = [call for call in calls if self._changed(call)]
         for wanted in way.calls(self.tools):
-            if (found := next((call for call in extra if _matches(wanted, call)), None)) is not None:
-                extra.remove(found)
+            if matching := [call for call in extra if _matches(wanted, call)]:
+                extra.remove(matching[0])
         return extra
 
     def _plays(self, calls: Sequence[ToolCall]) -> bool:
@@ -110,7 +111,7 @@ def _unsaid(way: Acceptance, answer: str) -> Iterator[str]:
         return _plain(phrase) in _plain(answer)
 
     yield from (f"The answer lacks {phrase!r}." for phrase in way.answer_contains_all if not said(phrase))
-    if way.answer_contains_any and not any(map(said, way.answer_contains_any)):
+    if way.answer_contains_any and not any(said(phrase) for phrase in way.answer_contains_any):
         yield f"The answer has none of {', '.join(map(repr, way.answer_contains_any))}."
 
 

@@ -119,7 +119,7 @@ def _modules(plan: Plan) -> Iterator[tuple[str, Path]]:
             yield Path(spec.rpartition(":")[0]).name.removesuffix(".py"), file_of(spec, study.folder)
     if is_command(study.agent):
         yield from Command.load(str(study.agent), study.folder).files.items()
-    things = [plan.env, *plan.env.code]
+    things = [plan.env, *plan.env.code, *plan.env.make_scorer().code]
     for backend in plan.backends:
         things += [backend, *backend.code]
     for arm in plan.every_arm:
