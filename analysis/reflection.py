@@ -20,6 +20,7 @@ from .connection import ask
 if TYPE_CHECKING:
     from ..schema import ModuleId, Score, Step, Trajectory
 
+CHARACTERS_PER_TOKEN = 4
 MIN_TOKENS = 16
 UNNAMED_MODULE = "agent"
 
@@ -31,7 +32,6 @@ _REJECTIONS = {
     "empty": "held no action",
     "truncated": "was cut at the token limit",
 }
-CHARACTERS_PER_TOKEN = 4
 
 _GAP = "[...]"
 # Below this a line says nothing, so whole lines go instead.

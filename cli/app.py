@@ -9,12 +9,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from .output import plain
+
+if TYPE_CHECKING:
+    from ..traces import Store
 
 
 class Format(StrEnum):
@@ -93,6 +96,12 @@ def new_app(name: str, summary: str, parts: Mapping[str, typer.Typer]) -> typer.
             command.rich_help_panel = title
         app.add_typer(part)
     return app
+
+
+def existing_store(path: Path) -> "Store":
+    from ..traces.store import Store, require_folder
+
+    return require_folder(Store(path))
 
 
 def notice(message: object) -> None:

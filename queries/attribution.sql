@@ -2,7 +2,7 @@
 
 create macro _is_gated(estimand) as estimand in ('contrast', 'shapley', 'screen', 'leave-one-out');
 
--- For a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
+-- This takes a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
 -- what a reader or a gate needs of a row. `sliced_by` has the names that `--by` was given. A gate corrects over
 -- all the rows that it reads. `in_arms` is `measured` again or, in a design, its episodes on the sides that stand in
 -- for arms. A design counts what acted by itself.

@@ -4,7 +4,7 @@
 -- the arms' settings for billions of rows, and would look the episodes up in it on a single core.
 create macro _few(rows) as table select unnest(list(each), max_depth := 2) from query_table(rows) as each;
 
--- For a table of `_comparisons` and one of `_outcomes`, the weighted sums of each comparison on each task that one
+-- From a table of `_comparisons` and one of `_outcomes`, this gives the weighted sums of each comparison on each task that one
 -- of its arms met. A sum `counts` if all its arms have an outcome. It `was_tried` if it counts or is only missing one.
 create macro _comparison_sums(comparisons, outcomes) as table
 with
@@ -35,7 +35,7 @@ with
 select *, coalesce(is_mixed = only_mixed, false) as counts, is_met and (counts or is_mixed is null) as was_tried
 from graded join (select effect_id, part, bool_and(is_mixed) as only_mixed from graded group by all) using (effect_id, part);
 
--- For a table of `_comparison_sums`, each effect's mean of them on each task. `contrast` is NULL unless one counts.
+-- From a table of `_comparison_sums`, this gives each effect's mean of them on each task. `contrast` is NULL unless one counts.
 -- `bounds` has each effect's largest possible contrast. Whatever is missing, a contrast lies between `low` and `high`.
 create macro _task_contrasts(sums, bounds) as table
 with

@@ -29,7 +29,7 @@ union all
     order by confirms, started_at desc
 );
 
--- For a table of designs, each contrast and the two sides that stand in for its arms.
+-- From a table of designs, this gives each contrast and the two sides that stand in for its arms.
 create macro _design_contrasts(designs) as table
 select
     *, dense_rank() over (order by env, model, design_id, position) as effect_id,
@@ -64,7 +64,7 @@ select design_id, trajectory_id, replicate, task_id, sides, is_whole
 from (from planned anti join unfinished using (design_id, replicate, task_id))
 join (select episode_key, trajectory_id from query_table(episodes)) using (episode_key);
 
--- For a table of `_measured` with its `sides`, and one of `_design_contrasts`, each episode once for each side that it is on.
+-- From a table of `_measured` with its `sides`, and one of `_design_contrasts`, this gives each episode once for each side that it is on.
 -- The design says how many a side has, so there is no `turn` by which to suspect that outcomes did.
 create macro _on_sides(measured, contrasts) as table
 with hashed as materialized (

@@ -1,6 +1,6 @@
 -- What is known of each effect before it is judged: from its comparisons, its arms and its tasks.
 
--- For tables of `_comparisons` and `_ranges`, a row for each effect.
+-- From tables of `_comparisons` and `_ranges`, this gives a row for each effect.
 create macro _designs(comparisons, ranges) as table
 with
     -- One arm of each comparison speaks for it.
@@ -22,7 +22,7 @@ select
 from by_comparison join query_table(ranges) on env_key = hash(env)
 group by effect_id, env, model, estimand, factor, level, baseline;
 
--- For a table of `_measured`, what befell the episodes of each effect's arms.
+-- From a table of `_measured`, this gives what befell the episodes of each effect's arms.
 create macro _arm_facts(comparisons, measured, outcomes) as table
 with
     sides as (select distinct effect_id, hash(env, arm_id) as arm, sign(weight) as side from query_table(comparisons)),
@@ -48,7 +48,7 @@ select
 from by_judge join _few('sides') using (arm) left join selective using (arm, part)
 group by effect_id, part;
 
--- For a table of `_designs`, in how many episodes each effect's components changed anything. It is NULL unless
+-- From a table of `_designs`, this gives in how many episodes each effect's components changed anything. It is NULL unless
 -- that is known of every episode. An interaction needs both of its factors to act, and a gap or a scaffold any part.
 create macro _acting(designs, comparisons, measured) as table
 with
@@ -85,7 +85,7 @@ end as n_acted
 from by_name
 group by effect_id, estimand, part;
 
--- For a table of `_measured`, a row for each task. A task that is in no cluster is a cluster of its own.
+-- From a table of `_measured`, this gives a row for each task. A task that is in no cluster is a cluster of its own.
 create macro _tasks(measured) as table
 select
     task, any_value(replicate) as replicate,
@@ -95,7 +95,7 @@ select
 from query_table(measured)
 group by task;
 
--- For a table of `_task_contrasts` joined with `_tasks`, the sums over each row's tasks.
+-- From a table of `_task_contrasts` joined with `_tasks`, this gives the sums over each row's tasks.
 create macro _task_facts(contrasts) as table
 with by_replicate as (
     select
@@ -120,7 +120,7 @@ select
 from by_replicate
 group by row_id, effect_id, part;
 
--- For a table of `_comparison_sums`, each model's own effect, in rising order, for the levels whose rows pool several.
+-- From a table of `_comparison_sums`, this gives each model's own effect, in rising order, for the levels whose rows pool several.
 create macro _model_effects(comparisons, sums) as table
 with
     of_one_model as (

@@ -1,6 +1,6 @@
 -- From an effect to its evidence: the tasks that a factor flipped, and where their episodes part.
 
--- For a table of (baseline_id, level_id), the steps of each two episodes side by side, and the fields that differ.
+-- From a table of (baseline_id, level_id), this gives the steps of each two episodes side by side, and the fields that differ.
 -- What a conversation opens with is its prompt. One may have more of that, so the steps after it are lined up.
 -- `source` differs where one of them has ended.
 create macro _step_pairs(episode_pairs) as table
@@ -49,7 +49,7 @@ from a full join b using (baseline_id, level_id, turn, lead);
 create macro _step_differences(episode_pairs) as table
 select baseline_id, level_id, step, unnest(changes, recursive := true) from _step_pairs(episode_pairs) where not is_prompt;
 
--- For a table of (baseline_id, level_id), where each two episodes part. Those that never do have no row.
+-- From a table of (baseline_id, level_id), this gives where each two episodes part. Those that never do have no row.
 create macro _divergences(episode_pairs) as table
 select baseline_id, level_id, min(step) as diverges_at, arg_min(field, (step, place)) as differs_in
 from _step_differences(episode_pairs)

@@ -1,6 +1,6 @@
 -- What fails a gate, and what its comment shows.
 
--- For a table of `_attribution`, each row that a gate reads and why it fails, or NULL. `failing` is the list that
+-- From a table of `_attribution`, this gives each row that a gate reads and why it fails, or NULL. `failing` is the list that
 -- `--fail-on` was given. A gate must not pass what it could not judge. An interaction is no verdict on a factor,
 -- and a change that acted with one model or in one slice has been tried.
 create macro _gate(effects, failing) as table

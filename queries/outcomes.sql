@@ -48,13 +48,13 @@ select * exclude (only_content) replace (coalesce(content, only_content) as cont
     hash(hash(task_name, replicate), coalesce(content, only_content)) as task
 from hashed left join only_contents using (task_name, replicate);
 
--- For a table of `_measured`, the range of the metric in each environment.
+-- From a table of `_measured`, this gives the range of the metric in each environment.
 create macro _ranges(measured, metric_name) as table
 select env_key, least(0, min(value)) as bottom, max(greatest(if(_is_cost(metric_name), 0, 1), value)) as top
 from query_table(measured)
 group by env_key;
 
--- For tables of `_measured` and `_ranges`, each arm's mean on each task. With every sample known, and none added by
+-- From tables of `_measured` and `_ranges`, this gives each arm's mean on each task. With every sample known, and none added by
 -- choice, it would lie in a part of the metric's range: `narrowing` shorter than the whole, and `shift` from its
 -- middle. Both are 0 where nothing is known, so an arm that never met a task needs no row.
 create macro _outcomes(measured, ranges) as table

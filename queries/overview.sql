@@ -70,7 +70,7 @@ group by grouping sets ((env, arm_id, verdict), (env, arm_id));
 -- How many arms each environment has.
 create view _arm_counts as select env, count(distinct arm_id) as n_arms from trajectories group by env order by env;
 
--- For a table of `_attribution`, the way from each grid's baseline to all its factors on, a share at a time.
+-- From a table of `_attribution`, this gives the way from each grid's baseline to all its factors on, a share at a time.
 -- A factor with several levels counts as their mean, as it does in the gap.
 create macro _waterfall(effects, metric_name) as table
 with

@@ -13,7 +13,7 @@ from own union all from stored where design_id in (select confirms from own);
 -- Text has about four characters to a token.
 create macro _tokens_by_length(text) as ceil(length(text) / 4)::bigint;
 
--- For a table of `_placed`, the requests of a few tasks of each design: enough to count what is the same in all.
+-- From a table of `_placed`, this gives the requests of a few tasks of each design: enough to count what is the same in all.
 create macro _first_requests(placed) as table
 with
     firsts as (select design_id, min(distinct hash(replicate, task_id), 25) as tasks from query_table(placed) group by all),
@@ -43,7 +43,7 @@ select design_id, factor, coalesce(added > 0, false) as tokens_are_counted,
 from (select *, name as factor from pieces where not is_pinned) left join counted using (design_id, factor)
 where factor is not null;
 
--- For a table of `_placed`, in how many episodes each factor changed anything, where that is recorded.
+-- From a table of `_placed`, this gives in how many episodes each factor changed anything, where that is recorded.
 create macro _design_acts(placed, episodes) as table
 select design_id, split_by, key as factor, sum(value::int)::bigint as n_acted
 from (
@@ -71,7 +71,7 @@ select design_id, kind, confirms, n_tries, n_held_out, at_once, shared_draws, in
     coalesce(kind = 'screen' and not _is_cost(metric_name) and reduced_mean < whole_mean / 2, false) as is_floored
 from query_table(designs) left join outcomes using (design_id) left join usage using (design_id);
 
--- For a table of `_latest_designs`, the rows of `_estimates` with what follows from them for each part and set.
+-- From a table of `_latest_designs`, this gives the rows of `_estimates` with what follows from them for each part and set.
 create macro _screen(
     episodes, designs, metric_name, given_margin, sliced_by := []::varchar[], is_gate := false
 ) as table
@@ -123,7 +123,7 @@ select
 from costed
 order by env, model, split_by, estimand = 'confirmation', details.effect_id;
 
--- For a table of `_screen`, the parts that each of the two proposed sets leaves out.
+-- From a table of `_screen`, this gives the parts that each of the two proposed sets leaves out.
 create macro _proposals(screened) as table
 select
     design_id,
@@ -133,7 +133,7 @@ from query_table(screened)
 group by design_id
 having count(proposal) > 0;
 
--- For a table of `_screen`, what each proposal and each set of a confirmation would save. A set is confirmed if it is
+-- From a table of `_screen`, this gives what each proposal and each set of a confirmation would save. A set is confirmed if it is
 -- not worse than any that it was played against, and the leanest of those is the one to use.
 create macro _sets(screened) as table
 with

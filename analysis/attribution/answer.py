@@ -8,7 +8,7 @@ import duckdb
 
 from ..arms import arm_namer, tell_apart
 from ..connection import Row, fetch
-from .headline import findings, first_of_each_factor, most_telling
+from .headline import by_importance, findings, first_of_each_factor
 from .question import Estimate
 from .screens import Screen, screens_of
 from .wording import (
@@ -82,7 +82,7 @@ class Answer:
 
     @property
     def judged(self) -> list[Row]:
-        return most_telling(self.effects)
+        return by_importance(self.effects)
 
     def within(self, env: str) -> Self:
         """Narrow the answer to one environment."""
@@ -166,20 +166,20 @@ def asides_on(
             asides.setdefault(env, []).append(frontier_sentence(list(best)))
     studies = fetch(connection, "select distinct study from runs where study is not null")
     for env in {effect["env"] for effect in effects}:
-        own, said = [effect for effect in effects if effect["env"] == env], asides.get(env, [])
+        own, sentences = [effect for effect in effects if effect["env"] == env], asides.get(env, [])
         if any(effect["is_watched"] for effect in own):
-            said.insert(0, repeated_looks_sentence(own))
+            sentences.insert(0, repeated_looks_sentence(own))
         if "model" in factors and any(effect["factor"] != "model" for effect in own):
-            said.append(POOLED_OVER_MODELS)
-        said += slices_sentences(own, estimate.question.by)
+            sentences.append(POOLED_OVER_MODELS)
+        sentences += slices_sentences(own, estimate.question.by)
         if len(studies) > 1 and any(effect["basis"] == "confounded" for effect in own):
-            said.append(several_studies_sentence(studies))
-        if said:
-            asides[env] = said
+            sentences.append(several_studies_sentence(studies))
+        if sentences:
+            asides[env] = sentences
     return asides
 
 
-def once_each(effects: list[Row]) -> list[Row]:
+def without_repeated_contrasts(effects: list[Row]) -> list[Row]:
     """A level's share stands for its contrast, which is only mentioned if its verdict is another."""
 
     def name(row: Row) -> tuple[str | None, ...]:
@@ -209,7 +209,7 @@ def unpaired(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[
 def setting_warnings(connection: duckdb.DuckDBPyConnection) -> dict[str, list[str]]:
     """Say, by environment, which arms' failures may be due to a setting and not to their model."""
     arms = tell_apart(fetch(connection, "from _setting_failures"))
-    name, said = arm_namer(arms), {}
+    name, sentences = arm_namer(arms), {}
     for (env, cause), group in groupby(arms, lambda arm: (arm["env"], arm["cause"])):
         alike = list(group)
         # A model that may think has more room than its `max_new_tokens` says, so only its replies tell.
@@ -217,7 +217,7 @@ def setting_warnings(connection: duckdb.DuckDBPyConnection) -> dict[str, list[st
         cure = _CAUSES[cause].format(more=f"above {longest}" if longest else "higher")
         names = [f"{name(arm)} ({arm['n_by_setting']:,} of {arm['n_failed']:,})" for arm in alike]
         some = listed(names, _NAMED, "{:,} more arms")
-        said.setdefault(env, []).append(
+        sentences.setdefault(env, []).append(
             f"Most failures of {some} never gave a whole answer, chiefly through {cure}."
         )
-    return said
+    return sentences

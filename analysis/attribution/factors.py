@@ -155,16 +155,16 @@ def metadata_keys(connection: duckdb.DuckDBPyConnection) -> list[str]:
 def cluster_sql(connection: duckdb.DuckDBPyConnection, name: str, factors: Mapping[str, Factor]) -> str:
     """Write a column as SQL, and check that it puts each task in one group."""
     value = column_sql(connection, name, factors)
-    [(n_grouped, torn)] = connection.execute(f"""
+    [(n_grouped, in_several)] = connection.execute(f"""
         select count(*) filter (n > 0), min(task_id) filter (n > 1)
         from (
             select task_id, count(distinct value) as n
             from (select {_TASK}, task_hash, {value} as value from trajectories) group by {_TASK}, task_hash
         )
     """).fetchall()
-    if torn is not None:
+    if in_several is not None:
         raise UserError(
-            f"The task {torn} has several values of {name!r}, so it is in no one cluster. "
+            f"The task {in_several} has several values of {name!r}, so it is in no one cluster. "
             "Give --cluster a column that describes the task, such as its repository."
         )
     if not n_grouped:

@@ -22,7 +22,7 @@ def is_decided(effect: Row) -> bool:
     return effect["verdict"] in ("helps", "hurts")
 
 
-def most_telling(effects: Sequence[Row]) -> list[Row]:
+def by_importance(effects: Sequence[Row]) -> list[Row]:
     """Rank the effects that have a verdict: first what is decided, a gap before the rest, then by size.
 
     An interaction leads only where it turns the leading effect around, as it does at twice that size.
@@ -43,7 +43,7 @@ def most_telling(effects: Sequence[Row]) -> list[Row]:
 
 
 def findings(judged: Sequence[Row], metric: str, scope: str) -> list[str]:
-    """Put the rows of `most_telling` into words. `scope` says which episodes they are of, if not of all."""
+    """Put the rows of `by_importance` into words. `scope` says which episodes they are of, if not of all."""
     lead, measure = judged[0], quantity(metric)
     single = [row for row in judged if not _is_interaction(row)]
     if not is_decided(lead):

@@ -167,10 +167,9 @@ def frontier(canvas: Canvas, points: Sequence[Point], axis: str) -> None:
             named, SERIES, "os^DvPXh", [14, 7, 10, 8, 10, 10, 10, 11], strict=False
         )
     }
-    names = {
-        point: point.label if point in styles else "cost unknown" if point.x is None else "other arms"
-        for point in [*named, *points]
-    }
+    names = {point: point.label for point in named}
+    for point in points:
+        names.setdefault(point, "cost unknown" if point.x is None else "other arms")
     bottom = 52 + _legend_height(canvas, list(dict.fromkeys(names.values())), 2)
     axes = canvas.axes(left=58, right=12, top=8, height=230, bottom=bottom)
     axes.set(xlabel=axis, ylabel="solve rate")
@@ -205,13 +204,13 @@ def _rows(
     notes = [(line.short_note if narrow and line.short_note else line.note) or "" for line in lines]
     names = [line.label for line in lines if line.note is not None]
     left, right = (10, 10) if narrow else (room_for(names, 290) + 20, room_for(notes, 260) + 20)
-    rooms = [
-        width * 0.88 if line.note is None else width - room_for([note], width) - 14 if narrow else left - 19
-        for line, note in zip(lines, notes, strict=True)
-    ]
-    labels = [wrapped(line.label, room) for line, room in zip(lines, rooms, strict=True)]
+    labels = []
+    for line, note in zip(lines, notes, strict=True):
+        room = width - room_for([note], width) - 14 if narrow else left - 19
+        labels.append(wrapped(line.label, width * 0.88 if line.note is None else room))
+    padding = 25 if narrow else 12
     heights = [
-        LINE_HEIGHT * len(label) + (15 if line.note is None else 25 if narrow else 12)
+        LINE_HEIGHT * len(label) + (15 if line.note is None else padding)
         for line, label in zip(lines, labels, strict=True)
     ]
     bottom = 48 + _legend_height(canvas, keys, 4)

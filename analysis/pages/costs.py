@@ -85,8 +85,8 @@ def _cost(source: Source, env: str, arms: list[Row], wanted: str) -> Figure:
     for arm in [*known.values(), *unknown]:
         url = source.episodes_of(arm)
         points.append(Point(arm["name"], arm["cost"], arm["solve_rate"], bool(arm["on_frontier"]), url))
-        told = {metric: arm["cost"], "solved": arm["solve_rate"], "on the frontier": arm["on_frontier"]}
-        rows.append({"arm": Link(arm["name"], url), **told})
+        cells = {metric: arm["cost"], "solved": arm["solve_rate"], "on the frontier": arm["on_frontier"]}
+        rows.append({"arm": Link(arm["name"], url), **cells})
     sql, axis = of_env("from cost_frontier", env) + f" and metric = '{metric}'", quantity(metric)
     # Points take no rows of the chart, so it has them all.
     made = source.figure(

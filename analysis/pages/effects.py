@@ -136,11 +136,11 @@ def _forest(source: Source, answer: Answer, env: str, effects: list[Row], texts:
     # Headings take rows of the chart too.
     n_chart = min(len(effects), source.most_rows)
     while True:
-        lines = list(_forest_lines(_weightiest(every, n_chart), url, len(places) > 1))
+        lines = list(_forest_lines(_clearest(every, n_chart), url, len(places) > 1))
         if len(lines) <= source.most_rows:
             break
         n_chart -= 1
-    effects = _weightiest(every, 3 * source.most_rows)
+    effects = _clearest(every, 3 * source.most_rows)
     rows = [
         {
             "on": place_of(effect) if len(places) > 1 else None,
@@ -175,7 +175,7 @@ def _forest(source: Source, answer: Answer, env: str, effects: list[Row], texts:
     return made
 
 
-def _weightiest(effects: list[Row], count: int) -> list[Row]:
+def _clearest(effects: list[Row], count: int) -> list[Row]:
     """Keep `count` effects in their order. What is decided goes last, and what has no task goes first."""
     ranked = sorted(
         enumerate(effects),

@@ -99,8 +99,8 @@ def _board(source: Source, env: str, arms: list[Row]) -> Figure:
             rate += " ≈"
         span = arm["ci_low"], arm["ci_high"]
         lines.append(Line(arm["name"], f"rank {ranks}, {rate}", rate, "accent", url, span, arm["solve_rate"]))
-        told = {"could be": ranks, "solved": arm["solve_rate"], "tied with next": arm["tied_with_next"]}
-        rows.append({"rank": arm["rank"], "arm": Link(arm["name"], url), **told})
+        cells = {"could be": ranks, "solved": arm["solve_rate"], "tied with next": arm["tied_with_next"]}
+        rows.append({"rank": arm["rank"], "arm": Link(arm["name"], url), **cells})
     draw = partial(charts.intervals, is_rate=True)
     axis = f"solve rate on {ranked[0]['n_tasks']:,} shared tasks"
     made = source.figure(env, of_env("from leaderboard", env), rows, draw, lines, axis)

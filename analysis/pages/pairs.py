@@ -163,12 +163,12 @@ class Comparison:
         differing = {key: value for key, value in ours.items() if value and theirs.get(key) != value}
         if not differing and own.arm.scaffold != other.arm.scaffold:
             differing = {"scaffold": own.arm.scaffold}
-        told = {
+        names = {
             key: level_name(value) for key, value in ({"model": own.arm.model} | differing).items() if value
         }
         return ", ".join(
             f"{key}={value}"
-            for key, value in told.items()
+            for key, value in names.items()
             if (value if key in LABELS else f"{key.removeprefix('tag ')}={value}")
             not in re.split(r"[ ,]", name)
         )

@@ -96,7 +96,8 @@ def _call(call: ToolCall) -> Iterator[Field]:
         yield Field("action", "action", f"{call.name}({spelled})")
         return
     yield Field("action", "action", call.name)
-    for name, value in _leaves("", arguments) if isinstance(arguments, dict) else _leaves("input", arguments):
+    root = "" if isinstance(arguments, dict) else "input"
+    for name, value in _leaves(root, arguments):
         yield Field("argument", name, value)
 
 
@@ -104,7 +105,8 @@ def _leaves(name: str, value: object) -> Iterator[tuple[str, str]]:
     """A list or an object stays whole, unless it holds a text that JSON would escape."""
     spelled = json.dumps(value, ensure_ascii=False)
     if isinstance(value, dict | list) and (not name or "\\" in spelled):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in items:
             yield from _leaves(f"{name}.{key}" if name else str(key), item)
     else:
         yield name, value if isinstance(value, str) else spelled

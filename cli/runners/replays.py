@@ -40,7 +40,7 @@ def replay(
 
     original = Store(store).get(trajectory_id)
     again = runners.replay(
-        Store(store),
+        store,
         original.trajectory_id,
         step=step,
         set=options.pairs("--set", set_),
@@ -70,11 +70,9 @@ def blame(
     from ...traces.store.sql import literal
 
     original = Store(store).get(trajectory_id)
-    blame_id = runners.blame(
-        Store(store), original.trajectory_id, replays=replays, allow_side_effects=side_effects
-    )
+    blame_id = runners.blame(store, original.trajectory_id, replays=replays, allow_side_effects=side_effects)
     query = f"select * exclude (blame_id, trajectory_id) from blame where blame_id = {literal(blame_id)}"
-    found = ask(Store(store), lambda connection: table(connection, query))
+    found = ask(store, lambda connection: table(connection, query))
     print_rows(*found, form)
     for row in found.records():
         if row["decisive"]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, StoreOption, StudyOption, WhereOption, notice
+from ..app import DEFAULT_STORE, StoreOption, StudyOption, WhereOption, existing_store, notice
 from ..output import plain
 from . import options
 
@@ -39,15 +39,14 @@ def rescore(
     """Score stored episodes again with your scorer, a judge or their environment. No agent runs."""
     from ... import runners
     from ...runners.scoring.judge import judge_for
-    from ...traces import Store, UserError
+    from ...traces import UserError
     from ...traces.plugins import load_attribute
-    from ...traces.store import require_folder
 
     if scorer and judge:
         raise UserError("--scorer and --judge both give the outcome. Run one after the other.")
     by = load_attribute(scorer) if scorer else judge_for(judge, judge_model, options.settings("judge", set_))
     done = runners.rescore(
-        require_folder(Store(store)), by, study=study, where=where, concurrency=concurrency, max_cost=max_cost
+        existing_store(store), by, study=study, where=where, concurrency=concurrency, max_cost=max_cost
     )
     cost = f" The judge cost ${done.spent_usd:.4f}." if done.spent_usd else ""
     notice(f"{done.judged} episodes have a new score, and {done.unchanged} keep the one they had.{cost}")
@@ -73,11 +72,9 @@ def label(
 ) -> None:
     """Have a model say what kind of failure each unsolved episode is, and at which step."""
     from ... import runners
-    from ...traces import Store
-    from ...traces.store import require_folder
 
     done = runners.label(
-        require_folder(Store(store)),
+        existing_store(store),
         model,
         None if kinds is None else _read_kinds(kinds),
         sample=sample,

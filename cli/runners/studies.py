@@ -235,18 +235,19 @@ def run(
         shard=shard,
     )
     described = described.updated(sources=[*described.sources, *(source or ())])
+    opened = Store(store)
     lean_folder = reporting.lean_folder(described, out, store)
     if dry_run and described.has_design:
-        return reporting.print_design(described, Store(store), form or Format.table)
+        return reporting.print_design(described, opened, form or Format.table)
     if dry_run:
-        arms = preview(described, Store(store))
+        arms = preview(described, opened)
         print_rows(ArmPreview._fields, arms, form or Format.table)
         return notice(reporting.power_sentence(arms, described.until_decided))
     try:
         with reporting.showing_progress() as show:
             progress = runners.run(
                 described,
-                Store(store),
+                opened,
                 until=reporting.stopping_rule(described),
                 confirm=reporting.proposer(described),
                 on_progress=show,
@@ -257,13 +258,13 @@ def run(
         raise typer.Exit(INTERRUPTED) from None
     notice("\n".join(reporting.summary(progress)))
     if progress.played:
-        reporting.warn_of_settings(Store(store), progress.plan_id)
+        reporting.warn_of_settings(opened, progress.plan_id)
     if described.until_decided:
-        notice("\n".join(reporting.decision(Store(store), progress)))
+        notice("\n".join(reporting.decision(opened, progress)))
     if described.has_design and not (progress.remaining or progress.unscored):
-        reporting.conclude(described, Store(store), progress, lean_folder, is_quiet=bool(form))
+        reporting.conclude(described, opened, progress, lean_folder, is_quiet=bool(form))
     if form:
-        print_rows(*reporting.by_task(Store(store), progress.plan_id), form)
+        print_rows(*reporting.by_task(opened, progress.plan_id), form)
     if (progress.errors and not progress.played) or (progress.unscored and not progress.scored):
         raise typer.Exit(1)
 

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..app import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    StoreOption,
+    StudyOption,
+    WhereOption,
+    notice,
+)
 from ..output import Row, hoist, print_fitted, print_rows, print_table, say, sections
 
 app = typer.Typer()
@@ -98,13 +106,12 @@ def rates(
     """Print each arm's solve rate, or another of its figures."""
     from ...analysis.arms import tell_apart
     from ...analysis.connection import ask, table
-    from ...traces import Store
 
     # Each arm of a design meets a task or two, and there are thousands. Files still get every row.
     is_of_arms = view is not View.other_costs
     kept = "where arm_id not in (from _design_arms)" if is_of_arms and form is Format.table else ""
     found = ask(
-        Store(store),
+        store,
         lambda db: table(db, f"from {view} {kept}"),
         study=study,
         where=where,
@@ -170,7 +177,7 @@ def attribute(
     from ...analysis.attribution.screens import screens_of
     from ...analysis.attribution.why import parts_of, why_sql
     from ...analysis.connection import ask, table
-    from ...traces import Store, UserError
+    from ...traces import UserError
     from .effects import print_answer
 
     if why and form is AnswerFormat.comment:
@@ -200,7 +207,7 @@ def attribute(
         return show, [*unpaired(connection, found), *chain(*warnings.values())], faults
 
     only = [*ANSWER_SQL, "_why"] if why else ANSWER_SQL
-    show, notices, faults = ask(Store(store), find, study=study, where=where, scorer=scorer, only=only)
+    show, notices, faults = ask(store, find, study=study, where=where, scorer=scorer, only=only)
     show()
     for sentence in notices:
         notice(sentence)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...analysis.attribution.answer import once_each
+from ...analysis.attribution.answer import without_repeated_contrasts
 from ...analysis.attribution.screens import GROUPS, Screen, cost_of, part_label, tokens_of
 from ...analysis.attribution.why import own_parts, tasks, why_sentence
 from ...analysis.attribution.wording import (
@@ -44,7 +44,7 @@ def print_answer(
     _print_screens(screens, {env: texts for env, texts in asides.items() if env not in said_below})
     if screens and effects:
         print()
-    effects = once_each(effects)
+    effects = without_repeated_contrasts(effects)
     rows = [
         effect | {"line": line, "parts": own_parts(effect, parts or ())}
         for effect, line in zip(effects, _lines(effects), strict=True)

@@ -14,6 +14,7 @@ from ..app import (
     StoreOption,
     StudyOption,
     WhereOption,
+    existing_store,
     notice,
 )
 from ..output import Row, hoist, one_line, print_rows, print_table, say, sections
@@ -78,13 +79,13 @@ def ls(
     """List episodes, or the tasks that a factor flipped."""
     from ...analysis.connection import ask
     from ...analysis.listing import episodes, flipped
-    from ...traces import Store, UserError
+    from ...traces import UserError
 
     if baselines and not flipped_by:
         raise UserError("--baseline needs a factor. Name it with --flipped-by.")
     most = _ROWS_IN_A_TERMINAL if limit is None and form is Format.table and sys.stdout.isatty() else limit
     found = ask(
-        Store(store),
+        store,
         lambda db: flipped(db, [flipped_by], baselines, most) if flipped_by else episodes(db, most),
         study=study,
         where=where,
@@ -117,11 +118,10 @@ def show(
     """Print one episode, step by step."""
     from ...analysis.connection import ask
     from ...analysis.listing import request_of, steps
-    from ...traces import Store, UserError
-    from ...traces.store import require_folder
+    from ...traces import UserError
     from .transcript import print_transcript
 
-    opened = require_folder(Store(store))
+    opened = existing_store(store)
     episode = opened.get(trajectory_id)
     if request is not None:
         print(json.dumps(request_of(episode, request, attempt), indent=2))
@@ -144,11 +144,9 @@ def diff(
     from ...analysis.connection import ask
     from ...analysis.listing import differences
     from ...analysis.pages.pairs import Comparison
-    from ...traces import Store
-    from ...traces.store import require_folder
     from .transcript import print_comparison
 
-    opened = require_folder(Store(store))
+    opened = existing_store(store)
     first, second = opened.get(first_id), opened.get(second_id)
     if form is Format.table:
         print_comparison(ask(opened, lambda db: Comparison.of(db, first, second)))

@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..app import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    StoreOption,
+    StudyOption,
+    WhereOption,
+    existing_store,
+    notice,
+)
 from ..output import many, plain, print_rows
 
 app = typer.Typer()
@@ -141,10 +150,9 @@ def label(
 ) -> None:
     """Import people's labels, or draw a sheet for them to fill in."""
     from ...analysis.labelling import write_sheet
-    from ...traces import Store, import_labels
-    from ...traces.store import require_folder
+    from ...traces import import_labels
 
-    found = require_folder(Store(store))
+    found = existing_store(store)
     if draw:
         count = write_sheet(found, sheet, draw, study=study, where=where)
         notice(

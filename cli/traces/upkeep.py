@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..app import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    StoreOption,
+    StudyOption,
+    WhereOption,
+    existing_store,
+    notice,
+)
 from ..output import many, plain, print_rows
 
 if TYPE_CHECKING:
@@ -28,7 +37,7 @@ def info(
     from rich.filesize import decimal
 
     from ...analysis.connection import ask, table
-    from ...traces import Store, cache
+    from ...traces import cache
 
     if empty_cache:
         freed = cache.bytes_in(cache.cache_folder())
@@ -37,7 +46,7 @@ def info(
         if not store.exists():
             return
     runs, totals = ask(
-        Store(store),
+        store,
         lambda db: (table(db, "from inventory"), table(db, "from _inventory_totals").records()[0]),
         only=["inventory", "_inventory_totals"],
     )
@@ -52,9 +61,8 @@ def info(
 @app.command(epilog="traces check")
 def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table) -> None:
     """Verify every file's checksum. Exits 1 if one is damaged, or belongs to no batch."""
-    from ...traces.store import Store, require_folder
 
-    damage = sorted(require_folder(Store(store)).check().items())
+    damage = sorted(existing_store(store).check().items())
     if form is not Format.table:
         print_rows(["file", "damage"], [(str(path), fault) for path, fault in damage], form)
     else:
@@ -69,10 +77,9 @@ def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table)
 def compact(store: StoreOption = DEFAULT_STORE) -> None:
     """Merge small files into large ones. Safe during a run."""
     from ...traces import UserError
-    from ...traces.store import Store, require_folder
 
     try:
-        merged = require_folder(Store(store)).compact()
+        merged = existing_store(store).compact()
     except OSError as error:
         raise UserError(f"Cannot compact {store}: {error}. It needs write access and free space.") from error
     print(f"Merged {merged} batches." if merged else "Nothing to merge.")
