@@ -202,6 +202,20 @@ def test_a_users_project_survives_a_killed_worker_and_a_killed_driver(cluster, o
     assert key not in str(rows(store, "from runs"))
 
 
+def test_workers_get_the_proposal_that_a_confirmation_plays(cluster, store):
+    def propose(store, design_id):
+        return {"lean": ["section.Tone"]}
+
+    prompt = "# Role\nAnswer.\n\n# Tone\nBe kind."
+    study = Study(
+        env=Desk(tasks=3), models=[saying("done")], set={"system": prompt}, ablate="system", holdout=2
+    )
+    there = run(study, store, confirm=propose, ray=f"{cluster.address},workers=1")
+    here = run(study, store, confirm=propose)
+    assert there.played == 8  # One task meets a screen's four rows, and two meet the lean and the whole set.
+    assert (here.played, here.stored_before) == (0, 8)
+
+
 def test_a_budget_holds_across_workers(cluster, office, store):
     command("runners", *office, "--ray", cluster.address, "--max-cost", 0.2)
     assert 10 <= len(looks(store)) <= 18  # An episode costs 0.02, and those that have started finish.
