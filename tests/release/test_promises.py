@@ -11,6 +11,7 @@ from release.manual import Page
 from release.released import BREAKS, RELEASE, RELEASED_PAGES, has_changed
 from support import ROOT, command, episode, needs, printed_rows
 
+from whyloop import runners, traces
 from whyloop.analysis import attribute, connect
 from whyloop.runners import run
 from whyloop.traces import Store
@@ -47,6 +48,12 @@ def test_a_released_page_is_run_if_its_blocks_or_their_examples_differ(tmp_path,
     assert words in text
     (tmp_path / file).write_text(text.replace(words, f"{words} once"), encoding="utf-8")
     assert has_changed(Page(tmp_path / "docs" / "graph.md", tmp_path)) == is_run
+
+
+@pytest.mark.parametrize("package", [runners, traces])
+def test_every_name_that_a_package_loads_on_first_use_is_there(package):
+    assert "Store" in package.__all__ or "Study" in package.__all__
+    assert [name for name in package.__all__ if not callable(getattr(package, name))] == []
 
 
 @pytest.mark.parametrize("name", ["command_reference", "readme_results", "record_reference"])
