@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 
 from ..schema import Trajectory
-from ..schema.blind import blind
+from ..schema.label import blind
 from ..traces import UserError
 from ..traces.imports.labels import ID_PREFIX
 from ..traces.store import StoreLike

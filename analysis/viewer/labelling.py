@@ -7,7 +7,7 @@ from flask import Blueprint, redirect, request
 from werkzeug import Response
 
 from ...schema import Label
-from ...schema.blind import blind
+from ...schema.label import blind
 from ...traces import UserError
 from ...traces.imports.labels import own_name
 from ...traces.store.sql import literal

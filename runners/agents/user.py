@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...schema import Trajectory
 from ...schema.base import digest, to_json
-from ...schema.blind import CONVERSATION
+from ...schema.label import CONVERSATION
 from ...traces.errors import UserError
 from ...traces.tables.columns import column_name
 from .. import prompts

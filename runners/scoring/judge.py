@@ -8,7 +8,7 @@ from typing import Any
 
 from ...schema import Score, Trajectory
 from ...schema.base import digest
-from ...schema.blind import blind
+from ...schema.label import blind
 from ...traces import Store
 from ...traces.errors import UserError, log
 from ...traces.store.sql import literal

@@ -10,8 +10,7 @@ from typing import Any
 
 from ...schema import Label, Trajectory
 from ...schema.base import digest
-from ...schema.blind import blind
-from ...schema.label import kind_name
+from ...schema.label import blind, kind_name
 from ...schema.run import Run
 from ...traces.errors import UserError
 from ...traces.store import StoreLike, as_store

@@ -1,7 +1,7 @@
 """The store's format: its version, and the columns of each table as DuckDB types.
 
-Adding a column needs no new version: older files read as NULL there. Raise the version when older code
-would misread a new file.
+Adding a column needs no new version: older files read as NULL there, or as `BACKFILLS` says. Raise the
+version when older code would misread a new file.
 """
 
 FORMAT_VERSION = 2

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ....schema import Trajectory
-from ....schema.blind import CONVERSATION
+from ....schema.label import CONVERSATION
 from ...agents.base import Episode
 from ...agents.outside import OutsideEpisode
 from ...boundary.boundary import Place
