@@ -29,22 +29,29 @@ _JSON_TRIES = 20
 
 # These marks are punctuation in prose, and carry meaning in a formula: 5!, a-b, f'(x), [1, 2).
 _FORMULA_MARKS = "!*/-'\"\u2032()[]{}"
-_LETTER = r"[^\W\d_]"
 _MARK = f"[{re.escape(_FORMULA_MARKS)}]"
-# A word of prose, as opposed to a variable, has two letters or is in a script that variables are not.
-_PROSE = rf"(?:{_LETTER}{{2}}|[^\W\d_a-z\u03b1-\u03c9])"
-_AFTER_PROSE = rf"(?:(?<={_LETTER}{{2}})|(?<=[^\W\d_a-z\u03b1-\u03c9]))"
+# A word of prose, unlike a variable, has a character after its first letter, or is in another script.
+_TWO_CHARACTERS, _OTHER_SCRIPT = r"[^\W\d_][^\W_]", r"[^\W\d_a-z\u03b1-\u03c9]"
+_PROSE = f"(?:{_TWO_CHARACTERS}|{_OTHER_SCRIPT})"
 _QUOTED = re.compile(r"""(?<![\w)*])(\*{1,3}|['"])(?=\S)([^*'"]++)\1(?!\w)""")
 _BRACKETED = re.compile(r"\(([^()]*+)\)|\[([^][]*+)\]|\{([^{}]*+)\}|^(\w)\)")
 _MARKS_IN_PROSE = re.compile(
-    rf"{_AFTER_PROSE}(?:{_MARK}++(?!=)| -++(?= ))|(?<!{_MARK}){_MARK}++(?={_PROSE})|(?<!\S)-++(?= {_PROSE})"
+    rf"""
+    (?:(?<={_TWO_CHARACTERS})|(?<={_OTHER_SCRIPT})) (?:{_MARK}++(?!=) | [ ]-++(?=[ ]))  # after a word
+    | (?<!{_MARK}) (?!(?<!\w)-\w) {_MARK}++ (?={_PROSE})  # before a word, unless it is a minus sign
+    | (?<!\S) -++ (?=[ ]{_PROSE})  # a dash or a bullet
+    | (?<!\S) ['"] | (?<=[a-z]) ' (?=[ ]{_PROSE})  # an apostrophe, as in '90s
+    """,
+    re.VERBOSE,
 )
 
 
 def words(text: str) -> list[str]:
     """Split a text into words, without case, the punctuation of prose and a leading article."""
     text = " ".join(_plain(word) for word in text.split()).casefold()
-    bare = _QUOTED.sub(r" \2 ", _INSIDE_A_WORD.sub("", text))
+    bare = _INSIDE_A_WORD.sub("", text)
+    for _ in range(2):  # Emphasis may hold a quotation, or more emphasis.
+        bare = _QUOTED.sub(r" \2 ", bare)
     bare = _MARKS_IN_PROSE.sub(" ", _BRACKETED.sub(_without_prose_brackets, bare))
     found = [_ungrouped(each) for each in _WORD.findall(bare) if not _is_punctuation(each)]
     match found:
