@@ -39,7 +39,7 @@ def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
 
 def settings(role: str, given: list[str] | None) -> dict[str, str]:
     """Where a command asks only one model, `--set context=N` means the same as `--set judge.context=N`."""
-    from ...runners.study.asked import settings_of
+    from ...runners.boundary.auxiliary import settings_of
     from ...traces.errors import unknown
 
     found = {f"{role}.{key.removeprefix(f'{role}.')}": value for key, value in pairs("--set", given).items()}

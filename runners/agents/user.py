@@ -11,7 +11,7 @@ from ...schema.label import CONVERSATION
 from ...traces.errors import UserError
 from ...traces.tables.columns import column_name
 from .. import prompts
-from ..boundary.asking import Asker, object_of, reply_in
+from ..boundary.auxiliary import AuxiliaryModel, object_of, reply_in
 from ..boundary.pool import Pool
 from ..messages import ContextOverflow
 from .loop.harness import derived_seed
@@ -25,20 +25,20 @@ _REPLY = object_of(done={"type": "boolean"}, message={"type": "string", "maxLeng
 @dataclass(frozen=True)
 class User:
     label: str
-    asker: Asker | None
+    model: AuxiliaryModel | None
     """None for one who follows the task's script."""
     most_turns: int
     """Its messages after the first, if it is a model."""
 
     @property
     def identity(self) -> str:
-        return digest(self.asker.arm.arm_id, self.most_turns, prompts.text(_PROMPT)) if self.asker else SCRIPT
+        return digest(self.model.arm.arm_id, self.most_turns, prompts.text(_PROMPT)) if self.model else SCRIPT
 
     def check(self, task_id: str, columns: Mapping[str, str]) -> None:
         cells = _cells(columns)
-        if self.asker and not cells.get("goal"):
+        if self.model and not cells.get("goal"):
             raise UserError(f"The task {task_id} has no goal, which a model needs to play its user. Add one.")
-        if not self.asker and "turns" not in cells:
+        if not self.model and "turns" not in cells:
             raise UserError(
                 f"The task {task_id} has no column turns, from which --user script takes the user's later "
                 "messages. Add it, with a message a line or a JSON list."
@@ -79,22 +79,22 @@ class Dialogue:
         return said
 
     async def _next(self) -> str | None:
-        turn, asker = len(self.said) // 2 - 1, self._user.asker
+        turn, model = len(self.said) // 2 - 1, self._user.model
         if self._recorded[: len(self.said)] == self.said and len(self._recorded) > len(self.said):
             return self._recorded[len(self.said)]
-        if asker is None:
+        if model is None:
             return next(iter(_script(self._cells["turns"])[turn:]), None)
-        return await self._ask(asker) if turn < self._user.most_turns else None
+        return await self._ask(model) if turn < self._user.most_turns else None
 
-    async def _ask(self, asker: Asker) -> str | None:
-        turns = [asker.as_data({("you", "assistant")[n % 2]: text}) for n, text in enumerate(self.said)]
+    async def _ask(self, model: AuxiliaryModel) -> str | None:
+        turns = [model.as_data({("you", "assistant")[n % 2]: text}) for n, text in enumerate(self.said)]
         prompt = prompts.template(_PROMPT).render(
             persona=self._cells.get("persona"), goal=self._cells["goal"], turns=turns
         )
-        await asker.prepare()
-        request = asker.request(prompt, _REPLY, seed=derived_seed(f"{self._seed}/user/{len(turns)}"))
+        await model.prepare()
+        request = model.request(prompt, _REPLY, seed=derived_seed(f"{self._seed}/user/{len(turns)}"))
         try:
-            self.asked.append(record := await asker.ask(self._pool, prompt, request, "conversation"))
+            self.asked.append(record := await model.ask(self._pool, prompt, request, "conversation"))
         except ContextOverflow:  # The agent must not be blamed for it.
             raise RuntimeError("The conversation is too long for the user's model.") from None
         if (reply := reply_in(record.answer or "", _REPLY)) is None:

@@ -31,8 +31,8 @@ class Executor:
             return
         arms = self._plan.arms
         for user in self._plan.builder.users:
-            if user.asker:
-                await user.asker.prepare()
+            if user.model:
+                await user.model.prepare()
         await self.pool.prepare(
             {backend: {arm.constraint for arm in arms[backend] if arm.constraint} for backend in backends}
         )

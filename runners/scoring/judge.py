@@ -14,13 +14,12 @@ from ...traces.errors import UserError, log
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from .. import prompts
-from ..boundary.asking import Asker, Schema, object_of, reply_in
+from ..boundary.auxiliary import AuxiliaryModel, Schema, object_of, open_auxiliary, reply_in
 from ..boundary.pool import Pool
 from ..envs.scorers import pass_or_fail
 from ..files import read_text
 from ..messages import ContextOverflow
 from ..models.base import Backend
-from ..study.asked import open_asker
 
 _PROMPT = "judge.jinja"
 _REPLY = object_of(
@@ -40,7 +39,7 @@ class Unscored(Exception):
 class TranscriptReader:
     """Shows episodes to a model that answers in a fixed form. A stored reply is not paid for again."""
 
-    def __init__(self, model: Asker, store: Store, writer: Writer, pool: Pool) -> None:
+    def __init__(self, model: AuxiliaryModel, store: Store, writer: Writer, pool: Pool) -> None:
         self._model, self._writer, self._pool = model, writer, pool
         self._replies = store.replies(model.arm.arm_id)
         self._n_cut = 0
@@ -125,7 +124,7 @@ class Judge:
         self._rubric = read_text(folder, os.fspath(rubric), "the rubric").strip()
         if not self._rubric:
             raise UserError(f"The rubric {rubric} is empty. Say in it when an episode passes.")
-        self.model = open_asker("judge", model, folder, settings or {})
+        self.model = open_auxiliary("judge", model, folder, settings or {})
         self.name = f"judge:{Path(rubric).stem}"
         self.version = digest(self._rubric, self.model.arm.arm_id, prompts.text(_PROMPT))[:8]
 

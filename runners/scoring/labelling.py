@@ -17,12 +17,11 @@ from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from .. import prompts
-from ..boundary.asking import Asker, object_of
+from ..boundary.auxiliary import AuxiliaryModel, object_of, open_auxiliary
 from ..boundary.budget import Budget
 from ..boundary.pool import Pool
 from ..concurrency import complete
 from ..models.base import Backend
-from ..study.asked import open_asker
 from .judge import TranscriptReader, Unscored
 from .stage import SCORABLE, ScoringStage, Tally, go_over
 
@@ -60,7 +59,7 @@ def label(
     If some labels fail, the others are stored and a `UserError` is raised. The same call resumes.
     """
     store, budget = as_store(store), Budget()
-    labeller = open_asker("labeller", model, Path(), settings or {})
+    labeller = open_auxiliary("labeller", model, Path(), settings or {})
     given = None
     if kinds is not None:
         given = _tidied(kinds if isinstance(kinds, Mapping) else dict.fromkeys(kinds, ""))
@@ -97,7 +96,7 @@ def kinds_in(text: str) -> dict[str, str]:
 
 
 class _Labelling:
-    def __init__(self, model: Asker, reader: TranscriptReader, writer: Writer) -> None:
+    def __init__(self, model: AuxiliaryModel, reader: TranscriptReader, writer: Writer) -> None:
         self._model, self._reader, self._writer = model, reader, writer
 
     async def propose_kinds(self, failures: list[Trajectory]) -> dict[str, str]:

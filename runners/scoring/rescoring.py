@@ -18,9 +18,9 @@ from ..boundary.pool import Pool
 from ..concurrency import complete, in_thread
 from ..envs.base import Environment, Problem
 from ..envs.scorers import TrajectoryFunction, trajectory_scorer
+from ..sources import source_hashes
 from ..study.environment import load_environment
 from ..study.scoring import AT_ONCE, Scoring, outcome_of
-from ..study.sources import source_hashes
 from ..study.stored import stored_study
 from ..study.study import Study
 from .judge import Judge

@@ -12,13 +12,12 @@ from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.writer import Writer
 from ..agents.loop.harness import derived_seed
-from ..boundary.asking import Asker
+from ..boundary.auxiliary import AuxiliaryModel, auxiliary_model
 from ..boundary.budget import Budget
 from ..concurrency import complete
 from ..execution.executor import pool_with
 from ..messages import ContextOverflow, Request
 from ..models.base import Backend
-from ..study.asked import asker_for
 from ..study.study import Study
 
 # Greedy decoding would propose a rejected change again and again.
@@ -38,16 +37,16 @@ class Reflector:
         self._times_asked: Counter[str] = Counter()
 
     @cached_property
-    def _asker(self) -> Asker:
-        return asker_for("reflector", self._backend, max_tokens=self._max_tokens, thinking=None)
+    def _model(self) -> AuxiliaryModel:
+        return auxiliary_model("reflector", self._backend, max_tokens=self._max_tokens, thinking=None)
 
     def ask(self, prompt: str, schema: dict[str, Any] | None = None) -> str:
-        request = self._asker.request(prompt := storable(prompt), schema, temperature=TEMPERATURE)
+        request = self._model.request(prompt := storable(prompt), schema, temperature=TEMPERATURE)
         asked = digest(request.as_json())
         request = replace(
             request, seed=derived_seed(f"{self._study.seed}/{asked}/{self._times_asked[asked]}")
         )
-        episode = self._store.find(self._asker.key(request)) or self._generate(prompt, request)
+        episode = self._store.find(self._model.key(request)) or self._generate(prompt, request)
         self._times_asked[asked] += 1
         return episode.answer or ""
 
@@ -59,7 +58,7 @@ class Reflector:
         async def generate() -> Trajectory:
             study, kind = self._study.updated(concurrency=1), request.constraint and request.constraint[0]
             async with pool_with("reflector", backend, study, [kind], self._budget) as pool:
-                return await self._asker.ask(pool, prompt, request, "reflection")
+                return await self._model.ask(pool, prompt, request, "reflection")
 
         try:
             record = complete(generate())

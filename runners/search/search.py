@@ -19,7 +19,7 @@ from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from ..agents.loop.components import PROMPT_PREFIX
 from ..agents.loop.strategies import Strategy
-from ..boundary.asking import DEFAULT_TOKENS
+from ..boundary.auxiliary import DEFAULT_TOKENS
 from ..boundary.budget import Budget
 from ..concurrency import complete
 from ..envs.base import Problem

@@ -27,13 +27,13 @@ from ..models.abilities import Abilities, never_thinks
 from ..models.base import Backend
 from ..models.hosting import AgentHost
 from ..models.none import Control
+from ..sources import definition, source_hashes
 from . import identity
 from .agent_files import AgentFiles
 from .environment import options_given
 from .grid import Cell, Grid
 from .registry import find
 from .scoring import Scoring
-from .sources import declared_sources, definition, source_hashes
 from .study import Study
 from .users import Users
 
@@ -79,10 +79,10 @@ class Arms:
         named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
         files = [
             *(file_of(each, study.folder) for each in named if not is_command(each)),
-            *declared_sources(study),
+            *study.source_files(),
         ]
         if isinstance(self._agent, CommandAgent):
-            self._agent.introduce(env, declared_sources(study))
+            self._agent.introduce(env, study.source_files())
         self._code = [env, env_code, *env.code, *files]
         # Our own environments declare their settings. An outside one may forget to.
         self._options = options_given(study, env_code) if source_hashes([env_code]) else {}

@@ -1,6 +1,7 @@
 """Make the environment that a study names."""
 
 import inspect
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,51 +16,50 @@ from .study import Study
 
 
 def environment_options(code: Any) -> dict[str, inspect.Parameter]:
-    """A factory's keyword-only parameters, which a study gives in `set`."""
-    if isinstance(code, Environment):
-        return {}
-    parameters = inspect.signature(code, eval_str=True).parameters
-    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+    """Return a factory's keyword-only parameters, which a study gives in `set`."""
+    return {name: each for name, each in _parameters(code).items() if each.kind is each.KEYWORD_ONLY}
 
 
 def load_environment(study: Study) -> tuple[Environment, Any]:
-    """Return it, and the code that it came from: itself, or a factory that may take `data` and options."""
+    """Return the study's environment, and what the study names: that same object, or its factory."""
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
     if not (isinstance(code, Environment) or callable(code)):
         raise UserError(f"{study.env} is a {type(code).__name__}. Name an Environment, or a factory of one.")
-    options = _options(study, code)
+    parameters, options = _parameters(code), _options(study, code)
     if study.data:
-        if isinstance(code, Environment) or "data" not in inspect.signature(code).parameters:
+        if "data" not in parameters:
             raise UserError(f"The environment {study.env} has tasks of its own. Leave --data out.")
         options["data"] = locate(study.folder, study.data)
         if not options["data"].exists():
             raise UserError(f"There is no {options['data']}. Check the path given as --data.")
-    parameters = {} if isinstance(code, Environment) else inspect.signature(code, eval_str=True).parameters
     if study.map:
         if "columns" not in parameters:
             raise UserError(f"The environment {study.env} reads no table of tasks. Leave --map out.")
         options["columns"] = study.map
+    if isinstance(code, Environment):
+        return code, code
     options |= {name: study.folder for name, each in parameters.items() if each.annotation is StudyFolder}
-    if not isinstance(code, Environment):
-        try:
-            inspect.signature(code).bind(**options)
-        except TypeError as error:
-            raise UserError(
-                f"The environment {study.env} is {error}. Give it with --data or --set."
-            ) from None
-    env = code if isinstance(code, Environment) else code(**options)
+    try:
+        inspect.signature(code).bind(**options)
+    except TypeError as error:
+        raise UserError(f"The environment {study.env} is {error}. Give it with --data or --set.") from None
+    env = code(**options)
     if not isinstance(env, Environment):
         raise UserError(f"{study.env} made a {type(env).__name__}. It has to return an Environment.")
     return env, code
 
 
 def options_given(study: Study, code: Any) -> dict[str, str]:
-    """Those that differ from their defaults, with a file's content in place of its path."""
+    """Return the options that differ from their defaults, with a file's content in place of its path."""
     return {
         name: content_hash(value) if isinstance(value, Path) and value.is_file() else repr(value)
         for name, value in _options(study, code).items()
         if value != environment_options(code)[name].default
     }
+
+
+def _parameters(code: Any) -> Mapping[str, inspect.Parameter]:
+    return {} if isinstance(code, Environment) else inspect.signature(code, eval_str=True).parameters
 
 
 def _options(study: Study, code: Any) -> dict[str, Any]:

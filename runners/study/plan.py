@@ -13,12 +13,12 @@ from ...schema.run import Design, Planned
 from ...traces import Store
 from ...traces.errors import UserError, log
 from ...traces.store.writer import Writer
+from ..boundary.auxiliary import settings_of
 from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
 from ..models.none import NoModel
 from .arms import Arms, PlannedArm
-from .asked import settings_of
 from .environment import environment_options, load_environment
 from .identity import explain
 from .schedule import FullGrid, Screen

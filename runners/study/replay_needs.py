@@ -13,7 +13,6 @@ from ...traces.store.replayability import Files, ReplayNeeds, Spelling, file_has
 from ..boundary.edits import FILE_SECTION, kind_of
 from ..files import locate
 from .plan import Plan
-from .sources import declared_sources
 
 _SERVER_CODE = (".py", ".js", ".mjs", ".ts")
 
@@ -44,7 +43,7 @@ def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
     files |= {path: mark for path, mark in of_server.items() if path.endswith(_SERVER_CODE)}
     read_whole = [
         *(locate(study.folder, path) for path in (study.data, study.judge) if path),
-        *declared_sources(study),
+        *study.source_files(),
     ]
     files |= {str(path): file_hash(path) for path in read_whole}
     files |= _hashed(study.folder, [study.env, study.agent, *study.strategies])

@@ -9,8 +9,8 @@ from ...schema.base import digest
 from ..agents.command import FOLDER
 from ..concurrency import awaited, in_thread
 from ..envs.base import Environment, Outcome, Problem
+from ..sources import source_hashes
 from ..waiting import waiting_for
-from .sources import source_hashes
 from .study import Study
 
 AT_ONCE = 16

@@ -3,6 +3,7 @@
 Its settings are declared in groups, one for each concern. `Study` inherits them all, so its keys are flat.
 """
 
+import glob
 import json
 import os
 import re
@@ -228,6 +229,18 @@ class Study(
         self._check_design()
         self._check_sampling(design=self)
         self._check_agent()
+
+    def source_files(self) -> list[Path]:
+        """Find the files that the patterns in `sources` match."""
+        files = []
+        for pattern in self.sources:
+            names = glob.glob(pattern, root_dir=self.folder, recursive=True)  # noqa: PTH207 (it may be absolute)
+            paths = [self.folder / name for name in names]
+            found = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
+            if not found:
+                raise UserError(f"The pattern {pattern!r} in sources matches no file. Mend it or remove it.")
+            files += found
+        return files
 
     def without_design(self) -> Self:
         """Drop the design, for what plays only one arm, such as a conversation."""

@@ -11,9 +11,9 @@ from ..agents.loop.dialects.base import Dialect
 from ..agents.loop.dialects.tool_call.chat import ToolCalling
 from ..agents.loop.strategies import Strategy
 from ..agents.user import SCRIPT, User
+from ..boundary.auxiliary import open_auxiliary
 from ..envs.base import Environment, Problem
 from ..models.base import Backend
-from .asked import open_asker
 from .study import Study
 
 FACTOR = "user"
@@ -30,9 +30,9 @@ class Users:
         self._users: dict[str, User] = {}
         labels = Counter[str]()
         for given in study.users:
-            asker = None if given == SCRIPT else open_asker(FACTOR, given, study.folder, study.set)
-            labels[label := asker.backend.label if asker else SCRIPT] += 1
-            user = User(f"{label}#{labels[label]}" if labels[label] > 1 else label, asker, study.user_turns)
+            model = None if given == SCRIPT else open_auxiliary(FACTOR, given, study.folder, study.set)
+            labels[label := model.backend.label if model else SCRIPT] += 1
+            user = User(f"{label}#{labels[label]}" if labels[label] > 1 else label, model, study.user_turns)
             self._users.setdefault(user.identity, user)
 
     def __iter__(self) -> Iterator[User]:
@@ -40,7 +40,7 @@ class Users:
 
     @property
     def backends(self) -> list[Backend]:
-        return [user.asker.backend for user in self if user.asker]
+        return [user.model.backend for user in self if user.model]
 
     def record(self, arm: Arm, user: User) -> Arm:
         own = f"{FACTOR}={user.label}"

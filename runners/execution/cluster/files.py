@@ -26,7 +26,6 @@ from ...commands.command import Command
 from ...files import locate
 from ...study.environment import environment_options
 from ...study.registry import find
-from ...study.sources import declared_sources
 from ...study.study import Study
 
 NAMED_BYTES = 256 * 2**20
@@ -67,7 +66,7 @@ class Files:
             for path in Command.load(str(study.agent), folder).files.values():
                 take(path)
         changes = _renamed(study, take) | {
-            "sources": [glob.escape(take(path)) for path in declared_sources(study)],
+            "sources": [glob.escape(take(path)) for path in study.source_files()],
             "folder": Path(os.path.relpath(folder)),
         }
         for path in [*_users_modules(), *self.import_path]:

@@ -27,8 +27,8 @@ from ...boundary.budget import Budget
 from ...commands.command import Command
 from ...files import file_of
 from ...models.base import Backend
+from ...sources import definition
 from ...study.plan import Job, Plan
-from ...study.sources import definition
 from ...syntax.chat_template import ChatTemplate
 from ..executor import Executor
 from .files import Files

@@ -1,9 +1,12 @@
-"""Put a plain prompt to a model that is not the agent: a judge, a labeller, a user or a reflector."""
+"""An auxiliary model is one that is not the agent: a judge, a labeller, a user or a reflector."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
+
+from pydantic import ValidationError
 
 from ...schema import Arm, ModuleId, Step, Task, Timing, Trajectory
 from ...schema.base import digest, now
@@ -12,19 +15,24 @@ from ...traces.errors import UserError, log
 from ...traces.wire.chat_completions import write_message
 from .. import prompts
 from ..messages import Request, attempt_of
+from ..models import open_model
 from ..models.abilities import may_think, with_room
-from ..models.base import Backend
+from ..models.base import Backend, Settings
+from ..sources import source_hashes
 from ..syntax.chat_template import THINK
 from .boundary import Boundary
 from .pool import Pool
 
 DEFAULT_TOKENS = 1024
 
+# The agent's key and chat template belong to its own server and model.
+_INHERITED = ("context", "threads", "gpu_layers", "timeout", "reply_timeout", "retries")
+
 Schema = dict[str, Any]
 
 
 @dataclass
-class Asker:
+class AuxiliaryModel:
     """Each question becomes a record with the role `ask`, so its tokens and cost are never the agent's."""
 
     backend: Backend
@@ -32,7 +40,7 @@ class Asker:
     """Its `strategy` says what the model is asked as."""
     max_tokens: int = DEFAULT_TOKENS
     thinking: bool | None = False
-    """For a local model. None leaves it to the chat template."""
+    """Whether a local model thinks. None leaves it to the chat template."""
     _is_constrained: bool = True
     _is_prepared: bool = False
 
@@ -46,10 +54,9 @@ class Asker:
         """A server that cannot hold a reply to a schema is shown the schema instead."""
         if self._is_prepared:
             return
+        takes_schema = "json_schema" in self.backend.abilities().constraints
         try:
-            await self.backend.prepare(
-                ["json_schema"] if "json_schema" in self.backend.abilities().constraints else []
-            )
+            await self.backend.prepare(["json_schema"] if takes_schema else [])
         except UserError:
             await self.backend.prepare(())
             self._is_constrained = False
@@ -71,7 +78,7 @@ class Asker:
         return digest(self.arm.arm_id, request.as_json())
 
     def as_data(self, value: object) -> str:
-        """JSON in which nothing can end the model's turn, or pass for the prompt around it."""
+        """Write JSON in which nothing can end the model's turn, or pass for the prompt around it."""
         text = json.dumps(value, ensure_ascii=False)
         for mark in {"<|", *self.backend.abilities().special_tokens}:
             if mark in text and mark[0] in "<[":
@@ -107,13 +114,35 @@ class Asker:
         )
 
 
+def auxiliary_model(role: str, backend: Backend, **options: Any) -> AuxiliaryModel:
+    arm_id = digest(role, backend.name, backend.identity, source_hashes([backend, *backend.code]))
+    arm = Arm(arm_id=arm_id, model=backend.label, backend=backend.name, strategy=role)
+    return AuxiliaryModel(backend, arm, **options)
+
+
+def open_auxiliary(role: str, model: str | Backend, folder: Path, given: Mapping[str, str]) -> AuxiliaryModel:
+    """Open a model by name. `given` may hold settings for its role alone, such as `judge.context`."""
+    values = {name: given[name] for name in _INHERITED if name in given}
+    values |= {name.partition(".")[2]: given[name] for name in settings_of(role) if name in given}
+    try:
+        settings = Settings.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{role}.{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from None
+    return auxiliary_model(role, open_model(model, folder, settings))
+
+
+def settings_of(role: str) -> list[str]:
+    return [f"{role}.{name}" for name in Settings.model_fields]
+
+
 def object_of(**properties: Schema) -> Schema:
-    required = [*properties]
+    required = list(properties)
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
 def reply_in(text: str, schema: Schema) -> dict[str, Any] | None:
-    """The last JSON object in a reply that fits. It may have more keys, and longer texts."""
+    """Find the last JSON object in a reply that fits the schema, but for more keys and longer texts."""
     from jsonschema import Draft202012Validator
 
     lenient = {
@@ -121,7 +150,7 @@ def reply_in(text: str, schema: Schema) -> dict[str, Any] | None:
         for name, rules in schema["properties"].items()
     }
     fits = Draft202012Validator({"properties": lenient, "required": schema["required"]}).is_valid
-    return next(filter(fits, reversed([*_objects_in(text)])), None)
+    return next((each for each in reversed(list(_objects_in(text))) if fits(each)), None)
 
 
 def _objects_in(text: str) -> Iterator[dict[str, Any]]:
