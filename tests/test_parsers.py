@@ -56,7 +56,9 @@ def damaged(draw, text):
 
 
 def places(value):
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    if not isinstance(value, dict | list):
+        return
+    for key in value if isinstance(value, dict) else range(len(value)):
         yield value, key
         yield from places(value[key])
 

@@ -58,6 +58,7 @@ def test_what_is_ambiguous_is_refused_with_its_line_and_column(store, tmp_path):
         HEADER + 'e,"1,m,a,0,1,1\n': "not valid CSV",
         CLEAN + "Note,,,,,1,1234.75\n": "line 5, column task_id: '' is empty",
         "task_id,solved,Solved\n1,1,0\n": "'solved' and 'Solved' are both solved",
+        "task_id,score,pass,correct\n1,1,1,0\n": "'pass' and 'correct' could each be the solved",
         "task_id,won\n1,1\n": "--map solved=THEIRS",
     }
     paths = [tmp_path / f"{number}.csv" for number in range(len(cases))]

@@ -72,6 +72,23 @@ def test_untidy_cells_are_tidied_or_named(tmp_path, caplog):
     assert "has both 'Zürich' and 'ZÜRICH'" in caplog.text
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_an_input_keeps_its_text_exactly(tmp_path, suffix):
+    inputs = ["    return x", "  a\n  b\n", "'-v' means what?", '"Hi," he said.', "e\u0301", "a\r\nb"]
+    path = table(tmp_path / f"t{suffix}", [{"question": text, "gold": " x "} for text in inputs])
+    assert [(each["input"], each["gold"]) for each in tasks_in(path)] == [(text, "x") for text in inputs]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["gold, input\nx, -1\n", 'gold,input\nx, "-1"\n', "gold,input,trajectory_id\nx,'-1,a\n"],
+    ids=["padded", "padded before a quote", "exported"],
+)
+def test_padding_and_an_exports_guard_are_no_part_of_an_input(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert [each["input"] for each in tasks_in(tmp_path / "t.csv")] == ["-1"]
+
+
 def test_outcomes_are_imported_from_a_sheet_too(store, tmp_path):
     outcomes = [{"Task ID": 1, "Model": "m", "Solved": True}, {"Task ID": 2, "Model": "m", "Solved": 0}]
     assert import_traces(table(tmp_path / "t.xlsx", outcomes, above=[["Results"]]), store).added == 2

@@ -48,7 +48,7 @@ class Span(NamedTuple):
     end: float
     failed: bool
     attributes: Json
-    """A span's own attributes, laid over those of its resource."""
+    """A span's own attributes override those of its resource."""
     events: list[tuple[str, Json]]
 
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ....traces.formats.columns import decimal_mark, parse_number
+from ....traces.tables.columns import decimal_mark, parse_number
 
 _IDEOGRAPHS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # These scripts put no space between words.
 _WORD = re.compile(
