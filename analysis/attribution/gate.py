@@ -24,7 +24,8 @@ def conditions(given: Iterable[str]) -> list[str]:
 
 def faults(connection: duckdb.DuckDBPyConnection, failing: Sequence[str]) -> list[str]:
     """List the reasons why the gate fails, if any, on the connection that made an estimate."""
-    rows = fetch(connection, f"from _gate('_explained', {literal(failing)})")
+    order = "env, model, factor, level, estimand, split_by"
+    rows = fetch(connection, f"from _gate('_explained', {literal(failing)}) order by {order}")
     for row in rows:
         if row["baseline_is_arbitrary"]:
             factor = row["factor"]

@@ -13,7 +13,7 @@ from . import options
 app = typer.Typer()
 
 
-@app.command(epilog='runners ask "Close the printer ticket." --model {options.EXAMPLE_MODEL}')
+@app.command(epilog=f'runners ask "Close the printer ticket." --model {options.EXAMPLE_MODEL}')
 def ask(
     text: Annotated[str, typer.Argument(help="The request.")],
     study: Annotated[

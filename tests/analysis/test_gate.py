@@ -141,3 +141,12 @@ def test_a_comment_is_short_and_keeps_text_from_being_markup(traces, store, play
     assert lines[6] == "- 10 tasks broke: 0, 1, 2, 3, 4, 5, 6, 7 and 2 more."
     assert len(lines) <= 10
     assert not any(text in "".join(lines) for text in ("<b>", "@all"))
+
+
+def test_the_reasons_come_in_the_same_order_each_time(traces, store, play):
+    store.write(play([1] * 12, arm={"scaffold": "react"}))
+    for name in "dbeacf":
+        store.write(play([0] * 12, arm={"scaffold": name}))
+    flags = ["--fail-on", "hurts", "--format", "comment"]
+    first_line = traces(store, "attribute", *flags, code=1).splitlines()[0]
+    assert [reason[0] for reason in first_line.split("scaffold=")[1:]] == ["a", "b", "c"]

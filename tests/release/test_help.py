@@ -44,6 +44,7 @@ def test_a_command_shows_examples_that_parse_and_each_option_once(whole_name):
     lines = CliRunner().invoke(app, [found.name, "--help"], catch_exceptions=False).stdout.splitlines()
     assert found.epilog
     for example in found.epilog.splitlines():
+        assert "{" not in example
         assert example.startswith(whole_name) and lines.count(f"  {example}") == 1
         found.make_context(found.name, shlex.split(example)[2:])
     shown = [line for line in lines if re.match(r"  --?\w", line)]

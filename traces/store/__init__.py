@@ -152,23 +152,6 @@ class Store:
             name for (name,) in self._rows("select distinct study from _file_runs where study is not null")
         ]
 
-    def run_id_of(self, trajectory_id: str) -> str:
-        """Return the run that played or imported an execution, or else one that planned it."""
-        query = f"""
-            select coalesce(
-                (select any_value(run_id) from _file_runs where run_id = own.run_id),
-                (
-                    select max(run_id) from _file_runs join _file_plans using (plan_id)
-                    where episode_key = own.episode_key
-                ),
-                own.run_id
-            )
-            from _file_trajectories as own where trajectory_id = {literal(trajectory_id)}
-        """
-        if not (found := self._rows(query)):
-            raise UserError(f"There is no trajectory {trajectory_id!r}. List them with: traces ls")
-        return found[0][0]
-
     def servers(self) -> dict[str, set[str]]:
         """Return the models and fingerprints that each arm's server has reported, by the arm's id."""
         found = self._rows("""
