@@ -19,7 +19,7 @@ TINY = ["--train", 3, "--validation", 2, "--test", 8]
 def example(name, store, *flags, code=0, **variables):
     needs(name != "gepa_prompts" or importlib.util.find_spec("gepa"), "the gepa package")
     done = subprocess.run(
-        [*map(str, [sys.executable, ROOT / "examples" / f"{name}.py", "--store", store.path, *flags])],
+        [sys.executable, ROOT / "examples" / f"{name}.py", "--store", store.path, *map(str, flags)],
         env=os.environ | {"REQUEST_LOG": f"{store.path}.log", "OMP_NUM_THREADS": "1"} | variables,
         capture_output=True,
         text=True,

@@ -78,7 +78,8 @@ def _read_game(path: Path) -> Game:
     except (OSError, ValueError) as error:
         reason = str(error)
         if isinstance(error, ValidationError):
-            reason = ": ".join([*map(str, error.errors()[0]["loc"]), error.errors()[0]["msg"]])
+            first = error.errors()[0]
+            reason = ": ".join(str(part) for part in [*first["loc"], first["msg"]])
         raise UserError(f"{path} is not an ALFWorld game: {reason}. Get it again, or remove it.") from None
     # ALFWorld's layout is SPLIT/KIND-OBJECTS/TRIAL/game.tw-pddl.
     folder = path.absolute().parent
