@@ -41,13 +41,12 @@ class Reflector:
         return auxiliary_model("reflector", self._backend, max_tokens=self._max_tokens, thinking=None)
 
     def ask(self, prompt: str, schema: dict[str, Any] | None = None) -> str:
-        request = self._model.request(prompt := storable(prompt), schema, temperature=TEMPERATURE)
-        asked = digest(request.as_json())
-        request = replace(
-            request, seed=derived_seed(f"{self._study.seed}/{asked}/{self._times_asked[asked]}")
-        )
+        prompt = storable(prompt)
+        request = self._model.request(prompt, schema, temperature=TEMPERATURE)
+        key = digest(request.as_json())
+        request = replace(request, seed=derived_seed(f"{self._study.seed}/{key}/{self._times_asked[key]}"))
         episode = self._store.find(self._model.key(request)) or self._generate(prompt, request)
-        self._times_asked[asked] += 1
+        self._times_asked[key] += 1
         return episode.answer or ""
 
     def _generate(self, prompt: str, request: Request) -> Trajectory:
@@ -56,7 +55,8 @@ class Reflector:
         backend = self._backend
 
         async def generate() -> Trajectory:
-            study, kind = self._study.updated(concurrency=1), request.constraint and request.constraint[0]
+            study = self._study.updated(concurrency=1)
+            kind = request.constraint[0] if request.constraint else None
             async with pool_with("reflector", backend, study, [kind], self._budget) as pool:
                 return await self._model.ask(pool, prompt, request, "reflection")
 

@@ -253,9 +253,8 @@ class Search:
         if progress.remaining:
             raise exhausted(self._budget)
         if progress.errors:
-            failure = (
-                f"{progress.errors} of {progress.planned} episodes ended in an error: {progress.last_error}"
-            )
+            count = f"{progress.errors} of {progress.planned} episodes"
+            failure = f"{count} ended in an error: {progress.last_error}"
             if progress.errors == progress.planned:
                 raise UserError(f"{failure}. Mend that and start the search again: it goes on from here.")
             log.warning(failure)

@@ -38,10 +38,10 @@ class Product(BaseModel):
     description: str
     bullets: list[str]
     query: str
-    """The search by which WebShop's authors found it."""
+    """WebShop's authors found the product by this search."""
     categories: list[str]
     prices: list[float]
-    """One, or the ends of a range."""
+    """A product has one price, or the two ends of a range."""
     options: dict[str, list[str]]
     attributes: list[str]
     instruction: str | None
@@ -61,7 +61,7 @@ class Catalogue:
         index = tantivy.Index.open(str(folder))
         self._schema, self._searcher = index.schema, index.searcher()
         self.variants: dict[str, int] = json.loads((folder / "goals.json").read_text(encoding="utf-8"))
-        """For each product that has an instruction, the combinations of its options."""
+        """Each product that has an instruction has this many combinations of its options."""
         self.get = lru_cache(4096)(self._get)
 
     def __len__(self) -> int:
@@ -73,21 +73,19 @@ class Catalogue:
         return product
 
     def price(self, product: Product) -> float:
-        """One within its range, the same in every episode."""
+        """Draw a price within the product's range, the same in every episode."""
         return random.Random(f"{self.seed}/{product.asin}").uniform(product.prices[0], product.prices[-1])
 
     def search(self, text: str) -> list[str]:
-        """The ids of the best matches. What an agent writes is only ever words, never a query's syntax."""
+        """Return the ids of the best matches. What an agent writes is words, never a query's syntax."""
         words = _analyser().analyze(text)[:_MOST_WORDS]
         terms = [
             (tantivy.Occur.Should, tantivy.Query.term_query(self._schema, "text", each, "freq"))
             for each in words
         ]
         hits = self._searcher.search(tantivy.Query.boolean_query(terms), MOST_RESULTS, count=False).hits
-        return [
-            asin
-            for _, asin in sorted((-score, self._searcher.doc(place)["asin"][0]) for score, place in hits)
-        ]
+        ranked = sorted((-score, self._searcher.doc(place)["asin"][0]) for score, place in hits)
+        return [asin for _, asin in ranked]
 
     def _get(self, asin: str) -> Product | None:
         hits = self._searcher.search(tantivy.Query.term_query(self._schema, "asin", asin), 1).hits
@@ -96,16 +94,15 @@ class Catalogue:
 
 @lru_cache(1)
 def _analyser() -> tantivy.TextAnalyzer:
-    """As Lucene's for English."""
+    """Words are read as by Lucene's analyser for English."""
     return _WORDS.filter(tantivy.Filter.stopword("english")).filter(tantivy.Filter.stemmer("english")).build()
 
 
 def _build(folder: Path, products: Path, attributes: Path) -> None:
     log.info(f"Indexing the products of {products}. Later runs take the index from the cache.")
     schema = tantivy.SchemaBuilder().add_text_field("asin", stored=True, tokenizer_name="raw")
-    schema.add_text_field("text", tokenizer_name="english", index_option="freq").add_bytes_field(
-        "record", stored=True
-    )
+    schema.add_text_field("text", tokenizer_name="english", index_option="freq")
+    schema.add_bytes_field("record", stored=True)
     draft, variants = Path(tempfile.mkdtemp(dir=folder.parent)), {}
     try:
         index = tantivy.Index(schema.build(), str(draft))
@@ -149,15 +146,14 @@ def _products(path: Path, attributes: Path) -> Iterator[Product]:
                     seen.add(asin)
                     yield _product(storable(fields), known.get(asin, {}))
     except FAULTS as error:
-        lacks = (
-            f"the product at line {source.place} lacks the field {error}."
-            if isinstance(error, KeyError)
-            else None
-        )
-        raise UserError(f"Cannot read the products in {path}: {lacks or cause_of(error, source)}") from None
+        if isinstance(error, KeyError):
+            cause = f"the product at line {source.place} lacks the field {error}."
+        else:
+            cause = cause_of(error, source)
+        raise UserError(f"Cannot read the products in {path}: {cause}") from None
 
 
-def _product(fields: dict[str, Any], told: dict[str, Any]) -> Product:
+def _product(fields: dict[str, Any], annotations: dict[str, Any]) -> Product:
     bullets, offered = fields["small_description"], fields["customization_options"] or {}
     prices = [float(re.sub(r"[^\d.]", "", each)) for each in (fields.get("pricing") or "").split("$")[1:3]]
     return Product(
@@ -173,7 +169,7 @@ def _product(fields: dict[str, Any], told: dict[str, Any]) -> Product:
             for name, values in offered.items()
             if values is not None
         },
-        attributes=told.get("attributes", []),
-        instruction=told.get("instruction"),
-        wanted_attributes=told.get("instruction_attributes") or [],
+        attributes=annotations.get("attributes", []),
+        instruction=annotations.get("instruction"),
+        wanted_attributes=annotations.get("instruction_attributes") or [],
     )
