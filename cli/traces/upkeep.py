@@ -76,12 +76,7 @@ def check(store: StoreOption = DEFAULT_STORE, form: FormatOption = Format.table)
 @app.command(epilog="traces compact")
 def compact(store: StoreOption = DEFAULT_STORE) -> None:
     """Merge small files into large ones. Safe during a run."""
-    from ...traces import UserError
-
-    try:
-        merged = existing_store(store).compact()
-    except OSError as error:
-        raise UserError(f"Cannot compact {store}: {error}. It needs write access and free space.") from error
+    merged = existing_store(store).compact()
     print(f"Merged {merged} batches." if merged else "Nothing to merge.")
 
 
