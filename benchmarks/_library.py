@@ -26,6 +26,7 @@ from whyloop.runners import (
     Tool,
 )
 from whyloop.schema import Score
+from whyloop.schema.messages import CallPart
 
 PAGE = {"type": "integer", "description": "The page's number."}
 
@@ -70,13 +71,11 @@ def reader() -> Scripted:
     """It errs more often at a higher temperature, so that arms differ."""
 
     def reply(request: Request) -> Reply:
-        texts = [message["content"] for message in request.messages]
+        texts = [message.text for message in request.messages]
         _, reads, _, _, _, start, *_ = texts[1].split()
         usage = {"prompt_tokens": sum(map(len, texts)) // 4, "completion_tokens": 8}
         if (done := len(texts) // 2 - 1) < int(reads):
-            return Reply(
-                calls=[{"name": "read", "arguments": json.dumps({"page": int(start) + done})}], **usage
-            )
+            return Reply(calls=[CallPart("read", json.dumps({"page": int(start) + done}))], **usage)
         errs = zlib.crc32(start.encode()) % 100 < 100 * request.temperature
         return Reply("I lost my place." if errs else texts[-1].partition(" ")[0], **usage)
 

@@ -26,18 +26,15 @@ PATHS = ("/chat/completions", "/responses", "/messages")
 def serve() -> None:
     from aiohttp import web
 
-    from whyloop.schema.messages import Message
+    from whyloop.schema.messages import Reply
     from whyloop.traces.wire.formats import wire_at
-    from whyloop.traces.wire.replies import WholeReply
 
-    reply = WholeReply(
-        Message.of("assistant", "word " * 50), "m", {"prompt_tokens": 1, "completion_tokens": 1}
-    )
+    reply = Reply("word " * 50, prompt_tokens=1, completion_tokens=1)
 
     async def answer(request: web.Request) -> web.StreamResponse:
         if not (await request.json()).get("stream"):
-            kind, body = wire_at(request.path).write(reply, as_events=False)
-            return web.Response(text=body, content_type=kind)
+            _, headers, body = wire_at(request.path).write(reply, {"model": "m"})
+            return web.Response(text=body, headers=headers)
         await (stream := web.StreamResponse(headers={"content-type": "text/event-stream"})).prepare(request)
         for number in range(1, CHUNKS + 1):
             choice = {"delta": {"content": "a"}, "finish_reason": "stop" if number == CHUNKS else None}

@@ -15,13 +15,13 @@ from pathlib import Path
 import llguidance
 
 from whyloop.runners import Call, Tool
-from whyloop.runners.agents.loop.dialects.tool_call.history import tool_spec
 from whyloop.runners.models.llama.native import Weights
 from whyloop.runners.syntax.calls import Syntax
 from whyloop.runners.syntax.chat_template import ChatTemplate
 from whyloop.runners.syntax.grammar import can_constrain, lark_grammar
 from whyloop.runners.syntax.learning import learn
 from whyloop.schema.base import to_json
+from whyloop.traces.wire.chat_completions import write_tool
 
 ROOT = Path(__file__).parent.parent
 # Unlike the probe from which a syntax is learned.
@@ -38,7 +38,7 @@ def is_read_back(template: ChatTemplate) -> bool:
     made = {"id": "abcdefghi", "type": "function", "function": {"name": CALL.name, "arguments": arguments}}
     asked = [{"role": "user", "content": "Well?"}]
     prompt, rendered = (
-        template.render(messages, messages is asked, tools=[tool_spec(TOOL)]).partition("Well?")[2]
+        template.render(messages, messages is asked, tools=[write_tool(TOOL)]).partition("Well?")[2]
         for messages in (asked, [*asked, {"role": "assistant", "content": "", "tool_calls": [made]}])
     )
     calls = learned.syntax.read(rendered.removeprefix(prompt), [TOOL]).calls

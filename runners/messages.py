@@ -1,39 +1,27 @@
-"""What passes between the loop, dialects, backends and environments."""
+"""What passes between agents, the boundary, models and environments."""
 
+import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, TypeVar
+from itertools import takewhile
+from typing import Any, Literal, Self, TypeVar
 
 from ..schema import Attempt, EndReason, Verdict
 from ..schema.base import to_json
-from ..schema.messages import CallPart, Message, OpaquePart, dump_parts, load_parts
+from ..schema.messages import USAGE, CallPart, Message, OpaquePart, Reply, Tool, dump_parts, load_parts
+from ..traces.capture.exchange import Exchange
+from ..traces.wire.chat_completions import write_message, write_tool
+from ..traces.wire.formats import Wire
+from ..traces.wire.response import MISSHAPEN, Json
+from ..traces.wire.rewriting import with_fields, with_messages
+from ..traces.wire.tools import read_tools, with_tools
 
 T = TypeVar("T")
 
 _CALL_AS_SHOWN = re.compile(r"([^\s(]+)\(\s*(\{.*\})?\s*\)")
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    description: str = ""
-    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
-    """A JSON schema."""
-    _: KW_ONLY
-    ids: tuple[str, ...] = ()
-    """The parameters that take an id, which the model has to read somewhere before it can know it."""
-    mutates: bool = True
-    repeatable: bool = False
-    """The same call twice is no mistake, as when each gives the next match."""
-    final: bool = False
-    """Its one argument is the episode's answer. The loop does not run it."""
-
-    @property
-    def properties(self) -> Mapping[str, Any]:
-        return self.parameters.get("properties", {})
 
 
 @dataclass(frozen=True)
@@ -44,7 +32,7 @@ class Call:
 
 
 def shown(calls: Sequence[Call]) -> str:
-    """As a step's `action` has them."""
+    """Write calls as a step's `action` has them."""
     return "\n".join(f"{call.name}({to_json(call.arguments)})" for call in calls)
 
 
@@ -117,112 +105,127 @@ class Turn:
 ConstraintKind = Literal["choices", "gbnf", "lark", "json_schema"]
 
 
+@dataclass(frozen=True)
+class HttpRequest:
+    """A request as an outside agent wrote it."""
+
+    wire: Wire
+    body: Json
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: str = ""
+    relay: Callable[[str], Awaitable[None]] | None = None
+    """Hands the agent a stream as it comes, all but its end. With none, the whole reply is held back."""
+    exchange: Exchange | None = None
+    """A server's response goes into this as it comes, so that one which breaks off is still on record."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Either `prompt`, or `messages` with `tools`. What changes least comes first, to be stored once.
+    """What any agent asks of a model: `messages` with `tools`, or a `prompt` to continue."""
 
-    Messages and tools are spelled as in chat completions, whose codec reads them back with nothing lost.
-    """
-
-    tools: list[dict[str, Any]] | None = None
-    messages: list[dict[str, Any]] | None = None
+    messages: Sequence[Message] = ()
+    tools: Sequence[Tool] = ()
     prompt: str | None = None
     constraint: tuple[ConstraintKind, Any] | None = None
     stop: tuple[str, ...] = ()
     thinking: bool | None = None
-    """For a server that renders the chat template itself. None leaves the template's default."""
+    """A server that renders the chat template itself is told this. None leaves the template's default."""
     max_tokens: int = 256
     temperature: float = 0.0
     seed: int = 0
     fields: Mapping[str, Any] | None = None
-    """For a server, over those that its backend would send. None leaves one out."""
+    """These are set in the body that a server is sent, over all else. None leaves a field out."""
     optional: frozenset[str] = frozenset({"temperature"})
     """Of `temperature` and `max_tokens`, those that no one chose, which give way if a server refuses them."""
+    http: HttpRequest | None = None
+    """An outside agent's own request. Its body is what a server is sent, and holds its sampling settings."""
 
-    def as_json(self, adjustments: Mapping[str, str] | None = None) -> dict[str, Any]:
-        """With a reply's `adjustments`, it is the request as it was sent."""
-        unsent = {"optional", *{"temperature", "seed"} & {*(self.fields or ()), *(adjustments or ())}}
-        told = {**vars(self), "adjustments": adjustments}
-        return {name: value for name, value in told.items() if value is not None and name not in unsent}
+    @classmethod
+    def read(cls, http: HttpRequest, seed: int) -> Self:
+        """A body that is not in its format has no messages. Its server will say what is wrong with it."""
+        with suppress(*MISSHAPEN):
+            messages, tools = http.wire.read_request(http.body), read_tools(http.body)
+            return cls(messages=messages, tools=tools, seed=seed, http=http)
+        return cls(seed=seed, http=http)
 
-
-@dataclass(frozen=True)
-class Reply:
-    text: str = ""
-    _: KW_ONLY
-    calls: Sequence[Mapping[str, Any]] = ()
-    """A server's native tool calls, each with `id`, `name` and `arguments` as they were sent."""
-    reasoning: str | None = None
-    """Thinking that a server has taken out of the text."""
-    opaque: Sequence[OpaquePart] = ()
-    """What the provider wants back unread."""
-    truncated: bool = False
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    reused_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    seconds: float | None = None
-    cost_usd: float | None = None
-    served_by: str | None = None
-    shared: bool = False
-    adjustments: Mapping[str, str] | None = None
-    """How the request was changed for the server to take it, such as `temperature=omit`."""
+    def body(self) -> Json:
+        """Return an outside agent's body, with the changes to the messages, tools and fields written in."""
+        assert self.http
+        wire = self.http.wire
+        body = with_messages(self.http.body, self.messages, wire)
+        return with_fields(with_tools(body, self.tools, wire.write_tool), self.fields or {})
 
     @property
-    def rejection(self) -> str | None:
-        """What a server gave in place of a call that it could not take."""
-        return next((str(call.get("arguments")) for call in self.calls if call.get("name") is None), None)
+    def system(self) -> str:
+        """The system prompt is all that the system says before anyone else speaks."""
+        opening = takewhile(lambda message: message.role == "system", self.messages)
+        return "\n\n".join(message.text for message in opening if message.text)
+
+    def as_json(self, adjustments: Mapping[str, str] | None = None) -> Json:
+        """Write the request as it is stored. With a reply's `adjustments`, that is as it was sent.
+
+        What changes least comes first, to be stored once.
+        """
+        if self.http:
+            return {"format": self.http.wire.format, "body": self.http.body}
+        overridden = {*(self.fields or ()), *(adjustments or ())}
+        stored = {
+            "tools": [write_tool(tool) for tool in self.tools] or None,
+            "messages": [write_message(message) for message in self.messages] or None,
+            "prompt": self.prompt,
+            "constraint": self.constraint,
+            "stop": self.stop,
+            "thinking": self.thinking,
+            "max_tokens": self.max_tokens,
+            "temperature": None if "temperature" in overridden else self.temperature,
+            "seed": None if "seed" in overridden else self.seed,
+            "fields": self.fields,
+            "adjustments": adjustments,
+        }
+        return {name: value for name, value in stored.items() if value is not None}
 
 
 def changed(original: T, **fields: Any) -> T:
-    """`dataclasses.replace` for the types here. That is slow, and every step makes several copies."""
+    """Do what `dataclasses.replace` does. That is slow, and every step makes several copies."""
     copy = object.__new__(type(original))
     vars(copy).update(vars(original), **fields)
     return copy
 
 
-_TOKENS = (f"{kind}_tokens" for kind in ("prompt", "completion", "reused", "cache_write", "reasoning"))
-_USAGE = (*_TOKENS, "cost_usd", "served_by")
-
-
-def usage_of(reply: Reply | Attempt) -> dict[str, Any]:
-    return {name: getattr(reply, name) for name in _USAGE}
+def derived_seed(name: str) -> int:
+    """Make a seed of 31 bits, which every server takes."""
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:4]) >> 1
 
 
 def rejected_call(words: str) -> Reply:
-    """It is a call with no name, so that it is recorded and replayed like any other."""
-    return Reply(calls=[{"id": None, "name": None, "arguments": words}])
-
-
-def reply_from(message: Message, **fields: Any) -> Reply:
-    calls = [{"id": call.call_id, "name": call.name, "arguments": call.arguments} for call in message.calls]
-    return Reply(
-        message.text or "", calls=calls, reasoning=message.reasoning, opaque=message.opaque, **fields
-    )
+    """A call that a server could not take has no name, and is recorded and replayed like any other."""
+    return Reply(calls=[CallPart(None, words)])
 
 
 def attempt_of(reply: Reply, verdict: Verdict, request_edit: str | None = None) -> Attempt:
-    """The record of a reply. Its text holds a server's reasoning and calls too, as a model writes them."""
+    """Make the record of a reply. Its text holds a server's reasoning and calls, as a model writes them."""
     text, parts = reply.text, None
     if reply.calls or reply.reasoning or reply.opaque:
-        calls = [CallPart(call.get("name"), call.get("arguments"), call.get("id")) for call in reply.calls]
-        message = Message.of("assistant", text or None, [*calls, *reply.opaque], reasoning=reply.reasoning)
         thinking = f"<think>{reply.reasoning}</think>" if reply.reasoning else ""
-        text = "".join([thinking, text, *(f"<tool_call>{to_json(call)}</tool_call>" for call in reply.calls)])
-        parts = dump_parts(message.parts)
-    usage = usage_of(reply)
+        calls = [{"id": call.call_id, "name": call.name, "arguments": call.arguments} for call in reply.calls]
+        text = thinking + text + "".join(f"<tool_call>{to_json(call)}</tool_call>" for call in calls)
+        parts = dump_parts(reply.message.parts)
     return Attempt(
-        reply=text, parts=parts, verdict=verdict, shared=reply.shared, request_edit=request_edit, **usage
+        reply=text,
+        parts=parts,
+        verdict=verdict,
+        shared=reply.shared,
+        request_edit=request_edit,
+        **reply.usage,
     )
 
 
 def recorded_reply(attempt: Attempt, **fields: Any) -> Reply:
-    """The reverse of `attempt_of`."""
-    fields |= usage_of(attempt)
+    """Undo `attempt_of`."""
+    fields |= {name: getattr(attempt, name) for name in USAGE}
     if attempt.parts is None:
         return Reply(attempt.reply, **fields)
-    return reply_from(Message("assistant", load_parts(attempt.parts)), **fields)
+    return Reply.of(Message("assistant", load_parts(attempt.parts)), **fields)
 
 
 class ContextOverflow(Exception):

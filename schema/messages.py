@@ -1,9 +1,9 @@
-"""A message of a conversation, whichever provider or file it came from. `traces/wire/` has the codecs."""
+"""Messages, tools and replies, whichever provider or file they came from. `traces/wire/` has the codecs."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NamedTuple, Self
 
 from .base import to_json
 
@@ -35,7 +35,7 @@ class ResultPart:
     text: str
     call_id: str | None = None
     name: str | None = None
-    """The tool's, by which a result without an id finds its call."""
+    """A result without an id finds its call by the tool's name."""
     is_error: bool | None = None
 
 
@@ -66,6 +66,8 @@ _NAMES = {kind: name for name, kind in _PARTS.items()}
 class Message:
     role: MessageRole
     parts: Sequence[Part] = ()
+    path: tuple[str | int, ...] | None = field(default=None, compare=False, repr=False)
+    """The place in a request's JSON that the message was read from, and where an edit is written back."""
 
     @classmethod
     def of(
@@ -100,8 +102,89 @@ class Message:
         return [part for part in self.parts if isinstance(part, OpaquePart)]
 
 
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    """A JSON schema."""
+    _: KW_ONLY
+    ids: tuple[str, ...] = ()
+    """The parameters that take an id, which the model has to read somewhere before it can know it."""
+    mutates: bool = True
+    repeatable: bool = False
+    """The same call twice is no mistake, as when each gives the next match."""
+    final: bool = False
+    """A final tool's one argument is the episode's answer. The loop does not run it."""
+    has_schema: bool = True
+    """A tool that the provider defines, or that takes no JSON, has no schema to check a call against."""
+
+    @property
+    def properties(self) -> Mapping[str, Any]:
+        return self.parameters.get("properties", {})
+
+
+class HttpResponse(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: str
+
+
+USAGE = (
+    "prompt_tokens",
+    "completion_tokens",
+    "reused_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "cost_usd",
+    "served_by",
+)
+"""A `Reply` and the `Attempt` that records it share these fields."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a model gave for one request."""
+
+    text: str = ""
+    _: KW_ONLY
+    calls: Sequence[CallPart] = ()
+    """The calls that a server has taken out of the text. One that it could not read has no name."""
+    reasoning: str | None = None
+    """The thinking that a server has taken out of the text."""
+    opaque: Sequence[OpaquePart] = ()
+    truncated: bool = False
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reused_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    seconds: float | None = None
+    cost_usd: float | None = None
+    served_by: str | None = None
+    shared: bool = False
+    adjustments: Mapping[str, str] | None = None
+    """How the request was changed for the server to take it, such as `temperature=omit`."""
+    http: HttpResponse | None = None
+    """The server's own response, which an outside agent gets as it came unless the reply is changed."""
+
+    @classmethod
+    def of(cls, message: Message, **fields: Any) -> Self:
+        said = {"calls": message.calls, "reasoning": message.reasoning, "opaque": message.opaque}
+        return cls(message.text or "", **said, **fields)
+
+    @property
+    def message(self) -> Message:
+        others = [*self.calls, *self.opaque]
+        return Message.of("assistant", self.text or None, others, reasoning=self.reasoning)
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in USAGE}
+
+
 def dump_parts(parts: Sequence[Part]) -> str | None:
-    """As `Attempt.parts` holds them. None for text alone, which `Attempt.reply` already is."""
+    """Write parts as `Attempt.parts` holds them. Text alone is None, since `Attempt.reply` has it."""
     if all(isinstance(part, TextPart) for part in parts):
         return None
     return to_json([{"type": _NAMES[type(part)], **vars(part)} for part in parts])

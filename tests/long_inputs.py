@@ -23,7 +23,7 @@ def reading(kind, abilities=None, **components):
         env.tools = env.tools[:1]
     dialect = kind(env, components, abilities or Abilities())
     setup = SegmentSetup(Harness(env, dialect, components), Problem("t", "Task"), Segment("m"))
-    return dialect, setup.view([], env.tools)
+    return dialect, setup.view([], 0, env.tools)
 
 
 DIALECTS = {

@@ -20,6 +20,7 @@ from whyloop.runners import Action, Reply
 from whyloop.runners.messages import Draft, Fault
 from whyloop.runners.syntax.chat_template import THINK
 from whyloop.schema import Verdict
+from whyloop.schema.messages import CallPart
 from whyloop.traces import export_traces, import_traces
 from whyloop.traces.exporter import EXPORTS
 from whyloop.traces.formats import FORMATS
@@ -85,6 +86,14 @@ REPLIES = [
 ]
 
 
+def as_part(shape):
+    return (
+        CallPart(shape.get("name"), shape.get("arguments"))
+        if isinstance(shape, dict)
+        else CallPart(shape, shape)
+    )
+
+
 @pytest.mark.parametrize("name", long_inputs.DIALECTS)
 def test_any_reply_gives_an_action_or_a_typed_fault(name):
     draw, (dialect, view), kinds = random.Random(name), long_inputs.DIALECTS[name], set()
@@ -92,7 +101,9 @@ def test_any_reply_gives_an_action_or_a_typed_fault(name):
         text, shape = damaged(draw, draw.choice(REPLIES)), reshaped(draw, WRITE)
         texts = [text, text, f"<tool_call>{json.dumps(shape)}</tool_call>", json.dumps({"action": shape})]
         reply = Reply(
-            draw.choice(texts), calls=[shape] * (draw.random() < 0.1), truncated=draw.random() < 0.1
+            draw.choice(texts),
+            calls=[as_part(shape)] if draw.random() < 0.1 else [],
+            truncated=draw.random() < 0.1,
         )
         if isinstance(parsed := dialect.parse(reply, view), Draft):
             parsed = dialect.parse(reply, replace(view, draft=parsed.text))

@@ -15,7 +15,7 @@ from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.solver import solver
 
 from whyloop.runners import Abilities, Reply, Scripted
-from whyloop.runners.agents.loop.dialects.tool_call import chat
+from whyloop.runners.agents.loop.dialects import tool_call
 from whyloop.runners.boundary.boundary import Interceptor
 from whyloop.runners.execution.episode import episode_of, play_job
 from whyloop.runners.execution.executor import pool_for
@@ -69,7 +69,7 @@ def playing(jobs):
     return solve
 
 
-chat.lark_grammar = gbnf
+tool_call.lark_grammar = gbnf
 with urllib.request.urlopen(f"{url}/props") as answer:
     template = ChatTemplate(json.load(answer)["chat_template"])
 abilities = Abilities(template=lambda: template, special_tokens=TAGS, constraints=("lark",))

@@ -1,56 +1,122 @@
-"""What the episodes of all outside agents share: an address at the proxy, and whose fault a failure is."""
+"""What a function and a command share: a route at the proxy, and whose fault a failure is."""
 
 from abc import abstractmethod
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from ...schema import Step
+from ...schema import Module, ModuleId, Step
+from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.outages import is_outage
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..boundary.boundary import Boundary
-from ..boundary.supervisor import EpisodeOver
+from ..boundary.edits import Edits, edit_named
+from ..boundary.edits.fields import REQUEST_PREFIX, fields_set_by
+from ..boundary.edits.prompt import FILE_SECTION
+from ..boundary.gateway import Gateway, Treatment
+from ..boundary.supervisor import EpisodeOver, Supervisor
 from ..envs.base import Environment, Outcome, Problem, Session
-from ..messages import ContextOverflow
+from ..messages import ContextOverflow, changed, derived_seed
+from ..models.base import Backend
 from ..models.hosting import AgentHost
 from ..models.served.failures import RejectedCall
+from ..prompts import notes
 from ..waiting import waiting_for
-from .base import Crash, Episode
-from .loop.harness import derived_seed
+from .base import Agent, Crash, Episode
+from .loop.components import spell
 
 if TYPE_CHECKING:
-    from ..boundary.proxy import Address
+    from ..boundary.proxy import Route
+
+TIME_LIMIT = "time_limit"
+NO_KEY = "whyloop"
+"""An agent has this for an API key. Its secret is its address at the proxy."""
+
+_REPAIRS = ("regenerate", "rescue")
 
 
 class AgentError(Exception):
     """The agent was stopped by a fault of the server or of a tool."""
 
 
+class OutsideAgent(Agent):
+    """An agent that writes its own requests, and sends them to the proxy."""
+
+    treatment = Treatment()
+
+    def __init__(self, name: str, time_limit: float | None) -> None:
+        if time_limit and TIME_LIMIT in self.switches:
+            raise UserError(
+                f"The agent has a switch named {TIME_LIMIT}. Rename it, or leave out --time-limit."
+            )
+        self.name, self.time_limit = name, time_limit
+        self.components = list(dict.fromkeys([*self.switches, *_REPAIRS]))
+        self.defaults = {name: spell(values[0]) for name, values in self.switches.items()}
+
+    def for_arm(self, backend: Backend, values: Mapping[str, str], chosen: Collection[str]) -> Self:
+        if not isinstance(backend, AgentHost):
+            raise UserError(
+                f"An agent needs a chat server, and {backend.label} is none. Name a server's model, as in "
+                "--model openai:MODEL@URL, or a .gguf file."
+            )
+        ours = {name: value for name, value in values.items() if name not in self.switches}
+        edits = Edits(ours)
+        _check_fields(edits, backend)
+        in_files = [name for name in edits.values if edit_named(name) is FILE_SECTION]
+        treatment = Treatment(
+            edits.without(*in_files), ours.get("regenerate") == "on", ours.get("rescue") == "on"
+        )
+        may_say_notes = treatment.regenerate or edits.of("results", "messages").values
+        return changed(
+            self,
+            treatment=treatment,
+            values={**values, TIME_LIMIT: spell(self.time_limit)} if self.time_limit else values,
+            neutral=edits.neutral | {name: "off" for name in _REPAIRS if ours.get(name) == "off"},
+            identity=notes if may_say_notes else None,
+        )
+
+    def modules(self, model: str) -> list[Module]:
+        return [Module(module_id=ModuleId("agent"), model=model)]
+
+
+def _check_fields(edits: Edits, host: AgentHost) -> None:
+    for name in fields_set_by(edits):
+        if name == "stream":
+            raise UserError(f"{REQUEST_PREFIX}stream cannot be set, as the agent expects what it asked for.")
+        if host.fields is not None and name.partition(".")[0] not in host.fields:
+            raise UserError(
+                f"{REQUEST_PREFIX}{name} cannot act, as {host.label} reads only: {', '.join(host.fields)}."
+            )
+
+
 class OutsideEpisode(Episode):
-    def __init__(self, env: Environment, problem: Problem, seed: str, boundary: Boundary) -> None:
-        self._env, self._problem, self._seed = env, problem, derived_seed(seed)
-        self.boundary, self._model = boundary, boundary.pool["agent"]
+    def __init__(self, agent: OutsideAgent, env: Environment, problem: Problem, boundary: Boundary) -> None:
+        super().__init__(agent, env, problem, boundary)
+        self._seed, self._model = derived_seed(boundary.seed), boundary.pool["agent"]
         assert isinstance(self._model.backend, AgentHost)  # No other gets an agent's arm.
         self._host = self._model.backend
+        self.supervisor, self._chat = Supervisor(agent.time_limit), ChatLog()
+        self._chat.secrets.add(self._host.key)
+        self._gateway = Gateway(boundary, self.supervisor, self._chat, lambda: self.agent_at(None).treatment)
         self._tool_failed = False
         self._folder: Path | None = None
-        boundary.chat.secrets.add(self._host.key)
 
     @property
     def steps(self) -> list[Step]:
-        return self.boundary.chat.steps()
+        return self._chat.steps()
 
     @property
     def acted(self) -> dict[str, bool]:
-        return self.boundary.acted
+        return {name: name in self._gateway.acted for name in self.agent_at(None).treatment.components}
 
     @abstractmethod
-    async def _run(self, session: Session, address: "Address") -> Outcome:
+    async def _run(self, session: Session, route: "Route") -> Outcome:
         """Play the agent under the supervisor. What it raises is taken for the agent's failure."""
 
     async def play(self) -> Outcome:
-        session, chat = await self._env.open(self._problem), self.boundary.chat
+        session, chat = await self.env.open(self.problem), self._chat
         try:
             outcome = await self._model.scheduler.in_turn(lambda: self._hosted(session))
         finally:
@@ -61,38 +127,37 @@ class OutsideEpisode(Episode):
         return replace(outcome, answer=answer, steps=self.steps, folder=self._folder)
 
     async def _hosted(self, session: Session) -> Outcome:
-        from ..boundary.proxy import Address
+        from ..boundary.proxy import Route
 
-        boundary = self.boundary
-        given = session.opening.text if session.opening else self._problem.input
-        address = Address(self._host, boundary.generate, boundary.supervisor, given, self._seed)
+        given = session.opening.text if session.opening else self.problem.input
+        route = Route(self._host, self._gateway.generate, self.supervisor, given, self._seed)
         if self.dialogue:
             self.dialogue.said = [given]
-        async with boundary.pool.proxy.serving(address):
+        async with self.boundary.pool.proxy.serving(route):
             while True:
-                outcome = await self._turn(session, address)
-                if boundary.supervisor.outcome or outcome.end_reason != "finished" or not self.dialogue:
+                outcome = await self._turn(session, route)
+                if self.supervisor.outcome or outcome.end_reason != "finished" or not self.dialogue:
                     return outcome
                 if await self.dialogue.reply_to(outcome.answer or "") is None:
                     return outcome
-                address.input = self.dialogue.as_text
+                route.input = self.dialogue.as_text
 
-    async def _turn(self, session: Session, address: "Address") -> Outcome:
+    async def _turn(self, session: Session, route: "Route") -> Outcome:
         """Start the agent once, on all that has been said."""
         try:
             with waiting_for("the agent, which has no request or call under way", is_outer=True):
-                outcome = await self._run(session, address)
+                outcome = await self._run(session, route)
         except EpisodeOver:
             raise AgentError("It used the tools of another episode, which had ended.") from None
         except AgentError:
             raise
         except Exception as error:
-            return self._failed(error, address.fault)
-        return self.boundary.supervisor.outcome or outcome
+            return self._failed(error, route.fault)
+        return self.supervisor.outcome or outcome
 
     def _failed(self, error: Exception, fault: Exception | None) -> Outcome:
         """An agent that fails after a request that got no reply has failed because of that."""
-        chat = self.boundary.chat
+        chat = self._chat
         match fault:
             case ContextOverflow():
                 return Outcome("context_overflow")

@@ -13,8 +13,7 @@ from ...traces.tables.columns import column_name
 from .. import prompts
 from ..boundary.auxiliary import AuxiliaryModel, object_of, reply_in
 from ..boundary.pool import Pool
-from ..messages import ContextOverflow
-from .loop.harness import derived_seed
+from ..messages import ContextOverflow, derived_seed
 
 SCRIPT = "script"
 

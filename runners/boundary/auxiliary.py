@@ -69,10 +69,11 @@ class AuxiliaryModel:
             request = replace(request, constraint=("json_schema", schema))
         elif schema:
             prompt = prompts.template("reply_form.jinja").render(prompt=prompt, schema=json.dumps(schema))
-        messages = [write_message(Message.of("user", prompt))]
+        messages = [Message.of("user", prompt)]
         if not abilities.text:
             return replace(request, messages=messages)
-        return replace(request, prompt=abilities.template().prompt(messages, None, self.thinking))
+        written = [write_message(message) for message in messages]
+        return replace(request, prompt=abilities.template().prompt(written, None, self.thinking))
 
     def key(self, request: Request) -> str:
         return digest(self.arm.arm_id, request.as_json())

@@ -12,13 +12,13 @@ from typing import Any
 
 from aiohttp import web
 
-from ...traces.capture.exchange import MISSHAPEN
+from ...schema.messages import HttpResponse
 from ...traces.errors import log
+from ...traces.wire.anthropic_messages import Threads
 from ...traces.wire.formats import MESSAGES, Wire, wire_at
 from ...traces.wire.response import STREAM, object_in
-from ...traces.wire.threads import Threads
-from ..messages import Reply
-from ..models.hosting import AgentHost, Answer, NoReply, RawReply, RawRequest, refusal
+from ..messages import HttpRequest, Request
+from ..models.hosting import AgentHost, NoReply, refusal
 from .supervisor import Supervisor
 
 OWN_MODEL = "x-whyloop-own-model"
@@ -34,20 +34,20 @@ _PATH = re.compile(r"/([^/]*)(?:/+v1(?=/))*(.*)")
 
 
 @dataclass(eq=False)
-class Address:
+class Route:
     """Where one episode's agent sends its requests."""
 
     host: AgentHost
-    generate: Callable[[RawRequest], Awaitable[Reply]]
+    generate: Callable[[Request], Awaitable[HttpResponse]]
     supervisor: Supervisor
     input: str = ""
-    """The task's, by which another episode's requests are told from its own."""
+    """The task's input tells the episode's own requests from another's."""
     seed: int = 0
     may_mix: bool = False
-    """Its agent shares a process with those of other episodes, and so may share a client."""
+    """The agent shares a process with those of other episodes, and so may share a client."""
     url: str = ""
     fault: Exception | None = None
-    """Why its latest request for a generation got none."""
+    """Why the latest request for a generation got none."""
     requests: int = 0
     threads: Threads = field(default_factory=Threads)
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -55,7 +55,7 @@ class Address:
 
 class Proxy:
     def __init__(self) -> None:
-        self._open: dict[str, Address] = {}
+        self._open: dict[str, Route] = {}
         self._finished: set[str] = set()
         self._warned: set[str] = set()
         self._socket = socket.create_server(("127.0.0.1", 0))
@@ -65,20 +65,20 @@ class Proxy:
         )
 
     @asynccontextmanager
-    async def serving(self, address: Address) -> AsyncIterator[Address]:
-        """When it ends, so do the requests that are under way."""
+    async def serving(self, route: Route) -> AsyncIterator[Route]:
+        """Open a route for a while. When it closes, the requests that are under way end."""
         secret = secrets.token_hex(16)
-        address.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{secret}"
-        self._open[secret] = address
+        route.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{secret}"
+        self._open[secret] = route
         try:
-            yield address
+            yield route
         finally:
             del self._open[secret]
-            if not address.supervisor.outcome:  # An agent that was stopped may well ask once more.
+            if not route.supervisor.outcome:  # An agent that was stopped may well ask once more.
                 self._finished.add(secret)
-            for handler in address.handlers:
+            for handler in route.handlers:
                 handler.cancel()
-            await asyncio.gather(*address.handlers, return_exceptions=True)
+            await asyncio.gather(*route.handlers, return_exceptions=True)
 
     async def aclose(self) -> None:
         (await self._listening).close()
@@ -90,10 +90,11 @@ class Proxy:
         secret, path = parts.groups() if parts else ("", "")
         if secret in self._finished:
             self._warn(f"A request came under an episode that had finished, and was refused. {_KEPT_CLIENT}")
-        if (address := self._open.get(secret)) is None or address.supervisor.outcome:
+        if (route := self._open.get(secret)) is None or route.supervisor.outcome:
             return _response(_GONE)
-        address.handlers.add(handler := asyncio.create_task(self._serve(request, address, path)))
-        handler.add_done_callback(address.handlers.discard)
+        handler = asyncio.create_task(self._serve(request, route, path))
+        route.handlers.add(handler)
+        handler.add_done_callback(route.handlers.discard)
         try:
             await asyncio.wait([handler])
         finally:
@@ -102,7 +103,7 @@ class Proxy:
             request.transport.close()
         return _response(_GONE) if handler.cancelled() else handler.result()
 
-    async def _serve(self, request: web.BaseRequest, address: Address, path: str) -> web.StreamResponse:
+    async def _serve(self, request: web.BaseRequest, route: Route, path: str) -> web.StreamResponse:
         if request.headers.get("upgrade"):
             return _response(refusal(426, "The proxy speaks HTTP alone, and no WebSocket."))
         if request.headers.get("expect"):
@@ -111,20 +112,16 @@ class Proxy:
         if request.method == "POST" and (wire := wire_at(path)):
             if (body := object_in(content)) is None:
                 return _response(refusal(400, "The body of the request is not a JSON object."))
-            if address.may_mix and self._is_foreign(address, wire, body):
-                self._warn(f"A request came under another task's episode, and was refused. {_KEPT_CLIENT}")
-                return _response(refusal(409, f"This is the address of another episode. {_KEPT_CLIENT}"))
-            address.requests += 1
-            return await self._generate(request, address, wire, body)
+            return await self._generate(request, route, wire, body)
         if ".." in path:
             return _response(refusal(404, f"There is nothing at {path}."))
         if request.method == "POST" and not path.endswith("/count_tokens"):
             self._warn(f"The agent's requests to {path} are passed on, and neither recorded nor priced.")
         path = f"{path}?{request.rel_url.raw_query_string}"
-        return _response(await address.host.pass_on(request.method, path, request.headers, content))
+        return _response(await route.host.pass_on(request.method, path, request.headers, content))
 
     async def _generate(
-        self, request: web.BaseRequest, address: Address, wire: Wire, body: dict[str, Any]
+        self, request: web.BaseRequest, route: Route, wire: Wire, body: dict[str, Any]
     ) -> web.StreamResponse:
         stream, relayed = web.StreamResponse(headers={"content-type": STREAM}), 0
 
@@ -132,53 +129,50 @@ class Proxy:
             nonlocal relayed
             with suppress(ConnectionError):  # The handler is about to be cancelled.
                 await stream.prepare(request)
-                await stream.write(data := text.encode())
+                data = text.encode()
+                await stream.write(data)
                 relayed += len(data)
 
         headers = {name.lower(): value for name, value in request.headers.items()}
-        if headers.pop(OWN_MODEL, None) is None and address.host.model:
-            body["model"] = address.host.model
-        unfolded = address.threads.unfolded(body) if wire is MESSAGES else None
-        query = request.rel_url.raw_query_string
-        raw = RawRequest(
-            wire.format, unfolded or body, headers, query, address.seed + address.requests, relay
-        )
+        if headers.pop(OWN_MODEL, None) is None and route.host.model:
+            body["model"] = route.host.model
+        unfolded = route.threads.unfolded(body) if wire is MESSAGES else None
+        http = HttpRequest(wire, unfolded or body, headers, request.rel_url.raw_query_string, relay)
+        asked = Request.read(http, seed=route.seed + route.requests + 1)
+        if route.may_mix and self._is_foreign(route, asked):
+            self._warn(f"A request came under another task's episode, and was refused. {_KEPT_CLIENT}")
+            return _response(refusal(409, f"This is the address of another episode. {_KEPT_CLIENT}"))
+        route.requests += 1
         began = time.monotonic()
         try:
-            reply = await address.generate(raw)
-            assert isinstance(reply, RawReply)
+            answer = await route.generate(asked)
+            route.fault = None
             if unfolded:
-                address.threads.hold(unfolded, reply.body)
-            address.fault, answer = (
-                None,
-                Answer(200, {"content-type": reply.content_type}, reply.body.encode()),
-            )
+                route.threads.hold(unfolded, answer.body)
         except NoReply as refused:
-            address.fault, answer = refused.meaning, refused.answer
+            route.fault, answer = refused.meaning, refused.response
         except asyncio.CancelledError:
             if not relayed and (waited := time.monotonic() - began) > _PATIENCE_S:
-                address.fault = TimeoutError(f"The agent waited {waited:.0f} s for a reply, and hung up.")
+                route.fault = TimeoutError(f"The agent waited {waited:.0f} s for a reply, and hung up.")
             raise
         except Exception as error:  # Ours, and so never the agent's.
-            address.fault, answer = error, refusal(500, str(error))
+            route.fault, answer = error, refusal(500, str(error))
         if not stream.prepared:
             return _response(answer)
         with suppress(ConnectionError):
             if answer.status == 200:
-                await stream.write_eof(answer.body[relayed:])
+                await stream.write_eof(answer.body.encode(errors="surrogateescape")[relayed:])
             elif request.transport:  # The agent has to see that the stream broke.
                 request.transport.close()
         return stream
 
-    def _is_foreign(self, address: Address, wire: Wire, body: dict[str, Any]) -> bool:
-        """It lacks this task's input, and has that of an episode whose own address has heard nothing."""
-        silent = {each.input for each in self._open.values() if not each.requests} - {address.input, ""}
-        with suppress(*MISSHAPEN):
-            messages = wire.read_request(body) if silent else []
-            said = [each.text or "" for each in messages if each.role == "user"]
-            if not any(_holds(each.text or "", address.input) for each in messages):
-                return any(_holds(text, other) for text in said for other in silent)
-        return False
+    def _is_foreign(self, route: Route, request: Request) -> bool:
+        """Whether a request lacks this task's input, and has that of an episode which has asked nothing."""
+        silent = {each.input for each in self._open.values() if not each.requests} - {route.input, ""}
+        if not silent or any(_holds(each.text or "", route.input) for each in request.messages):
+            return False
+        said = [each.text or "" for each in request.messages if each.role == "user"]
+        return any(_holds(text, other) for text in said for other in silent)
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
@@ -194,5 +188,7 @@ def _holds(text: str, given: str) -> bool:
     return given.strip() in text if len(given) >= _SHORTEST_TELLING else given == text
 
 
-def _response(answer: Answer) -> web.Response:
-    return web.Response(status=answer.status, headers=answer.headers, body=answer.body)
+def _response(answer: HttpResponse) -> web.Response:
+    return web.Response(
+        status=answer.status, headers=answer.headers, body=answer.body.encode(errors="surrogateescape")
+    )

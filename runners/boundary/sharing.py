@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from ...schema.base import digest
-from ...schema.messages import dump_parts, load_parts
+from ...schema.messages import HttpResponse, dump_parts, load_parts
 from ...traces.cache import GENERATIONS, cache_file
 from ...traces.redaction import Redactor
 from ..messages import Reply, changed
 from ..models.base import Backend
-from ..models.hosting import NoReply, RawReply
+from ..models.hosting import NoReply
 
 
 class Sharing:
@@ -63,12 +63,11 @@ class Sharing:
 
 
 def _dumped(reply: Reply) -> str:
-    """Earlier releases read the same cache, so a field that they lack is written only if it has a value."""
-    fields = {**vars(reply), "opaque": dump_parts(reply.opaque)}
-    return json.dumps({name: value for name, value in fields.items() if value is not None})
+    return json.dumps({**vars(reply), "calls": dump_parts(reply.calls), "opaque": dump_parts(reply.opaque)})
 
 
 def _loaded(text: str) -> Reply:
     fields = json.loads(text)
-    fields["opaque"] = load_parts(fields.get("opaque", "[]"))
-    return (RawReply if "body" in fields else Reply)(**fields)
+    for name in ("calls", "opaque"):
+        fields[name] = load_parts(fields[name] or "[]")
+    return Reply(**fields | {"http": fields["http"] and HttpResponse(*fields["http"])})

@@ -15,7 +15,6 @@ from ..boundary.boundary import AskModel, Interceptor, Place, RunCalls
 from ..concurrency import Background
 from ..messages import Call, Reply, Request, Result
 from ..models.base import OnText
-from ..models.hosting import RawRequest
 from ..study.plan import Plan
 from ..study.study import Study
 from .episode import episode_of
@@ -36,13 +35,13 @@ class _Caller(Interceptor):
     handed: "queue.SimpleQueue[_Pending | None]"
     on_text: OnText | None
 
-    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
+    async def generate(self, request: Request, place: Place | None, proceed: AskModel) -> Reply:
         reply = await proceed()
         if self.on_text and (reply.text or reply.reasoning):
             self.on_text("\n")
         return reply
 
-    async def call(self, calls: Sequence[Call], place: Place, proceed: RunCalls) -> list[Result]:
+    async def call(self, calls: Sequence[Call], place: Place | None, proceed: RunCalls) -> list[Result]:
         self.handed.put(pending := _Pending(calls, proceed, Future()))
         return await asyncio.wrap_future(pending.results)
 
@@ -105,7 +104,7 @@ class Conversation:
         job, caller = replace(job, problem=problem, role="ask"), _Caller(self._handed, on_text)
         with closing(plan.env):
             async with pool_with(
-                "agent", backend, plan.study.updated(concurrency=1), [arm.constraint]
+                "agent", backend, plan.study.updated(concurrency=1), [arm.agent.constraint]
             ) as pool:
                 outcome = await episode_of(job, pool, caller, on_text=on_text).play()
         return Trajectory(

@@ -9,32 +9,27 @@ from ...schema.base import now
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..agents.base import Crash, Episode
-from ..agents.loading import agent_episode
-from ..agents.loop.harness import Harness
-from ..agents.loop_episode import LoopEpisode
 from ..agents.user import Dialogue
 from ..boundary.boundary import AskModel, Boundary, Interceptor, Place
 from ..boundary.pool import Pool
 from ..envs.base import Outcome
 from ..messages import Reply, Request
 from ..models.base import OnText
-from ..models.hosting import RawRequest
 from ..study.plan import Job
 
 Keep = Callable[[Trajectory], None]
 
 
 class GoldProgram(Interceptor):
-    """Its actions go through the dialect and the loop like a model's, so the ceiling tests both."""
+    """A gold program's actions go through the dialect and the loop, so the ceiling tests both."""
 
     def __init__(self, job: Job) -> None:
-        self._dialect = job.arm.harness.dialect
-        self._actions = iter(job.arm.harness.env.gold(job.problem) or ())
+        self._actions = iter(job.arm.env.for_task(job.problem).gold(job.problem) or ())
 
-    async def generate(self, request: Request | RawRequest, place: Place, proceed: AskModel) -> Reply:
-        assert place.view
+    async def generate(self, request: Request, place: Place | None, proceed: AskModel) -> Reply:
+        assert place and place.say
         action = next(self._actions, None)
-        return self._dialect.say(action, place.view) if action else Reply()
+        return place.say(action) if action else Reply()
 
 
 def episode_of(
@@ -42,34 +37,22 @@ def episode_of(
     pool: Pool,
     interceptor: Interceptor | None = None,
     *,
-    changes: Sequence[tuple[Place, Harness]] = (),
     on_text: OnText | None = None,
     said: Sequence[str] = (),
 ) -> Episode:
-    """The job's agent, behind a boundary of its own. `said` is the conversation that a replay follows."""
+    """Put the job's agent behind a boundary of its own. `said` is the conversation that a replay follows."""
     arm, seed = job.arm, job.seed_name
     # A repeat measures the noise, and the text of an `ask` is shown as it is generated.
     share = arm.shares and job.role not in ("repeat", "ask")
-    boundary = Boundary(
-        pool,
-        seed=seed,
-        share=share,
-        time_limit=arm.time_limit,
-        interceptor=interceptor,
-        on_text=on_text,
-        switches=arm.switches,
-    )
-    if arm.agent:
-        episode = agent_episode(arm.agent, arm.values, arm.harness.env, job.problem, seed, boundary)
-    else:
-        episode = LoopEpisode(arm.harness, arm.strategy, job.problem, seed, boundary, changes)
+    boundary = Boundary(pool, seed=seed, share=share, interceptor=interceptor, on_text=on_text)
+    episode = arm.agent.episode(arm.env.for_task(job.problem), job.problem, boundary)
     if arm.user and job.role != "ask":
-        episode.dialogue = Dialogue(arm.user, arm.harness.env.metadata(job.problem), seed, pool, said)
+        episode.dialogue = Dialogue(arm.user, episode.env.metadata(job.problem), seed, pool, said)
     return episode
 
 
 async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None:
-    env, started_at = job.arm.harness.env, now()
+    env, started_at = episode.env, now()
 
     def record(**fields: Any) -> None:
         arm, adjustments = job.arm.record, dict(episode.adjustments)

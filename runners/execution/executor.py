@@ -34,7 +34,10 @@ class Executor:
             if user.model:
                 await user.model.prepare()
         await self.pool.prepare(
-            {backend: {arm.constraint for arm in arms[backend] if arm.constraint} for backend in backends}
+            {
+                backend: {arm.agent.constraint for arm in arms[backend] if arm.agent.constraint}
+                for backend in backends
+            }
         )
 
     async def play_controls(self, jobs: Iterable[Job], keep: Keep) -> None:

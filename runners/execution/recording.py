@@ -12,10 +12,13 @@ from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.recorder import chat_of, fail, record
 from ...traces.errors import UserError, log, require
 from ...traces.store import StoreLike, as_store, make_folder
-from ..agents.variables import NO_KEY, leading_to
+from ..agents.command import leading_to
+from ..agents.outside import NO_KEY
 from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
+from ..boundary.gateway import Gateway
 from ..boundary.pool import Pool
+from ..boundary.supervisor import Supervisor
 from ..concurrency import complete
 
 
@@ -28,7 +31,8 @@ def record_command(
         raise UserError(f"There is no program {words[0]} that can be run. Check its name.")
     make_folder(store := as_store(store))
     with record(task_id or shlex.join(words), store=store, **labels) as recording:
-        code, fault = complete(_run(words, chat := chat_of(recording)))
+        chat = chat_of(recording)
+        code, fault = complete(_run(words, chat))
         if fault or code:
             reason = "aborted" if code == 128 + signal.SIGINT else "error" if fault else "crashed"
             fail(recording, reason, f"The command ended with exit code {code}. {fault or ''}".strip())
@@ -41,20 +45,19 @@ def record_command(
 
 
 async def _run(words: Sequence[str], chat: ChatLog) -> tuple[int, Exception | None]:
-    from ..boundary.proxy import Address
-    from ..models.served.own_servers import OwnServers
+    from ..boundary.proxy import Route
+    from ..models.served.forwarding import OwnServers
 
     host = OwnServers(NO_KEY, chat.secrets)
     async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
         await pool.assign("agent", host)
-        boundary = Boundary(pool)
-        boundary.chat = chat
-        async with pool.proxy.serving(Address(host, boundary.generate, boundary.supervisor)) as address:
-            process = await asyncio.create_subprocess_exec(*words, env=leading_to(address.url, host.hidden))
+        gateway = Gateway(Boundary(pool), Supervisor(), chat)
+        async with pool.proxy.serving(Route(host, gateway.generate, gateway.supervisor)) as route:
+            process = await asyncio.create_subprocess_exec(*words, env=leading_to(route.url, host.hidden))
             try:
                 code = await process.wait()
             except asyncio.CancelledError:  # Unlike Ctrl-C, a SIGTERM may have come to us alone.
                 process.terminate()
                 await process.wait()
                 raise
-    return code if code >= 0 else 128 - code, address.fault
+    return code if code >= 0 else 128 - code, route.fault

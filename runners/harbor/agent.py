@@ -16,8 +16,10 @@ from ...schema.base import known_sum
 from ...traces.errors import UserError
 from ...traces.formats import atif
 from ...traces.formats.harbor import OUR_AGENT
+from ..agents.loop.agent import LoopAgent
+from ..agents.loop.strategies import STRATEGIES
 from ..concurrency import in_thread
-from ..envs.base import Outcome, Problem, Session
+from ..envs.base import Environment, Outcome, Problem, Session
 from ..execution.episode import episode_of, play_job
 from ..execution.executor import pool_with
 from ..models.base import Settings
@@ -45,7 +47,8 @@ class Options(AgentOptions):
     def _check(self) -> Self:
         """Harbor validates its agents' options before it starts any sandbox."""
         try:
-            Grid(self.study(env="harbor"), Terminal.defaults, ["react"], Settings.model_fields, None)
+            loop = LoopAgent(cast(Environment, Terminal), STRATEGIES["react"])  # Only its defaults are read.
+            Grid(self.study(env="harbor"), [loop], Settings.model_fields)
         except UserError as error:
             raise ValueError(str(error)) from None
         return self
@@ -109,7 +112,7 @@ class Agent(BaseAgent):
             if trajectory.end_reason == "error" or trajectory.awaits_score:
                 raise RuntimeError(trajectory.error)
 
-        async with pool_with("agent", backend, plan.study, [job.arm.constraint]) as pool:
+        async with pool_with("agent", backend, plan.study, [job.arm.agent.constraint]) as pool:
             await play_job(job, episode_of(job, pool), keep, weights=backend.weights)
 
     def _report(self, trajectory: Trajectory, context: AgentContext) -> None:

@@ -1,77 +1,97 @@
 """Serve a model that continues a prompt as chat completions, tool calls included."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...schema.base import digest, to_json
 from ...schema.messages import CallPart, Message
-from ...traces.capture.exchange import MISSHAPEN, Exchange
 from ...traces.errors import UserError
 from ...traces.transcript import parse_arguments
-from ...traces.wire.chat_completions import read_tool, write_message
+from ...traces.wire.chat_completions import write_message
 from ...traces.wire.formats import CHAT
-from ...traces.wire.response import Json, limit_in
-from ..messages import Call, ContextOverflow, Reply, Request, Tool, changed
+from ...traces.wire.response import MISSHAPEN, Json, limit_in
+from ..messages import Call, ContextOverflow, HttpRequest, Reply, Request, Tool, changed
 from ..syntax.chat_template import TemplateFailed
 from ..syntax.grammar import lark_grammar
 from ..syntax.learning import learn
 from ..syntax.parsing import Found, Malformed
-from .hosting import AgentHost, NoReply, RawReply, RawRequest, refusal, written
+from .base import OnText
+from .hosting import AgentHost, NoReply, refusal
 from .served.failures import ServerError
 
 _UNASKED_LIMIT = 2048
 
 
 class ChatServing(AgentHost):
+    """A model that continues a prompt. An outside agent's messages go through its chat template."""
+
     fields = (
-        *("temperature", "seed", "stop", "max_tokens", "max_completion_tokens", "response_format"),
-        *("tool_choice", "parallel_tool_calls", "reasoning_effort", "chat_template_kwargs"),
+        "temperature",
+        "seed",
+        "stop",
+        "max_tokens",
+        "max_completion_tokens",
+        "response_format",
+        "tool_choice",
+        "parallel_tool_calls",
+        "reasoning_effort",
+        "chat_template_kwargs",
     )
 
-    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
+    @abstractmethod
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """Continue a request's prompt."""
+
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+        if request.http is None:
+            return await self.complete(request, on_text)
+        body = request.http.body
+        tools = request.tools if body.get("tool_choice") != "none" else []
         try:
-            prompted, tools = self._prompted(request)
+            prompted = self._prompted(request, request.http, tools)
         except (TemplateFailed, *MISSHAPEN) as error:
             said = f"{self.label} cannot take this request: {error}"
             raise NoReply(refusal(400, said), ServerError(said)) from None
         except UserError as error:
             raise NoReply(refusal(400, str(error)), error) from None
         try:
-            reply = await self.generate(prompted)
+            reply = await self.complete(prompted)
         except ContextOverflow as overflow:
             said = "The request exceeds the model's maximum context length."
             raise NoReply(refusal(400, said, "context_length_exceeded"), overflow) from None
-        return written(self._parsed(reply, prompted, tools, request.body), request)
+        return self._parsed(reply, prompted, tools, body)
 
-    def _prompted(self, request: RawRequest) -> tuple[Request, list[Tool]]:
-        if request.wire is not CHAT:
+    def _prompted(self, request: Request, http: HttpRequest, tools: Sequence[Tool]) -> Request:
+        if http.wire is not CHAT:
             raise UserError(
-                f"The agent speaks {request.format}, and {self.label} is served as chat completions alone. "
+                f"The agent speaks {http.wire.format}, and {self.label} is served as chat completions alone. "
                 "Have the agent use those, or serve the model with llama-server and name it openai:MODEL@URL."
             )
-        body, template = request.body, self.abilities().template()
-        specs, learned = body.get("tools") if body.get("tool_choice") != "none" else None, learn(template)
-        if specs and not learned.lists_tools:
+        body, template = http.body, self.abilities().template()
+        if tools and not learn(template).lists_tools:
             raise UserError(
                 f"The agent offers tools, and the chat template of {self.label} has no place for them. "
                 "Choose a model that calls tools, or give a template with --set chat_template=FILE."
             )
         if (body.get("n") or 1) > 1:
             raise ValueError("n has to be 1.")
-        tools = [Tool(*read_tool(each)) for each in specs or ()]
-        messages = [self._shown(each) for each in CHAT.read_request(body)]
+        if not request.messages:
+            raise ValueError("it has no messages that can be read.")
+        messages = [self._shown(each) for each in request.messages]
         stop, seed = body.get("stop") or (), body.get("seed")
         return Request(
-            prompt=template.prompt(messages, specs or None, _thinking(body)),
+            prompt=template.prompt(messages, body["tools"] if tools else None, _thinking(body)),
             constraint=self._constraint(body, tools),
             stop=(stop,) if isinstance(stop, str) else tuple(stop),
             max_tokens=int(limit_in(body) or _UNASKED_LIMIT),
             temperature=float(body.get("temperature") or 0),
             seed=request.seed if seed is None else abs(int(seed)),
-        ), tools
+        )
 
     def _shown(self, message: Message) -> Json:
-        """As its template takes it."""
+        """Write a message as the chat template takes it."""
         learned = learn(self.abilities().template())
         calls = [replace(each, arguments=parse_arguments(each.arguments)) for each in message.calls]
         if calls and not learned.renders_calls:
@@ -81,7 +101,7 @@ class ChatServing(AgentHost):
         fields = write_message(Message(message.role, parts), arguments_as_text=learned.arguments_as_text)
         return fields | {"content": fields["content"] or ""}
 
-    def _constraint(self, body: Json, tools: list[Tool]) -> Any:
+    def _constraint(self, body: Json, tools: Sequence[Tool]) -> Any:
         choice, wanted = body.get("tool_choice"), body.get("response_format") or {}
         if tools and (choice == "required" or isinstance(choice, dict)):
             named = [
@@ -97,7 +117,7 @@ class ChatServing(AgentHost):
             return "json_schema", wanted.get("json_schema", {}).get("schema", {"type": "object"})
         return None
 
-    def _parsed(self, reply: Reply, request: Request, tools: list[Tool], body: Json) -> Reply:
+    def _parsed(self, reply: Reply, request: Request, tools: Sequence[Tool], body: Json) -> Reply:
         """A call that cannot be read stays text, for the agent or `rescue` to make sense of."""
         template, thinking = self.abilities().template(), _thinking(body)
         is_open = thinking is not False and template.opens_thinking(thinking)
@@ -108,7 +128,7 @@ class ChatServing(AgentHost):
             found = Found(text, [])
         most = 1 if body.get("parallel_tool_calls") is False else None
         calls = [
-            {"id": digest(request.prompt, n)[:9], "name": call.name, "arguments": to_json(call.arguments)}
+            CallPart(call.name, to_json(call.arguments), digest(request.prompt, n)[:9])
             for n, call in enumerate(found.calls[:most])
         ]
         return changed(reply, text=found.before.strip(), calls=calls, reasoning=thought or None)

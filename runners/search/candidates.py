@@ -9,6 +9,7 @@ from typing import Any
 from ...schema import Candidate
 from ...traces.errors import unknown
 from .. import prompts as texts
+from ..agents.loop.agent import LoopAgent
 from ..agents.loop.components import PROMPT_PREFIX
 from ..agents.loop.strategies import Strategy
 from ..agents.loop.workflow import Workflow
@@ -19,12 +20,13 @@ class Candidates:
     """Candidates are versions of one arm, the seed."""
 
     def __init__(self, arm: PlannedArm) -> None:
-        self._arm = arm
-        self.seed = Candidate(workflow=arm.strategy.nodes if isinstance(arm.strategy, Workflow) else None)
+        assert isinstance(arm.agent, LoopAgent)
+        self._arm, self._strategy, self._harness = arm, arm.agent.strategy, arm.agent.harness
+        self.seed = Candidate(workflow=self._strategy.nodes if isinstance(self._strategy, Workflow) else None)
 
     def strategy(self, candidate: Candidate) -> Strategy:
         if candidate.workflow is None or candidate.workflow == self.seed.workflow:
-            return self._arm.strategy
+            return self._strategy
         return Workflow(candidate.workflow)
 
     def prompts(self, candidate: Candidate) -> dict[str, str]:
@@ -39,9 +41,8 @@ class Candidates:
                 module: _literal(page.render(instructions=text, playbook=candidate.playbook))
                 for module, text in self.prompts(candidate).items()
             }
-        dropped = {
-            PROMPT_PREFIX + module for module in self._arm.harness.prompts.keys() - self.prompts(candidate)
-        }
+        used = {PROMPT_PREFIX + module for module in self.prompts(candidate)}
+        dropped = {name for name in self._arm.values if name.startswith(PROMPT_PREFIX)} - used
         kept = {name: value for name, value in self._arm.values.items() if name not in dropped}
         return kept | {PROMPT_PREFIX + module: text for module, text in edited.items()}
 
@@ -105,13 +106,10 @@ class Candidates:
         }
 
     def _unedited(self, candidate: Candidate) -> dict[str, str]:
-        harness = self._arm.harness
-        modules = self.strategy(candidate).modules
+        edits = self._harness.edits.replacements()
         return {
-            each.module_id: harness.edits.prompt(
-                each.prompt or harness.env.instructions, set(), each.module_id
-            )
-            for each in modules
+            each.module_id: self._harness.opening(each, (), edits, set()).system
+            for each in self.strategy(candidate).modules
         }
 
 

@@ -11,12 +11,11 @@ from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.writer import Writer
-from ..agents.loop.harness import derived_seed
 from ..boundary.auxiliary import AuxiliaryModel, auxiliary_model
 from ..boundary.budget import Budget
 from ..concurrency import complete
 from ..execution.executor import pool_with
-from ..messages import ContextOverflow, Request
+from ..messages import ContextOverflow, Request, derived_seed
 from ..models.base import Backend
 from ..study.study import Study
 

@@ -1,22 +1,22 @@
 """The files that a command reads in its folder, and each without some of its sections."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from ...traces.errors import UserError
+from ..agents.base import Agent
 from ..agents.command import FOLDER, CommandAgent
-from ..agents.loading import Agent
-from ..boundary.edits import FILE_SECTION, Edits, kind_of
+from ..boundary.edits import edit_named
+from ..boundary.edits.prompt import FILE_SECTION
 from ..boundary.edits.sections import every_section, without
 from ..envs.base import Environment
 from ..files import read_text
+from ..messages import changed
 
 
 class AgentFiles:
-    def __init__(self, agent: Agent | None, env: Environment) -> None:
+    def __init__(self, agent: Agent, env: Environment) -> None:
         self._agent, self._env = agent, env
         self._texts: dict[str, str] = {}
 
@@ -40,20 +40,20 @@ class AgentFiles:
             self._texts[name] = texts.pop()
         return self._texts[name]
 
-    def cut(self, agent: Agent | None, values: Mapping[str, str]) -> Agent | None:
-        """The agent, with the files that lack what `values` switch off."""
+    def cut(self, agent: Agent) -> Agent:
+        """Give an arm's agent the files that lack what its values switch off."""
         off = defaultdict[str, set[str]](set)
-        for component in Edits(values).values:
-            if kind_of(component) is FILE_SECTION:
+        for component, value in agent.values.items():
+            if value == "off" and edit_named(component) is FILE_SECTION:
                 name, _, heading = component.removeprefix("file.").partition("#")
                 if heading not in {section.name for section in every_section(self.text(name))}:
                     raise UserError(
                         f"{name} has no section {heading!r}. --ablate {name} --dry-run lists them."
                     )
                 off[name].add(heading)
-        if not (off and isinstance(agent, CommandAgent)):
+        if not off:
             return agent
-        return replace(agent, replaced={name: without(self.text(name), cut) for name, cut in off.items()})
+        return changed(agent, replaced={name: without(self.text(name), cut) for name, cut in off.items()})
 
     def _folders(self, name: str) -> list[Path]:
         if not isinstance(self._agent, CommandAgent):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...traces import Store
 from ..agents.loop.components import SCAFFOLDS, Components
 from ..agents.loop.strategies import STRATEGIES
-from ..boundary.edits import KINDS
+from ..boundary.edits import every_edit
 from ..models import model_forms
 from ..models.base import Settings
 from .plan import MissingEpisodes, Plan
@@ -37,8 +37,8 @@ def catalogue() -> Iterator[Entry]:
         yield Entry("study", name, None, Study.load(name).description)
     for name, field in Components.model_fields.items():
         yield Entry("component", name, field.title, field.description)
-    for kind in KINDS:
-        yield Entry("component", kind.form, kind.values, kind.about)
+    for edit in every_edit():
+        yield Entry("component", edit.form, edit.values, edit.about)
     for name, values in SCAFFOLDS.items():
         yield Entry("scaffold", name, None, ", ".join(f"{key}={value}" for key, value in values.items()))
     for name, strategy in STRATEGIES.items():
@@ -75,7 +75,7 @@ def preview(study: Study, store: Store) -> list[ArmPreview]:
             tasks[arm_id],
             episodes[arm_id],
             to_run[arm_id],
-            ", ".join(sorted(chosen.intersection(arm.inert))),
+            ", ".join(sorted(chosen.intersection(arm.agent.inert))),
         )
         for arm_id, arm in arms.items()
     ]

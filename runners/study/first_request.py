@@ -1,75 +1,99 @@
-"""What an agent tells its model beside the task: a system prompt and tools."""
+"""Learn what an agent tells its model beside the task, which is what `--ablate` can cut."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import aclosing
 from typing import Any
 
+from ...schema.messages import Reply, Tool
 from ...traces.errors import UserError, log
-from ...traces.wire import rewriting
-from ..agents.first_requests import first_requests
-from ..boundary.edits import Edits
+from ..agents.base import Crash
+from ..agents.loop.agent import LoopAgent
+from ..agents.outside import AgentError, OutsideAgent, OutsideEpisode
+from ..boundary.boundary import Boundary
+from ..boundary.budget import Budget
 from ..boundary.edits.sections import every_section
+from ..boundary.gateway import Treatment
+from ..boundary.pool import Pool
 from ..concurrency import complete
-from ..envs.base import Problem
-from ..models.base import Backend
-from ..models.hosting import RawRequest
+from ..envs.base import Outcome, Problem
+from ..messages import Request, changed
+from ..models.base import Backend, OnText
+from ..models.hosting import NoModel
 from .arms import PlannedArm
 from .stored import FirstRequest
 
+_MOST_REQUESTS = 4
+_WAITING_S = 120
+
 
 def of_our_loop(wholes: Sequence[PlannedArm], *, is_cut: bool) -> FirstRequest:
-    harness = wholes[0].harness
-    prompts = {
-        arm.harness.edits.prompt(segment.prompt or harness.env.instructions, set(), segment.module_id)
+    openings = [
+        arm.agent.harness.opening(segment, arm.env.tools, arm.agent.harness.edits.replacements(), set())
         for arm in wholes
-        for segment in arm.strategy.modules
-    }
+        if isinstance(arm.agent, LoopAgent)
+        for segment in arm.agent.strategy.modules
+    ]
+    prompts = {opening.system for opening in openings}
     if is_cut and len(prompts) > 1:
         raise UserError("--ablate system cuts one prompt, and this study has several. Run one at a time.")
-    tools = [
-        {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-        for tool in harness.offered(harness.env.tools, set())
-        if not tool.final  # It gives the answer, so it cannot be withheld.
-    ]
+    # A final tool gives the answer, so it cannot be withheld.
+    tools = [_described(tool) for tool in openings[0].tools if not tool.final]
     return FirstRequest(system=min(prompts), tools=tools)
 
 
 def of_agent(whole: PlannedArm, backend: Backend, problems: Sequence[Problem]) -> FirstRequest:
-    """Start it on two tasks, with no model. What only one of them has is the task's, and no part."""
+    """Start the agent on two tasks, with no model. What only one of them has is the task's, and no part."""
     playable = [problem for problem in problems if problem.skip is None] or problems
-    first, *others = (_heard(whole, backend, playable[at]) for at in sorted({0, len(playable) - 1}))
-    other = others[0] if others else first
+    heard = [complete(_listen(whole, backend, playable[at])) for at in sorted({0, len(playable) - 1})]
+    first, other = heard[0], heard[-1]
     if first.system != other.system:
         log.warning(f"The system prompt changes from task to task. Its text is that of {playable[0].id}.")
-    names = {section.name for section in every_section(other.system)}
-    offered = {tool["name"] for tool in other.tools}
+    sections = {section.name for section in every_section(other.system)}
+    tools = {tool.name for tool in other.tools}
     return FirstRequest(
         system=first.system,
-        tools=[tool for tool in first.tools if tool["name"] in offered],
-        passing=[section.name for section in every_section(first.system) if section.name not in names],
+        tools=[_described(tool) for tool in first.tools if tool.name in tools],
+        passing=[section.name for section in every_section(first.system) if section.name not in sections],
     )
 
 
-def _heard(whole: PlannedArm, backend: Backend, problem: Problem) -> FirstRequest:
-    agent, edits = whole.agent, Edits(whole.record.components)
-    assert agent
-    model = getattr(backend, "model", "") or backend.label
-    requests = complete(first_requests(agent, whole.harness.env, problem, model, whole.values))
+class _Listener(NoModel):
+    """Answers with a word until a request offers tools, since an agent may first ask for a title."""
+
+    episode: OutsideEpisode
+
+    def __init__(self, model: str) -> None:
+        super().__init__()
+        self.model = model
+        self.requests: list[Request] = []
+
+    async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+        self.requests.append(request)
+        if request.tools or len(self.requests) >= _MOST_REQUESTS:
+            self.episode.supervisor.end(Outcome("aborted"))
+        return Reply("Done.")
+
+
+async def _listen(whole: PlannedArm, backend: Backend, problem: Problem) -> Request:
+    assert isinstance(whole.agent, OutsideAgent)
+    treatment = Treatment(whole.agent.treatment.edits.replacements())
+    agent = changed(whole.agent, treatment=treatment, time_limit=_WAITING_S)
+    listener, failure = _Listener(getattr(backend, "model", "") or backend.label), ""
+    async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
+        await pool.assign("agent", listener)
+        async with aclosing(agent.episode(whole.env, problem, Boundary(pool))) as episode:
+            assert isinstance(episode, OutsideEpisode)
+            listener.episode = episode
+            try:
+                await episode.play()
+            except (Crash, AgentError) as error:
+                failure = f" {error}"
+    if not listener.requests:
+        raise UserError(f"The agent {agent.name} sent no request to the proxy in task {problem.id}.{failure}")
     # A side request, such as for a title, has no tools and a short prompt.
-    main = max(requests, key=lambda request: (bool(request.body.get("tools")), len(_system(request))))
-    return FirstRequest(system=edits.prompt(_system(main), set()), tools=[*_tools(main, edits)])
+    return max(listener.requests, key=lambda request: (bool(request.tools), len(request.system)))
 
 
-def _system(request: RawRequest) -> str:
-    """Just the text that a switch would be given to edit."""
-    seen: list[str] = []
-    rewriting.with_system(request.body, request.format, lambda text: seen.append(text) or text)
-    return "".join(seen)
-
-
-def _tools(request: RawRequest, edits: Edits) -> Iterator[dict[str, Any]]:
-    described: dict[str, str] = {}
-    rewriting.with_tools(request.body, described.setdefault)
-    schemas = request.wire.read_tools(request.body)
-    for name in (name for name in described if name in schemas):
-        text = edits.description(name, described[name], set())
-        yield {"name": name, "description": text, "parameters": schemas[name]}
+def _described(tool: Tool) -> dict[str, Any]:
+    schema = tool.parameters if tool.has_schema else None
+    return {"name": tool.name, "description": tool.description, "parameters": schema}

@@ -9,10 +9,10 @@ from itertools import product
 from pathlib import Path, PurePath
 
 from ...traces.errors import UserError, log, unknown
-from ..agents.loading import Agent
-from ..agents.loop.components import PROMPT_PREFIX, SCAFFOLDS, Components, named_values, spell
-from ..boundary.edits import KINDS, PROMPT, kind_of, spell_edit
-from ..boundary.switches import ON_THE_WIRE
+from ..agents.base import Agent
+from ..agents.loop.components import SCAFFOLDS, Components, named_values, spell
+from ..boundary.edits import edit_named, every_edit, spell_edit
+from ..boundary.edits.prompt import MODULE_PROMPT
 from ..files import locate, read_text
 from .study import Study
 
@@ -21,26 +21,14 @@ Cell = tuple[str | None, dict[str, str]]
 
 
 class Grid:
-    def __init__(
-        self,
-        study: Study,
-        defaults: Mapping[str, str],
-        modules: Collection[str],
-        settings: Collection[str],
-        agent: Agent | None,
-    ) -> None:
-        """`settings` are the other keys of `set`. An agent has its own switches, and the wire's."""
-        self._study = study
-        self.switches: dict[str, list[str]] = {}
-        if agent:
-            self.switches = {name: [spell(each) for each in own] for name, own in agent.components.items()}
-            self._names = list({**self.switches, **ON_THE_WIRE})
-            defaults = {name: values[0] for name, values in self.switches.items()}
-        else:
-            self._names = [*Components.model_fields, *(PROMPT_PREFIX + module for module in modules)]
-            defaults = Components.parse(defaults).spelled()
-        self._names += [kind.form for kind in KINDS if kind is not PROMPT]
-        self._kind = "switch of the agent" if agent else "component"
+    def __init__(self, study: Study, agents: Sequence[Agent], settings: Collection[str]) -> None:
+        """`agents` differ only in their strategies. `settings` are the other keys of `set`."""
+        self._study, defaults = study, agents[0].defaults
+        self.switches = {name: [spell(each) for each in own] for name, own in agents[0].switches.items()}
+        names = [name for agent in agents for name in agent.components]
+        names += [edit.form for edit in every_edit() if edit is not MODULE_PROMPT]
+        self._names = list(dict.fromkeys(names))
+        self._kind = "switch of the agent" if study.agent else "component"
         self._check_keys(settings)
         self._fixed = self.spelled({name: value for name, value in study.set.items() if self._is_known(name)})
         self._scaffolds = self._find_scaffolds()
@@ -123,8 +111,8 @@ class Grid:
             return self.switches[name]
         if name in Components.model_fields and (values := named_values(name)):
             return values
-        kind = kind_of(name)
-        if kind and kind.is_switch:
+        edit = edit_named(name)
+        if edit and edit.neutral == "on":
             return ["on", "off"]
         raise UserError(f"{name} has no fixed set of values. List them, as in --vary {name}=A,B.")
 
@@ -151,7 +139,7 @@ class Grid:
         raise unknown(f"value of {name}", value, self.switches[name])
 
     def _is_known(self, name: str) -> bool:
-        return name in self._names or kind_of(name) not in (None, PROMPT)
+        return name in self._names or edit_named(name) not in (None, MODULE_PROMPT)
 
     def _check_name(self, name: str) -> None:
         if not self._is_known(name):

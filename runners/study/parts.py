@@ -7,7 +7,8 @@ from typing import Any
 
 from ...schema.run import Piece
 from ...traces.errors import UserError, unknown
-from ..boundary.edits import PROMPT, kind_of, spell_edit
+from ..boundary.edits import edit_named, spell_edit
+from ..boundary.edits.prompt import MODULE_PROMPT
 from ..boundary.edits.sections import every_section, split
 from .agent_files import AgentFiles
 from .stored import FirstRequest
@@ -26,7 +27,7 @@ def sources_of(study: Study, files: AgentFiles) -> list[str]:
         return SYSTEM if study.set.get(SYSTEM) == f"@{path}" else files.within_folder(path)
 
     sources = list(dict.fromkeys(source(given) for given in study.ablate))
-    prompts = [name for name in study.vary if name == SYSTEM or kind_of(name) is PROMPT]
+    prompts = [name for name in study.vary if name == SYSTEM or edit_named(name) is MODULE_PROMPT]
     if prompts and SYSTEM in sources:
         raise UserError(f"--ablate system cuts one prompt, and {prompts[0]} is varied. Fix it with --set.")
     return sources

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from pydantic import ValidationError
@@ -17,7 +17,7 @@ from ..boundary.auxiliary import settings_of
 from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
-from ..models.none import NoModel
+from ..models.hosting import NoModel
 from .arms import Arms, PlannedArm
 from .environment import environment_options, load_environment
 from .identity import explain
@@ -44,12 +44,6 @@ class Job:
     design_id: str | None = None
     sides: str | None = None
     is_whole: bool | None = None
-
-    def __post_init__(self) -> None:
-        harness = self.arm.harness
-        env = harness.env.for_task(self.problem)
-        if env is not harness.env:
-            self.arm = replace(self.arm, harness=replace(harness, env=env, _prepared={}))
 
     @property
     def key(self) -> str:
@@ -87,7 +81,7 @@ class Plan:
         self._gold = self.builder.control("gold")
         self._chance = self.builder.control("chance")
         for name in sorted(study.vary.keys() | study.set.keys()):
-            if not like and all(name in arm.inert for arms in self.arms.values() for arm in arms):
+            if not like and all(name in arm.agent.inert for arms in self.arms.values() for arm in arms):
                 log.warning(f"The component {name} cannot act in any arm of this study.")
 
     @property

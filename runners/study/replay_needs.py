@@ -10,7 +10,8 @@ from typing import Any
 
 from ...traces import Store
 from ...traces.store.replayability import Files, ReplayNeeds, Spelling, file_hash, level_key, model_key
-from ..boundary.edits import FILE_SECTION, kind_of
+from ..boundary.edits import edit_named
+from ..boundary.edits.prompt import FILE_SECTION
 from ..files import locate
 from .plan import Plan
 
@@ -53,7 +54,7 @@ def replay_needs(plan: Plan, store: Store) -> dict[str, Any]:
         files=files,
         changing_tools=[tool.name for tool in env.tools if env.side_effects and tool.mutates],
         whole_episode=sorted(
-            name for name in components if name in plan.builder.switches or kind_of(name) is FILE_SECTION
+            name for name in components if name in plan.builder.switches or edit_named(name) is FILE_SECTION
         ),
         given=given,
     ).model_dump()

@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from ...schema import Arm
 from ...schema.base import digest
 from ...traces.errors import UserError
-from ..agents.loading import Agent
-from ..agents.loop.dialects.base import Dialect
-from ..agents.loop.dialects.tool_call.chat import ToolCalling
-from ..agents.loop.strategies import Strategy
+from ..agents.base import Agent
 from ..agents.user import SCRIPT, User
 from ..boundary.auxiliary import open_auxiliary
 from ..envs.base import Environment, Problem
@@ -18,12 +15,10 @@ from .study import Study
 
 FACTOR = "user"
 
-_WITH_ONE_HISTORY = ("react", "act", "standard", "cot")
-
 
 class Users:
-    def __init__(self, study: Study, agent: Agent | None) -> None:
-        if study.users and agent and FACTOR in agent.components:
+    def __init__(self, study: Study, agent: Agent) -> None:
+        if study.users and FACTOR in agent.switches:
             raise UserError(f"The agent has a switch named {FACTOR}. Rename it, or leave out --user.")
         if len(study.users) > 1 and study.has_design:
             raise UserError("A design has one simulated user. Give --user once.")
@@ -58,10 +53,3 @@ class Users:
         for user in self:
             for problem in problems:
                 user.check(problem.id, env.metadata(problem))
-
-    def check_loop(self, dialect: Dialect, strategy: Strategy) -> None:
-        if not isinstance(dialect, ToolCalling) or strategy.name not in _WITH_ONE_HISTORY:
-            raise UserError(
-                "A simulated user needs one chat to take part in: the tool-call dialect, and one of the "
-                f"strategies {', '.join(_WITH_ONE_HISTORY)}. Choose those, or leave out --user."
-            )

@@ -46,7 +46,7 @@ _TOOL = Tool(
         "required": [],
     },
 )
-_TOOLS = [write_tool(_TOOL.name, _TOOL.description, _TOOL.parameters)]
+_TOOLS = [write_tool(_TOOL)]
 _VARYING = re.compile(rf"{_NAME}|{'|'.join(_IDS)}|(?<!\w)\d(?!\w)")
 
 

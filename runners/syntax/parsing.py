@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, NoReturn
 
+from ...schema.messages import CallPart
 from ..messages import Call, Fault, Tool
 
 MAX_DEPTH = 64
@@ -71,6 +72,11 @@ def as_call(value: Any) -> Call:
     if not isinstance(arguments, dict | None):
         raise Malformed('"arguments" has to be a JSON object.')
     return Call(value["name"], arguments or {}, str(value["id"]) if value.get("id") else None)
+
+
+def call_of(part: CallPart) -> Call:
+    """Read a call that a server took out of the text."""
+    return as_call({"name": part.name, "arguments": part.arguments, "id": part.call_id})
 
 
 def bare_call(text: str) -> Found | None:

@@ -38,7 +38,7 @@ def model_of(chance):
     """It counts a token for each character, and tosses the same coin in each arm of a task."""
 
     def answer(request):
-        sent = json.dumps([request.tools, request.messages, request.prompt])
+        sent = json.dumps([request.as_json().get(part) for part in ("tools", "messages", "prompt")])
         is_right = random.Random(request.seed).random() < chance(sent)
         return Reply("yes" if is_right else "no", prompt_tokens=len(sent), completion_tokens=1)
 

@@ -37,11 +37,11 @@ def tagged(call):
 
 
 def careful(request):
-    task, turns = request.messages[1]["content"], request.messages[2:]
+    task, turns = request.messages[1].text, request.messages[2:]
     look, clue, act = next(method for name, method in METHODS.items() if name in task)
     if not turns:
         return tagged(shell(look))
-    return tagged(shell(act)) if len(turns) == 2 and clue in turns[-1]["content"] else "Done."
+    return tagged(shell(act)) if len(turns) == 2 and clue in turns[-1].text else "Done."
 
 
 def study(data, script, **changes):

@@ -29,7 +29,7 @@ def reader(thoughts="dense", bare=False, tools=True, thinks=True, text=True):
     setup = SegmentSetup(
         Harness(env, dialect, components), Problem("q", "Q?"), Segment("m", tools=tools, thinks=thinks)
     )
-    return dialect, setup.view([], env.tools)
+    return dialect, setup.view([], 0, env.tools)
 
 
 @pytest.mark.parametrize(

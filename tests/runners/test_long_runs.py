@@ -49,7 +49,7 @@ def slowly(event):
     ],
 )
 def test_a_reply_that_never_ends_is_the_servers_error(store, tasks, monkeypatch, agent, stream, words):
-    monkeypatch.setattr("whyloop.runners.models.served.bounds.MOST_BYTES", 1 << 20)
+    monkeypatch.setattr("whyloop.runners.models.served.connection.MOST_BYTES", 1 << 20)
     with serving(lambda _: stream()) as server:
         limit = {"reply_timeout": 0.3 if "timeout" in words else 60}
         run(Study(env="qa", data=tasks, models=[server.chat], agent=agent, set=limit, limit=1), store)

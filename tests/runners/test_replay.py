@@ -6,6 +6,7 @@ from desk import Desk, Drawer, call, verdicts
 from support import ROOT, command, episode, rows
 
 from whyloop.runners import Abilities, Action, Reply, Result, Scripted, Study, blame, replay, rescore, run
+from whyloop.schema.messages import CallPart
 from whyloop.traces import UserError
 
 
@@ -47,9 +48,9 @@ def test_a_replay_with_nothing_changed_is_the_same(played, store, step):
 
 def test_a_servers_reply_is_restored_from_its_parts_and_not_read_from_text(store):
     def script(request):
-        if request.messages[-1]["role"] == "tool":
+        if request.messages[-1].role == "tool":
             return "done"
-        made = {"id": "c7", "name": "write", "arguments": '{"text": "a"}'}
+        made = CallPart("write", '{"text": "a"}', "c7")
         return Reply(call("jam"), calls=[made], reasoning="A block ends with </think>, I recall.")
 
     study = Study(env=Desk(), models=[Scripted(script, abilities=Abilities(text=False, native_tools=True))])

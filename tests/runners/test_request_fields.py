@@ -56,7 +56,7 @@ def test_fields_are_set_and_left_out_from_a_file_and_from_flags(store, tmp_path)
     ("name", "value", "why"),
     [
         ("request.messages", "[]", "cannot be set"),
-        ("request.", "1", "names no field"),
+        ("request..a", "1", "names no field"),
         ("request.stop", "[oops", "not valid JSON"),
         ("request.top_k", "5", "no server"),
     ],

@@ -20,7 +20,7 @@ def model():
     def model(reply, label="scripted"):
         def script(request):
             made.asked.append(request)
-            said = reply(request.messages[-1]["content"])
+            said = reply(request.messages[-1].text)
             return json.dumps(said) if isinstance(said, dict) else said
 
         made = Scripted(script, label, Abilities(text=False))

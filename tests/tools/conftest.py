@@ -15,8 +15,8 @@ def play(store):
     def play(env, scripts, **study):
         def reply(request):
             play.last_request = request
-            said = [each for each in request.messages if each["role"] == "assistant"]
-            asked = next(each["content"] for each in request.messages if each["role"] == "user")
+            said = [each for each in request.messages if each.role == "assistant"]
+            asked = next(each.text for each in request.messages if each.role == "user")
             script = [*(scripts.get(asked, []) if isinstance(scripts, dict) else scripts), "Done."]
             if isinstance(step := script[len(said)], str):
                 return step

@@ -65,7 +65,7 @@ def test_one_reply_is_judged_by_its_calls(store, data, name, reply, solved):
 
 def test_each_task_shows_its_own_tools_as_json_schemas(store, data):
     run(Study(env="bfcl", data=data, models=[model := saying("No.", abilities=Abilities(text=False))]), store)
-    asked = {each.messages[-1]["content"]: each.messages[0]["content"] for each in model.requests}
+    asked = {each.messages[-1].text: each.messages[0].text for each in model.requests}
     assert {name: ("shape.area" in text, '"play"' in text) for name, text in asked.items()} == {
         "simple_python": (True, False),
         "multiple": (True, True),
@@ -108,7 +108,7 @@ def test_the_scorer_agrees_with_the_official_checker_on_near_misses(store):
     said = {}
 
     def script(request):
-        dice, name = random.Random(request.seed), by_words[request.messages[-1]["content"]]
+        dice, name = random.Random(request.seed), by_words[request.messages[-1].text]
         calls = [(tool, near(allowed, dice)) for each in answers[name] for tool, allowed in each.items()]
         calls = [(tool, given if isinstance(given, dict) else {}) for tool, given in calls]
         dice.shuffle(calls)

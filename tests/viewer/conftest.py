@@ -28,13 +28,14 @@ def call(name, **arguments):
 
 def reply(request):
     """List the tickets, at the second try, and close the printer's if the list was shown."""
-    said = [each for each in request.messages if each["role"] == "assistant"]
+    said = [each for each in request.messages if each.role == "assistant"]
     if not said:
-        is_retry = "list_tickets" in json.dumps(request.messages)
+        is_retry = "list_tickets" in json.dumps(request.as_json()["messages"])
         return call("get_tickets" if is_retry else "list_tickets")
     if len(said) > 1:
         return "It is closed."
-    return call("close_ticket", ticket_id="T-481" if "T-481" in json.dumps(request.messages) else "T-1")
+    has_seen_it = "T-481" in json.dumps(request.as_json()["messages"])
+    return call("close_ticket", ticket_id="T-481" if has_seen_it else "T-1")
 
 
 def model():

@@ -50,7 +50,7 @@ from whyloop.runners import Abilities, Scripted
 
 def reply(request):
     calls = [{"name": "list_notes", "arguments": {}}, {"name": "tag", "arguments": {"note_id": "second"}}]
-    turn = sum(each["role"] == "assistant" for each in request.messages)
+    turn = sum(each.role == "assistant" for each in request.messages)
     return f"<tool_call>{json.dumps(calls[turn])}</tool_call>" if turn < 2 else "Done."
 
 def model():

@@ -13,8 +13,8 @@ from ...schema.request_log import RequestLog
 from ..redaction import redact
 from ..transcript import Transcript, written
 from ..wire.formats import RESPONSES, Wire
-from ..wire.response import Json
-from .exchange import MISSHAPEN, Exchange
+from ..wire.response import MISSHAPEN, Json
+from .exchange import Exchange
 
 # So many conversations may be under way at once. To look further back would take quadratic time.
 _OPEN_SEGMENTS = 64
@@ -81,9 +81,11 @@ class ChatLog:
             if exchange in replaced:
                 placed[exchange] = sent, segment
             if exchange.answered:
-                segment.take(request, exchange, reply := redacted_message(exchange.message, self.secrets))
+                reply = redacted_message(exchange.message, self.secrets)
+                segment.take(request, exchange, reply)
                 if exchange.response_id and exchange.wire is RESPONSES:
-                    at_server[exchange.response_id] = [*sent[bool(request.get("instructions")) :], reply]
+                    history = sent[1:] if request.get("instructions") else sent
+                    at_server[exchange.response_id] = [*history, reply]
         segments.sort(key=lambda segment: segment.number)
         return [step for each in segments for step in each.steps(self.module_id)]
 
@@ -131,7 +133,8 @@ class _Segment:
 def _conversation(request: Json, wire: Wire, at_server: dict[str, list[Message]]) -> list[Message]:
     """A request may leave its history to the server, and name only the response that it follows."""
     with suppress(*MISSHAPEN):
-        sent, start = wire.read_request(request), bool(request.get("instructions"))
+        sent = wire.read_request(request)
+        start = 1 if request.get("instructions") else 0
         return [*sent[:start], *at_server.get(request.get("previous_response_id", ""), ()), *sent[start:]]
     return []
 
@@ -150,9 +153,8 @@ def _place(messages: list[Message], segments: list[_Segment], exchange: Exchange
         if turn.source == "model":
             turn.timing["tool_s"] = max(0, exchange.began - segment.replied_at)
     if segments[-1] is not segment:
-        segments.append(
-            segments.pop(next(n for n in range(-2, -len(segments) - 1, -1) if segments[n] is segment))
-        )
+        index = next(n for n in reversed(range(len(segments))) if segments[n] is segment)
+        segments.append(segments.pop(index))
     segment.sent, segment.reply = messages, None
     return segment
 

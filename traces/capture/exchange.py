@@ -6,13 +6,11 @@ from typing import Any
 
 from ...schema import Verdict
 from ...schema.base import now
-from ...schema.messages import Message
+from ...schema.messages import Message, Reply
 from ..transcript import parse_arguments
 from ..wire.formats import Wire
-from ..wire.response import Json, limit_in
-
-MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError)
-"""What a codec raises at JSON that is not in its format. Whoever gets that JSON will report it."""
+from ..wire.response import MISSHAPEN, Json, limit_in
+from ..wire.tools import read_tools
 
 
 class Exchange:
@@ -20,16 +18,14 @@ class Exchange:
         self.wire, self.edit, self.response = wire, edit, wire.response()
         self.started_at = now()
         self.began = self.ended = time.monotonic()
-        self.shared = False
+        self.response_id: str | None = None
+        self.reply: Reply | None = None
+        """The whole reply as the agent gets it. A proxy sets it, since it may be shared or repaired."""
         self.cost_usd: float | None = None
         self.verdict: Verdict | None = None
-        """Set by one that judges the reply more closely than the log does."""
-        self.repaired: Message | None = None
-        """What the agent was given in place of the reply."""
+        """Whoever judges the reply more closely than the log does sets this."""
         self.replaces: Exchange | None = None
-        """The one whose reply was rejected, if this asks again for the same step."""
-        self.response_id: str | None = None
-        self._given: tuple[Message, Json, bool] | None = None
+        """The exchange whose reply was rejected, if this one asks again for the same step."""
 
     def receive(self, event: Json | None) -> None:
         """Take a whole response, or one event of a stream."""
@@ -39,13 +35,9 @@ class Exchange:
                 self.response.receive(event)
                 self.response_id = event.get("response", event).get("id", self.response_id)
 
-    def give(self, message: Message, usage: Json, *, is_cut: bool) -> None:
-        """Take a reply that no server sent just now: a shared one, a recorded one or a local model's."""
-        self._given, self.ended = (message, usage, is_cut), time.monotonic()
-
     @property
     def answered(self) -> bool:
-        return bool(self._given) or self.response.answered
+        return self.reply is not None or self.response.answered
 
     @property
     def abort(self) -> str | None:
@@ -54,27 +46,27 @@ class Exchange:
 
     @property
     def message(self) -> Message:
-        return self.repaired or (self._given[0] if self._given else self.response.message)
-
-    @property
-    def usage(self) -> Json:
-        return self._given[1] if self._given else self.response.usage
+        return self.reply.message if self.reply else self.response.message
 
     def attempt(self, request: Json) -> dict[str, Any]:
+        """Return the fields of the `Attempt` that records the reply."""
         verdict = self.verdict or self._judged(request)
-        return {**self.usage, "verdict": verdict, "shared": self.shared, "cost_usd": self.cost_usd}
+        if self.reply:
+            return {**self.reply.usage, "verdict": verdict, "shared": self.reply.shared}
+        return {**self.response.usage, "verdict": verdict, "cost_usd": self.cost_usd}
 
     def _judged(self, request: Json) -> Verdict:
-        ending = "cut" if self._given and self._given[2] else self.response.ending(limit_in(request))
-        if ending in ("cut", "rejected"):
-            return "truncated" if ending == "cut" else "malformed"
-        reply, tools = self.message, {}
+        ending = self.response.ending(limit_in(request))
+        if ending == "cut" or (self.reply and self.reply.truncated):
+            return "truncated"
+        if ending == "rejected":
+            return "malformed"
+        message, has_schema = self.message, {}
         with suppress(*MISSHAPEN):
-            tools = self.wire.read_tools(request)
-        for call in reply.calls:
-            is_function = tools.get(call.name or "") is not None
-            if is_function and not isinstance(parse_arguments(call.arguments), dict):
+            has_schema = {tool.name: tool.has_schema for tool in read_tools(request)} if message.calls else {}
+        for call in message.calls:
+            if has_schema.get(call.name or "") and not isinstance(parse_arguments(call.arguments), dict):
                 return "malformed"
-            if tools and call.name not in tools and None not in tools.values():
+            if has_schema and call.name not in has_schema and all(has_schema.values()):
                 return "unknown_tool"
-        return "accepted" if reply.calls or reply.text else "empty"
+        return "accepted" if message.calls or message.text else "empty"

@@ -9,8 +9,7 @@ from ...schema import Step, Trajectory
 from ...schema.messages import CallPart, Message, ResultPart
 from ..source import Episode, TraceFile, dig
 from ..transcript import Transcript
-from ..wire.chat_completions import text_of, write_message
-from ..wire.requests import as_chat_tool
+from ..wire.chat_completions import as_chat_tool, text_of, write_message
 from .configuration import components_of
 from .conversations import as_object, is_item, messages_in, reply_in, usage_in
 

@@ -1,14 +1,29 @@
 """Anthropic's Messages API."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ...schema.messages import CallPart, Message, OpaquePart, Part, ReasoningPart, TextPart
-from .response import Delta, Ending, Json, unless_cut
+from ...schema.base import new_id, to_json
+from ...schema.messages import (
+    CallPart,
+    Message,
+    OpaquePart,
+    Part,
+    ReasoningPart,
+    Reply,
+    ResultPart,
+    TextPart,
+    Tool,
+)
+from .chat_completions import as_blocks, read_content, text_of
+from .response import Delta, Ending, Json, event_in, object_in, unless_cut
 
 FORMAT = "anthropic-messages"
 
+# A thread is given these once.
+_HELD = ("system", "tools")
 THOUGHTS = ("thinking", "redacted_thinking")
 _ENDINGS: dict[str | None, Ending] = {
     None: "aborted",
@@ -17,6 +32,26 @@ _ENDINGS: dict[str | None, Ending] = {
     "pause_turn": "aborted",
     "schema_enforcement_failed": "rejected",
 }
+
+
+def read_request(body: Json) -> list[Message]:
+    """Each result in a user's turn is a message of its own."""
+    messages = []
+    if system := body.get("system"):
+        messages.append(read_content("system", system, ("system",)))
+    for index, turn in enumerate(body.get("messages") or []):
+        blocks, path = as_blocks(turn.get("content")), ("messages", index, "content")
+        if turn["role"] == "assistant":
+            messages.append(Message("assistant", read_reply(blocks).parts, path))
+            continue
+        for number, block in enumerate(blocks):
+            if block["type"] == "tool_result":
+                text = text_of(block.get("content")) or ""
+                result = ResultPart(text, block.get("tool_use_id"), is_error=block.get("is_error"))
+                messages.append(Message("tool", [result], (*path, number, "content")))
+        if said := [block for block in blocks if block["type"] != "tool_result"]:
+            messages.append(read_content(turn["role"], said, path))
+    return messages
 
 
 def read_reply(blocks: Sequence[Json]) -> Message:
@@ -35,7 +70,7 @@ def read_reply(blocks: Sequence[Json]) -> Message:
 
 
 def write_messages(messages: Sequence[Message]) -> tuple[list[Json], list[Json]]:
-    """The system prompt's blocks, and the other messages. Those of one role in a row become one."""
+    """Write the system prompt's blocks, and the turns. Messages of one role in a row become one turn."""
     system: list[Json] = []
     turns: list[Json] = []
     for message in messages:
@@ -51,8 +86,9 @@ def write_messages(messages: Sequence[Message]) -> tuple[list[Json], list[Json]]
     return system, turns
 
 
-def write_tool(name: str, description: str, parameters: Mapping[str, Any]) -> Json:
-    return {"name": name, "description": description, "input_schema": {"type": "object", **parameters}}
+def write_tool(tool: Tool) -> Json:
+    schema = {"type": "object", **tool.parameters}
+    return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
 
 def _blocks(message: Message) -> list[Json]:
@@ -65,13 +101,70 @@ def _blocks(message: Message) -> list[Json]:
         {"type": "tool_use", "id": each.call_id, "name": each.name, "input": _value_of(each.arguments)}
         for each in message.calls
     ]
-    signed = next((each.data["content"] for each in message.opaque if each.format == FORMAT), None)
-    blocks = signed or [{"type": "text", "text": message.text or ""}]
+    blocks = _kept(message) or [{"type": "text", "text": message.text or ""}]
     return [calls.pop(0) if each["type"] == "tool_use" else each for each in blocks] + calls
 
 
 def _value_of(arguments: Any) -> Any:
     return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+
+
+def write_response(reply: Reply, model: str) -> Json:
+    read, stored = reply.reused_tokens or 0, reply.cache_write_tokens or 0
+    return {
+        "id": f"msg_{new_id()}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": _reply_blocks(reply.message),
+        "stop_reason": "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn",
+        "stop_sequence": None,
+        "usage": {
+            "input_tokens": (reply.prompt_tokens or 0) - read - stored,
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": stored,
+            "output_tokens": reply.completion_tokens or 0,
+        },
+    }
+
+
+def write_events(response: Json) -> Iterator[Json]:
+    yield {"type": "message_start", "message": response | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(response["content"]):
+        texts = {key: block[key] for key in ("text", "thinking", "signature") if key in block}
+        deltas = [{"type": f"{key}_delta", key: text} for key, text in texts.items()]
+        empty = block | dict.fromkeys(texts, "")
+        if "input" in block:
+            deltas = [{"type": "input_json_delta", "partial_json": to_json(block["input"])}]
+            empty["input"] = {}
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": each} for each in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    ending = {"stop_reason": response["stop_reason"], "stop_sequence": None}
+    yield {"type": "message_delta", "delta": ending, "usage": response["usage"]}
+    yield {"type": "message_stop"}
+
+
+def _reply_blocks(message: Message) -> list[Json]:
+    """Write the blocks that the server gave. Of a reply that was changed, only its thinking is kept."""
+    kept = _kept(message)
+    original = read_reply(kept)
+    if not kept or (original.text, len(original.calls)) != (message.text or None, len(message.calls)):
+        thoughts = [each for each in kept if each["type"] in THOUGHTS]
+        kept = [*thoughts, {"type": "text", "text": message.text or ""}]
+    calls = [replace(each, arguments=_as_object(each.arguments)) for each in message.calls]
+    signed = OpaquePart(FORMAT, {"content": kept})
+    _, turns = write_messages([Message("assistant", [*calls, signed])])
+    return turns[0]["content"] if turns else []
+
+
+def _as_object(arguments: Any) -> Json:
+    """The format has no place for arguments that were cut short."""
+    return (object_in(arguments) if isinstance(arguments, str) else arguments) or {}
+
+
+def _kept(message: Message) -> list[Json]:
+    return next((each.data["content"] for each in message.opaque if each.format == FORMAT), [])
 
 
 class MessagesResponse:
@@ -125,7 +218,7 @@ class MessagesResponse:
                 block["input"] = "".join(pieces) or block.get("input")
             else:
                 block[key] = (block.get(key) or "") + "".join(pieces)
-        return [*blocks.values()]
+        return list(blocks.values())
 
     @property
     def usage(self) -> Json:
@@ -146,3 +239,36 @@ class MessagesResponse:
         """Each count is the total so far."""
         self.finish_reason = stop_reason or self.finish_reason
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+
+
+class Threads:
+    """Holds threads in the server's place, so that each request has its whole conversation."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, Json] = {}
+
+    def unfolded(self, request: Json) -> Json | None:
+        """Return the request without its thread. None if it has none, or one that began elsewhere."""
+        match request.get("thread"), request.get("messages"):
+            case {"type": "create"}, list():
+                earlier: Json = {"messages": []}
+            case {"previous_message_id": str(previous)}, list() if previous in self._held:
+                earlier = self._held[previous]
+            case _:
+                return None
+        own = {name: value for name, value in request.items() if name != "thread"}
+        return earlier | own | {"messages": [*earlier["messages"], *own["messages"]]}
+
+    def hold(self, unfolded: Json, body: str) -> None:
+        """`body` is the response that the agent gets, whole or as a stream."""
+        response = MessagesResponse()
+        for event in filter(None, [object_in(body), *map(event_in, body.split("\n"))]):
+            response.receive(event)
+        blocks = [
+            each | {"input": object_in(each["input"]) or {}} if isinstance(each.get("input"), str) else each
+            for each in response.blocks
+        ]
+        messages = [*unfolded["messages"], {"role": "assistant", "content": blocks}]
+        self._held[response.id] = {name: unfolded[name] for name in _HELD if name in unfolded} | {
+            "messages": messages
+        }

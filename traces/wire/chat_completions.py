@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...schema.base import to_json
-from ...schema.messages import CallPart, Message, OpaquePart, ReasoningPart, ResultPart, TextPart
+from ...schema.base import new_id, to_json
+from ...schema.messages import CallPart, Message, OpaquePart, ReasoningPart, Reply, ResultPart, TextPart, Tool
 from .response import Delta, Ending, Json, unless_cut
 
 FORMAT = "chat-completions"
 
-_ROLES = {"developer": "system", "function": "tool"}
+_ROLES: dict[str, Any] = {"developer": "system", "function": "tool"}
 _REASONING = ("reasoning_content", "reasoning")
 # Where Gemini, OpenRouter and LiteLLM put what they want back.
 _OPAQUE = ("extra_content", "reasoning_details", "thinking_blocks")
@@ -37,6 +38,38 @@ def text_of(content: Any) -> str | None:
     return json.dumps(content, ensure_ascii=False)
 
 
+def as_blocks(content: Any) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def turns_in(body: Json, field: str) -> list[Json]:
+    """Return a request's conversation, which Responses also takes as one bare text."""
+    turns = body.get(field) or []
+    return [{"role": "user", "content": turns}] if isinstance(turns, str) else turns
+
+
+def read_content(role: Any, content: Any, path: tuple[str | int, ...]) -> Message:
+    """Read what the system or the user says in any format, with one part for each of its blocks."""
+    is_blocks = isinstance(content, list) and all(
+        isinstance(part, dict) and "type" in part for part in content
+    )
+    texts = [text_of([block]) for block in content] if is_blocks else [text_of(content)]
+    return Message(_ROLES.get(role, role), [TextPart(text) for text in texts if text is not None], path)
+
+
+def read_request(body: Json) -> list[Message]:
+    messages = []
+    for index, fields in enumerate(body.get("messages") or []):
+        role, path = fields.get("role", "user"), ("messages", index, "content")
+        if role in ("assistant", "tool", "function"):
+            message = read_message(fields)
+            message.path = path
+        else:
+            message = read_content(role, fields.get("content"), path)
+        messages.append(message)
+    return messages
+
+
 def read_message(fields: Mapping[str, Any]) -> Message:
     """A role that the format lacks is kept, for the caller to judge."""
     role: Any = _ROLES.get(fields["role"], fields["role"])
@@ -59,7 +92,7 @@ def read_message(fields: Mapping[str, Any]) -> Message:
 
 
 def read_call(call: Mapping[str, Any]) -> CallPart:
-    """Whether it is nested under `function` or flat."""
+    """Read a call, whether it is nested under `function` or flat."""
     inner = call.get("function") or call.get("custom") or call
     return CallPart(
         inner.get("name"), inner.get("arguments", inner.get("input")), inner.get("id", call.get("id"))
@@ -89,37 +122,64 @@ def write_message(message: Message, *, arguments_as_text: bool = True) -> Json:
     return fields
 
 
-def write_tool(name: str, description: str, parameters: Mapping[str, Any]) -> Json:
-    function = {"name": name, "description": description, "parameters": parameters}
+def write_tool(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
 
-def read_tool(tool: Json) -> tuple[str, str, Json]:
-    """The reverse of `write_tool`."""
-    function = tool["function"]
-    return function["name"], function.get("description", ""), function.get("parameters", {})
+def as_chat_tool(tool: Json) -> Json:
+    """Spell a tool of any format as chat completions do, if they can."""
+    schema = tool.get("parameters") or tool.get("input_schema")
+    if schema and "name" in tool:
+        return write_tool(Tool(tool["name"], tool.get("description") or "", schema))
+    return tool
 
 
-def without_reasoning(fields: Json) -> Json:
-    """A message with none of what a provider may want back."""
-    kept = {key: value for key, value in fields.items() if key not in (*_REASONING, *_OPAQUE, _FOREIGN)}
-    return kept | (
-        {"tool_calls": [*map(without_reasoning, kept["tool_calls"])]} if "tool_calls" in kept else {}
-    )
-
-
-def filled_reasoning(fields: Json) -> Json:
-    """A message with stand-ins for what DeepSeek or Gemini want back, if they never gave it."""
-    if fields["role"] != "assistant":
-        return fields
-    calls = fields.get("tool_calls", [])
-    signed = {"tool_calls": [{"extra_content": _UNSIGNED} | calls[0], *calls[1:]]} if calls else {}
-    return {"reasoning_content": ""} | fields | signed
+def with_stand_ins(message: Message) -> Message:
+    """Add stand-ins for the reasoning that DeepSeek and Gemini want back, in case they never gave any."""
+    if message.role != "assistant":
+        return message
+    stand_ins = [OpaquePart(FORMAT, {"reasoning_content": ""})]
+    if message.calls:
+        stand_ins.append(OpaquePart(FORMAT, {"extra_content": _UNSIGNED}, call_index=0))
+    said = [part for part in message.parts if not isinstance(part, OpaquePart)]
+    return Message("assistant", [*said, *stand_ins, *message.opaque])
 
 
 def sendable(messages: list[Json]) -> list[Json]:
-    """Without the opaque parts of other formats, which mean nothing to this one's servers."""
+    """Leave out the opaque parts of other formats, which mean nothing to this one's servers."""
     return [{key: value for key, value in each.items() if key != _FOREIGN} for each in messages]
+
+
+def write_response(reply: Reply, model: str) -> Json:
+    reason = "length" if reply.truncated else "tool_calls" if reply.calls else "stop"
+    [message] = sendable([write_message(reply.message)])
+    if "reasoning" in message:  # The field that it came in.
+        message.pop("reasoning_content", None)
+    return {
+        "id": f"chatcmpl-{new_id()}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+        "usage": {
+            "prompt_tokens": reply.prompt_tokens or 0,
+            "completion_tokens": reply.completion_tokens or 0,
+            "total_tokens": (reply.prompt_tokens or 0) + (reply.completion_tokens or 0),
+            "prompt_tokens_details": {"cached_tokens": reply.reused_tokens or 0},
+        },
+    }
+
+
+def write_events(response: Json) -> Iterator[Json]:
+    """Usage rides on the last choice, as a client that did not ask for it expects one in every chunk."""
+    [choice] = response["choices"]
+    delta = dict(choice["message"])
+    if "tool_calls" in delta:
+        delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(delta["tool_calls"])]
+    chunk = response | {"object": "chat.completion.chunk"}
+    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}], "usage": None}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
 
 
 class Completion:
@@ -181,9 +241,11 @@ class Completion:
         reasoning = written.get("reasoning_tokens", usage.get("reasoning_tokens"))
         # xAI and Gemini leave reasoning out of the completion, and Gemini shows it only in the total.
         if prompt is not None and completion is not None:
-            apart = (
-                total - prompt - completion if total else (reasoning or 0) * ((reasoning or 0) > completion)
-            )
+            apart = 0
+            if total:
+                apart = total - prompt - completion
+            elif reasoning and reasoning > completion:
+                apart = reasoning
             if apart > 0:
                 completion, reasoning = completion + apart, reasoning or apart
         served_by = filter(None, map(self._latest.get, ("model", "system_fingerprint")))
@@ -247,7 +309,8 @@ def _said_in(fields: Mapping[str, Any]) -> str | None:
 
 def _thought_in(fields: Mapping[str, Any]) -> str:
     """Mistral puts thinking among the parts of the content."""
-    parts = content if isinstance(content := fields.get("content"), list) else []
+    content = fields.get("content")
+    parts = content if isinstance(content, list) else []
     return "".join(text_of(each.get("thinking")) or "" for each in parts if _is_thought(each))
 
 

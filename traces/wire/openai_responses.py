@@ -1,10 +1,12 @@
 """OpenAI's Responses API, with the whole conversation in each request."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from ...schema.base import to_json
-from ...schema.messages import CallPart, Message, OpaquePart
+from ...schema.base import new_id, to_json
+from ...schema.messages import CallPart, Message, OpaquePart, Reply, ResultPart, Tool
+from .chat_completions import as_blocks, read_content, text_of, turns_in
 from .response import Delta, Ending, Json, unless_cut
 
 FORMAT = "openai-responses"
@@ -14,6 +16,41 @@ _ENDINGS: dict[str | None, Ending] = {
     "content_filter": "finished",
     "max_output_tokens": "cut",
 }
+
+
+def read_request(body: Json) -> list[Message]:
+    """The items that a model wrote in a row are one message."""
+    messages = []
+    if instructions := body.get("instructions"):
+        messages.append(read_content("system", instructions, ("instructions",)))
+    for by_model, items in groupby(enumerate(turns_in(body, "input")), lambda pair: _is_by_model(pair[1])):
+        if by_model:
+            written = dict(items)
+            message = read_reply([_as_output(item) for item in written.values()])
+            message.path = ("input", max(written))
+            messages.append(message)
+        else:
+            messages += [_read_input(item, index) for index, item in items]
+    return messages
+
+
+def _is_result(item: Json) -> bool:
+    return (item.get("type") or "").endswith("_output")
+
+
+def _is_by_model(item: Json) -> bool:
+    return not _is_result(item) and item.get("role", "assistant") == "assistant"
+
+
+def _as_output(item: Json) -> Json:
+    return item | {"type": item.get("type") or "message", "content": as_blocks(item.get("content"))}
+
+
+def _read_input(item: Json, index: int) -> Message:
+    if _is_result(item):
+        result = ResultPart(text_of(item.get("output")) or "", item.get("call_id"))
+        return Message("tool", [result], ("input", index, "output"))
+    return read_content(item["role"], item.get("content"), ("input", index, "content"))
 
 
 def read_reply(items: Sequence[Json]) -> Message:
@@ -34,7 +71,7 @@ def read_reply(items: Sequence[Json]) -> Message:
     is_plain = all(
         each["type"] in ("message", "function_call") and not each.get("namespace") for each in items
     )
-    opaque = [] if is_plain else [OpaquePart(FORMAT, {"output": [*items]})]
+    opaque = [] if is_plain else [OpaquePart(FORMAT, {"output": list(items)})]
     return Message.of("assistant", text or None, [*calls, *opaque], reasoning="\n".join(told))
 
 
@@ -43,23 +80,94 @@ def write_items(message: Message) -> Iterator[Json]:
         for result in message.results:
             yield {"type": "function_call_output", "call_id": result.call_id, "output": result.text}
         return
-    calls = [*map(call_item, message.calls)]
-    if output := next((each.data["output"] for each in message.opaque if each.format == FORMAT), None):
+    calls = [call_item(call) for call in message.calls]
+    if output := _kept(message):
         yield from [each | calls.pop(0) if each["type"] == "function_call" else each for each in output]
     elif message.text or not calls:
         yield {"type": "message", "role": message.role, "content": message.text or ""}
     yield from calls
 
 
-def write_tool(name: str, description: str, parameters: Mapping[str, Any]) -> Json:
+def write_tool(tool: Tool) -> Json:
     """Left unsaid, `strict` would constrain calls, and make every parameter a required one."""
-    spec = {"name": name, "description": description, "parameters": parameters}
+    spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", **spec, "strict": False}
 
 
 def call_item(call: CallPart) -> Json:
     arguments = call.arguments if isinstance(call.arguments, str) else to_json(call.arguments)
     return {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": arguments}
+
+
+def write_response(reply: Reply, model: str) -> Json:
+    return {
+        "id": f"resp_{new_id()}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": model,
+        "status": "incomplete" if reply.truncated else "completed",
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.truncated else None,
+        "output": _items(reply.message),
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": reply.prompt_tokens or 0,
+            "input_tokens_details": {
+                "cached_tokens": reply.reused_tokens or 0,
+                "cache_write_tokens": reply.cache_write_tokens or 0,
+            },
+            "output_tokens": reply.completion_tokens or 0,
+            "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens or 0},
+            "total_tokens": (reply.prompt_tokens or 0) + (reply.completion_tokens or 0),
+        },
+    }
+
+
+def write_events(response: Json) -> Iterator[Json]:
+    begun = response | {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    events: list[tuple[str, Json]] = [("created", {"response": begun})]
+    for index, item in enumerate(response["output"]):
+        place = {"output_index": index, "item_id": item.get("id")}
+        events += [(kind, place | fields) for kind, fields in _item_events(item)]
+    for number, (kind, fields) in enumerate([*events, (response["status"], {"response": response})]):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+
+
+def _items(message: Message) -> list[Json]:
+    """Write the items that the server gave. Of a reply that was changed, only its reasoning is kept."""
+    kept = _kept(message)
+    original = read_reply(kept)
+    if kept and (original.text, original.calls) == (message.text or None, message.calls):
+        return kept
+    items = [each for each in kept if each["type"] == "reasoning"]
+    if message.text:
+        content = [{"type": "output_text", "text": message.text, "annotations": []}]
+        said = {"type": "message", "role": "assistant", "content": content}
+        items.append(said | {"id": f"msg_{new_id()}", "status": "completed"})
+    calls = map(call_item, message.calls)
+    return items + [each | {"id": f"fc_{new_id()}", "status": "completed"} for each in calls]
+
+
+def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
+    empty: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}}
+    yield "output_item.added", {"item": item | empty.get(item["type"], {})}
+    if item["type"] == "function_call":
+        yield "function_call_arguments.delta", {"delta": item["arguments"]}
+        yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
+    parts = item["content"] if item["type"] == "message" else []
+    for index, part in enumerate(parts):
+        at: Json = {"content_index": index}
+        yield "content_part.added", at | {"part": part | {"text": ""}}
+        if part["type"] == "output_text":
+            yield "output_text.delta", at | {"delta": part["text"], "logprobs": []}
+            yield "output_text.done", at | {"text": part["text"], "logprobs": []}
+        yield "content_part.done", at | {"part": part}
+    yield "output_item.done", {"item": item}
+
+
+def _kept(message: Message) -> list[Json]:
+    return next((each.data["output"] for each in message.opaque if each.format == FORMAT), [])
 
 
 class ResponsesResponse:
@@ -115,6 +223,5 @@ class ResponsesResponse:
         if error := response.get("error"):
             self.finish_reason = f"{error.get('code')}: {error.get('message')}"
         else:
-            self.finish_reason = (response.get("incomplete_details") or {}).get("reason") or response.get(
-                "status"
-            )
+            details = response.get("incomplete_details") or {}
+            self.finish_reason = details.get("reason") or response.get("status")

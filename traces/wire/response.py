@@ -1,4 +1,4 @@
-"""What every codec makes of a response, whether it comes whole or as a stream."""
+"""What every codec makes of a response, whether it comes as one JSON object or as server-sent events."""
 
 import json
 from collections.abc import Iterable
@@ -49,6 +49,10 @@ class Response(Protocol):
         ...
 
 
+MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError)
+"""A codec raises one of these at JSON that is not in its format. Whoever gets that JSON will report it."""
+
+
 def limit_in(request: Json) -> int | None:
     return next(filter(None, map(request.get, LIMITS)), None)
 
@@ -77,9 +81,12 @@ def object_in(text: str | bytes) -> Json | None:
 
 
 def as_stream(events: Iterable[Json]) -> str:
-    return "".join(
-        f"event: {each.get('type')}\n" * ("type" in each) + f"data: {json.dumps(each)}\n\n" for each in events
-    )
+    lines = []
+    for event in events:
+        if "type" in event:
+            lines.append(f"event: {event['type']}\n")
+        lines.append(f"data: {json.dumps(event)}\n\n")
+    return "".join(lines)
 
 
 class Lines:

@@ -1,156 +1,138 @@
-"""Change one thing in a request that someone else wrote, in its own format, and leave the rest as it is.
+"""Write changed messages and fields back into a request, in its own format, and leave the rest as it is.
 
-Each function returns a new body, which equals the old one if there was nothing to change.
+No function here changes the body that it is given.
 """
 
-import itertools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
-from .anthropic_messages import FORMAT as MESSAGES
-from .chat_completions import FORMAT as CHAT
-from .chat_completions import text_of
-from .openai_responses import FORMAT as RESPONSES
+from ...schema.messages import Message, TextPart
+from .chat_completions import text_of, turns_in
+from .formats import Wire
 from .response import Json
 
-Describe = Callable[[str, str], str | None]
-"""From a tool's name and description to its new description. None takes the tool away."""
-
-_TURNS = {CHAT: "messages", RESPONSES: "input", MESSAGES: "messages"}
-_PROMPT = {RESPONSES: "instructions", MESSAGES: "system"}
-_RESULTS = {
-    "tool": "content",
-    "function": "content",
-    "tool_result": "content",
-    "function_call_output": "output",
-    "custom_tool_call_output": "output",
-}
+OMIT = "omit"
+"""As the value of a field, in a study or in an adjustment, this leaves the field out."""
 
 
 def history_is_at_server(body: Json) -> bool:
     return bool(body.get("previous_response_id") or body.get("conversation"))
 
 
-def with_system(body: Json, format: str, edit: Callable[[str], str]) -> Json:
-    """The system prompt is the format's field for it, and the system messages that open the conversation."""
-    turns, field = _turns(body, format), _PROMPT.get(format, "")
-    count = next(
-        (n for n, turn in enumerate(turns) if turn.get("role") not in ("system", "developer")), len(turns)
-    )
-    opening = turns[:count]
-    contents = [*filter(None, [body.get(field)]), *(turn.get("content") for turn in opening)]
-    # The first request had the prompt, and it was edited there.
-    if not contents and history_is_at_server(body):
-        return body
-    old = "\n\n".join(text_of(each) or "" for each in contents)
-    if (new := edit(old)) == old:
-        return body
-
-    # Under an addition, what is there keeps its place and its marks for a cache.
-    if old.strip() and new.startswith(old.rstrip() + "\n"):
-        addition = new.removeprefix(old.rstrip())
-        if not opening:
-            return body | {field: _extended(body[field], addition)}
-        turns[count - 1] = opening[-1] | {"content": _extended(opening[-1]["content"], addition)}
-        return body | {_TURNS[format]: turns}
-
-    rest = {name: value for name, value in body.items() if name != field}
-    if opening:
-        rest[_TURNS[format]] = turns[count:]
-    if not new:
-        return rest
-    if body.get(field) or format == MESSAGES:
-        return rest | {field: _replaced(body.get(field), new)}
-    first = opening[0] if opening else {"role": "system"}
-    return rest | {
-        _TURNS[format]: [first | {"content": _replaced(first.get("content"), new)}, *turns[count:]]
-    }
-
-
-def with_tools(body: Json, describe: Describe) -> Json:
-    """Servers refuse a choice of a tool that is not there, so that goes too."""
-    if (tools := _described(body.get("tools") or [], describe)) == (body.get("tools") or []):
-        return body
-    body, gone = body | {"tools": tools}, {*map(_name, body["tools"])} - {*map(_name, tools)}
-    if not tools:
-        return {k: v for k, v in body.items() if k not in ("tools", "tool_choice", "parallel_tool_calls")}
-    if isinstance(choice := body.get("tool_choice"), dict):
-        holder = choice.get("allowed_tools", choice)
-        allowed = [each for each in holder.get("tools", ()) if _name(each) not in gone]
-        if _name(choice) in gone or (holder.get("tools") and not allowed):
-            del body["tool_choice"]
-        elif allowed:
-            holder = holder | {"tools": allowed}
-            body["tool_choice"] = choice | (
-                {"allowed_tools": holder} if "allowed_tools" in choice else holder
-            )
+def with_fields(body: Mapping[str, Any], fields: Mapping[str, Any]) -> Json:
+    """Set fields, or leave out those that are None. A name with dots reaches into an object."""
+    body = dict(body)
+    for path, value in fields.items():
+        name, _, inner = path.partition(".")
+        if inner:
+            holder = body[name] if isinstance(body.get(name), dict) else {}
+            value = with_fields(holder, {inner: value}) or None
+        if value is None:
+            body.pop(name, None)
+        else:
+            body[name] = value
     return body
 
 
-def with_results(body: Json, format: str, edit: Callable[[str, int], str]) -> Json:
-    """`edit` is given each result's text, and how many results come after it. Their calls stay."""
-    later = itertools.count()
+def with_messages(body: Json, messages: Sequence[Message], wire: Wire) -> Json:
+    """Return a request whose conversation is `messages`, which were read from it and then edited.
 
-    def shown(item: Any) -> Any:
-        if field := _RESULTS.get(item.get("role")) or _RESULTS.get(item.get("type")):
-            old = text_of(item.get(field)) or ""
-            return item if (new := edit(old, next(later))) == old else item | {field: new}
-        if format == MESSAGES and item.get("role") == "user" and isinstance(item.get("content"), list):
-            return item | {"content": [*map(shown, item["content"][::-1])][::-1]}
-        return item
-
-    turns = [*map(shown, _turns(body, format)[::-1])][::-1]
-    return body | {_TURNS[format]: turns} if turns != _turns(body, format) else body
-
-
-def with_note(body: Json, format: str, note: str) -> Json:
-    """It joins a last message of the user's, as some templates refuse two in a row."""
-    turns = _turns(body, format)
-    if turns and turns[-1].get("role") == "user":
-        turns[-1] = turns[-1] | {"content": _extended(turns[-1]["content"], f"\n\n{note}", format)}
-    else:
-        turns.append({"role": "user", "content": note})
-    return body | {_TURNS[format]: turns}
-
-
-def _turns(body: Json, format: str) -> list[Json]:
-    given = body.get(_TURNS[format]) or []
-    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
-
-
-def _extended(content: Any, text: str, format: str | None = None) -> Any:
-    if isinstance(content, str):
-        return content.rstrip() + text
-    kind = "input_text" if format == RESPONSES else "text" if format else content[-1]["type"]
-    return [*content, {"type": kind, "text": text.strip()}]
-
-
-def _replaced(content: Any, text: str) -> Any:
-    """A last block may say that the prompt is to be cached."""
-    return [content[-1] | {"text": text}] if content and isinstance(content, list) else text
-
-
-def _inner(tool: Json) -> str | None:
-    """Chat completions nest what the others spell flat."""
-    return next((key for key in ("function", "custom") if isinstance(tool.get(key), dict)), None)
-
-
-def _name(tool: Json) -> str:
-    """A provider's own tool may have only a type, such as `web_search`."""
-    return (tool[key] if (key := _inner(tool)) else tool).get("name") or tool.get("type", "")
-
-
-def _described(tools: list[Json], describe: Describe) -> list[Json]:
-    kept = []
-    for tool in tools:
-        spec = tool[key] if (key := _inner(tool)) else tool
-        if (text := describe(_name(tool), old := spec.get("description") or "")) is None:
+    A result's text may have changed. What the system or the user says may have changed, gone or been added.
+    """
+    before = wire.read_request(body)
+    if before == messages:
+        return body
+    turns = turns_in(body, wire.turns_field)
+    new = body | {wire.turns_field: turns}
+    edited = {message.path: message for message in messages}
+    emptied: set[int] = set()
+    for old in before:
+        assert old.path
+        message = edited.get(old.path, Message(old.role))
+        if message == old:
             continue
-        changes: Json = {} if text == old else {"description": text}
-        if spec.get("tools"):  # A namespace.
-            changes["tools"] = _described(spec["tools"], describe)
-            if not changes["tools"]:
-                continue
-        spec = spec | changes
-        kept.append(tool | {key: spec} if key else spec)
-    return kept
+        if old.role == "assistant" or (old.role == "tool" and not message.parts):
+            raise NotImplementedError("An edit cannot change what a model wrote, or take a result away.")
+        if old.role == "tool":
+            new = _with_value(new, old.path, message.text)
+        elif content := _content(_value_at(new, old.path), _texts(message), wire):
+            new = _with_value(new, old.path, content)
+        elif len(old.path) == 1:
+            new = with_fields(new, {str(old.path[0]): None})
+        else:
+            emptied.add(int(old.path[1]))
+    new = _with_added(new, messages, emptied, wire)
+    if new[wire.turns_field] == turns and wire.turns_field in body:
+        new[wire.turns_field] = body[wire.turns_field]
+    return new
+
+
+def _with_added(body: Json, messages: Sequence[Message], emptied: set[int], wire: Wire) -> Json:
+    """Put each new message after the turn that it follows, and drop the turns that were emptied."""
+    added: dict[int, list[Message]] = defaultdict(list)
+    follows = -1
+    for message in messages:
+        if message.path is None:
+            added[follows].append(message)
+        elif len(message.path) > 1:
+            follows = int(message.path[1])
+    body, turns = dict(body), []
+    for index, turn in enumerate([None, *body[wire.turns_field]], start=-1):
+        if turn is not None and index not in emptied:
+            turns.append(turn)
+        for message in added[index]:
+            text = "\n\n".join(_texts(message))
+            if message.role == "system" and wire.system_field:
+                body[wire.system_field] = _extended(body.get(wire.system_field), text, wire)
+            elif message.role == "user" and turns and turns[-1].get("role") == "user":
+                # Some templates refuse two turns of the user's in a row.
+                turns[-1] = turns[-1] | {"content": _extended(turns[-1]["content"], text, wire)}
+            else:
+                turns.append({"role": message.role, "content": text})
+    return body | {wire.turns_field: turns}
+
+
+def _content(content: Any, texts: list[str], wire: Wire) -> Any:
+    """Put texts in the place of a message's own, block by block, so that each keeps its marks for a cache."""
+    if not isinstance(content, list):
+        return "\n\n".join(text for text in texts if text)
+    blocks = [block for block in content if block["type"] != "tool_result"]
+    written = [block for block in content if block["type"] == "tool_result"]
+    # Fewer texts take the last blocks, since it is the last that marks a prompt for the cache.
+    missing = max(0, len(blocks) - len(texts))
+    for block, text in zip_longest(blocks[missing:], texts):
+        old = (text_of([block]) or "") if block else ""
+        if block and text == old:
+            written.append(block)
+        elif old.strip() and text.startswith(f"{old.rstrip()}\n"):
+            written = _extended([*written, block], text.removeprefix(old.rstrip()).strip(), wire)
+        elif text and block and "text" in block:
+            written.append(block | {"text": text})
+        elif text:
+            written.append({"type": wire.text_type, "text": text})
+    return written
+
+
+def _extended(content: Any, text: str, wire: Wire) -> Any:
+    if isinstance(content, list):
+        return [*content, {"type": wire.text_type, "text": text}]
+    return f"{content.rstrip()}\n\n{text}" if content else text
+
+
+def _texts(message: Message) -> list[str]:
+    return [part.text for part in message.parts if isinstance(part, TextPart)]
+
+
+def _value_at(holder: Any, path: Sequence[str | int]) -> Any:
+    for key in path[:-1]:
+        holder = holder[key]
+    return holder.get(path[-1])
+
+
+def _with_value(holder: Any, path: Sequence[str | int], value: Any) -> Any:
+    key, *inner = path
+    copy = holder.copy()
+    copy[key] = _with_value(holder[key], inner, value) if inner else value
+    return copy

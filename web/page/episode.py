@@ -9,20 +9,22 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from whyloop.runners.agents.loop.components import Components, spell
-from whyloop.runners.agents.loop.dialects.tool_call.chat import ToolCalling
+from whyloop.runners.agents.loop.components import Components, default_values, spell
+from whyloop.runners.agents.loop.dialects.tool_call import ToolCalling
 from whyloop.runners.agents.loop.harness import Harness, SegmentSetup
 from whyloop.runners.agents.loop.loop import CallTools, Generate, play
 from whyloop.runners.agents.loop.strategies import Segment
+from whyloop.runners.boundary.edits import Edits, spell_edit
 from whyloop.runners.envs.base import Outcome, Problem, Session
 from whyloop.runners.envs.tools import HELPDESK
 from whyloop.runners.envs.tools.env import Tools
 from whyloop.runners.envs.tools.toolbox import Declared, Mock, Toolbox, returned
-from whyloop.runners.messages import Action, Call, ContextOverflow, Reply, Result
+from whyloop.runners.messages import Action, Call, ContextOverflow, Result
 from whyloop.runners.models.abilities import Abilities
 from whyloop.runners.syntax.chat_template import CHATML, ChatTemplate
 from whyloop.schema import Step, Task, Trajectory
 from whyloop.schema.base import digest, new_id, now
+from whyloop.schema.messages import Reply
 from whyloop.traces.errors import UserError, unknown
 from whyloop.traces.labels import labelled_arm
 
@@ -52,9 +54,12 @@ class Episode:
         components: Mapping[str, Any],
         instructions: str | None = None,
     ) -> None:
-        for name in components.keys() - Components.model_fields.keys():
-            raise unknown("component", name, Components.model_fields)
-        chosen = Components.parse({name: spell(value) for name, value in components.items()})
+        values = default_values({})
+        if unknown_names := components.keys() - values.keys():
+            raise unknown("component", min(unknown_names), values)
+        given = {name: spell_edit(name, spell(value)) for name, value in components.items()}
+        chosen = Components.parse(given)
+        values |= given | chosen.spelled()
         problem = Problem(digest(request)[:12], request)
         env = Tools(
             _Callers(tools),
@@ -65,11 +70,9 @@ class Episode:
         self._dialect = ToolCalling(
             env, chosen, Abilities(template=lambda: _template(model), constraints=("json_schema",))
         )
-        harness = Harness(env, self._dialect, chosen, chosen=components.keys())
+        harness = Harness(env, self._dialect, chosen, edits=Edits(values), chosen=components.keys())
         self._setup = SegmentSetup(harness, problem, Segment("react"), seed=f"0/{env.name}/0/{problem.id}/0")
-        self._arm = labelled_arm(
-            model=model["name"], backend="browser", strategy="react", components=chosen.spelled()
-        )
+        self._arm = labelled_arm(model=model["name"], backend="browser", strategy="react", components=values)
         self._steps: list[Step] = []
         self._loop, self._n_told, self._started_at = play(self._setup, self._steps), 0, now()
 
@@ -108,7 +111,7 @@ class Episode:
 
     def _tags(self, need: Generate) -> list[str]:
         """Those of a call and of a thought. An engine hides a special token unless it is told not to."""
-        example = self._dialect.say(Action([Call("name", {"key": "value"})]), need.view).text
+        example = need.say(Action([Call("name", {"key": "value"})])).text
         return _TAG.findall(f"{example} {self._dialect.template and self._dialect.template.think_tags}")
 
     def _ended(self, outcome: Outcome, error: str | None = None) -> Json:

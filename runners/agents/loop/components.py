@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from ....traces.errors import UserError
-from ...prompts import notes
 from .strategies import Segment
 
 PROMPT_PREFIX = "prompt."
@@ -31,10 +30,6 @@ class Components(BaseModel):
 
     tools: Annotated[bool, _about("on, off", "off: answer in one shot")] = True
     scratchpad: Annotated[bool, _about("on, off", "tool results are written back into the context")] = True
-    window: Annotated[Literal["all"] | PositiveInt, _about("all, N", "how many results stay visible")] = "all"
-    max_result: Annotated[
-        Literal["all"] | PositiveInt, _about("all, N", "how many characters of a result are shown")
-    ] = "all"
     constrain: Annotated[bool, _about("off, on", "decode only legal actions and ids already seen")] = False
     regenerate: Annotated[bool, _about("on, off", "ask again after a rejected reply")] = True
     rescue: Annotated[bool, _about("off, on", "accept bare or fenced JSON as a call")] = False
@@ -75,11 +70,6 @@ class Components(BaseModel):
     def spelled(self) -> dict[str, str]:
         return {name: spell(value) for name, value in self}
 
-    def shown(self, result: str) -> str:
-        if self.max_result == "all" or len(result) <= self.max_result:
-            return result
-        return f"{result[: self.max_result]}\n{notes['cut'].format(shown=self.max_result, whole=len(result))}"
-
     def inert(self, unused: Iterable[str], segments: Sequence[Segment]) -> set[str]:
         """The components that cannot act beside these values, with those that nothing in the arm reads."""
         idle = set(unused)
@@ -96,6 +86,12 @@ class Components(BaseModel):
         return idle
 
 
+def default_values(given: Mapping[str, str]) -> dict[str, str]:
+    """Return the values that every arm of the loop records, where `given` are an environment's defaults."""
+    limits = {name: given.get(name, "all") for name in ("window", "max_result")}
+    return Components.parse(given).spelled() | limits
+
+
 def spell(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
@@ -106,7 +102,7 @@ def spell(value: object) -> str:
 
 def named_values(name: str) -> list[str] | None:
     """What `--vary NAME` runs without values of its own: every value, where each has a name."""
-    if name == "thinking":  # Studies that are older than `on` keep their two arms.
+    if name == "thinking":  # Most templates that can think do so unasked, so `on` would be a third like arm.
         return ["template", "off"]
     values = (Components.model_fields[name].title or "").split(", ")
     named = [value for value in values if value.isalpha() and value.islower()]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from ...envs.base import Environment, Outcome
-from ...messages import Action, Call, Fault, Reply, Tool, Turn
+from ...messages import Action, Call, Fault, Tool, Turn
 from ...prompts import notes
 from .harness import SegmentSetup
 
@@ -15,12 +15,6 @@ def answer_in(action: Action, tools: Sequence[Tool]) -> str | None:
         case [call] if any(tool.final and tool.name == call.name for tool in tools):
             return str(next(iter(call.arguments.values()), ""))
     return action.answer
-
-
-def rejection_in(reply: Reply) -> Fault | None:
-    if reply.truncated or (words := reply.rejection) is None:
-        return None
-    return Fault("malformed", f"The server could not take the call: {words[:300]}", reply.reasoning)
 
 
 def fault_in(action: Action, setup: SegmentSetup, turns: Sequence[Turn]) -> Fault | None:

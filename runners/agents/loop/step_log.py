@@ -24,8 +24,8 @@ class OpenStep:
 
 
 class StepLog:
-    def __init__(self, setup: SegmentSetup, steps: list[Step]) -> None:
-        self._setup, self._steps = setup, steps
+    def __init__(self, steps: list[Step]) -> None:
+        self._steps = steps
         self._requests = RequestLog()
         self._open = OpenStep()
 
@@ -34,14 +34,14 @@ class StepLog:
         return len(self._open.attempts)
 
     @contextmanager
-    def step(self, legal: Sequence[Tool]) -> Iterator[OpenStep]:
+    def step(self, setup: SegmentSetup, legal: Sequence[Tool]) -> Iterator[OpenStep]:
         """However the step ends, every reply that was paid for is kept."""
         self._open = OpenStep()
         try:
             yield self._open
         finally:
             if self._open.attempts:
-                self._steps.append(self._record(self._open, legal))
+                self._steps.append(_record(self._open, setup, legal))
                 self._requests.advance(self._steps[-1])
 
     def user(self, said: str) -> None:
@@ -54,33 +54,33 @@ class StepLog:
         edit = self._requests.edit(request.as_json(reply.adjustments))
         self._open.attempts.append(attempt_of(reply, verdict, edit))
 
-    def _record(self, step: OpenStep, legal: Sequence[Tool]) -> Step:
-        action, results = step.action or Action(), step.results
-        shown = self._setup.harness.components.shown
-        calls = [
-            ToolCall(
-                name=call.name,
-                arguments=call.arguments,
-                call_id=call.call_id,
-                result=result.text if result else None,
-                is_error=result.is_error if result else None,
-                invented_id=invents_id(call, self._setup.harness.env.tools, legal),
-            )
-            for call, result in (zip_longest(action.calls, results) if isinstance(action, Action) else ())
-        ]
-        return Step(
-            module_id=ModuleId(self._setup.segment.module_id),
-            thought=action.thought,
-            action=action.text,
-            observation="\n".join(result.text for result in results) if results else None,
-            shown="\n".join(shown(result.text) for result in results if not result.withheld)
-            if results
-            else None,
-            tool_calls=calls,
-            attempts=step.attempts,
-            timing=Timing(
-                started_at=step.started_at,
-                model_s=known_sum(step.seconds),
-                tool_s=known_sum([result.seconds for result in results]),
-            ),
+
+def _record(step: OpenStep, setup: SegmentSetup, legal: Sequence[Tool]) -> Step:
+    action, results = step.action or Action(), step.results
+    made = action.calls if isinstance(action, Action) else ()
+    shown = [each.text for each in map(setup.harness.shown, results) if not each.withheld]
+    calls = [
+        ToolCall(
+            name=call.name,
+            arguments=call.arguments,
+            call_id=call.call_id,
+            result=result.text if result else None,
+            is_error=result.is_error if result else None,
+            invented_id=invents_id(call, setup.harness.env.tools, legal),
         )
+        for call, result in zip_longest(made, results[: len(made)])
+    ]
+    return Step(
+        module_id=ModuleId(setup.segment.module_id),
+        thought=action.thought,
+        action=action.text,
+        observation="\n".join(result.text for result in results) if results else None,
+        shown="\n".join(shown) if results else None,
+        tool_calls=calls,
+        attempts=step.attempts,
+        timing=Timing(
+            started_at=step.started_at,
+            model_s=known_sum(step.seconds),
+            tool_s=known_sum([result.seconds for result in results]),
+        ),
+    )

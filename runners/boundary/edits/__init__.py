@@ -1,151 +1,125 @@
-"""The components that edit what a model is asked, in our loop and in an outside agent's requests alike."""
+"""The components that edit what a model is asked, whichever agent asks and in whatever format.
 
+A module here with a list `EDITS` is found by its name. Edits are made in the order of the modules' names,
+and then of their lists.
+"""
+
+import pkgutil
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from importlib import import_module
+from typing import Literal
 
-from ....traces.errors import UserError, unknown
-from ...agents.loop.components import PROMPT_PREFIX
-from ...envs.base import Environment
-from .fields import UNCHANGED, fields_in, spell_field
-from .sections import every_section, without
+from ....traces.errors import UserError
+from ...messages import Request
 
-SYSTEM, ADDITION = "system", "system.add"
+UNCHANGED = "unchanged"
 
-_SWITCH = dict.fromkeys(["on", "true", "yes", "1"], "on") | dict.fromkeys(["off", "false", "no", "0"], "off")
+Part = Literal["system", "tools", "results", "messages", "fields"]
+Apply = Callable[[Request, str, Sequence[str]], Request]
+"""Edits a request, given a component's value and the targets that have that value."""
 
 
 @dataclass(frozen=True)
-class Kind:
-    """The components whose names have one form."""
+class Edit:
+    """One component, or a family of them such as `tool.NAME`."""
 
     form: str
-    pattern: str
-    values: str
+    """The component's name. A word in capitals stands for its target, such as a tool's name."""
+    part: Part
+    """What it changes. Our loop makes the edits of the system prompt and the tools once, before any task."""
+    apply: Apply | None
+    """None for a component that an agent applies itself."""
+    _: KW_ONLY
     about: str
+    values: str = "unchanged, TEXT"
     neutral: str | None = UNCHANGED
-    """The value at which it edits nothing. An arm has the same id with it as without the component."""
+    """At this value it edits nothing, and an arm has the same id as without the component."""
+    replaces: bool = False
+    """It gives a prompt or a description a whole new text, which an ablation or a search then starts from."""
+    spell: Callable[[str, str], str] = lambda name, value: value
+    """Checks a component's value, and gives it one spelling."""
 
-    @property
-    def is_switch(self) -> bool:
-        return self.neutral == "on"
+    def target_in(self, name: str) -> str | None:
+        """Return what a component's name has in place of the capitals. None if it has another form."""
+        found = re.fullmatch(re.sub(r"[A-Z]+", "(.+)", re.escape(self.form)), name, re.S)
+        return "".join(found.groups()) if found else None
 
 
-PROMPT = Kind("prompt.MODULE", r"prompt\..+", "TEXT", "a module's instructions", None)
-DESCRIPTION = Kind(
-    "tool.NAME.description", r"tool\.(.+)\.description", "unchanged, TEXT", "a tool's description"
-)
-TOOL = Kind("tool.NAME", r"tool\.(.+)", "on, off", "off: the model is not offered this tool", "on")
-FIELD = Kind(
-    "request.FIELD", r"request\..*", "unchanged, JSON, TEXT, omit", "a field of the requests to a server"
-)
-FILE_SECTION = Kind(
-    "file.PATH#HEADING", r"file\.[^#]+#.+", "on, off", "off: a command's file lacks this section", "on"
-)
-SECTION = Kind(
-    "section.HEADING", r"section\.(.+)", "on, off", "off: the system prompt lacks this section", "on"
-)
-KINDS = (
-    Kind(SYSTEM, SYSTEM, "unchanged, TEXT", "the system prompt"),
-    Kind(ADDITION, re.escape(ADDITION), "unchanged, TEXT", "a paragraph at the end of the system prompt"),
-    SECTION,
-    FILE_SECTION,
-    PROMPT,
-    DESCRIPTION,
-    TOOL,
-    FIELD,
-)
+def switch(form: str, part: Part, apply: Apply | None, *, about: str) -> Edit:
+    """Make an edit that takes its targets out when it is off."""
+    return Edit(form, part, apply, about=about, values="on, off", neutral="on", spell=_on_or_off)
+
+
+def _on_or_off(name: str, value: str) -> str:
+    if value.lower() in ("on", "true", "yes", "1"):
+        return "on"
+    if value.lower() in ("off", "false", "no", "0"):
+        return "off"
+    raise UserError(f"The component {name} cannot be {value!r}. It takes: on, off.")
 
 
 @cache
-def kind_of(name: str) -> Kind | None:
-    return next((kind for kind in KINDS if re.fullmatch(kind.pattern, name, re.S)), None)
+def every_edit() -> list[Edit]:
+    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
+    return [edit for name in names for edit in getattr(import_module(f".{name}", __package__), "EDITS", ())]
 
 
-def check_tools(values: Mapping[str, str], env: Environment) -> None:
-    """Our loop's tools are known beforehand, unless each task brings its own."""
-    tools = {tool.name: tool for tool in env.tools}
-    for name in values if type(env).for_task is Environment.for_task else ():
-        kind = kind_of(name)
-        if kind and kind in (TOOL, DESCRIPTION) and (found := re.fullmatch(kind.pattern, name)):
-            if not tools:
-                raise UserError(
-                    f"{name} cannot act, as {env.name} has no tools. Take it out, or add --agent."
-                )
-            if found[1] not in tools:
-                raise unknown("tool", found[1], tools)
-            if kind is TOOL and tools[found[1]].final:
-                raise UserError(f"The tool {found[1]} gives the answer, so it cannot be withheld.")
+@cache
+def edit_named(name: str) -> Edit | None:
+    return next((edit for edit in every_edit() if edit.target_in(name) is not None), None)
 
 
-def spell_edit(name: str, given: str) -> str:
-    """Check a value, and give it one spelling."""
-    if (kind := kind_of(name)) is FIELD:
-        return spell_field(name, given)
-    if kind and kind.is_switch:
-        if given.lower() not in _SWITCH:
-            raise UserError(f"The component {name} cannot be {given!r}. It takes: {kind.values}.")
-        return _SWITCH[given.lower()]
-    return given
-
-
-def neutral_in(values: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: value for name, value in values.items() if (kind := kind_of(name)) and kind.neutral == value
-    }
+def spell_edit(name: str, value: str) -> str:
+    edit = edit_named(name)
+    return edit.spell(name, value) if edit else value
 
 
 class Edits:
-    """Those of one arm. Each method adds to `acted` the components that changed what it was given."""
+    """The edits of one arm, picked from all its component values."""
 
     def __init__(self, values: Mapping[str, str]) -> None:
-        neutral = neutral_in(values)
-        self.values = {name: value for name, value in values.items() if kind_of(name) and name not in neutral}
+        self.neutral: dict[str, str] = {}
+        self.values: dict[str, str] = {}
+        """These are the components that can act."""
+        groups: dict[tuple[Edit, str], dict[str, str]] = defaultdict(dict)
+        for name, value in sorted(values.items()):
+            edit = edit_named(name)
+            if edit and value == edit.neutral:
+                self.neutral[name] = value
+            elif edit:
+                self.values[name] = value
+                groups[edit, value][name] = edit.target_in(name) or ""
+        self._groups = sorted(groups.items(), key=lambda group: every_edit().index(group[0][0]))
 
-    @cached_property
-    def prompts(self) -> dict[str, str]:
-        named = (name for name in self.values if kind_of(name) is PROMPT)
-        return {name.removeprefix(PROMPT_PREFIX): self.values[name] for name in named}
+    def of(self, *parts: Part) -> "Edits":
+        """Pick the edits of these parts of a request."""
+        return self._picked(lambda edit: edit.part in parts)
 
-    @cached_property
-    def fields(self) -> dict[str, Any]:
-        return fields_in(self.values)
+    def replacements(self) -> "Edits":
+        """Pick the edits that put one text in place of another, and none that cuts or adds."""
+        return self._picked(lambda edit: edit.replaces)
 
-    def instructions(self, text: str, acted: set[str], module: str | None = None) -> str:
-        """A system prompt, or the instructions of one of our modules."""
-        text = self._without_sections(self.prompt(text, acted, module), acted)
-        if addition := self.values.get(ADDITION):
-            acted.add(ADDITION)
-            text = "\n\n".join(filter(None, [text.rstrip(), addition]))
-        return text
+    def without(self, *names: str) -> "Edits":
+        return Edits({name: value for name, value in self.values.items() if name not in names})
 
-    def prompt(self, text: str, acted: set[str], module: str | None = None) -> str:
-        """Before anything is added to it. A module's own component goes before `system`."""
-        if (own := f"{PROMPT_PREFIX}{module}") in self.values:
-            self._replaced(own, self.values.get(SYSTEM, text), acted)
-            return self.values[own]
-        return self._replaced(SYSTEM, text, acted)
+    def _picked(self, is_wanted: Callable[[Edit], bool]) -> "Edits":
+        return Edits(
+            {name: value for (edit, value), names in self._groups if is_wanted(edit) for name in names}
+        )
 
-    def withholds(self, tool: str, acted: set[str]) -> bool:
-        if is_withheld := f"tool.{tool}" in self.values:
-            acted.add(f"tool.{tool}")
-        return is_withheld
-
-    def description(self, tool: str, text: str, acted: set[str]) -> str:
-        return self._replaced(f"tool.{tool}.description", text, acted)
-
-    def _without_sections(self, text: str, acted: set[str]) -> str:
-        if not (off := {name.removeprefix("section.") for name in self.values if kind_of(name) is SECTION}):
-            return text
-        found = {section.name for section in every_section(text)} & off
-        acted.update(f"section.{name}" for name in found)
-        return without(text, found).rstrip() if found else text
-
-    def _replaced(self, name: str, text: str, acted: set[str]) -> str:
-        """Space at the ends is no change, since a file's is not read."""
-        if (new := self.values.get(name, text)).strip() == text.strip():
-            return text
-        acted.add(name)
-        return new
+    def apply(self, request: Request, acted: set[str] | None = None) -> Request:
+        """Return the edited request, and add to `acted` the components that changed it."""
+        for (edit, value), targets in self._groups:
+            if edit.apply is None:
+                continue
+            edited = edit.apply(request, value, list(targets.values()))
+            if acted is not None and edited != request:
+                for name in targets.keys() - acted:
+                    if len(targets) == 1 or edit.apply(request, value, [targets[name]]) != request:
+                        acted.add(name)
+            request = edited
+        return request

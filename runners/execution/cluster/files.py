@@ -20,8 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from ...agents.command import FOLDER
-from ...agents.loading import is_command
+from ...agents.command import FOLDER, is_command
 from ...commands.command import Command
 from ...files import locate
 from ...study.environment import environment_options

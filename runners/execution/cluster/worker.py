@@ -21,8 +21,7 @@ from ....schema.base import digest
 from ....traces.cache import content_hash
 from ....traces.errors import UserError
 from ....traces.plugins import describe
-from ...agents.function import PythonAgent
-from ...agents.loading import is_command
+from ...agents.command import is_command
 from ...boundary.budget import Budget
 from ...commands.command import Command
 from ...files import file_of
@@ -123,9 +122,7 @@ def _modules(plan: Plan) -> Iterator[tuple[str, Path]]:
     for backend in plan.backends:
         things += [backend, *backend.code]
     for arm in plan.every_arm:
-        things += [arm.strategy, arm.harness.dialect]
-        if isinstance(arm.agent, PythonAgent):
-            things += arm.agent.code
+        things += [each for each in arm.agent.code if not isinstance(each, Path)]
     for name in {getattr(definition(thing), "__module__", None) or "" for thing in things} - {"__main__"}:
         file = getattr(sys.modules.get(name), "__file__", None)
         if file and not name.startswith("whyloop.") and Path(file).is_file():

@@ -8,24 +8,24 @@ from dataclasses import asdict, dataclass, replace
 
 from ....schema import Arm, Step, Trajectory
 from ....schema.base import digest, new_id
+from ....schema.label import CONVERSATION
 from ....schema.run import Run
 from ....traces import Store
 from ....traces.errors import UserError, log
 from ....traces.store import StoreLike, as_store
 from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
+from ....traces.wire.rewriting import OMIT
 from ...agents.loop.components import spell
-from ...boundary.edits.fields import OMIT
 from ...concurrency import complete
 from ...models.base import Backend
 from ...study.plan import Job, Plan
 from ...study.replay_needs import replay_needs
 from ...study.stored import Findings, config_of, study_from
 from ...study.study import Study
-from ..episode import play_job
+from ..episode import episode_of, play_job
 from ..executor import pool_with, surroundings
-from .change import Change
-from .restoring import restored
+from .playback import Change, Playback
 
 RESAMPLING_TEMPERATURE = "0.7"
 
@@ -233,17 +233,21 @@ async def _play(
     played: list[Trajectory] = []
     prepared = [(chain, origin.jobs_after(chain)) for chain in chains]
     backend, study = origin.backend, origin.plan.study
+    said = json.loads(original.metadata.get(CONVERSATION, "[]")) if origin.job.arm.user else []
 
     async def play(each: tuple[Sequence[Change], list[Job]]) -> None:
         chain, jobs = each
-        episode, check = restored(original, origin.job, chain, jobs, pool)
+        playback = Playback(original, chain, [job.arm.agent for job in (origin.job, *jobs)])
+        # A switch that an agent applies itself cannot change on the way, so it has its last value throughout.
+        episode = episode_of(jobs[-1], pool, playback, said=said)
+        episode.agent_at = playback.agent_at
 
         def keep(trajectory: Trajectory) -> None:
             if trajectory.role == "ask":
                 writer.write(trajectory)
             elif trajectory.end_reason != "aborted":
                 if trajectory.end_reason != "error":
-                    check()
+                    playback.check()
                 writer.write(trajectory)
                 played.append(trajectory)
 
@@ -263,7 +267,9 @@ async def _play(
             metadata=metadata | about,
         )
 
-    async with pool_with("agent", backend, study, [jobs[-1].arm.constraint for _, jobs in prepared]) as pool:
+    async with pool_with(
+        "agent", backend, study, [jobs[-1].arm.agent.constraint for _, jobs in prepared]
+    ) as pool:
         with Writer(store, record) as writer:
             await pool["agent"].scheduler.play_all(prepared, play)
     return played

@@ -90,7 +90,7 @@ class Llama(ChatServing):
         self._held.callback(thread.join)
         self._held.callback(self._inbox.put, None)
 
-    async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         generation = Generation(request, self._model, on_text)
         self._inbox.put(generation)
         return await asyncio.wrap_future(generation.reply)

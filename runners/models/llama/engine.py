@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 
 from ....schema.request_log import common_prefix
 from ...messages import ContextOverflow, Reply, Request
-from ..base import OnText
-from ..stopping import StopStrings
+from ..base import OnText, StopStrings
 from .native import Context, Weights
 
 # Waiting for another generation's prefill costs a turn of the batch, so it has to save this many tokens.

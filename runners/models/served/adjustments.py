@@ -4,18 +4,19 @@ An adjustment is a name and a value, such as `temperature=omit`. The arm records
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from ....schema.base import digest
-from ....traces.wire.chat_completions import filled_reasoning, without_reasoning
-from ....traces.wire.response import LIMITS, Json
-from ...boundary.edits.fields import OMIT
+from ....schema.messages import CallPart, Message, OpaquePart, ReasoningPart
+from ....traces.errors import UserError
+from ....traces.wire.chat_completions import with_stand_ins
+from ....traces.wire.response import LIMITS
+from ....traces.wire.rewriting import OMIT
 from ...messages import Request
 from .failures import Failure
-from .strict_schema import strict_schema
 
 Adjustments = Mapping[str, str]
 
@@ -37,11 +38,11 @@ _ASKED_FOR = [
 ]
 
 FOR_ONE_REQUEST = ("token_limit", "thoughts")
-"""They depend on the conversation. The others hold for a model from then on."""
+"""These adjustments depend on the conversation. The others hold for a model from then on."""
 
 
 def asked_for(failure: Failure, request: Request) -> Iterator[tuple[str, str]]:
-    """Those that do not depend on the wire format. `request` has the earlier ones."""
+    """Yield the adjustments that a refusal asks for in any format. `request` has the earlier ones."""
     said, limit = failure.said, request.max_tokens
     if "max_tokens" in request.optional and limit // 2 >= _SMALLEST_LIMIT:
         is_named = any(name in said for name in LIMITS) and _TOO_LARGE.search(said)
@@ -54,15 +55,14 @@ def asked_for(failure: Failure, request: Request) -> Iterator[tuple[str, str]]:
 def adjusted(request: Request, adjustments: Adjustments) -> Request:
     messages, tools, constraint = request.messages, request.tools, request.constraint
     if messages and (thoughts := adjustments.get("thoughts")):
-        messages = [*map(without_reasoning if thoughts == OMIT else filled_reasoning, messages)]
+        messages = [
+            _without_reasoning(each) if thoughts == OMIT else with_stand_ins(each) for each in messages
+        ]
     if messages and "notes" in adjustments:
         messages = _notes_joined(messages)
     if messages and tools and "tool_names" in adjustments:
-        tools = [*map(_renamed, tools)]
-        messages = [
-            each | {"tool_calls": [*map(_renamed, each["tool_calls"])]} if "tool_calls" in each else each
-            for each in messages
-        ]
+        tools = [replace(tool, name=_plain(tool.name)) for tool in tools]
+        messages = [_with_plain_names(message) for message in messages]
     if constraint and constraint[0] == "json_schema" and "schema" in adjustments:
         constraint = constraint[0], strict_schema(constraint[1])
     limit = int(adjustments.get("token_limit", request.max_tokens))
@@ -70,9 +70,8 @@ def adjusted(request: Request, adjustments: Adjustments) -> Request:
 
 
 def own_names(request: Request, adjustments: Adjustments) -> dict[Any, str]:
-    """The tools' names, by those that the server was given."""
-    names = [tool["function"]["name"] for tool in request.tools or ()]
-    return {_plain(name): name for name in names} if "tool_names" in adjustments else {}
+    """Map the names that the server was given to the tools' own."""
+    return {_plain(tool.name): tool.name for tool in request.tools} if "tool_names" in adjustments else {}
 
 
 def _plain(name: str) -> str:
@@ -82,17 +81,64 @@ def _plain(name: str) -> str:
     return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name)[:57]}_{digest(name)[:6]}"
 
 
-def _renamed(tool_or_call: Json) -> Json:
-    function = tool_or_call["function"]
-    return tool_or_call | {"function": function | {"name": _plain(function["name"])}}
+def _with_plain_names(message: Message) -> Message:
+    parts = [
+        replace(part, name=_plain(part.name)) if isinstance(part, CallPart) and part.name else part
+        for part in message.parts
+    ]
+    return Message(message.role, parts)
 
 
-def _notes_joined(messages: list[Json]) -> list[Json]:
+def _without_reasoning(message: Message) -> Message:
+    return Message(message.role, [p for p in message.parts if not isinstance(p, ReasoningPart | OpaquePart)])
+
+
+def _notes_joined(messages: Sequence[Message]) -> list[Message]:
     """What a user says after a tool's result becomes the end of that result."""
-    joined = messages[:1]
+    joined = list(messages[:1])
     for before, each in pairwise(messages):
-        if (before["role"], each["role"]) == ("tool", "user"):
-            joined[-1] = before | {"content": f"{before['content']}\n\n{each['content']}"}
+        if (before.role, each.role) == ("tool", "user"):
+            joined[-1] = Message("tool", [replace(before.results[0], text=f"{before.text}\n\n{each.text}")])
         else:
             joined.append(each)
     return joined
+
+
+_KEPT = {"type", "enum", "const", "title", "description", "pattern"}
+_KEPT |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+
+
+def strict_schema(schema: Any, place: str = "the reply") -> dict[str, Any]:
+    schema = dict(schema) if isinstance(schema, dict) else {}
+    if len(schema.get("allOf", ())) == 1:
+        schema = schema.pop("allOf")[0] | schema
+    definitions = {
+        key: {name: strict_schema(each, name) for name, each in schema[key].items()}
+        for key in ("$defs", "definitions")
+        if key in schema
+    }
+    if "$ref" in schema:
+        return {"$ref": schema["$ref"], **definitions}
+    strict = {key: value for key, value in schema.items() if key in _KEPT} | definitions
+    if schema.get("format") in _FORMATS:
+        strict["format"] = schema["format"]
+    types = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type", [])
+    if "properties" in schema and (schema["properties"] or not schema.get("additionalProperties")):
+        properties = {name: strict_schema(each, name) for name, each in schema["properties"].items()}
+        closed = {"properties": properties, "required": [*properties], "additionalProperties": False}
+        return {"type": "object"} | strict | closed
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        strict.pop("type", None)
+        shared = {"type": schema["type"]} if types else {}
+        return strict | {"anyOf": [strict_schema(shared | each, place) for each in options]}
+    if "array" in types:
+        tuple_items = {"anyOf": schema["prefixItems"]} if "prefixItems" in schema else None
+        return strict | {"items": strict_schema(tuple_items or schema.get("items"), place)}
+    if "object" in types or not (types or strict.keys() & {"enum", "const"}):
+        # To close it would forbid every value but {}, and the model would be blamed.
+        raise UserError(
+            f"This server decodes only by closed schemas, and {place!r} may hold any keys or values. "
+            "Give it a type with named properties, or use --vary constrain=off."
+        )
+    return strict

@@ -12,27 +12,24 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from ....schema.base import storable
+from ....schema.messages import HttpResponse
 from ....traces.capture.chat_log import redacted_message
-from ....traces.capture.exchange import Exchange
 from ....traces.errors import UserError, log
 from ....traces.redaction import redact
 from ....traces.wire.response import LIMITS, Json, Response, limit_in
-from ...boundary.edits.fields import OMIT, with_fields
-from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call, reply_from
+from ....traces.wire.rewriting import OMIT, with_fields
+from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call
 from ...syntax.chat_template import ChatTemplate
 from ..abilities import Abilities
-from ..base import OnText, Settings
-from ..hosting import AgentHost, Answer, RawReply, RawRequest
-from ..stopping import StopStrings
-from .address import Address
+from ..base import OnText, Settings, StopStrings
+from ..hosting import AgentHost
+from . import Endpoint
 from .adjustments import FOR_ONE_REQUEST, Adjustments, adjusted, asked_for, own_names
+from .checks import Switch, SwitchCheck, prove
 from .connection import Connection
 from .failures import Failure, RejectedCall, ServerError
 from .forwarding import Upstream
-from .prices import list_price
-from .proof import prove
-from .server import Server
-from .switches import Switch, SwitchCheck
+from .server import Server, list_price
 
 _WARNINGS = {
     "temperature": "refuses temperature, so none is sent, and it samples as it likes",
@@ -52,8 +49,8 @@ class Served(AgentHost):
     takes_seed: ClassVar[bool] = False
     renders_template: ClassVar[bool] = True
 
-    def __init__(self, address: Address, settings: Settings, template: str | None = None) -> None:
-        self.name, self.model, self.url, api_version = address
+    def __init__(self, endpoint: Endpoint, settings: Settings, template: str | None = None) -> None:
+        self.name, self.model, self.url, api_version = endpoint
         self.label, self._settings, self._given_template = self.model, settings, template
         if settings.chat_template and self.renders_template:
             log.warning(
@@ -66,7 +63,7 @@ class Served(AgentHost):
             "native_tools": settings.native_tools,
         }
         self.environment = {self.sdk.__name__: version(self.sdk.__name__)}
-        self._connection = Connection(self.sdk, address, settings, self.usual_key_variable)
+        self._connection = Connection(self.sdk, endpoint, settings, self.usual_key_variable)
         self.key, self.key_variable = self._connection.key, self._connection.key_variable
         self.retries, self._api_version = settings.retries, api_version
         self._server, self._check = Server(self.url, self._connection.key), SwitchCheck(self.url)
@@ -75,11 +72,11 @@ class Served(AgentHost):
 
     @abstractmethod
     def _write(self, request: Request) -> Json:
-        """The body, in which None leaves a field out."""
+        """Write the body, in which None leaves a field out."""
 
     @abstractmethod
     def _switches(self, request: Request) -> dict[str, Json]:
-        """The ways to set `request.thinking` that the server may have, by name, the likeliest first."""
+        """List the ways to set `request.thinking` that the server may have, by name, the likeliest first."""
 
     @abstractmethod
     def _response(self) -> Response: ...
@@ -106,7 +103,7 @@ class Served(AgentHost):
 
     async def open(self, concurrency: int) -> None:
         self._connection.open(self.client)
-        root = self.url + "/v1" * self.path.startswith("/v1/")
+        root = f"{self.url}/v1" if self.path.startswith("/v1/") else self.url
         self._upstream = Upstream(
             self._connection.http,
             root,
@@ -120,6 +117,8 @@ class Served(AgentHost):
         await self._connection.close()
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
+        if request.http:
+            return await self._upstream.forward(request.http)
         # What a server refuses beside one field it may take beside another, so arms learn apart.
         kind = json.dumps([request.thinking, request.fields, sorted(request.optional), bool(request.tools)])
         adjustments = dict(self._learned.get(kind, {} if self.takes_seed else {"seed": OMIT}))
@@ -134,16 +133,13 @@ class Served(AgentHost):
             log.warning(f"{self.label} {_WARNINGS[name]}.")
         return replace(reply, adjustments=adjustments or None, seconds=time.monotonic() - began)
 
-    async def forward(self, request: RawRequest, exchange: Exchange) -> RawReply:
-        return await self._upstream.forward(request, exchange)
-
-    async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Answer:
+    async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> HttpResponse:
         return await self._upstream.pass_on(method, path, headers, body)
 
     async def _try(
         self, request: Request, adjustments: Adjustments, on_text: OnText | None
     ) -> Reply | tuple[str, str]:
-        """The reply, or one more adjustment to try with."""
+        """Return the reply, or one more adjustment to try with."""
         body = self._body(request, adjustments)
         try:
             reply = await self._receive(request, body, on_text)
@@ -162,7 +158,7 @@ class Served(AgentHost):
         if switch.name and (other := self._check.another_needed(bool(request.thinking), switch, reply)):
             return "thinking", other
         names = own_names(request, adjustments)
-        calls = [{**call, "name": names.get(call["name"], call["name"])} for call in reply.calls]
+        calls = [replace(call, name=names.get(call.name, call.name)) for call in reply.calls]
         return replace(reply, calls=calls)
 
     def _body(self, request: Request, adjustments: Adjustments) -> Json:
@@ -202,8 +198,9 @@ class Served(AgentHost):
         if "temperature" not in request.optional:
             cures.setdefault("temperature", "Take temperature out of the study, and none is sent.")
         switch = self._switch(request, adjustments)
-        for name in [*switch.fields, "thinking"] if switch.name else ():
-            cures.setdefault(name, "Take thinking out of the study, or set a request field in its place.")
+        if switch.name:
+            for name in [*switch.fields, "thinking"]:
+                cures.setdefault(name, "Take thinking out of the study, or set a request field in its place.")
         if name := next(iter(failure.names(cures)), None):
             return UserError(f"{self.url} refused {name}. It says: {failure.quoted} {cures[name]}")
         return None
@@ -233,7 +230,7 @@ class Served(AgentHost):
             case "rejected":
                 return replace(rejected_call(reason), **response.usage)
         message = redacted_message(response.message, keys)
-        reply = reply_from(message, truncated=ending == "cut", **response.usage)
+        reply = Reply.of(message, truncated=ending == "cut", **response.usage)
         return replace(reply, text=text, truncated=False) if stopped else reply
 
     @cached_property

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import AsyncGenerator, Callable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from types import ModuleType
 from typing import Any
 
@@ -11,27 +12,26 @@ import httpx2
 from ....traces.redaction import key_variables, redact
 from ....traces.wire.response import Json
 from ..base import Settings
-from .address import Address
-from .bounds import Endless, bounding
+from . import Endpoint
 from .failures import Failure, said_in
 from .server import provider_at
 
 
 class Connection:
-    def __init__(self, sdk: ModuleType, address: Address, settings: Settings, usual_variable: str) -> None:
-        self._sdk, self._url, self._reached = sdk, address.url, False
-        self.key_variable = _key_variable(address.url, settings, usual_variable)
+    def __init__(self, sdk: ModuleType, endpoint: Endpoint, settings: Settings, usual_variable: str) -> None:
+        self._sdk, self._url, self._reached = sdk, endpoint.url, False
+        self.key_variable = _key_variable(endpoint.url, settings, usual_variable)
         key_variables.add(self.key_variable)
         self._hooks = {"response": [bounding(settings.reply_timeout), _keep_rejections]}
         self.key = os.environ.get(self.key_variable, "").strip() or "none"
         self.options: dict[str, Any] = {
-            "base_url": address.url,
+            "base_url": endpoint.url,
             "api_key": self.key,
             "timeout": settings.timeout,
             "max_retries": settings.retries,
         }
-        if address.api_version:
-            self.options["default_query"] = {"api-version": address.api_version}
+        if endpoint.api_version:
+            self.options["default_query"] = {"api-version": endpoint.api_version}
             self.options["default_headers"] = {"api-key": self.key}
 
     def open(self, client: Callable[..., Any]) -> None:
@@ -88,3 +88,40 @@ async def _keep_rejections(response: httpx2.Response) -> None:
         await response.aread()
         if Failure(response.text).is_rejected_call:
             response.headers["x-should-retry"] = "false"
+
+
+MOST_BYTES = 64 << 20
+
+
+class Endless(httpx2.HTTPError):
+    pass
+
+
+def bounding(seconds: float) -> Callable[[httpx2.Response], Awaitable[None]]:
+    """A client's hook for responses. Its own timeout bounds the wait for each piece."""
+
+    async def bound(response: httpx2.Response) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _Bounded(response.stream, seconds)
+
+    return bound
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, seconds: float) -> None:
+        self._stream, self._seconds = stream, seconds
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        deadline, size = time.monotonic() + self._seconds, 0
+        async for block in self._stream:
+            if (size := size + len(block)) > MOST_BYTES:
+                raise Endless(f"its reply grew past {MOST_BYTES >> 20} MiB, and was cut off.")
+            if time.monotonic() > deadline:
+                raise Endless(
+                    f"its reply had not ended after {self._seconds:g} seconds. "
+                    "If it needs longer, raise that with --set reply_timeout=SECONDS."
+                )
+            yield block
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

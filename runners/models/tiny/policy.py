@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from ....traces.cache import cache_file, replacing
 from ....traces.errors import log
-from ...agents.loop.dialects.compact import ACT, OBSERVE, START
 from ...suites.graph import DEGREES, FINISH, KINDS, MAX_VALUE, NEIGHBORS, NODES, VALUES, Graph
+from ...syntax import ACT, OBSERVE, START
 
 MARKERS = ["<pad>", "<unk>", "<eos>", "<sep>", START, ACT, OBSERVE]
 WORDS = [*MARKERS, *(tool.name for tool in Graph.tools), *KINDS, *NODES]

@@ -3,10 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
+from .....schema.messages import CallPart, Message, ResultPart
+from .....traces.errors import UserError
 from ....envs.base import Environment, Exemplar
 from ....messages import Action, ConstraintKind, Draft, Fault, Reply, Request, Tool, Turn
 from ....models.abilities import Abilities
+from ....prompts import notes
 from ..components import Components
 
 
@@ -30,15 +34,55 @@ class ModelView:
 
     module: ModulePrompt
     preamble: str
-    input: str
-    turns: Sequence[Turn]
-    """The text of a result that the model may not see is empty."""
+    request: Request
+    """The task, the history and any note on the last reply, as the arm's edits have left them."""
+    step: int
     legal: Sequence[Tool] | None
     """What to limit decoding to. None without a constraint."""
-    note: str | None = None
-    """Why the last reply was rejected."""
+    acted: set[str]
+    """The components that have changed something in the episode so far."""
     draft: str | None = None
     """The part of the reply that is already written."""
+
+
+def messages_of(turn: Turn, number: int) -> list[Message]:
+    """Write a turn as a part of the history. Each dialect picks what it shows of it."""
+    action = turn.action
+    calls, opaque = (action.calls, action.opaque) if isinstance(action, Action) else ((), ())
+    ids = [call.call_id for call in calls]
+    if None in ids or len(set(ids)) < len(ids):  # Some templates want nine characters.
+        ids = [f"call{number:03}{index:02}" for index in range(len(calls))]
+    parts = [CallPart(call.name, call.arguments, call_id) for call, call_id in zip(calls, ids, strict=True)]
+    messages = [Message.of("assistant", action.text or "", [*parts, *opaque], reasoning=action.thought)]
+    for result, call_id in zip_longest(turn.results, ids[: len(turn.results)]):
+        messages.append(Message("tool", [ResultPart(result.text, call_id)]))
+    if turn.user is not None:
+        messages.append(Message.of("user", turn.user))
+    return messages
+
+
+def with_results(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:
+    """Pair each message with the tools' messages that follow it."""
+    paired: list[tuple[Message, list[Message]]] = []
+    for message in messages:
+        if message.role == "tool":
+            paired[-1][1].append(message)
+        else:
+            paired.append((message, []))
+    return paired
+
+
+def observed(result: Message) -> str:
+    """A text prompt shows nothing in place of a result that is withheld."""
+    text = result.text or ""
+    return "" if text == notes["withheld"] else text
+
+
+def thinking_for_chat(components: Components) -> bool | None:
+    """Return `Request.thinking`, for a server that renders the template itself."""
+    if isinstance(components.thinking, int):
+        raise UserError("A chat endpoint cannot cap thinking. Use openai-text:MODEL@URL, or a .gguf file.")
+    return {"off": False, "on": True}.get(components.thinking)
 
 
 class Dialect(ABC):
@@ -61,16 +105,16 @@ class Dialect(ABC):
 
     @abstractmethod
     def preamble(self, module: ModulePrompt) -> str:
-        """The start of the prompt, which tasks share."""
+        """Write the start of the prompt, which tasks share."""
 
     @abstractmethod
     def request(self, view: ModelView) -> Request:
-        """The loop adds the temperature and the seed."""
+        """Write the view as the model takes it. The loop adds the temperature and the seed."""
 
     @abstractmethod
     def parse(self, reply: Reply, view: ModelView) -> Action | Fault | Draft:
-        """Never a draft when the view already has one."""
+        """Read a reply. It is never a draft when the view already has one."""
 
     @abstractmethod
     def say(self, action: Action, view: ModelView) -> Reply:
-        """The reply that parses to this action."""
+        """Write the reply that parses to this action."""

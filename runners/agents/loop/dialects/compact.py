@@ -1,10 +1,9 @@
 """One word a token, for a policy with a vocabulary of its own: `<act> neighbors n3 <obs> n1 n5`."""
 
 from ....messages import Action, Call, Fault, Reply, Request, Tool
+from ....syntax import ACT, OBSERVE, START
 from ..components import PROMPT_PREFIX
-from .base import Dialect, ModelView, ModulePrompt
-
-START, ACT, OBSERVE = "<bos>", "<act>", "<obs>"
+from .base import Dialect, ModelView, ModulePrompt, observed, with_results
 
 
 class Compact(Dialect):
@@ -15,9 +14,11 @@ class Compact(Dialect):
         return START
 
     def request(self, view: ModelView) -> Request:
-        words = [view.preamble, view.input]
-        for turn in view.turns:
-            words += [ACT, turn.action.text or "", OBSERVE, *(result.text for result in turn.results)]
+        (task, _), *history = with_results(view.request.messages)
+        words = [view.preamble, task.text]
+        for message, results in history:
+            if message.role == "assistant":
+                words += [ACT, message.text, OBSERVE, *map(observed, results)]
         # Even with no constraint, a reply is a tool and an argument of the right type.
         tools = view.module.tools if view.legal is None else view.legal
         return Request(
@@ -48,6 +49,3 @@ def _spellings(tool: Tool) -> list[str]:
         return [tool.name]
     [parameter] = tool.properties.values()
     return [f"{tool.name} {value}" for value in parameter["enum"]]
-
-
-dialect = Compact

@@ -8,15 +8,13 @@ from dataclasses import replace
 
 from .....schema.messages import Message
 from .....traces.errors import UserError
-from .....traces.wire.chat_completions import write_message
 from .... import prompts
 from ....envs.base import Environment, Exemplar
 from ....messages import Action, Call, Draft, Fault, Reply, Request, Tool, Turn
 from ....models.abilities import Abilities
 from ....syntax.chat_template import THINK
 from ..components import Components
-from .base import Dialect, ModelView, ModulePrompt
-from .thinking import thinking_for_chat
+from .base import Dialect, ModelView, ModulePrompt, messages_of, observed, thinking_for_chat, with_results
 
 _WORDS = tomllib.loads(prompts.text("react_text.toml"))
 _LABEL = r"[ \t*]*+{}[ \t]*+\d*+[ \t*]*+:\**+"
@@ -67,13 +65,11 @@ class ReactText(Dialect):
         return prompts.template("react_text.jinja").render(instructions=module.instructions, **parts).strip()
 
     def request(self, view: ModelView) -> Request:
-        module, number = view.module, "" if view.module.one_shot else f" {len(view.turns) + 1}"
+        module, number = view.module, "" if view.module.one_shot else f" {view.step + 1}"
         thought_cue, action_cue = f"Thought{number}:", "Answer:" if module.one_shot else f"Action{number}:"
         thinking = view.draft is not None and view.draft.startswith(THINK.open)
         thought_due = self._dense(module) and (view.draft is None or thinking)
-        lines = [view.preamble, "", *self._transcript(view.input, view.turns, module)]
-        if view.note:
-            lines.append(view.note)
+        lines = [view.preamble, "", *self._transcript(view.request.messages, module)]
         if self._dense(module) and not thought_due:
             lines.append(f"{thought_cue} {view.draft}")
         prompt = "\n".join([*lines, thought_cue if thought_due else action_cue])
@@ -84,9 +80,7 @@ class ReactText(Dialect):
             request = replace(request, constraint=("gbnf", grammar))
         # These two have no stop strings, which would fire inside thinking.
         if not self.abilities.text:
-            messages = [
-                *map(write_message, [Message.of("system", _WORDS["chat"]), Message.of("user", prompt)])
-            ]
+            messages = [Message.of("system", _WORDS["chat"]), Message.of("user", prompt)]
             return replace(request, messages=messages, thinking=thinking_for_chat(self.components))
         if thinking:
             return replace(request, prompt=f"{prompt} {view.draft}")
@@ -126,7 +120,7 @@ class ReactText(Dialect):
             text = action.answer or "".join(spelled)
         else:
             text = action.text or ""
-        cue = "Answer" if view.module.one_shot else f"Action {len(view.turns) + 1}"
+        cue = "Answer" if view.module.one_shot else f"Action {view.step + 1}"
         return Reply(f" {action.thought or ''}\n{cue}: {text}")
 
     def _action(self, line: str, module: ModulePrompt) -> Action | Fault:
@@ -170,15 +164,22 @@ class ReactText(Dialect):
             options.append(_around(self._spell_thought(_PLACEHOLDER), free))
         return " | ".join(option + ending for option in options or [free])
 
-    def _transcript(self, task: str, turns: Sequence[Turn], module: ModulePrompt) -> Iterator[str]:
-        yield f"{self.env.loop_options.input_label}: {task}"
-        for number, turn in enumerate(turns, 1):
+    def _transcript(self, messages: Sequence[Message], module: ModulePrompt) -> Iterator[str]:
+        (task, _), *history = with_results(messages)
+        yield f"{self.env.loop_options.input_label}: {task.text}"
+        number = 0
+        for message, results in history:
+            text = message.text or ""
+            if message.role != "assistant":
+                yield text
+                continue
+            number += 1
             if self._dense(module):
-                yield f"Thought {number}: {turn.action.thought or ''}".rstrip()
-            yield f"Action {number}: {turn.action.text or ''}".rstrip()
-            if turn.results:
-                yield f"Observation {number}: {turn.results[0].text}".rstrip()
-            elif _THINK.match(turn.action.text or ""):
+                yield f"Thought {number}: {message.reasoning or ''}".rstrip()
+            yield f"Action {number}: {text}".rstrip()
+            if results:
+                yield f"Observation {number}: {observed(results[0])}".rstrip()
+            elif _THINK.match(text):
                 yield f"Observation {number}: {_WORDS['acknowledgement']}"
 
     def _exemplar(self, exemplar: Exemplar, module: ModulePrompt) -> Iterator[str]:
@@ -198,7 +199,8 @@ class ReactText(Dialect):
                 turns.append(Turn(Action(text=self._spell_thought(thought))))
             thought = thought or _WORDS["filler"].format(action=turn.action.text)
             turns.append(Turn(Action(thought=thought, text=turn.action.text), turn.results))
-        yield from self._transcript(exemplar.input, turns, module)
+        history = [message for number, turn in enumerate(turns) for message in messages_of(turn, number)]
+        yield from self._transcript([Message.of("user", exemplar.input), *history], module)
 
 
 def _quoted(text: str) -> str:
@@ -220,6 +222,3 @@ def _first_call(line: str) -> str:
             if depth == 0:
                 return line[: bracket.end()]
     return call[0] if call else line
-
-
-dialect = ReactText

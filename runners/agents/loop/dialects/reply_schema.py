@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .....messages import Call, Tool
-from .....syntax.parsing import fault_in
+from ....messages import Call, Tool
+from ....syntax.parsing import fault_in
 
 
 def reply_schema(legal: Sequence[Tool]) -> dict[str, Any]:

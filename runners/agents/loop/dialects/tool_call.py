@@ -1,26 +1,33 @@
-"""The tool-call dialect."""
+"""The tool-call dialect: a chat, in which the model calls tools as it was trained to."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
-from ......schema.base import to_json
-from ......schema.messages import Message
-from ......traces.errors import UserError
-from ......traces.wire.chat_completions import write_message
-from ..... import prompts
-from .....envs.base import Environment
-from .....messages import Action, Draft, Fault, Reply, Request, calls_shown, shown
-from .....models.abilities import Abilities
-from .....syntax.chat_template import THINK, Thinking
-from .....syntax.grammar import can_constrain, lark_grammar
-from .....syntax.learning import Learned, learn
-from .....syntax.parsing import Found, Malformed, as_call, bare_call, fault_in, json_at, loose_calls
-from ...components import Components
-from ..base import Dialect, ModelView, ModulePrompt
-from ..thinking import thinking_for_chat, thinking_for_template
-from .constraints import reply_schema, without_nulls
-from .history import Form, history, spelled, tool_spec
+from .....schema.base import to_json
+from .....schema.messages import CallPart, Message, Reply, ResultPart
+from .....traces.errors import UserError
+from .....traces.wire.chat_completions import write_message, write_tool
+from .... import prompts
+from ....boundary.repairs import TRUNCATED, rescue
+from ....envs.base import Environment
+from ....messages import Action, Call, Draft, Fault, Request, calls_shown, shown
+from ....models.abilities import Abilities
+from ....syntax.calls import TAGS, Syntax
+from ....syntax.chat_template import THINK, Thinking
+from ....syntax.grammar import can_constrain, lark_grammar
+from ....syntax.learning import Learned, learn
+from ....syntax.parsing import Found, Malformed, as_call, bare_call, call_of, fault_in, json_at
+from ..components import Components
+from .base import Dialect, ModelView, ModulePrompt, thinking_for_chat, with_results
+from .reply_schema import reply_schema, without_nulls
+
+Form = Literal["native", "listed", "tags", "json"]
+"""`native` leaves tools and calls to the template or the server, and `listed` only tools and results.
+
+The others put them all in the messages.
+"""
 
 
 class ToolCalling(Dialect):
@@ -44,7 +51,8 @@ class ToolCalling(Dialect):
             self._form, self.unused = "json", self.unused | {"rescue"}
         self._lists_tools = self._form in ("tags", "json")
         self._tags = template.think_tags if template else THINK
-        self._thinking = thinking_for_template(components)
+        # A cap asks for thinking, since some models think only when asked.
+        self._thinking = None if components.thinking == "template" else components.thinking != "off"
         self._reasons = bool(template and template.has_thinking)
         self._chat_thinking = None if self.template else thinking_for_chat(components)
         if self.template and components.thinking != "template" and not self._reasons:
@@ -56,14 +64,13 @@ class ToolCalling(Dialect):
     def preamble(self, module: ModulePrompt) -> str:
         if not self._lists_tools:
             return module.instructions.strip()
-        listed = [to_json(tool_spec(tool)["function"]) for tool in module.tools]
+        listed = [to_json(write_tool(tool)["function"]) for tool in module.tools]
         parts = {"instructions": module.instructions, "tools": listed, "json_replies": self._form == "json"}
         return prompts.template("tool_call.jinja").render(parts).strip()
 
     def request(self, view: ModelView) -> Request:
-        as_text = not self.template or self.calls.arguments_as_text
-        messages = [write_message(each, arguments_as_text=as_text) for each in self._conversation(view)]
-        tools = [*map(tool_spec, view.module.tools)] if view.module.tools and not self._lists_tools else None
+        messages = self._conversation(view)
+        tools = () if self._lists_tools else view.module.tools
         constraint = self._constraint(view)
         think, limit = self.components.thinking, self.components.max_new_tokens
         if not self.template:
@@ -74,7 +81,8 @@ class ToolCalling(Dialect):
                 thinking=self._chat_thinking,
                 max_tokens=limit,
             )
-        prompt = self.template.prompt(messages, tools, self._thinking)
+        written = [write_message(each, arguments_as_text=self.calls.arguments_as_text) for each in messages]
+        prompt = self.template.prompt(written, [write_tool(tool) for tool in tools] or None, self._thinking)
         if view.draft is None and self._thinks_apart(view):
             cap = think if isinstance(think, int) else limit
             return Request(prompt=prompt, stop=(self._tags.close,), max_tokens=cap)
@@ -90,7 +98,7 @@ class ToolCalling(Dialect):
             if not unclosed and (reply.truncated or view.legal is not None):
                 # It did not think. Its answer must not be cut by the cap, nor escape the constraint.
                 return Draft(reply.text if view.legal is None else reply.text.removesuffix(text))
-        cut = Fault("truncated", "It was cut at the token limit; be brief.", thought, text.strip() or None)
+        cut = Fault(TRUNCATED.kind, TRUNCATED.detail, thought, text.strip() or None)
         try:
             found = self._calls_in(reply, text, view)
         except Malformed as error:
@@ -115,12 +123,13 @@ class ToolCalling(Dialect):
         calls = calls_shown(action.text or "") or action.calls
         answer = to_json({"action": {"answer": action.answer}}) if self._form == "json" else action.answer
         thought = self._tags.closed(self._tags.open) if self._reasons and view.draft is None else ""
-        return Reply(thought + (spelled(calls, self._form, self.calls.syntax) if calls else answer or ""))
+        return Reply(thought + (self._spelled(calls, self.calls.syntax) if calls else answer or ""))
 
     def _split(self, text: str, view: ModelView) -> Thinking:
         tags, template = self._tags, self.template
         opened = bool(template and self._thinking is not False and template.opens_thinking(self._thinking))
-        if (split := tags.split(text, opened)).rest is not text or (at := text.find(tags.close)) < 0:
+        split, at = tags.split(text, opened), text.find(tags.close)
+        if split.rest is not text or at < 0:
             return split
         # A server's template may have begun the block. In a call, or in a sentence, its end tag is only text.
         with suppress(Malformed):
@@ -131,12 +140,44 @@ class ToolCalling(Dialect):
 
     def _conversation(self, view: ModelView) -> list[Message]:
         messages = [Message.of("system", view.preamble)] if view.preamble else []
-        messages += [Message.of("user", view.input), *history(view.turns, self._form)]
-        if view.note and messages[-1].role == "user":  # Some templates refuse two user turns in a row.
-            messages[-1] = Message.of("user", f"{messages[-1].text}\n\n{view.note}")
-        elif view.note:
-            messages.append(Message.of("user", view.note))
+        for message, results in with_results(view.request.messages):
+            if message.role == "assistant":
+                messages += self._turn(message, results)
+            elif message.role == "user" and messages and messages[-1].role == "user":
+                # Some templates refuse two turns of the user's in a row.
+                messages[-1] = Message.of("user", f"{messages[-1].text}\n\n{message.text}")
+            else:
+                messages.append(message)
         return messages
+
+    def _turn(self, message: Message, results: Sequence[Message]) -> Iterator[Message]:
+        """Thinking, and text beside a call, are left out, but for what a provider wants back."""
+        calls = message.calls
+        if calls and self._form == "native":
+            yield Message.of("assistant", "", [*calls, *message.opaque])
+            yield from results
+            return
+        texts = [result.text or "" for result in results]
+        if calls:
+            yield Message.of("assistant", self._spelled(calls))
+        elif self._form == "json" and not results:
+            yield Message.of("assistant", to_json({"action": {"answer": message.text}}))
+        else:
+            yield Message.of("assistant", message.text)
+        if calls and self._form == "listed":
+            yield from (Message("tool", [ResultPart(text)]) for text in texts)
+        elif calls:
+            yield Message.of(
+                "user", "\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)
+            )
+        elif results:
+            yield Message.of("user", "\n".join(texts))
+
+    def _spelled(self, calls: Sequence[Call | CallPart], syntax: Syntax = TAGS) -> str:
+        if self._form == "json":
+            actions = ({"action": {"name": call.name, "arguments": call.arguments}} for call in calls)
+            return "\n".join(to_json(action) for action in actions)
+        return syntax.write([Call(call.name or "", call.arguments) for call in calls])
 
     def _thinks_apart(self, view: ModelView) -> bool:
         """Thinking is a generation of its own when it has a cap, or when a constraint must not reach it."""
@@ -154,7 +195,7 @@ class ToolCalling(Dialect):
 
     def _calls_in(self, reply: Reply, text: str, view: ModelView) -> Found:
         if reply.calls:
-            return Found(text, [*map(as_call, reply.calls)])
+            return Found(text, [call_of(call) for call in reply.calls])
         if self._form == "json":
             match json_at(text)[0]:
                 case {"action": {"answer": str(answer)}}:
@@ -162,20 +203,25 @@ class ToolCalling(Dialect):
                 case {"action": call}:
                     return Found("", [without_nulls(as_call(call), view.module.tools)])
             raise Malformed('A reply is a JSON object with the key "action".')
-        loose = (
-            loose_calls(text) if self.components.rescue else None if view.legal is None else bare_call(text)
-        )
-        # JSON that names no tool may well be the answer.
-        if loose and not {call.name for call in loose.calls} <= {tool.name for tool in view.module.tools}:
-            loose = None
         try:
-            if (found := self.calls.syntax.read(text, view.module.tools)).calls or not loose:
-                return found
+            found = self.calls.syntax.read(text, view.module.tools)
         except Malformed:
-            if not loose:
-                raise
-        # A near miss may have slipped past the constraint.
-        for call in loose.calls:
-            if view.legal is not None and (fault := fault_in(call, view.legal)):
-                raise Malformed(fault.detail)
-        return loose
+            if near_miss := self._near_miss(text, view):
+                return near_miss
+            raise
+        return found if found.calls else self._near_miss(text, view) or found
+
+    def _near_miss(self, text: str, view: ModelView) -> Found | None:
+        """A constraint completes a call that the model began bare. Any other near miss needs `rescue`."""
+        tools = view.module.tools
+        found = None if view.legal is None else bare_call(text)
+        if found and found.calls[0].name not in {tool.name for tool in tools}:
+            found = None
+        if self.components.rescue and (rescued := rescue(text, self.calls.syntax, tools)) != found:
+            view.acted.add("rescue")
+            found = rescued
+        if found and view.legal is not None:  # It may have slipped past the constraint.
+            for call in found.calls:
+                if fault := fault_in(call, view.legal):
+                    raise Malformed(fault.detail)
+        return found

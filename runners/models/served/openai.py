@@ -1,4 +1,4 @@
-"""A model behind chat completions, or behind text completions."""
+"""A model behind chat completions, text completions or the Responses API."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -6,13 +6,14 @@ from functools import cached_property
 import openai
 
 from ....traces.errors import UserError, log
-from ....traces.wire.chat_completions import Completion, sendable
+from ....traces.wire import openai_responses
+from ....traces.wire.chat_completions import Completion, sendable, write_message, write_tool
 from ....traces.wire.response import Json, Response
 from ...messages import Request
 from ...syntax.chat_template import CHATML, ChatTemplate
 from ..abilities import Abilities
-from ..served.backend import Served
-from ..served.switches import TEMPLATE_SWITCH
+from .backend import Served
+from .checks import TEMPLATE_SWITCH
 
 _CONSTRAINTS = ("json_schema", "gbnf")
 
@@ -34,8 +35,14 @@ class ServedByOpenAI(Served):
 class _Completions(ServedByOpenAI):
     takes_seed = True
     dispensable = (
-        *("temperature", "seed", "top_k", "min_p", "top_p"),
-        *("max_tokens", "max_completion_tokens", "stream_options"),
+        "temperature",
+        "seed",
+        "top_k",
+        "min_p",
+        "top_p",
+        "max_tokens",
+        "max_completion_tokens",
+        "stream_options",
     )
 
     def _response(self) -> Response:
@@ -59,7 +66,7 @@ class _Completions(ServedByOpenAI):
         return body
 
     def _switches(self, request: Request) -> dict[str, Json]:
-        server, names = self._server, [*_SWITCHES]
+        server, names = self._server, list(_SWITCHES)
         if server.provider:
             names = [server.provider.switch]
         elif server.llama_server or server.is_ollama:
@@ -75,8 +82,8 @@ class ServedChat(_Completions):
 
     def _write(self, request: Request) -> Json:
         body = {
-            "messages": sendable(request.messages or []),
-            "tools": request.tools,
+            "messages": sendable([write_message(message) for message in request.messages]),
+            "tools": [write_tool(tool) for tool in request.tools] or None,
             **super()._write(request),
         }
         if request.constraint and request.constraint[0] == "json_schema":
@@ -123,3 +130,29 @@ class ServedText(_Completions):
             f"{self.url} tells no chat template, so ChatML is used. Give one with --set chat_template=FILE."
         )
         return CHATML
+
+
+class ServedResponses(ServedByOpenAI):
+    path = "/responses"
+    dispensable = ("temperature", "include", "store")
+
+    def _response(self) -> Response:
+        return openai_responses.ResponsesResponse()
+
+    def _write(self, request: Request) -> Json:
+        wanted = {"type": "json_schema", "name": "reply", "strict": True}
+        return {
+            "tools": [openai_responses.write_tool(tool) for tool in request.tools] or None,
+            "input": [item for each in request.messages for item in openai_responses.write_items(each)],
+            "max_output_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "text": request.constraint and {"format": wanted | {"schema": request.constraint[1]}},
+            # The history is ours to cut and to replay, so the server keeps none, and gives us its reasoning.
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+        }
+
+    def _switches(self, request: Request) -> dict[str, Json]:
+        if self._server.llama_server:
+            return {TEMPLATE_SWITCH: {TEMPLATE_SWITCH: request.thinking}}
+        return {"reasoning.effort": {"reasoning.effort": "medium" if request.thinking else "none"}}

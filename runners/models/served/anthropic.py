@@ -3,12 +3,11 @@
 import anthropic
 
 from ....traces.wire.anthropic_messages import MessagesResponse, write_messages, write_tool
-from ....traces.wire.chat_completions import read_message, read_tool
 from ....traces.wire.response import Json, Response
 from ...messages import Request
-from ..served.adjustments import Adjustments
-from ..served.backend import Served
-from ..served.switches import TEMPLATE_SWITCH
+from .adjustments import Adjustments
+from .backend import Served
+from .checks import TEMPLATE_SWITCH
 
 _SMALLEST_BUDGET = 1024
 
@@ -24,11 +23,11 @@ class ServedMessages(Served):
         return MessagesResponse()
 
     def _write(self, request: Request) -> Json:
-        system, messages = write_messages([*map(read_message, request.messages or ())])
+        system, messages = write_messages(request.messages)
         schema = request.constraint and anthropic.transform_schema(request.constraint[1])
         return {
             "system": system or None,
-            "tools": request.tools and [write_tool(*read_tool(each)) for each in request.tools],
+            "tools": [write_tool(tool) for tool in request.tools] or None,
             "messages": messages,
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
