@@ -8,7 +8,7 @@ from mock_server import chunks, completion, in_turn, native, refusal, serving
 from support import rows
 
 from whyloop.runners import Reply, Study, Tool, replay, run
-from whyloop.runners.models.served.server import list_price
+from whyloop.runners.models.served.prices import list_price
 from whyloop.traces import UserError
 
 DONE = chunks("done")

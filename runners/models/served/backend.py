@@ -29,7 +29,8 @@ from .checks import Switch, SwitchCheck, prove
 from .connection import Connection
 from .failures import Failure, RejectedCall, ServerError
 from .forwarding import Upstream
-from .server import Server, list_price
+from .prices import list_price
+from .server import Server
 
 _WARNINGS = {
     "temperature": "refuses temperature, so none is sent, and it samples as it likes",

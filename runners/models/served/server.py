@@ -1,16 +1,12 @@
 """Which server is at a URL: a provider that is known by its host, or a program that tells of itself."""
 
-import re
-from collections.abc import Callable
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import httpx2
 
 from ....traces.errors import UserError
-from ...messages import Reply
 
 _ASKING_S = 10
 
@@ -64,31 +60,3 @@ class Server:
         except (httpx2.HTTPError, ValueError):
             return {}
         return told if isinstance(told, dict) else {}
-
-
-# Only their makers run these, so any other server of them is a gateway. Open weights may well be free.
-_CLOSED_WEIGHTS = re.compile(r"gpt-\d|o\d(-|$)|claude-|gemini-|grok-", re.I)
-
-
-def list_price(model: str, url: str) -> Callable[[Reply], float] | None:
-    places = [url] * (urlsplit(url).scheme == "https") + [None] * bool(_CLOSED_WEIGHTS.match(model))
-    if not (places and find_spec("genai_prices")):
-        return None
-    from genai_prices import Usage, calc_price
-
-    def cost(reply: Reply, place: str | None) -> float:
-        usage = Usage(
-            input_tokens=reply.prompt_tokens or 0,
-            cache_read_tokens=reply.reused_tokens or 0,
-            cache_write_tokens=reply.cache_write_tokens or 0,
-            output_tokens=reply.completion_tokens or 0,
-        )
-        return float(calc_price(usage, model, provider_api_url=place).total_price)
-
-    for place in places:
-        try:
-            cost(Reply(), place)
-        except LookupError:
-            continue
-        return lambda reply, place=place: cost(reply, place)
-    return None
