@@ -37,7 +37,7 @@ test-integration: .venv/has-torch .venv/has-test .venv/has-ray .venv/has-bfcl .v
 
 # With the frameworks that .ci/run installs.
 test-agents: .venv/has-test
-	$(BIN)/pytest -m integration tests/outside tests/formats/test_programs.py
+	tests/outside/offline.sh $(BIN)/pytest -m integration tests/outside tests/formats/test_programs.py
 
 # In the Python 3.12 environment that .ci/run makes.
 test-harbor: .venv/has-lint
