@@ -56,6 +56,7 @@ def judged(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
             writer.flush({table: [as_table(episodes, table)] for table in ("plans", "trajectories")})
         with connect(store) as connection:
             connection.execute("set enable_progress_bar = false")
+            connection.execute("create or replace macro _family(env) as env")
             connection.execute(
                 "create table screened as from _screen('_unsplit', '_latest_designs', 'solved', null)"
             )

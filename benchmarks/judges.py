@@ -81,6 +81,7 @@ def simulate(studies: int, bias: float, noise: float, how: str, seed: int = 0) -
             writer.flush({name: [as_table(rows, name)] for name, rows in tables.items()})
         with connect(store) as connection:
             connection.execute("set enable_progress_bar = false")
+            connection.execute("create or replace macro _family(env) as env")
             found = connection.sql("""
                 select avg((verdict in ('helps', 'hurts'))::int) as false_verdicts, avg(effect) as effect,
                     avg(ci_high - ci_low) as width

@@ -2,6 +2,10 @@
 
 create macro _is_gated(estimand) as estimand in ('contrast', 'shapley', 'screen', 'leave-one-out');
 
+-- The rows of one answer are one family, whatever their environments. A simulation that stores many studies, each as an
+-- environment, tells them apart with `create or replace macro _family(env) as env`.
+create macro _family(env) as 0;
+
 -- This takes a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
 -- what a reader or a gate needs of a row. `sliced_by` has the names that `--by` was given. A gate corrects over
 -- all the rows that it reads. `in_arms` is `measured` again or, in a design, its episodes on the sides that stand in
@@ -35,7 +39,7 @@ with
             is_ours or has_weights and not weights_differ as is_controlled,
             if(is_corrected, greatest(0, least(1, (without + baseline_shift) / span)), without / span) as baseline_mean,
             baseline_errors + level_errors > 0 as has_errors,
-            if(is_gate and _is_gated(estimand), null, [env, model, estimand]) as family,
+            hash(_family(env), is_gate and _is_gated(estimand)) as family,
             case when len(sliced_by) > 0 then [
                 if(list_contains(sliced_by, 'env'), null, env), if(list_contains(sliced_by, 'model'), null, model),
                 estimand, factor, level, baseline
@@ -79,7 +83,7 @@ select
     if(better > 0, n_above, n_below) as wins,  -- Tasks on which the level did better. For a cost, lower is better.
     if(better > 0, n_below, n_above) as losses,  -- Tasks on which it did worse.
     p_value,  -- Exact McNemar if all wins and losses are of one size, or else the interval's z-test. After `--until-decided`, one that holds at every look. NULL with no task.
-    p_holm,  -- Corrected among the rows of this environment, model and estimand, or among all that a gate reads. NULL if confounded, or with no task.
+    p_holm,  -- Corrected among all the rows of the answer, or among all that a gate reads. NULL if confounded, or with no task.
     case
         when not is_sound then 'confounded' when is_controlled then 'controlled' else 'observational'
     end as basis,  -- `controlled` (our runs, or equal weights), `observational` (only names match) or `confounded`.

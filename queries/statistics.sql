@@ -10,6 +10,13 @@ create macro _normal_p(z) as least(1,
     + if(abs(z) < 8, 2 / (1 + exp(4 * pi() * abs(z) / sqrt(2))), 0)
 );
 
+-- The z whose two-sided tail is `alpha`, by Newton's method on the tail's logarithm.
+create macro _normal_z(alpha) as list_reduce(
+    [1::double, 2, 3, 4],
+    lambda z, step: z + ln(_normal_p(z) / alpha) * _normal_p(z) * sqrt(pi() / 2) * exp(z * z / 2),
+    sqrt(-2 * ln(alpha))::double
+);
+
 -- The chi-squared distribution's upper tail, which for whole degrees of freedom is a finite sum.
 create macro _chi_squared_p(x, degrees) as least(1,
     if(degrees % 2 = 1, _normal_p(sqrt(x)), 0) + coalesce(list_sum([

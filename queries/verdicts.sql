@@ -42,7 +42,7 @@ with
         from sums
     )
 select
-    test_id, n, total, squares, own_scale, cautious_scale, is_binary, standard_error, tallies,
+    test_id, n, total, squares, own_scale, cautious_scale, is_binary, centre, standard_error, cautious_error, tallies,
     coalesce(anytime_p, p) as p_value,
     -- Where the test is the stricter of the two, the interval reaches to 0.
     coalesce(anytime_low, least(greatest(centre - _z95() * standard_error, -cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_low,
@@ -59,14 +59,18 @@ from once left join _anytime_tests('units', 'sums') using (test_id);
 --   is_incomplete, has_errors  some task's `low` and `high` differ; some episode crashed or ended in an error
 create macro _verdicts(effects, contrasts) as table
 with
+    -- THE LEVEL OF A ROW is set here, and nowhere else. To spend less than 5% on a look, put that look's two-sided level
+    -- in `alpha`, from a column of `effects` or a join on `row_id`. The row's intervals are then drawn at that level, and its
+    -- p-values are multiplied by 0.05 / alpha, so all that reads them still compares them with 0.05.
+    levelled as materialized (select *, 0.05::double as alpha from query_table(effects)),
     -- One test serves four readings of the tasks: as scored, with all that is missing at its lowest and at its
     -- highest, and their errors.
     rules as (
-        select row_id, bound, span, is_watched, unnest(list_filter(
+        select row_id, alpha, bound, span, is_watched, unnest(list_filter(
             ['scored', if(is_incomplete, 'low', null), if(is_incomplete, 'high', null), if(has_errors, 'errors', null)],
             lambda reading: reading is not null
         )) as reading
-        from query_table(effects)
+        from levelled
     ),
     few_rules as materialized (select * replace (if(reading = 'errors', span, bound) as bound), hash(row_id, reading) as test_id from _few('rules')),
     readings as not materialized (
@@ -75,18 +79,28 @@ with
         from query_table(contrasts) join few_rules using (row_id)
     ),
     known as not materialized (from readings where contrast is not null),
+    tests as (
+        select row_id, reading, struct_update(
+            test, p_value := least(1, test.p_value * (0.05 / alpha)),
+            ci_low := least(test.ci_low, if(is_watched, null, greatest(centre - reach * standard_error, -cautious_scale)), if(test.p_value >= alpha, 0, null)),
+            ci_high := greatest(test.ci_high, if(is_watched, null, least(centre + reach * standard_error, cautious_scale)), if(test.p_value >= alpha, 0, null)),
+            cautious_low := least(test.cautious_low, if(is_watched, null, greatest(centre - reach * cautious_error, -cautious_scale)), if(test.p_value >= alpha, 0, null)),
+            cautious_high := greatest(test.cautious_high, if(is_watched, null, least(centre + reach * cautious_error, cautious_scale)), if(test.p_value >= alpha, 0, null))
+        ) as test
+        from _tests('known') as test join (select *, _normal_z(alpha) as reach from few_rules) using (test_id)
+    ),
     results as materialized (
         select row_id,
             any_value(test) filter (reading = 'scored') as scored,
             coalesce(any_value(test) filter (reading = 'low'), scored) as low,
             coalesce(any_value(test) filter (reading = 'high'), scored) as high,
             any_value(test) filter (reading = 'errors') as errors
-        from _tests('known') as test join few_rules using (test_id)
+        from tests
         group by row_id
     ),
     ranked as (
         select row_id, family, scored.p_value, count(*) over (partition by family order by scored.p_value desc) as n_rivals
-        from query_table(effects) join results using (row_id)
+        from levelled join results using (row_id)
         where is_sound and scored is not null
     ),
     -- Holm: each p times the number of those no smaller, kept in order.
@@ -100,7 +114,7 @@ with
             case when p_value is not null then greatest(scored.cautious_high, high.cautious_high) end as cautious_high,
             if(scored.total > 0, low, high) as weakest,
             if(better > 0, low, high) as worst
-        from query_table(effects) left join results using (row_id) left join holm using (row_id)
+        from levelled left join results using (row_id) left join holm using (row_id)
     ),
     tested as (
         select *,

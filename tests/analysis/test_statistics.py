@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 from support import benchmark
 
-from whyloop.analysis import attribute, connect
+from whyloop.analysis import connect
 from whyloop.analysis.attribution import study_power
 from whyloop.traces import Store
 
@@ -63,7 +63,9 @@ def cases(tmp_path_factory, play):
 
 @pytest.fixture(scope="module")
 def effects(cases):
-    return attribute(cases, ["scaffold"]).df().set_index("env")
+    connection = connect(cases)
+    connection.execute("create or replace macro _family(env) as env")
+    return connection.sql("from attribution('scaffold')").df().set_index("env")
 
 
 @pytest.fixture(scope="module")
