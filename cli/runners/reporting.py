@@ -74,16 +74,18 @@ def summary(progress: Progress) -> Iterator[str]:
     others = "".join(f", {count} {what}" for what, count in counts.items() if count)
     cost = f", for ${progress.spent_usd:.4f}" if progress.spent_usd else ""
     yield f"{progress.planned} episodes: {progress.played} played{others}{cost}."
-    again = "The same command tries them again."
     if progress.crashes:
-        yield f"In {progress.crashes} the agent crashed, and they count as failures. {again}"
-    if unscored := progress.errors - progress.crashes:
-        yield f"{unscored} ended in an error and have no score. {again}"
+        yield (
+            f"In {progress.crashes} the agent crashed, and they count as failures. If the cause was "
+            "outside the agent, play them again with --retry-crashes."
+        )
+    if progress.errors:
+        yield f"{progress.errors} ended in an error and have no score. The same command tries them again."
     if progress.scored:
         yield f"{progress.scored} stored episodes got a new score."
     if progress.unscored:
         yield f"{progress.unscored} could not be scored. The same command scores them, and plays none again."
-    if progress.errors or progress.unscored:
+    if progress.last_error and (progress.errors or progress.crashes or progress.unscored):
         yield f"The last error: {progress.last_error}"
     if progress.remaining:
         yield f"Stopped at --max-cost with {progress.remaining} to go. The same command goes on from here."

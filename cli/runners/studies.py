@@ -168,6 +168,10 @@ def run(
     no_share: Annotated[
         bool, _cost("--no-share", help="Ask the model again even if another arm has asked the same.")
     ] = False,
+    retry_crashes: Annotated[
+        bool,
+        _cost("--retry-crashes", help="Play again the episodes in which your agent crashed."),
+    ] = False,
     share_agent: Annotated[
         bool,
         _cost(
@@ -229,6 +233,7 @@ def run(
         aa=aa or None,
         until_decided=until_decided,
         share=False if no_share else None,
+        retry_crashes=retry_crashes or None,
         share_agent=share_agent or None,
         time_limit=time_limit,
         max_cost=max_cost,

@@ -17,7 +17,6 @@ from ..commands.process import MOST_OUTPUT, Process
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..files import locate
 from ..models.base import Backend
-from ..models.served.failures import ServerError
 from .base import Crash
 from .outside import NO_KEY, AgentError, OutsideAgent, OutsideEpisode
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 FOLDER = "folder"
 COPY_PREFIX = "whyloop-episode-"
 
-_TIME_LIMIT_S = 600
 _MOST_LISTED = 8
 _NOT_STARTED = "Cannot start "
 _USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -40,7 +38,7 @@ def is_command(given: object) -> bool:
 class CommandAgent(OutsideAgent):
     def __init__(self, given: str, beside: Path, folder: str | None, time_limit: float | None) -> None:
         self.command = Command.load(given, beside)
-        super().__init__(str(self.command), time_limit or _TIME_LIMIT_S)
+        super().__init__(str(self.command), time_limit)
         self.folder = None if folder is None else locate(beside, folder).absolute()
         """An episode runs in a copy of this, unless its task has a folder of its own."""
         if self.folder and not self.folder.is_dir():
@@ -107,9 +105,6 @@ class CommandEpisode(OutsideEpisode):
             route.fault = UserError(f"{last_words} Check the command given as --agent.")
         if code:
             raise Crash(f"The command ended with exit code {code}. {last_words}".strip())
-        # Many a program prints that its server failed, and calls that a success.
-        if code == 0 and isinstance(route.fault, ServerError | UserError):
-            raise Crash("The command ended with its last request unanswered.")
         return Outcome("finished", process.stdout.strip())
 
     def _copy(self) -> Path | None:

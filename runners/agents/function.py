@@ -20,6 +20,7 @@ from ..envs.base import Environment, IdCheck, Outcome, Problem, Session
 from ..files import load
 from ..messages import Action, Result, Turn
 from ..syntax.parsing import Malformed, as_call, fault_in
+from .base import Crash
 from .loop.components import spell
 from .loop.rules import ending
 from .outside import OutsideAgent, OutsideEpisode
@@ -168,12 +169,15 @@ class FunctionEpisode(OutsideEpisode):
 
         def play() -> Any:
             client = client_for and client_for(route, is_async=agent.is_async)
-            return agent.call(task, client)
+            try:
+                return agent.call(task, client)
+            except SystemExit as error:  # It would end the whole run.
+                raise Crash(f"The agent called exit({error.code!r}).") from None
 
         # On our own event loop, a client that blocks would keep the proxy from answering it.
         playing = partial(self.boundary.pool.aside.run, play) if agent.is_async else play
         answer = await supervisor.run(playing, is_async=agent.is_async)
-        return Outcome("finished", None if answer is None else str(answer))
+        return Outcome("finished", None if answer is None else str(answer).strip())
 
     async def _call(self, session: Session, ids: IdCheck, name: str, arguments: Any) -> str:
         env, problem = self.env, self.problem

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Self
 
 from ...schema import Module, ModuleId, Step
 from ...traces.capture.chat_log import ChatLog
-from ...traces.capture.outages import is_outage
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..boundary.boundary import Boundary
@@ -21,7 +20,7 @@ from ..envs.base import Environment, Outcome, Problem, Session
 from ..messages import ContextOverflow, changed, derived_seed
 from ..models.base import Backend
 from ..models.hosting import AgentHost
-from ..models.served.failures import RejectedCall
+from ..models.served.failures import RejectedCall, ServerError
 from ..prompts import notes
 from ..waiting import waiting_for
 from .base import Agent, Crash, Episode
@@ -34,6 +33,7 @@ TIME_LIMIT = "time_limit"
 NO_KEY = "whyloop"
 """An agent has this for an API key. Its secret is its address at the proxy."""
 
+_TIME_LIMIT_S = 600
 _REPAIRS = ("regenerate", "rescue")
 
 
@@ -51,7 +51,7 @@ class OutsideAgent(Agent):
             raise UserError(
                 f"The agent has a switch named {TIME_LIMIT}. Rename it, or leave out --time-limit."
             )
-        self.name, self.time_limit = name, time_limit
+        self.name, self.time_limit = name, time_limit or _TIME_LIMIT_S
         self.components = list(dict.fromkeys([*self.switches, *_REPAIRS]))
         self.defaults = {name: spell(values[0]) for name, values in self.switches.items()}
 
@@ -72,7 +72,7 @@ class OutsideAgent(Agent):
         return changed(
             self,
             treatment=treatment,
-            values={**values, TIME_LIMIT: spell(self.time_limit)} if self.time_limit else values,
+            values={TIME_LIMIT: spell(self.time_limit), **values},
             neutral=edits.neutral | {name: "off" for name in _REPAIRS if ours.get(name) == "off"},
             identity=notes if may_say_notes else None,
         )
@@ -147,17 +147,20 @@ class OutsideEpisode(Episode):
         try:
             with waiting_for("the agent, which has no request or call under way", is_outer=True):
                 outcome = await self._run(session, route)
+            # Many an agent says that its server failed, and calls that an answer.
+            if not self.supervisor.outcome and isinstance(route.fault, ServerError | UserError):
+                raise Crash("The agent ended with its last request unanswered.")
         except EpisodeOver:
             raise AgentError("It used the tools of another episode, which had ended.") from None
         except AgentError:
             raise
         except Exception as error:
-            return self._failed(error, route.fault)
+            return self._failed(error, route)
         return self.supervisor.outcome or outcome
 
-    def _failed(self, error: Exception, fault: Exception | None) -> Outcome:
+    def _failed(self, error: Exception, route: "Route") -> Outcome:
         """An agent that fails after a request that got no reply has failed because of that."""
-        chat = self._chat
+        chat, fault = self._chat, route.fault
         match fault:
             case ContextOverflow():
                 return Outcome("context_overflow")
@@ -166,7 +169,8 @@ class OutsideEpisode(Episode):
             case UserError():
                 raise fault from None
         said = chat.redact(str(error) if isinstance(error, Crash) else describe(error))
-        if fault or self._tool_failed or is_outage(error) or chat.abort:
-            is_told = not fault or (is_outage(error) and hasattr(error, "status_code"))
+        # Only what passed through us tells of a fault that is not the agent's, as it does for a command.
+        if fault or route.may_have_strayed or self._tool_failed or chat.abort:
+            is_told = not fault or hasattr(error, "status_code")  # An SDK's error quotes the server.
             raise AgentError(said if is_told else f"{said} Before that: {fault}") from None
         raise Crash(said) from None

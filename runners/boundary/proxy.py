@@ -45,6 +45,8 @@ class Route:
     seed: int = 0
     may_mix: bool = False
     """The agent shares a process with those of other episodes, and so may share a client."""
+    may_have_strayed: bool = False
+    """A request came under the wrong address while it was open, and it may have been this agent's."""
     url: str = ""
     fault: Exception | None = None
     """Why the latest request for a generation got none."""
@@ -89,7 +91,7 @@ class Proxy:
         parts = _PATH.fullmatch(request.path)
         secret, path = parts.groups() if parts else ("", "")
         if secret in self._finished:
-            self._warn(f"A request came under an episode that had finished, and was refused. {_KEPT_CLIENT}")
+            self._note_stray("an episode that had finished")
         if (route := self._open.get(secret)) is None or route.supervisor.outcome:
             return _response(_GONE)
         handler = asyncio.create_task(self._serve(request, route, path))
@@ -140,7 +142,7 @@ class Proxy:
         http = HttpRequest(wire, unfolded or body, headers, request.rel_url.raw_query_string, relay)
         asked = Request.read(http, seed=route.seed + route.requests + 1)
         if route.may_mix and self._is_foreign(route, asked):
-            self._warn(f"A request came under another task's episode, and was refused. {_KEPT_CLIENT}")
+            self._note_stray("another task's episode")
             return _response(refusal(409, f"This is the address of another episode. {_KEPT_CLIENT}"))
         route.requests += 1
         began = time.monotonic()
@@ -173,6 +175,11 @@ class Proxy:
             return False
         said = [each.text or "" for each in request.messages if each.role == "user"]
         return any(_holds(text, other) for text in said for other in silent)
+
+    def _note_stray(self, under: str) -> None:
+        self._warn(f"A request came under {under}, and was refused. {_KEPT_CLIENT}")
+        for route in self._open.values():
+            route.may_have_strayed = route.may_mix
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -11,11 +12,14 @@ from ...traces import Store
 from ...traces.errors import UserError, log
 from ..boundary.budget import Budget
 from ..models.base import Backend
-from ..study.plan import Job
+from ..study.plan import Job, MissingEpisodes, Plan
 from ..study.study import Study
+from .episode import Keep
 
 # How many episodes must show a fault before a run stops for it.
 _FIRST_FEW = 5
+# An agent may well crash by chance, so that takes more.
+_FIRST_CRASHES = 10
 # Tokens are about four characters long, so fewer than this cannot hold a list of tools.
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -73,6 +77,74 @@ class CommonFaults:
 
     def _group(self, arm_id: str) -> str:
         return "" if self._as_one else arm_id
+
+
+class FirstCrashes:
+    """Holds a run's crashes back until some episode has shown that the agent can run here at all.
+
+    If the first episodes of every arm crash, as with a missing package, they are stored as errors.
+    """
+
+    def __init__(self, plan: Plan, missing: MissingEpisodes) -> None:
+        self._can_run = not plan.study.agent or plan.study.retry_crashes
+        self._has_run_before = bool(missing.begun_arms)
+        self._as_one, self._unbegun_models = plan.study.has_design, set(missing.to_play)
+        self._held: list[Trajectory] = []
+        self._first: dict[object, dict[str, bool]] = {}
+        """For each arm, whether each of the first episodes to begin has crashed. Crashes end soonest."""
+
+    def watching(self, backend: Backend, jobs: Iterable[Job]) -> Iterator[Job]:
+        self._unbegun_models.discard(backend)
+        for job in jobs:
+            if not self._can_run and job.problem.skip is None:
+                first = self._first.setdefault(backend if self._as_one else job.arm.record.arm_id, {})
+                if len(first) < _FIRST_CRASHES:
+                    first[job.key] = False
+            yield job
+
+    def see(self, episode: Trajectory, store: Keep) -> None:
+        if episode.end_reason not in ("crashed", "error", "aborted", "skipped"):
+            self._can_run = True
+        if self._can_run or episode.end_reason != "crashed":
+            store(episode)
+        else:
+            self._held.append(episode)
+            for first in self._first.values():
+                if episode.episode_key in first:
+                    first[episode.episode_key] = True
+        if self._can_run:
+            self._release(store)
+        elif self._have_all_crashed():
+            self._has_run_before = False  # Something has broken since.
+            raise self._stopped()
+
+    @contextmanager
+    def settling(self, store: Keep) -> Iterator[None]:
+        """Store what is still held when the run ends, however it does."""
+        try:
+            yield
+            if self._held and not self._has_run_before:
+                raise self._stopped()
+        finally:
+            if not self._has_run_before:
+                self._held = [each.model_copy(update={"end_reason": "error"}) for each in self._held]
+            self._release(store)
+
+    def _have_all_crashed(self) -> bool:
+        counts = [sum(first.values()) for first in self._first.values()]
+        return not self._unbegun_models and min(counts, default=0) >= _FIRST_CRASHES
+
+    def _release(self, store: Keep) -> None:
+        while self._held:
+            store(self._held.pop(0))
+
+    def _stopped(self) -> UserError:
+        last = self._held[-1]
+        return UserError(
+            f"The agent crashed in every episode so far, so the run has stopped and counts none of them: "
+            f"{(last.error or '').rstrip('.')}. Mend that, and the same command goes on. "
+            f"For more, see: traces show {last.trajectory_id}"
+        )
 
 
 class UnrecordedAgent:

@@ -11,6 +11,7 @@ from ...schema.run import Run
 from ...traces import Store
 from ...traces.errors import UserError, require
 from ...traces.store import StoreLike, as_store, make_folder
+from ...traces.store.claims import claiming
 from ...traces.store.writer import Writer
 from ..boundary.budget import Budget
 from ..concurrency import complete, in_thread
@@ -26,7 +27,7 @@ from ..study.study import Study
 from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
-from .monitors import CommonFaults, ServerChecks, UnrecordedAgent, check_usage
+from .monitors import CommonFaults, FirstCrashes, ServerChecks, UnrecordedAgent, check_usage
 
 Propose = Callable[[Store, str], Mapping[str, Sequence[str]]]
 """Given a design's id, it returns the parts that the sets `lean` and `fallback` leave out."""
@@ -43,8 +44,9 @@ class Progress:
     played: int = 0
     skipped: int = 0
     errors: int = 0
-    """The episodes that the next run tries again, `crashes` included."""
+    """The episodes that the next run tries again."""
     crashes: int = 0
+    """Of the episodes that were played or stored before, those in which the agent crashed."""
     saved: int = 0
     """The episodes that were left unplayed, as the study was decided."""
     scored: int = 0
@@ -98,16 +100,28 @@ def run(
     study = study.updated(confirm=bool(confirm), until_decided=bool(until))
     plan, budget = Plan(study), Budget(study.max_cost)
     try:
-        study_run = StudyRun(plan, store, on_progress, until, budget)
-        study_run.missing.explain()
-        progress = complete(study_run.play(ray))
+        progress = play_plan(plan, store, budget, on_progress, until, ray)
         is_whole = not (progress.remaining or progress.unscored)
         if confirm and is_whole and (confirmation := _confirmation(plan, store, confirm)):
-            second_run = StudyRun(confirmation, store, on_progress, budget=budget)
-            return progress.then(complete(second_run.play(ray)))
+            return progress.then(play_plan(confirmation, store, budget, on_progress, ray=ray))
         return progress
     finally:
         plan.env.close()
+
+
+def play_plan(
+    plan: Plan,
+    store: Store,
+    budget: Budget,
+    on_progress: Callable[[Progress], None] | None = None,
+    until: Until | None = None,
+    ray: str | None = None,
+) -> Progress:
+    """Play what the store lacks of a plan. Others may spend from `budget` too."""
+    make_folder(store)  # Before models train or load, which takes long and may be interrupted.
+    with claiming(store.path, partial(MissingEpisodes, plan, store)) as missing:
+        missing.explain()
+        return complete(StudyRun(plan, store, missing, budget, on_progress, until).play(ray))
 
 
 def _confirmation(screen: Plan, store: Store, propose: Propose) -> Plan | None:
@@ -140,21 +154,22 @@ class StudyRun:
         self,
         plan: Plan,
         store: Store,
-        on_progress: Callable[[Progress], None] | None = None,
-        until: Until | None = None,
-        budget: Budget | None = None,
+        missing: MissingEpisodes,
+        budget: Budget,
+        on_progress: Callable[[Progress], None] | None,
+        until: Until | None,
     ) -> None:
-        """`budget` is one that others spend from too, in place of the study's `max_cost`."""
         self._plan = plan
         self._store = store
         self._on_progress = on_progress or (lambda _: None)
         self._until = until
         self._rounds = list(random_rounds(plan)) if until else single_round(plan)
-        self._budget = budget or Budget(plan.study.max_cost)
+        self._budget = budget
         self._spent_before = self._budget.spent_usd
         self._scoring = PlanScoring(plan, store)
         self._n_unjudged = 0
-        self.missing = missing = MissingEpisodes(plan, store)
+        self.missing = missing
+        self._first_crashes = FirstCrashes(plan, missing)
         self._watch = Watch()
         self._server_checks = ServerChecks(store)
         self._unrecorded = UnrecordedAgent(self._budget)
@@ -169,6 +184,8 @@ class StudyRun:
             planned=missing.planned,
             stored_before=missing.planned - missing.to_play.total(),
         )
+        if plan.study.agent and missing.begun_arms and not plan.study.retry_crashes:
+            self.progress.crashes = store.count_crashes(plan.plan_id)
 
     async def play(self, ray: str | None = None) -> Progress:
         with self._watch, waiting_for("the cluster's workers", is_outer=True) if ray else nullcontext():
@@ -176,7 +193,6 @@ class StudyRun:
 
     async def _play(self, ray: str | None) -> Progress:
         plan, study, missing = self._plan, self._plan.study, self.missing
-        make_folder(self._store)  # Before models train or load, which takes long and may be interrupted.
         async with aclosing(_executor(plan, self._budget, ray)) as executor:
             if self._scoring.judge and missing.to_play:
                 # A wrong address should show before anything is paid.
@@ -193,12 +209,15 @@ class StudyRun:
                 replay_needs=replay_needs(plan, self._store),
             )
             with Writer(self._store, record) as writer:
+                if missing.to_play:
+                    writer.check_room()
                 missing.record_plan(writer)
                 self._on_progress(self.progress)
                 if missing.begun_arms:
                     self._count_scores(await self._scoring.score_again(), "The scorer")
                 await executor.play_controls(missing.of(None), writer.write)
-                await self._play_rounds(executor, writer)
+                with self._first_crashes.settling(partial(self._store_episode, writer)):
+                    await self._play_rounds(executor, writer)
                 await self._judge(executor, writer)
         return self.progress
 
@@ -250,12 +269,12 @@ class StudyRun:
         faults = self._faults[backend]
 
         def keep(trajectory: Trajectory) -> None:
-            writer.write(trajectory)
             self._watch.moved()
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             if trajectory.role == "ask":
-                return
-            self._count(trajectory)
+                return writer.write(trajectory)
+            self._first_crashes.see(trajectory, partial(self._store_episode, writer))
+            writer.check_room()
             self._server_checks.see(trajectory)
             faults.see(trajectory)
             if study.agent and study.models:
@@ -263,14 +282,16 @@ class StudyRun:
             check_usage(trajectory, backend, study)
 
         affordable = takewhile(lambda _: not self._budget.is_spent, self._jobs(backend, round_))
-        await executor.play(backend, faults.watching(affordable), keep)
+        await executor.play(backend, self._first_crashes.watching(backend, faults.watching(affordable)), keep)
 
-    def _count(self, trajectory: Trajectory) -> None:
-        if trajectory.end_reason in ("crashed", "error") or trajectory.awaits_score:
+    def _store_episode(self, writer: Writer, trajectory: Trajectory) -> None:
+        writer.write(trajectory)
+        if trajectory.end_reason == "crashed":
+            self.progress.crashes += 1
+            self.progress.last_error = trajectory.error
+        if trajectory.end_reason == "error" or trajectory.awaits_score:
             self.progress.errors += 1
             self.progress.last_error = trajectory.error
-            if trajectory.end_reason == "crashed":
-                self.progress.crashes += 1
         elif trajectory.end_reason == "skipped":
             self.progress.skipped += 1
         elif trajectory.end_reason != "aborted":

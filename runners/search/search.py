@@ -21,9 +21,8 @@ from ..agents.loop.components import PROMPT_PREFIX
 from ..agents.loop.strategies import Strategy
 from ..boundary.auxiliary import DEFAULT_TOKENS
 from ..boundary.budget import Budget
-from ..concurrency import complete
 from ..envs.base import Problem
-from ..execution.run import StudyRun
+from ..execution.run import play_plan
 from ..models.base import Backend
 from ..study.plan import Plan
 from ..study.stored import config_of
@@ -247,7 +246,7 @@ class Search:
 
     def _play(self, plan: Plan) -> None:
         try:
-            progress = complete(StudyRun(plan, self.store, budget=self._budget).play())
+            progress = play_plan(plan, self.store, self._budget)
         finally:
             plan.env.close()
         if progress.remaining:

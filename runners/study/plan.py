@@ -176,19 +176,23 @@ class MissingEpisodes:
     def __init__(self, plan: Plan, store: Store) -> None:
         self._plan = plan
         self._store = store
-        self._finished = store.finished_keys()
+        self._finished = store.finished_keys(retry_crashes=plan.study.retry_crashes)
         self.planned = 0
         self.to_play: Counter[Backend] = Counter()
+        self.keys = bytearray()
+        """The keys of the episodes to play, a line each."""
         self.begun_arms: set[str] = set()
         """These arms have finished an episode."""
         self._arms_to_play: dict[str, Arm] = {}
         for backend in plan.backends:
             for job in self.jobs(backend):
                 self.planned += 1
-                if job.key in self._finished:
+                key = job.key
+                if key in self._finished:
                     self.begun_arms.add(job.arm.record.arm_id)
                 else:
                     self.to_play[backend] += 1
+                    self.keys += f"{key}\n".encode()
                     if job.is_whole is not False:  # The whole arm speaks for those of its design.
                         self._arms_to_play[job.arm.record.arm_id] = job.arm.record
 

@@ -121,6 +121,8 @@ class AgentSettings(_Group):
     share: bool = True
     share_agent: bool = False
     """An outside agent's arms share their generations too."""
+    retry_crashes: bool = False
+    """The episodes in which the agent crashed are played again."""
 
     def _check_agent(self) -> None:
         if self.agent is None and self.time_limit:

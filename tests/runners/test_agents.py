@@ -44,7 +44,7 @@ def test_an_agents_own_components_vary_and_its_requests_become_steps(store):
         )
     quiet, loud = sorted(store.read(), key=lambda each: each.arm.scaffold)
     assert (quiet.arm.components, quiet.solved, loud.answer) == (
-        {"shout": "off", "rounds": "2"},
+        {"shout": "off", "rounds": "2", "time_limit": "600"},
         True,
         "DONE",
     )

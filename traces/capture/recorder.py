@@ -17,7 +17,6 @@ from ..store.writer import Writer
 from ..transcript import UNSCORED, first_input, last_answer
 from .chat_log import ChatLog
 from .openai_tap import Client, tap
-from .outages import is_outage
 
 _COMPACT_EVERY_EPISODES = 50
 
@@ -153,3 +152,20 @@ def record(
         writer.flush()
         if len(commit_marks(store.path)) % _COMPACT_EVERY_EPISODES == 0:
             writer.compact()
+
+
+# By name, so that no client has to be imported. The SDKs of OpenAI, Anthropic and Google, and LiteLLM, raise
+# an APIError. The others are what httpx, requests, urllib and a socket raise when a server fails.
+_SERVER_FAULTS = {"APIError", "HTTPError", "URLError", "ConnectionError", "Timeout"}
+
+
+def is_outage(error: BaseException) -> bool:
+    """An agent may wrap a server's error in its own, so the errors behind this one count too."""
+    seen: list[BaseException] = []
+    waiting: list[BaseException | None] = [error]
+    while waiting:
+        if (each := waiting.pop()) is not None and not any(each is other for other in seen):
+            seen.append(each)
+            waiting += [each.__cause__, each.__context__]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return any(kind.__name__ in _SERVER_FAULTS for each in seen for kind in type(each).__mro__)

@@ -118,18 +118,29 @@ class Store:
         """)
         return self.get(found[0][0]) if found else None
 
-    def finished_keys(self) -> KeySet:
-        """The episodes that need no new execution: stored whole, and not ended by a crash or an error."""
+    def finished_keys(self, *, retry_crashes: bool = False) -> KeySet:
+        """Return the episodes that need no new execution: stored whole, and not ended by an error."""
+        is_finished = _FINISHED if retry_crashes else f"({_FINISHED} or end_reason = 'crashed')"
 
         def keys(batches: list[Batch]) -> KeySet:
             result = open_files(batches).execute(f"""
                 select episode_key from _file_trajectories
-                where {_FINISHED} and not list_contains({literal(damaged_origins(batches))}, origin)
+                where {is_finished} and not list_contains({literal(damaged_origins(batches))}, origin)
             """)
             return KeySet(key for rows in iter(lambda: result.fetchmany(10_000), []) for (key,) in rows)
 
         # Every checksum is verified, or damage inside a large file would never be played again.
         return self.on_batches(keys, math.inf)
+
+    def count_crashes(self, plan_id: str) -> int:
+        """Count the episodes of a plan that have crashed, and have not been played to their end since."""
+        [(count,)] = self._rows(f"""
+            select count(distinct episode_key)
+            from (from _file_trajectories where end_reason = 'crashed')
+            semi join (from _file_plans where plan_id = {literal(plan_id)}) using (episode_key)
+            anti join (from _file_trajectories where {_FINISHED}) using (episode_key)
+        """)
+        return count
 
     def replies(self, arm_id: str) -> dict[str, str]:
         """Return what a model that was asked beside the agent has said, by the key of each question."""

@@ -26,18 +26,27 @@ def mark_file(root: Path, table: str, name: str) -> Path:
 
 
 @contextmanager
-def marking(mark: Path) -> Iterator[None]:
-    """Tell other processes that a run or a batch is still being written."""
-    lock = _lock(mark)
-    # Where no lock can be had, none can be had to replace batches either, so writing is safe without one.
+def holding(path: Path) -> Iterator[None]:
+    """Wait for a lock, and go on without one where the file system has none."""
+    lock = _lock(path)
     with suppress(OSError):
         lock.acquire()
     try:
         yield
     finally:
-        with suppress(OSError):
-            mark.unlink()
         lock.release()
+
+
+@contextmanager
+def marking(mark: Path) -> Iterator[None]:
+    """Tell other processes that a run or a batch is still being written."""
+    # Where no lock can be had, none can be had to replace batches either, so writing is safe without one.
+    with holding(mark):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                mark.unlink()
 
 
 def clear_if_abandoned(mark: Path) -> bool:

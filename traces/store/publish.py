@@ -58,7 +58,8 @@ class Manifest:
     edited: str = ""
 
 
-def publish(root: Path, manifest: Manifest, tables: Mapping[str, Iterable[pa.Table]]) -> None:
+def publish(root: Path, manifest: Manifest, tables: Mapping[str, Iterable[pa.Table]]) -> int:
+    """Return the size of the batch, without its commit mark."""
     stem = new_origin()
     drafts = {table: draft_file(root, table, stem) for table in TABLES}
     files: dict[str, tuple[int, str]] = {}
@@ -88,6 +89,7 @@ def publish(root: Path, manifest: Manifest, tables: Mapping[str, Iterable[pa.Tab
             with suppress(OSError):
                 draft.unlink()
         raise
+    return sum(size for size, _ in files.values())
 
 
 def _write(path: Path, table: str, pieces: Iterable[pa.Table], footer: dict[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Write the records of one run. Each is visible to readers about a second after it is handed over."""
 
+import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -26,6 +27,9 @@ FLUSH_EVERY_S = 1.0
 COMPACT_EVERY_BATCHES = 100
 _FEW_BATCHES = 8
 _MAX_BUFFERED_ROWS = 50_000
+_LEAST_ROOM = 256 << 10
+_SPARE_BATCHES = 4
+_CURE = "Free some space, or choose another folder with --store."
 
 STEP_TABLES = ("steps", "tool_calls", "attempts")
 """These tables point into one another's texts, so `Redactor.steps` cleans them before they are rows."""
@@ -102,6 +106,7 @@ class Writer:
         self._adjustments: dict[str, dict[str, str]] = {}
         self._batches_at_rest = len(commit_marks(self._root))
         self._has_episodes = False
+        self._room_needed = _LEAST_ROOM
         self._closing = threading.Event()
         self._failure: Exception | None = None
         self._threads = [
@@ -136,6 +141,15 @@ class Writer:
         rows = trajectory_rows(trajectory, self.run.run_id, self.redactor)
         self._add(chain(self._rows_of_new(trajectory.arm), rows))
 
+    def check_room(self) -> None:
+        """Stop a run while its disk still has room for the episodes that it has paid for."""
+        free = shutil.disk_usage(self._root).free
+        if free < self._room_needed:
+            raise UserError(
+                f"The disk of the store {self._root} has only {free >> 10} kB left, so the run has stopped "
+                f"before it pays for what it cannot store. {_CURE}"
+            )
+
     def add_scores(self, trajectory_id: str, scores: list[Score]) -> None:
         """Judge a stored episode again, in a run whose command is `rescore`."""
         self._add(score_rows(trajectory_id, scores, self.run.run_id))
@@ -161,16 +175,17 @@ class Writer:
                 if self._run_rows and self._threads[0].is_alive() and not self._closing.is_set():
                     self._while_open.enter_context(marking(mark_file(self._root, "runs", self.run.run_id)))
                 final = {table: self._finished(table, each, origin) for table, each in tables.items()}
-                publish(self._root, Manifest([origin]), final)
+                size = publish(self._root, Manifest([origin]), final)
             except BaseException as error:
                 with self._buffer_lock:  # Keep them for the next try.
                     for table, kept in buffered.items():
                         self._buffer[table][:0] = kept
                 if isinstance(error, OSError):
-                    cure = "Free some space, or choose another folder with --store."
-                    raise UserError(f"Cannot write to the store {self._root}: {error}. {cure}") from error
+                    raise UserError(f"Cannot write to the store {self._root}: {error}. {_CURE}") from error
                 raise
             self._run_rows = []
+            if not bulk:
+                self._room_needed = max(self._room_needed, _SPARE_BATCHES * size)
             self._has_episodes |= "trajectories" in tables
 
     def _rows_of_new(self, arm: Arm) -> Iterator[tuple[str, Row]]:
