@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 from .base import to_json
 
@@ -130,6 +130,22 @@ class HttpResponse(NamedTuple):
     body: str
 
 
+class Bill(TypedDict):
+    """What a server charges for one pass of one model, in more detail than a reply's tokens have."""
+
+    format: str
+    usage: dict[str, Any]
+    """The usage as the server wrote it, in that wire format."""
+    tokens: dict[str, Any]
+    """The tokens of this pass, by the names that a reply has for them."""
+    model: NotRequired[str | None]
+    """The model, if it may be another than the backend's."""
+    service_tier: NotRequired[str | None]
+    speed: NotRequired[str | None]
+    searches: NotRequired[dict[str, int]]
+    """The uses of the server's own tools that `usage` leaves out, by genai-prices' names."""
+
+
 USAGE = (
     "prompt_tokens",
     "completion_tokens",
@@ -161,6 +177,8 @@ class Reply:
     reasoning_tokens: int | None = None
     seconds: float | None = None
     cost_usd: float | None = None
+    bills: Sequence[Bill] = ()
+    """A reply has several if the server also ran an advisor, or compacted the conversation."""
     served_by: str | None = None
     shared: bool = False
     adjustments: Mapping[str, str] | None = None

@@ -9,7 +9,7 @@ from ...schema.base import now
 from ...schema.messages import Message, Reply
 from ..transcript import parse_arguments
 from ..wire.formats import Wire
-from ..wire.response import MISSHAPEN, Json, limit_in
+from ..wire.response import HOLLOW, MISSHAPEN, Json, limit_in
 from ..wire.tools import read_tools
 
 
@@ -42,7 +42,7 @@ class Exchange:
     @property
     def abort(self) -> str | None:
         """The server's word for having given up. A stream that merely stops may have lost its client."""
-        return self.response.finish_reason if self.response.ending(None) == "aborted" else None
+        return {"aborted": self.response.finish_reason, "hollow": HOLLOW}.get(self.response.ending(None))
 
     @property
     def message(self) -> Message:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...schema.base import new_id, to_json
 from ...schema.messages import (
+    Bill,
     CallPart,
     Message,
     OpaquePart,
@@ -18,18 +19,20 @@ from ...schema.messages import (
     Tool,
 )
 from .chat_completions import as_blocks, read_content, text_of
-from .response import Delta, Ending, Json, event_in, object_in, unless_cut
+from .response import Delta, Ending, Json, event_in, is_hollow, object_in, unless_cut
 
 FORMAT = "anthropic-messages"
 
 # A thread is given these once.
 _HELD = ("system", "tools")
 THOUGHTS = ("thinking", "redacted_thinking")
+# The totals of a response's usage leave out these iterations.
+_BILLED_APART = ("compaction", "advisor_message")
 _ENDINGS: dict[str | None, Ending] = {
     None: "aborted",
     "max_tokens": "cut",
     "model_context_window_exceeded": "overflow",
-    "pause_turn": "aborted",
+    "server_timeout": "aborted",
     "schema_enforcement_failed": "rejected",
 }
 
@@ -202,6 +205,8 @@ class MessagesResponse:
 
     def ending(self, limit: int | None) -> Ending:
         ending, tokens = _ENDINGS.get(self.finish_reason, "finished"), self._usage.get("output_tokens")
+        if ending == "finished" and is_hollow(self):
+            return "hollow"
         return unless_cut(ending, bool(self.message.calls), tokens, limit)
 
     @property
@@ -222,23 +227,39 @@ class MessagesResponse:
 
     @property
     def usage(self) -> Json:
-        usage = self._usage
-        fresh, read, written = (
-            usage.get(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
-        )
-        return {
-            "prompt_tokens": None if fresh is None else fresh + (read or 0) + (written or 0),
-            "completion_tokens": usage.get("output_tokens"),
-            "reused_tokens": read,
-            "cache_write_tokens": written,
-            "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
-            "served_by": self._model,
-        }
+        main, *others = (bill["tokens"] for bill in self.bills)
+        total = dict(main)
+        for other in others:
+            total |= {name: (total[name] or 0) + count for name, count in other.items() if count}
+        return total | {"served_by": self._model}
+
+    @property
+    def bills(self) -> list[Bill]:
+        iterations = self._usage.get("iterations") or []
+        main = _bill(self._usage)
+        for each in iterations:
+            if each.get("type") == "fallback_message":
+                main["model"] = each.get("model")
+        return [main, *(_bill(each) for each in iterations if each.get("type") in _BILLED_APART)]
 
     def _note(self, stop_reason: str | None, usage: Json | None) -> None:
         """Each count is the total so far."""
         self.finish_reason = stop_reason or self.finish_reason
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+
+
+def _bill(usage: Json) -> Bill:
+    fresh, read, written = (
+        usage.get(f"{kind}input_tokens") for kind in ("", "cache_read_", "cache_creation_")
+    )
+    tokens = {
+        "prompt_tokens": None if fresh is None else fresh + (read or 0) + (written or 0),
+        "completion_tokens": usage.get("output_tokens"),
+        "reused_tokens": read,
+        "cache_write_tokens": written,
+        "reasoning_tokens": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+    }
+    return Bill(format=FORMAT, usage=usage, tokens=tokens, model=usage.get("model"), speed=usage.get("speed"))
 
 
 class Threads:

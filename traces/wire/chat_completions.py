@@ -7,8 +7,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...schema.base import new_id, to_json
-from ...schema.messages import CallPart, Message, OpaquePart, ReasoningPart, Reply, ResultPart, TextPart, Tool
-from .response import Delta, Ending, Json, unless_cut
+from ...schema.messages import (
+    Bill,
+    CallPart,
+    Message,
+    OpaquePart,
+    ReasoningPart,
+    Reply,
+    ResultPart,
+    TextPart,
+    Tool,
+)
+from .response import Delta, Ending, Json, is_hollow, unless_cut
 
 FORMAT = "chat-completions"
 
@@ -20,6 +30,7 @@ _OPAQUE = ("extra_content", "reasoning_details", "thinking_blocks")
 _FOREIGN = "whyloop_opaque"
 # What Gemini takes in place of a signature, for a call that it did not write.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_CACHE_READS = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens")
 
 _ENDINGS: dict[Ending, str] = {
     "cut": "length|max_tokens",
@@ -197,7 +208,8 @@ class Completion:
     def receive(self, body: Json) -> Delta:
         """Take a whole response, or one chunk of a stream. Those of text completions are read too."""
         # Usage is replaced and not added, as some servers repeat it in every chunk.
-        self._latest |= {key: body[key] for key in ("usage", "model", "system_fingerprint") if body.get(key)}
+        told = ("usage", "model", "system_fingerprint", "service_tier")
+        self._latest |= {key: body[key] for key in told if body.get(key)}
         text = reasoning = ""
         for choice in body.get("choices") or []:
             if not choice.get("index"):
@@ -213,6 +225,8 @@ class Completion:
         reason = self.finish_reason or ""
         named: list[Ending] = [name for name, words in _ENDINGS.items() if re.fullmatch(words, reason, re.I)]
         tokens = self._latest.get("usage", {}).get("completion_tokens")
+        if not named and is_hollow(self):
+            return "hollow"
         return unless_cut(named[0] if named else "finished", bool(self._calls), tokens, limit)
 
     @property
@@ -248,15 +262,23 @@ class Completion:
                 apart = reasoning
             if apart > 0:
                 completion, reasoning = completion + apart, reasoning or apart
+        # DeepSeek, and gateways in front of Claude, count the cache beside the details, which may say 0.
+        reused = [read.get("cached_tokens"), *map(usage.get, _CACHE_READS)]
+        stored = [read.get("cache_write_tokens"), usage.get("cache_creation_input_tokens")]
         served_by = filter(None, map(self._latest.get, ("model", "system_fingerprint")))
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
-            "reused_tokens": read.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
-            "cache_write_tokens": read.get("cache_write_tokens"),
+            "reused_tokens": _largest(reused),
+            "cache_write_tokens": _largest(stored),
             "reasoning_tokens": reasoning,
             "served_by": " ".join(served_by) or None,
         }
+
+    @property
+    def bills(self) -> list[Bill]:
+        usage, tier = self._latest.get("usage", {}), self._latest.get("service_tier")
+        return [Bill(format=FORMAT, usage=usage, tokens=self.usage, service_tier=tier)]
 
     def _extend(self, piece: Json, *, whole: bool) -> None:
         texts = {key: text_of(piece.get(key)) for key in ("refusal", *_REASONING)}
@@ -278,6 +300,10 @@ class Completion:
             }
             raw = part.arguments or ""
             call["arguments"].append(raw if isinstance(raw, str) else json.dumps(raw))
+
+
+def _largest(counts: list[int | None]) -> int | None:
+    return max((each for each in counts if each is not None), default=None)
 
 
 def _begins_another(part: CallPart, call: Json) -> bool:

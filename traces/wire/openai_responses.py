@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from ...schema.base import new_id, to_json
-from ...schema.messages import CallPart, Message, OpaquePart, Reply, ResultPart, Tool
+from ...schema.messages import Bill, CallPart, Message, OpaquePart, Reply, ResultPart, Tool
 from .chat_completions import as_blocks, read_content, text_of, turns_in
-from .response import Delta, Ending, Json, unless_cut
+from .response import Delta, Ending, Json, is_hollow, unless_cut
 
 FORMAT = "openai-responses"
 
@@ -199,6 +199,8 @@ class ResponsesResponse:
 
     def ending(self, limit: int | None) -> Ending:
         ending, tokens = _ENDINGS.get(self.finish_reason, "aborted"), self.usage["completion_tokens"]
+        if ending == "finished" and is_hollow(self):
+            return "hollow"
         return unless_cut(ending, bool(self.message.calls), tokens, limit)
 
     @property
@@ -217,6 +219,18 @@ class ResponsesResponse:
             "reasoning_tokens": written.get("reasoning_tokens"),
             "served_by": self._last.get("model"),
         }
+
+    @property
+    def bills(self) -> list[Bill]:
+        items = self._last.get("output") or self._done
+        # To open a page, or to look for a word in it, is free.
+        actions = [each.get("action") or {} for each in items if each["type"] == "web_search_call"]
+        searches = {
+            "web_searches": sum(each.get("type", "search") == "search" for each in actions),
+            "storage_searches": sum(each["type"] == "file_search_call" for each in items),
+        }
+        usage, tier = self._last.get("usage") or {}, self._last.get("service_tier")
+        return [Bill(format=FORMAT, usage=usage, tokens=self.usage, service_tier=tier, searches=searches)]
 
     def _end(self, response: Json) -> None:
         self._last = response

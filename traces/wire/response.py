@@ -4,14 +4,19 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, Protocol
 
-from ...schema.messages import Message
+from ...schema.messages import Bill, Message
 
 Json = dict[str, Any]
 
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
-Ending = Literal["finished", "cut", "overflow", "rejected", "aborted"]
-"""`cut` is at the token limit, `rejected` a call that the server could not take, and `aborted` its fault."""
+Ending = Literal["finished", "cut", "overflow", "rejected", "aborted", "hollow"]
+"""`cut` is at the token limit, and `rejected` a call that the server could not take.
+
+The last two are the server's fault. A `hollow` reply ends as if all were well, but no model read the request.
+"""
+
+HOLLOW = "no text and no tokens"
 
 
 class Delta(NamedTuple):
@@ -48,6 +53,9 @@ class Response(Protocol):
         """By the names that a reply and an attempt share."""
         ...
 
+    @property
+    def bills(self) -> list[Bill]: ...
+
 
 MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError)
 """A codec raises one of these at JSON that is not in its format. Whoever gets that JSON will report it."""
@@ -60,6 +68,13 @@ def limit_in(request: Json) -> int | None:
 def unless_cut(ending: Ending, has_calls: bool, tokens: int | None, limit: int | None) -> Ending:
     """Some servers close a call that the limit has cut, and report it as whole."""
     return "cut" if ending == "finished" and has_calls and limit is not None and tokens == limit else ending
+
+
+def is_hollow(response: Response) -> bool:
+    usage = response.usage
+    if usage["prompt_tokens"] != 0 or usage["completion_tokens"]:
+        return False
+    return not response.message.parts and response.finish_reason not in ("refusal", "content_filter")
 
 
 JSON, STREAM = "application/json", "text/event-stream"

@@ -16,7 +16,7 @@ from ....schema.messages import HttpResponse
 from ....traces.capture.chat_log import redacted_message
 from ....traces.errors import UserError, log
 from ....traces.redaction import redact
-from ....traces.wire.response import LIMITS, Json, Response, limit_in
+from ....traces.wire.response import HOLLOW, LIMITS, Json, Response, limit_in
 from ....traces.wire.rewriting import OMIT, with_fields
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call
 from ...syntax.chat_template import ChatTemplate
@@ -226,12 +226,14 @@ class Served(AgentHost):
                 raise Failure(f"the server ended the reply with {reason}.")
             case "aborted":
                 raise Failure("the stream ended before the reply did.")
+            case "hollow":
+                raise Failure(f"the server ended the reply with {HOLLOW}.")
             case "overflow":
                 raise ContextOverflow
             case "rejected":
-                return replace(rejected_call(reason), **response.usage)
+                return replace(rejected_call(reason), bills=response.bills, **response.usage)
         message = redacted_message(response.message, keys)
-        reply = Reply.of(message, truncated=ending == "cut", **response.usage)
+        reply = Reply.of(message, truncated=ending == "cut", bills=response.bills, **response.usage)
         return replace(reply, text=text, truncated=False) if stopped else reply
 
     @cached_property

@@ -124,7 +124,11 @@ class Upstream:
             raise NoReply(answer, failure.meaning(self.url, self.key_variable))
         is_cut = heard.ending(limit_in(request.body)) == "cut"
         seconds = time.monotonic() - exchange.began
-        return Reply.of(heard.message, truncated=is_cut, seconds=seconds, http=answer, **heard.usage)
+        # A request on the side may name another model than the arm's.
+        bills = [each | {"model": each.get("model") or request.body.get("model")} for each in heard.bills]
+        return Reply.of(
+            heard.message, truncated=is_cut, seconds=seconds, http=answer, bills=bills, **heard.usage
+        )
 
     async def _stream(
         self, blocks: AsyncIterator[bytes], request: HttpRequest, exchange: Exchange, hides_usage: bool
