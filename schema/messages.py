@@ -82,7 +82,7 @@ class Message:
     @property
     def text(self) -> str | None:
         """What was said, by a tool too."""
-        texts = [part.text for part in self.parts if isinstance(part, TextPart | ResultPart)]
+        texts = [part.text for part in self.parts if isinstance(part, (TextPart, ResultPart))]
         return "\n".join(texts) if texts else None
 
     @property

@@ -16,6 +16,7 @@ from .step import Step
 _REFERENCE = re.compile("\x01(\\d+);|\x02(\\d+),(\\d+);")
 _SHORTEST_REFERENCED = 40
 _BLOCK = 64
+_encode = json.JSONEncoder(check_circular=False).encode
 
 
 class RequestLog:
@@ -30,7 +31,9 @@ class RequestLog:
 
     def edit(self, request: dict[str, Any]) -> str:
         """Describe the next request. Put what changes least first."""
-        text = json.dumps(request)
+        return self.edit_of_json(_encode(request))
+
+    def edit_of_json(self, text: str) -> str:
         kept = common_prefix(self._latest, text)
         pieces = _pieces(self._latest, text, kept, self._results)
         self._latest = text

@@ -53,7 +53,7 @@ def json_at(text: str, start: int = 0, *, strict: bool = True) -> tuple[Any, int
         nested = (
             each.values() if isinstance(each, dict) else each
             for each in level
-            if isinstance(each, dict | list)
+            if isinstance(each, (dict, list))
         )
         if not (level := [item for items in nested for item in items]):
             return value, skip(text, end)

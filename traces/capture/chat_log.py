@@ -70,7 +70,8 @@ class ChatLog:
         placed: dict[Exchange, tuple[list[Message], _Segment]] = {}
         replaced = {each.replaces for each in list(self._exchanges)}
         for exchange in list(self._exchanges):
-            request = json.loads(self.redact(requests.apply(exchange.edit)))
+            text = self.redact(requests.apply(exchange.edit))
+            request = json.loads(text)
             if exchange.replaces:
                 sent, segment = placed[exchange.replaces]
                 if exchange.replaces.answered:
@@ -82,7 +83,7 @@ class ChatLog:
                 placed[exchange] = sent, segment
             if exchange.answered:
                 reply = redacted_message(exchange.message, self.secrets)
-                segment.take(request, exchange, reply)
+                segment.take(text, request, exchange, reply)
                 if exchange.response_id and exchange.wire is RESPONSES:
                     history = sent[1:] if request.get("instructions") else sent
                     at_server[exchange.response_id] = [*history, reply]
@@ -102,8 +103,8 @@ class _Segment:
     rejected: list[dict[str, Any]] = field(default_factory=list)
     spent: dict[str, Any] = field(default_factory=dict)
 
-    def take(self, request: dict[str, Any], exchange: Exchange, reply: Message) -> None:
-        edit = self.requests.edit(request)
+    def take(self, text: str, request: dict[str, Any], exchange: Exchange, reply: Message) -> None:
+        edit = self.requests.edit_of_json(text)
         told = exchange.attempt(request) | {"parts": dump_parts(reply.parts), "request_edit": edit}
         turn = self.transcript.add(reply, **told)
         turn.attempts[:0] = self.rejected
@@ -125,7 +126,7 @@ class _Segment:
         for turn in self.transcript.turns:
             for attempt in turn.attempts:
                 if edit := attempt.get("request_edit"):
-                    attempt["request_edit"] = final.edit(json.loads(drafts.apply(edit)))
+                    attempt["request_edit"] = final.edit_of_json(drafts.apply(edit))
             yield (step := turn.step(segment=self.number, module_id=module_id))
             final.advance(step)
 

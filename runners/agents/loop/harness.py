@@ -33,6 +33,7 @@ class Harness:
     chosen: Collection[str] = ()
     """The components that the study gives values."""
     _prepared: dict[tuple[object, ...], tuple[ModulePrompt, str]] = field(default_factory=dict, init=False)
+    _never_acting: dict[tuple[Segment, ...], set[str]] = field(default_factory=dict, init=False)
 
     def module(self, segment: Segment, kind: str | None = None) -> tuple[ModulePrompt, str]:
         """Return a segment's module, and its preamble for one kind of task."""
@@ -105,8 +106,10 @@ class Harness:
 
     def acted(self, segments: Sequence[Segment], seen: Collection[str]) -> dict[str, bool]:
         """Say which components acted in an episode. What a model makes of the others cannot be seen."""
-        known = {name: name in seen for name in self._watched}
-        return known | dict.fromkeys(self.inert(segments, self.edits.values) - {PROMPT_PREFIX}, False)
+        key = tuple(segments)
+        if key not in self._never_acting:
+            self._never_acting[key] = self.inert(segments, self.edits.values) - {PROMPT_PREFIX}
+        return {name: name in seen for name in self._watched} | dict.fromkeys(self._never_acting[key], False)
 
     @cached_property
     def _watched(self) -> list[str]:

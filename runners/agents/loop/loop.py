@@ -17,7 +17,7 @@ from .rules import answer_in, ending, fault_in
 from .step_log import StepLog
 
 
-@dataclass(frozen=True)
+@dataclass
 class Generate:
     """Send back a `Reply`, or throw `ContextOverflow` in."""
 

@@ -28,7 +28,7 @@ class ModulePrompt:
     """The components that made it other than the environment's own."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelView:
     """All that the model may know at one attempt."""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from .....schema.base import to_json
-from .....schema.messages import CallPart, Message, Reply, ResultPart
+from .....schema.messages import CallPart, Message, ReasoningPart, Reply, ResultPart, TextPart
 from .....traces.errors import UserError
 from .....traces.wire.chat_completions import write_message, write_tool
 from .... import prompts
@@ -152,11 +152,12 @@ class ToolCalling(Dialect):
 
     def _turn(self, message: Message, results: Sequence[Message]) -> Iterator[Message]:
         """Thinking, and text beside a call, are left out, but for what a provider wants back."""
-        calls = message.calls
-        if calls and self._form == "native":
-            yield Message.of("assistant", "", [*calls, *message.opaque])
+        kept = [part for part in message.parts if not isinstance(part, (TextPart, ReasoningPart))]
+        if kept and results and self._form == "native":
+            yield Message("assistant", [TextPart(""), *kept])
             yield from results
             return
+        calls = message.calls
         texts = [result.text or "" for result in results]
         if calls:
             yield Message.of("assistant", self._spelled(calls))
