@@ -11,7 +11,17 @@ from typing import Any, Literal, Self, TypeVar
 
 from ..schema import Attempt, EndReason, Verdict
 from ..schema.base import to_json
-from ..schema.messages import USAGE, CallPart, Message, OpaquePart, Reply, Tool, dump_parts, load_parts
+from ..schema.messages import (
+    USAGE,
+    CallPart,
+    Message,
+    OpaquePart,
+    Reply,
+    TextPart,
+    Tool,
+    dump_parts,
+    load_parts,
+)
 from ..traces.capture.exchange import Exchange
 from ..traces.wire.chat_completions import write_message, write_tool
 from ..traces.wire.formats import Wire
@@ -21,6 +31,17 @@ from ..traces.wire.tools import read_tools, with_tools
 
 T = TypeVar("T")
 
+BETWEEN_BLOCKS = "\n\n"
+
+# Blocks that begin so stand beside a prompt, and are no part of it. Anthropic reads the first as a header,
+# and drops all that is in its block. In the others Codex tells of its skills, sandbox, tools and agents.
+_BESIDE_THE_PROMPT = (
+    "x-anthropic-billing-header:",
+    "<skills_instructions>",
+    "<permissions instructions>",
+    "<tools>\nDeferred tool namespaces:",
+    "<multi_agent_",
+)
 _CALL_AS_SHOWN = re.compile(r"([^\s(]+)\(\s*(\{.*\})?\s*\)")
 
 
@@ -158,8 +179,18 @@ class Request:
     @property
     def system(self) -> str:
         """The system prompt is all that the system says before anyone else speaks."""
+        return BETWEEN_BLOCKS.join(text for text in self.system_blocks.values() if text)
+
+    @property
+    def system_blocks(self) -> dict[tuple[int, int], str]:
+        """These are the texts of the system prompt, by the numbers of their message and part."""
         opening = takewhile(lambda message: message.role == "system", self.messages)
-        return "\n\n".join(message.text for message in opening if message.text)
+        return {
+            (index, number): part.text
+            for index, message in enumerate(opening)
+            for number, part in enumerate(message.parts)
+            if isinstance(part, TextPart) and not part.text.startswith(_BESIDE_THE_PROMPT)
+        }
 
     def as_json(self, adjustments: Mapping[str, str] | None = None) -> Json:
         """Write the request as it is stored. With a reply's `adjustments`, that is as it was sent.

@@ -115,6 +115,12 @@ class Trajectory(Record):
     """What else is known of it, such as the other columns of your table."""
     acted: dict[Text, bool] = Field(default_factory=dict)
     """Whether a component changed anything in this episode. For one that is not listed, that is unknown."""
+    side_effects: dict[Text, Text] = Field(default_factory=dict)
+    """What a component or the `model` did here, other than change every request as its name says."""
+    asked_model: Text | None = None
+    """The model that your own agent named in its main conversation."""
+    sent_model: Text | None = None
+    """The model that the proxy named in its place, which may be the same."""
 
     # Each total defaults to its sum over the steps. An import may know a total and not its parts.
     n_steps: int | None = None

@@ -16,6 +16,10 @@ class Crash(Exception):
     """The agent's own code failed, which counts against it."""
 
 
+class Restart(Exception):
+    """The episode has shown how it should have been played, and is to be played again from its start."""
+
+
 class Agent(ABC):
     """What plays episodes. A study has one, and each arm has the copy that `for_arm` makes."""
 
@@ -72,6 +76,11 @@ class Episode(ABC):
         self.env, self.problem, self.boundary = env, problem, boundary
         self.agent_at: Callable[[Place | None], Any] = lambda place: agent
         """Gives the arm's agent. A replay sets this, to let another arm take over on the way."""
+
+    @property
+    def observed(self) -> Mapping[str, Any]:
+        """These are the fields of its `Trajectory` that only some kinds of agent can fill."""
+        return {}
 
     @property
     def metadata(self) -> Mapping[str, str]:

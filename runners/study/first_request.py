@@ -6,12 +6,14 @@ from typing import Any
 
 from ...schema.messages import Reply, Tool
 from ...traces.errors import UserError, log
+from ...traces.wire.tools import namespaces_in
 from ..agents.base import Crash
 from ..agents.loop.agent import LoopAgent
 from ..agents.outside import AgentError, OutsideAgent, OutsideEpisode
 from ..boundary.boundary import Boundary
 from ..boundary.budget import Budget
 from ..boundary.edits.sections import every_section
+from ..boundary.edits.tools import deferred_in, out_of_reach_in
 from ..boundary.gateway import Treatment
 from ..boundary.pool import Pool
 from ..concurrency import complete
@@ -24,6 +26,8 @@ from .stored import FirstRequest
 
 _MOST_REQUESTS = 4
 _WAITING_S = 120
+# Claude Code sends this in place of the tools that it defers.
+_PLACEHOLDER = "DeferredToolPlaceholder"
 
 
 def of_our_loop(wholes: Sequence[PlannedArm], *, is_cut: bool) -> FirstRequest:
@@ -48,11 +52,13 @@ def of_agent(whole: PlannedArm, backend: Backend, problems: Sequence[Problem]) -
     first, other = heard[0], heard[-1]
     if first.system != other.system:
         log.warning(f"The system prompt changes from task to task. Its text is that of {playable[0].id}.")
+    if names := out_of_reach_in(first):
+        log.warning(f"These tools are only text in a request, and cannot be withheld: {', '.join(names)}.")
     sections = {section.name for section in every_section(other.system)}
-    tools = {tool.name for tool in other.tools}
+    tools = {tool.name for tool in _tools_of(other)}
     return FirstRequest(
         system=first.system,
-        tools=[_described(tool) for tool in first.tools if tool.name in tools],
+        tools=[_described(tool) for tool in _tools_of(first) if tool.name in tools],
         passing=[section.name for section in every_section(first.system) if section.name not in sections],
     )
 
@@ -92,6 +98,14 @@ async def _listen(whole: PlannedArm, backend: Backend, problem: Problem) -> Requ
         raise UserError(f"The agent {agent.name} sent no request to the proxy in task {problem.id}.{failure}")
     # A side request, such as for a title, has no tools and a short prompt.
     return max(listener.requests, key=lambda request: (bool(request.tools), len(request.system)))
+
+
+def _tools_of(request: Request) -> list[Tool]:
+    """List the tools that can be withheld. Of one that the agent defers, only the name is known."""
+    assert request.http
+    left_out = namespaces_in(request.http.body) | {_PLACEHOLDER}
+    offered = [tool for tool in request.tools if tool.name not in left_out]
+    return offered + [Tool(name, has_schema=False) for name in deferred_in(request)]
 
 
 def _described(tool: Tool) -> dict[str, Any]:

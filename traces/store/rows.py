@@ -59,7 +59,7 @@ def trajectory_rows(trajectory: Trajectory, run_id: str, redactor: Redactor) -> 
     outcome = vars(trajectory.outcome) if trajectory.outcome else {}
     outcome = {**outcome, "solved": trajectory.solved}
     row = {**outcome, **vars(trajectory.arm), **vars(trajectory.task), **vars(trajectory)}
-    maps = {"metadata": _map(trajectory.metadata), "acted": _map(trajectory.acted)}
+    maps = {name: _map(getattr(trajectory, name)) for name in ("metadata", "acted", "side_effects")}
     yield "trajectories", {**row, "run_id": run_id, **maps}
 
 

@@ -197,5 +197,8 @@ TABLES: dict[str, dict[str, str]] = {
         started_at="TIMESTAMPTZ",
         metadata=MAP,
         acted=FLAGS,
+        side_effects=MAP,
+        asked_model="VARCHAR",
+        sent_model="VARCHAR",
     ),
 }

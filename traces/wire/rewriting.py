@@ -5,7 +5,6 @@ No function here changes the body that it is given.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
 from typing import Any
 
 from ...schema.messages import Message, TextPart
@@ -16,9 +15,20 @@ from .response import Json
 OMIT = "omit"
 """As the value of a field, in a study or in an adjustment, this leaves the field out."""
 
+_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
 
 def history_is_at_server(body: Json) -> bool:
     return bool(body.get("previous_response_id") or body.get("conversation"))
+
+
+def loads_tools(body: Json, result: Message) -> bool:
+    """Say whether a result is that of a search for tools, which makes them available and has no text."""
+    assert result.path
+    content = _value_at(body, result.path)
+    if isinstance(content, list):
+        return any(isinstance(block, dict) and block.get("type") == "tool_reference" for block in content)
+    return _value_at(body, (*result.path[:-1], "type")) == "tool_search_output"
 
 
 def with_fields(body: Mapping[str, Any], fields: Mapping[str, Any]) -> Json:
@@ -56,7 +66,7 @@ def with_messages(body: Json, messages: Sequence[Message], wire: Wire) -> Json:
         if old.role == "assistant" or (old.role == "tool" and not message.parts):
             raise NotImplementedError("An edit cannot change what a model wrote, or take a result away.")
         if old.role == "tool":
-            new = _with_value(new, old.path, message.text)
+            new = _with_value(new, old.path, _result(_value_at(new, old.path), message.text or "", wire))
         elif content := _content(_value_at(new, old.path), _texts(message), wire):
             new = _with_value(new, old.path, content)
         elif len(old.path) == 1:
@@ -95,24 +105,37 @@ def _with_added(body: Json, messages: Sequence[Message], emptied: set[int], wire
 
 
 def _content(content: Any, texts: list[str], wire: Wire) -> Any:
-    """Put texts in the place of a message's own, block by block, so that each keeps its marks for a cache."""
+    """Put texts in the place of a message's own, block by block. An empty text takes its block out."""
     if not isinstance(content, list):
         return "\n\n".join(text for text in texts if text)
-    blocks = [block for block in content if block["type"] != "tool_result"]
-    written = [block for block in content if block["type"] == "tool_result"]
-    # Fewer texts take the last blocks, since it is the last that marks a prompt for the cache.
-    missing = max(0, len(blocks) - len(texts))
-    for block, text in zip_longest(blocks[missing:], texts):
-        old = (text_of([block]) or "") if block else ""
-        if block and text == old:
+    written: list[Json] = []
+    left = iter(texts)
+    for block in content:
+        old = text_of([block])
+        text = old if block["type"] == "tool_result" else next(left, "")
+        if text == old:
             written.append(block)
-        elif old.strip() and text.startswith(f"{old.rstrip()}\n"):
-            written = _extended([*written, block], text.removeprefix(old.rstrip()).strip(), wire)
-        elif text and block and "text" in block:
-            written.append(block | {"text": text})
         elif text:
-            written.append({"type": wire.text_type, "text": text})
-    return written
+            written.append((block if "text" in block else {"type": wire.text_type}) | {"text": text})
+        elif written:  # What came before it is still cached.
+            written[-1] = written[-1] | {
+                name: block[name] for name in _CACHE_MARKS if name in block and name not in written[-1]
+            }
+    return written + [{"type": wire.text_type, "text": text} for text in left if text]
+
+
+def _result(content: Any, text: str, wire: Wire) -> Any:
+    """Write a result's new text. The blocks that it still begins with stay, such as an image before a cut."""
+    if not isinstance(content, list):
+        return text
+    texts = []
+    for block in content[:-1]:
+        old = f"{text_of([block])}\n"
+        if not text.startswith(old):
+            break
+        texts.append(old[:-1])
+        text = text.removeprefix(old)
+    return _content(content, [*texts, text], wire)
 
 
 def _extended(content: Any, text: str, wire: Wire) -> Any:

@@ -1,18 +1,22 @@
 """Read the tools that a request offers, and write changes to them back. All formats spell them much alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...schema.messages import Tool
 from .response import Json
 
+_NOT_FOUND = "There is no such tool."
+# Responses also has tools in these items of its input.
+_ITEMS = ("additional_tools", "tool_search_output")
+
 
 def read_tools(body: Json) -> list[Tool]:
     """A namespace is a tool with no schema, followed by the tools in it."""
-    tools = []
-    for spec in map(_spec_of, body.get("tools") or []):
-        tools.append(_read(spec))
-        tools += read_tools(spec)
-    return tools
+    return [_read(spec) for spec in _specs_in(body)]
+
+
+def namespaces_in(body: Json) -> set[str]:
+    return {_name_of(spec) for spec in _specs_in(body) if spec.get("tools")}
 
 
 def with_tools(body: Json, tools: Sequence[Tool], write_tool: Callable[[Tool], Json]) -> Json:
@@ -21,12 +25,50 @@ def with_tools(body: Json, tools: Sequence[Tool], write_tool: Callable[[Tool], J
     if before == tools:
         return body
     known = {tool.name for tool in before}
-    written = _rewritten(body.get("tools") or [], {tool.name: tool for tool in tools})
+    gone = known - {tool.name for tool in tools}
+    edited = {tool.name: tool for tool in tools if tool not in before}
+    written = _rewritten(body.get("tools") or [], edited, gone)
     written += [write_tool(tool) for tool in tools if tool.name not in known]
+    body = body | {"tools": written}
     if not written:
-        gone = ("tools", "tool_choice", "parallel_tool_calls")
-        return {name: value for name, value in body.items() if name not in gone}
-    return _without_choice_of(known - {tool.name for tool in tools}, body | {"tools": written})
+        del body["tools"]
+    if isinstance(body.get("input"), list):
+        items = [
+            item | {"tools": _rewritten(item["tools"], edited, gone)} if _has_tools(item) else item
+            for item in body["input"]
+        ]
+        body["input"] = [item for item in items if item.get("type") != "additional_tools" or item["tools"]]
+    if gone and "messages" in body:
+        body["messages"] = [_without_references(gone, turn) for turn in body["messages"]]
+    if not read_tools(body):
+        needless = ("tool_choice", "parallel_tool_calls")
+        return {name: value for name, value in body.items() if name not in needless}
+    return _without_choice_of(gone, body)
+
+
+def _specs_in(holder: Json) -> Iterator[Json]:
+    for spec in map(_spec_of, holder.get("tools") or []):
+        yield spec
+        yield from _specs_in(spec)
+    if isinstance(holder.get("input"), list):
+        for item in filter(_has_tools, holder["input"]):
+            yield from _specs_in(item)
+
+
+def _has_tools(item: Json) -> bool:
+    return item.get("type") in _ITEMS and "tools" in item
+
+
+def _without_references(gone: set[str], holder: Json) -> Json:
+    """Anthropic refuses a result that loads a tool which is not there."""
+    if not isinstance(blocks := holder.get("content"), list) or not blocks:
+        return holder
+    kept = [
+        _without_references(gone, block) if block.get("type") == "tool_result" else block
+        for block in blocks
+        if block.get("type") != "tool_reference" or block["tool_name"] not in gone
+    ]
+    return holder | {"content": kept or _NOT_FOUND}
 
 
 def _nested_under(tool: Json) -> str | None:
@@ -50,20 +92,20 @@ def _read(spec: Json) -> Tool:
     return Tool(_name_of(spec), spec.get("description") or "", schema, has_schema=bool(schema or is_function))
 
 
-def _rewritten(written: list[Json], tools: Mapping[str, Tool]) -> list[Json]:
+def _rewritten(written: list[Json], edited: Mapping[str, Tool], gone: set[str]) -> list[Json]:
     kept = []
     for entry in written:
         spec = dict(_spec_of(entry))
         old = _read(spec)
-        new = tools.get(old.name)
-        if new is None:
+        if old.name in gone:
             continue
+        new = edited.get(old.name, old)
         if new.description != old.description:
             spec["description"] = new.description
         if new.parameters != old.parameters:
             spec["input_schema" if "input_schema" in spec else "parameters"] = new.parameters
         if spec.get("tools"):
-            spec["tools"] = _rewritten(spec["tools"], tools)
+            spec["tools"] = _rewritten(spec["tools"], edited, gone)
             if not spec["tools"]:
                 continue
         key = _nested_under(entry)

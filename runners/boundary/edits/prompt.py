@@ -2,49 +2,52 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from ....schema.messages import Message, TextPart
 from ....traces.wire.rewriting import history_is_at_server
-from ...messages import Request
+from ...messages import BETWEEN_BLOCKS, Request
 from . import Edit, switch
 from .sections import without
+
+
+def _with_blocks(request: Request, texts: Sequence[str]) -> Request:
+    """Give each block its new text. One that is emptied keeps its place, so that the others keep theirs."""
+    messages = list(request.messages)
+    for (index, number), text in zip(request.system_blocks, texts, strict=True):
+        parts = list(messages[index].parts)
+        parts[number] = TextPart(text)
+        messages[index] = replace(messages[index], parts=parts)
+    return replace(request, messages=messages)
 
 
 def _replace(request: Request, text: str, targets: Sequence[str] = ()) -> Request:
     # Space at the ends is no change, since a file's is not read.
     if text.strip() == request.system.strip():
         return request
-    opening = _opening(request)
-    if not opening:
-        if request.http and history_is_at_server(request.http.body):
-            return request  # The first request had the prompt, and it was edited there.
-        return replace(request, messages=[Message.of("system", text), *request.messages])
-    messages = list(request.messages)
-    for index in opening:
-        messages[index] = replace(messages[index], parts=[TextPart(text)] if index == opening[0] else [])
-    return replace(request, messages=messages)
+    if blocks := request.system_blocks:
+        return _with_blocks(request, [text] + [""] * (len(blocks) - 1))
+    if request.http and history_is_at_server(request.http.body):
+        return request  # The first request had the prompt, and it was edited there.
+    return replace(request, messages=[Message.of("system", text), *request.messages])
 
 
 def _cut_sections(request: Request, value: str, headings: Sequence[str]) -> Request:
-    text = without(request.system, headings)
-    return request if text == request.system else _replace(request, text.rstrip())
+    prompt, texts, start = request.system, [], 0
+    for block in request.system_blocks.values():
+        kept = without(prompt, headings, start, start + len(block))
+        texts.append(block if kept == block else kept.rstrip())
+        if block:
+            start += len(block) + len(BETWEEN_BLOCKS)
+    return _with_blocks(request, texts)
 
 
 def _add(request: Request, text: str, targets: Sequence[str]) -> Request:
     if not request.system.strip():
         return _replace(request, text)
-    messages, last = list(request.messages), _opening(request)[-1]
-    *before, ending = messages[last].parts
-    assert isinstance(ending, TextPart)
-    messages[last] = replace(messages[last], parts=[*before, TextPart(f"{ending.text.rstrip()}\n\n{text}")])
-    return replace(request, messages=messages)
-
-
-def _opening(request: Request) -> list[int]:
-    """Find the messages that hold the system prompt."""
-    opening = takewhile(lambda message: message.role == "system", request.messages)
-    return [index for index, message in enumerate(opening) if message.parts]
+    texts = list(request.system_blocks.values())
+    last = max(number for number, block in enumerate(texts) if block)
+    texts[last] = f"{texts[last].rstrip()}\n\n{text}"
+    return _with_blocks(request, texts)
 
 
 MODULE_PROMPT = Edit(

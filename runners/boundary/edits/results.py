@@ -5,7 +5,7 @@ from itertools import count
 
 from ....schema.messages import ResultPart
 from ....traces.errors import UserError
-from ....traces.wire.rewriting import history_is_at_server
+from ....traces.wire.rewriting import history_is_at_server, loads_tools
 from ...messages import Request, changed
 from ...prompts import notes
 from . import Apply, Edit
@@ -16,7 +16,7 @@ def with_results(request: Request, edit: Callable[[str, int], str]) -> Request:
     messages, n_later = list(request.messages), count()
     for index, message in reversed(list(enumerate(messages))):
         match message.parts:
-            case [ResultPart() as result]:
+            case [ResultPart() as result] if not (request.http and loads_tools(request.http.body, message)):
                 text = edit(result.text, next(n_later))
                 if text != result.text:
                     messages[index] = changed(message, parts=[changed(result, text=text)])

@@ -47,12 +47,14 @@ def split(text: str, grain: Grain | None = None) -> list[Section]:
     return sorted(found, key=lambda section: section.start)
 
 
-def without(text: str, names: Collection[str]) -> str:
-    kept, at = [], 0
-    for start, end in sorted((each.start, each.end) for each in every_section(text) if each.name in names):
-        kept.append(text[at:start])
-        at = max(at, end)
-    return "".join([*kept, text[at:]])
+def without(text: str, names: Collection[str], start: int = 0, end: int | None = None) -> str:
+    """Return what is left of `text[start:end]` once the named sections of the whole text are cut."""
+    end = len(text) if end is None else end
+    kept, at = [], start
+    for first, last in sorted((each.start, each.end) for each in every_section(text) if each.name in names):
+        kept.append(text[at : min(first, end)])
+        at = max(at, last)
+    return "".join([*kept, text[at:end]])
 
 
 def _to_depth(sections: tuple[Section, ...], depth: int) -> list[Section]:
