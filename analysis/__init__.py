@@ -3,5 +3,6 @@
 from .connection import connect
 from .reflection import Reflection, reflections
 from .relations import attribute, decided, proposal
+from .spending import cost_estimate
 
-__all__ = ["Reflection", "attribute", "connect", "decided", "proposal", "reflections"]
+__all__ = ["Reflection", "attribute", "connect", "cost_estimate", "decided", "proposal", "reflections"]

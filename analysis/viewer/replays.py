@@ -14,7 +14,7 @@ from ..connection import Row, fetch
 from ..pages.markup import visible
 
 # They are among an arm's components, but `--set` does not take them.
-_FIXED = ("user", "time_limit")
+_FIXED = ("user", "time_limit", "max_requests")
 _LONGEST_ARGUMENT = 30_000
 
 

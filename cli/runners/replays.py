@@ -13,6 +13,9 @@ app = typer.Typer()
 SideEffects = Annotated[
     bool, typer.Option("--allow-side-effects", help="Call real tools again, even those that change things.")
 ]
+MaxCost = Annotated[
+    float | None, typer.Option(metavar="USD", min=0, help="Spend at most this. Default: the run's own limit.")
+]
 
 
 @app.command(epilog="runners replay ID --step 2 --set scratchpad=on")
@@ -31,6 +34,7 @@ def replay(
         int | None, typer.Option(metavar="N", min=0, max=2**62, help="Another sampling seed.")
     ] = None,
     side_effects: SideEffects = False,
+    max_cost: MaxCost = None,
     store: StoreOption = DEFAULT_STORE,
     form: FormatOption = Format.table,
 ) -> None:
@@ -49,6 +53,7 @@ def replay(
         observation=observation,
         seed=seed,
         allow_side_effects=side_effects,
+        max_cost=max_cost,
     )
     columns = ["role", "trajectory_id", "solved", "end_reason", "n_steps", "answer"]
     print_rows(columns, [[getattr(each, name) for name in columns] for each in (original, again)], form)
@@ -60,6 +65,7 @@ def blame(
     trajectory_id: IdArgument,
     replays: Annotated[int, typer.Option(metavar="N", min=4, help="Replays from each step.")] = 12,
     side_effects: SideEffects = False,
+    max_cost: MaxCost = None,
     store: StoreOption = DEFAULT_STORE,
     form: FormatOption = Format.table,
 ) -> None:
@@ -70,7 +76,9 @@ def blame(
     from ...traces.store.sql import literal
 
     original = Store(store).get(trajectory_id)
-    blame_id = runners.blame(store, original.trajectory_id, replays=replays, allow_side_effects=side_effects)
+    blame_id = runners.blame(
+        store, original.trajectory_id, replays=replays, allow_side_effects=side_effects, max_cost=max_cost
+    )
     query = f"select * exclude (blame_id, trajectory_id) from blame where blame_id = {literal(blame_id)}"
     found = ask(store, lambda connection: table(connection, query))
     print_rows(*found, form)

@@ -4,8 +4,8 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -19,19 +19,18 @@ from ...traces import Store, UserError
 from ...traces.store.sql import literal
 from ..app import Format, notice
 from ..output import many, print_rows, say
+from .spending import Spending, print_estimate
 
 _LOG_EVERY_S = 30
 
-Show = Callable[[Progress], None]
 
-
-def showing_progress() -> AbstractContextManager[Show]:
+def showing_progress() -> AbstractContextManager[Spending]:
     """Show a bar in a terminal, and a line now and then in a log."""
     return _bar() if sys.stderr.isatty() else _lines()
 
 
 @contextmanager
-def _bar() -> Iterator[Show]:
+def _bar() -> Iterator[Spending]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -48,12 +47,18 @@ def _bar() -> Iterator[Show]:
         total = progress.planned - progress.stored_before
         bar.update(task, total=total, completed=total - progress.remaining, visible=True)
 
+    @contextmanager
+    def hidden() -> Iterator[None]:
+        bar.stop()
+        yield
+        bar.start()
+
     with bar:
-        yield show
+        yield Spending(show, hidden)
 
 
 @contextmanager
-def _lines() -> Iterator[Show]:
+def _lines() -> Iterator[Spending]:
     logged = time.monotonic()
 
     def show(progress: Progress) -> None:
@@ -62,10 +67,10 @@ def _lines() -> Iterator[Show]:
             logged, total = time.monotonic(), progress.planned - progress.stored_before
             notice(f"{total - progress.remaining} of the {total} episodes to play are done.")
 
-    yield show
+    yield Spending(show, nullcontext)
 
 
-def summary(progress: Progress) -> Iterator[str]:
+def summary(progress: Progress, was_declined: bool = False) -> Iterator[str]:
     counts = {
         "skipped": progress.skipped,
         "already stored": progress.stored_before,
@@ -88,7 +93,10 @@ def summary(progress: Progress) -> Iterator[str]:
     if progress.last_error and (progress.errors or progress.crashes or progress.unscored):
         yield f"The last error: {progress.last_error}"
     if progress.remaining:
-        yield f"Stopped at --max-cost with {progress.remaining} to go. The same command goes on from here."
+        where = "as you asked," if was_declined else "at --max-cost"
+        yield f"Stopped {where} with {progress.remaining} to go. The same command goes on from here."
+        if not (progress.played or progress.errors or was_declined):
+            yield "The limit did not pay for one whole episode, so raise it first."
 
 
 def power_sentence(arms: Sequence[ArmPreview], until_decided: bool) -> str:
@@ -213,6 +221,7 @@ def print_design(study: Study, store: Store, form: Format) -> None:
     if parts:
         sentence += " Tokens are estimated from the text's length until a model has counted them."
     notice(sentence)
+    print_estimate(missing)
 
 
 def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is_quiet: bool) -> None:

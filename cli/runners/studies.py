@@ -65,6 +65,9 @@ def run(
     time_limit: Annotated[
         float | None, _agent(metavar="SECONDS", help="End each episode of your agent after this.")
     ] = None,
+    max_requests: Annotated[
+        int | None, _agent(metavar="N", help="End each episode of your agent after N replies. Default: 500.")
+    ] = None,
     vary: Annotated[
         list[str] | None,
         _compare(
@@ -160,7 +163,7 @@ def run(
     dry_run: Annotated[bool, _cost("--dry-run", help="Show the arms, and play nothing.")] = False,
     until_decided: Annotated[bool | None, _cost(help="Stop as soon as every effect has a verdict.")] = None,
     max_cost: Annotated[
-        float | None, _cost(metavar="USD", help="Start no more episodes once this much is spent.")
+        float | None, _cost(metavar="USD", help="Spend at most this, on all models together.")
     ] = None,
     concurrency: Annotated[
         int | None, _cost(metavar="N", help="How many requests the model gets at once.")
@@ -195,7 +198,7 @@ def run(
     from ... import runners
     from ...runners.study.catalogue import ArmPreview, preview
     from ...traces import Store
-    from . import reporting
+    from . import reporting, spending
 
     described = options.load_study(
         study,
@@ -236,6 +239,7 @@ def run(
         retry_crashes=retry_crashes or None,
         share_agent=share_agent or None,
         time_limit=time_limit,
+        max_requests=max_requests,
         max_cost=max_cost,
         shard=shard,
     )
@@ -245,23 +249,25 @@ def run(
     if dry_run and described.has_design:
         return reporting.print_design(described, opened, form or Format.table)
     if dry_run:
-        arms = preview(described, opened)
+        arms = preview(described, opened, spending.print_estimate)
         print_rows(ArmPreview._fields, arms, form or Format.table)
         return notice(reporting.power_sentence(arms, described.until_decided))
     try:
-        with reporting.showing_progress() as show:
+        with reporting.showing_progress() as display:
             progress = runners.run(
                 described,
                 opened,
                 until=reporting.stopping_rule(described),
                 confirm=reporting.proposer(described),
-                on_progress=show,
+                on_progress=display.show,
+                estimate=spending.estimate,
+                approve=display.approve,
                 ray=ray,
             )
     except KeyboardInterrupt:
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from None
-    notice("\n".join(reporting.summary(progress)))
+    notice("\n".join(reporting.summary(progress, display.was_declined)))
     if progress.played:
         reporting.warn_of_settings(opened, progress.plan_id)
     if described.until_decided:

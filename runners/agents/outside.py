@@ -15,7 +15,7 @@ from ..boundary.edits import Edits, edit_named
 from ..boundary.edits.fields import REQUEST_PREFIX, fields_set_by
 from ..boundary.edits.prompt import FILE_SECTION
 from ..boundary.gateway import Gateway, Treatment
-from ..boundary.supervisor import EpisodeOver, Supervisor
+from ..boundary.supervisor import DEFAULT_MAX_REQUESTS, EpisodeOver, Supervisor
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..messages import ContextOverflow, changed, derived_seed
 from ..models.base import Backend
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ..boundary.proxy import Route
 
 TIME_LIMIT = "time_limit"
+MAX_REQUESTS = "max_requests"
 NO_KEY = "whyloop"
 """An agent has this for an API key. Its secret is its address at the proxy."""
 
@@ -45,6 +46,7 @@ class OutsideAgent(Agent):
     """An agent that writes its own requests, and sends them to the proxy."""
 
     treatment = Treatment()
+    max_requests: int | None = None
 
     def __init__(self, name: str, time_limit: float | None) -> None:
         if time_limit and TIME_LIMIT in self.switches:
@@ -69,10 +71,13 @@ class OutsideAgent(Agent):
             edits.without(*in_files), ours.get("regenerate") == "on", ours.get("rescue") == "on"
         )
         may_say_notes = treatment.regenerate or edits.of("results", "messages").values
+        limits = {TIME_LIMIT: spell(self.time_limit)}
+        if self.max_requests:
+            limits[MAX_REQUESTS] = spell(self.max_requests)
         return changed(
             self,
             treatment=treatment,
-            values={TIME_LIMIT: spell(self.time_limit), **values},
+            values={**limits, **values},
             neutral=edits.neutral | {name: "off" for name in _REPAIRS if ours.get(name) == "off"},
             identity=notes if may_say_notes else None,
         )
@@ -97,7 +102,9 @@ class OutsideEpisode(Episode):
         self._seed, self._model = derived_seed(boundary.seed), boundary.pool["agent"]
         assert isinstance(self._model.backend, AgentHost)  # No other gets an agent's arm.
         self._host = self._model.backend
-        self.supervisor, self._chat = Supervisor(agent.time_limit), ChatLog()
+        boundary.clock.left_s = agent.time_limit
+        self.supervisor = Supervisor(boundary.clock, agent.max_requests or DEFAULT_MAX_REQUESTS)
+        self._chat = ChatLog()
         self._chat.secrets.add(self._host.key)
         self._gateway = Gateway(boundary, self.supervisor, self._chat, lambda: self.agent_at(None).treatment)
         self._tool_failed = False
@@ -121,6 +128,8 @@ class OutsideEpisode(Episode):
             outcome = await self._model.scheduler.in_turn(lambda: self._hosted(session))
         finally:
             await session.close()
+        if self.supervisor.error:
+            raise self.supervisor.error
         if chat.abort:
             raise AgentError(f"The server ended a reply with {chat.abort}.")
         answer = outcome.answer and chat.redact(outcome.answer)
@@ -130,7 +139,9 @@ class OutsideEpisode(Episode):
         from ..boundary.proxy import Route
 
         given = session.opening.text if session.opening else self.problem.input
-        route = Route(self._host, self._gateway.generate, self.supervisor, given, self._seed)
+        route = Route(
+            self._host, self._gateway.generate, self.boundary.pass_on, self.supervisor, given, self._seed
+        )
         if self.dialogue:
             self.dialogue.said = [given]
         async with self.boundary.pool.proxy.serving(route):

@@ -1,20 +1,35 @@
 """The boundary of one episode. Every generation and every call crosses it, whichever agent plays."""
 
+import asyncio
+import json
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ...schema.messages import Reply
+from ...schema.messages import HttpResponse, Reply
+from ...traces.wire.response import object_in
 from ..envs.base import Session
 from ..messages import Action, Call, Request, Result, changed
 from ..models.base import OnText
+from ..models.hosting import AgentHost, NoReply
+from ..models.served.failures import ServerError
 from ..waiting import waiting_for
+from .budget import Payment, Uncounted
 from .pool import Model, ModelRole, Pool
+from .prices import Pricing, missing_price
+from .repairs import rejection_in
+from .timing import Clock, Visit
 
 AskModel = Callable[[], Awaitable[Reply]]
 RunCalls = Callable[[Sequence[Call]], Coroutine[Any, Any, list[Result]]]
+
+# Providers charge nothing for what is posted to these.
+_FREE_PATHS = ("/count_tokens", "/input_tokens", "/tokenize", "/moderations")
+_PASSING_FAILURES = (408, 429, 500, 502, 503, 504, 529)
+_NO_USAGE = "{} reports no token usage, so --max-cost cannot hold. Leave it out."
 
 
 @dataclass(frozen=True, order=True)
@@ -57,48 +72,170 @@ class Boundary:
         self.pool, self.seed = pool, seed
         self._share, self._interceptor, self._on_text = share, interceptor, on_text
         self._asked: set[str] = set()
+        self.clock = Clock()
+        """An outside agent's time is kept here, where its replies are generated."""
 
     async def generate(
         self, request: Request, place: Place | None = None, *, role: ModelRole = "agent"
     ) -> Reply:
         proceed = partial(self._ask, request, role)
-        if self._interceptor:
-            return await self._interceptor.generate(request, place, proceed)
-        return await proceed()
+        reply = await (
+            self._interceptor.generate(request, place, proceed) if self._interceptor else proceed()
+        )
+        if reply.shared and request.http:  # An agent's time must not depend on the other arms.
+            model = self.pool[role]
+            self.clock.charge(model.generating_s.get(self._key(request, model), reply.seconds or 0))
+        return reply
 
     async def call(self, session: Session, calls: Sequence[Call], place: Place | None = None) -> list[Result]:
         if self._interceptor:
             return await self._interceptor.call(calls, place, partial(_run, session))
         return await _run(session, calls)
 
+    async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> HttpResponse:
+        """Send an outside agent's request for something other than a generation, such as an embedding."""
+        model = self.pool["agent"]
+        assert isinstance(model.backend, AgentHost)
+        endpoint = path.partition("?")[0]
+        if method != "POST" or endpoint.endswith(_FREE_PATHS) or model.backend.is_local:
+            return await model.backend.pass_on(method, path, headers, body)
+        named = _other_model(object_in(body) or {}, model)
+        price = model.price_of(named)
+        async with self._paying(
+            f"{named or model.backend.label} at {endpoint}", named, price, len(body)
+        ) as payment:
+            with model.load.visit() as visit:
+                response = await model.backend.pass_on(method, path, headers, body)
+            if response.status in _PASSING_FAILURES:
+                raise NoReply(
+                    response, ServerError(f"{endpoint} answered {response.status}: {response.body[:500]}")
+                )
+            if response.status >= 300:
+                return response
+            self.clock.count(visit.share_s)
+            usage = _usage_in(response)
+            if price and usage:
+                payment.usd = price(usage)
+            elif self.pool.budget.max_cost is not None:
+                raise Uncounted(_NO_USAGE.format(f"The reply to the agent's request to {endpoint}"))
+        return response
+
+    def _key(self, request: Request, model: Model) -> str:
+        """Return the key under which a reply is shared, which is empty if none is."""
+        if not (self._share and model.sharing):
+            return ""
+        # A request may hold no seed, and two samples must not become one.
+        return model.sharing.key([self.seed, request.as_json()])
+
     async def _ask(self, request: Request, role: ModelRole) -> Reply:
         model = self.pool[role]
-        generate = partial(self._generate, request, model)
+        key = self._key(request, model)
+        if key in self._asked:  # An episode that repeats a request wants another reply.
+            key = ""
+        generate = partial(self._generate, request, model, key)
         if request.http is None:  # An outside agent holds its turn at the model for its whole episode.
             generate = partial(model.scheduler.in_turn, generate)
-        if self._share and model.sharing:
-            # A request may hold no seed, and two samples must not become one.
-            key = model.sharing.key([self.seed, request.as_json()])
-            if key not in self._asked:  # An episode that repeats a request wants another reply.
-                self._asked.add(key)
-                generate = partial(model.sharing.once, key, generate)
-        return self._pay(await generate(), model)
+        if not (key and model.sharing):
+            return await generate()
+        self._asked.add(key)
+        reply = await model.sharing.once(key, generate)
+        if not reply.shared:
+            return reply
+        return _priced(reply, model.price_of(request.http and _other_model(request.http.body, model)))
 
-    async def _generate(self, request: Request, model: Model) -> Reply:
-        try:
-            with waiting_for(f"a reply from {model.backend.label}"):
-                return await model.backend.generate(request, self._on_text)
-        except BaseException:
-            exchange = request.http and request.http.exchange
-            if exchange:  # A stream that was broken off may have told its usage.
-                exchange.cost_usd = self._pay(Reply(**exchange.response.usage), model).cost_usd
-            raise
-
-    def _pay(self, reply: Reply, model: Model) -> Reply:
-        reply = model.priced(reply)
-        if reply.cost_usd and not reply.shared:
-            self.pool.budget.spent_usd += reply.cost_usd
+    async def _generate(self, request: Request, model: Model, key: str) -> Reply:
+        budget, label = self.pool.budget, model.backend.label
+        named = request.http and _other_model(request.http.body, model)
+        price = model.price_of(named)
+        size = len(json.dumps(request.as_json())) if price and budget.is_limited else 0
+        async with self._paying(named or label, named, price, size) as payment:
+            try:
+                with waiting_for(f"a reply from {label}"):
+                    reply = _priced(await self._timed(request, model, key), price)
+            except BaseException as error:
+                exchange = request.http and request.http.exchange
+                if exchange:  # A stream that was broken off may have told its usage.
+                    payment.usd = exchange.cost_usd = _priced(
+                        Reply(**exchange.response.usage), price
+                    ).cost_usd
+                payment.was_cut_off = isinstance(error, asyncio.CancelledError) or bool(
+                    exchange and exchange.answered
+                )
+                raise
+            payment.usd = reply.cost_usd
+            if rejection_in(reply):  # A server does not say what a call that it rejected has cost.
+                payment.was_cut_off = True
+            elif price and payment.usd is None and budget.max_cost is not None:
+                raise Uncounted(_NO_USAGE.format(named or label))
         return reply
+
+    async def _timed(self, request: Request, model: Model, key: str) -> Reply:
+        """Generate, and count that time toward an outside agent's limit."""
+        if request.http is None:
+            return await model.backend.generate(request, self._on_text)
+        with model.load.visit() as visit:
+            reply = await model.backend.generate(self._counting_pieces(request, model, visit), self._on_text)
+        seconds = model.load.generating_s(visit, reply.completion_tokens)
+        if key:
+            model.generating_s[key] = seconds
+        self.clock.count(seconds)
+        return reply
+
+    def _counting_pieces(self, request: Request, model: Model, visit: Visit) -> Request:
+        """A stream is timed as it comes, so that the time limit ends one that runs on."""
+        assert request.http
+        relay, exchange = request.http.relay, request.http.exchange
+        if not (relay and exchange):
+            return request
+        heard_at: float | None = None
+
+        async def counted(text: str) -> None:
+            nonlocal heard_at
+            if exchange.answered:  # A server may send signs of life while a request is queued.
+                self.clock.count(time.monotonic() - heard_at if heard_at else model.load.share_s(visit))
+                heard_at = time.monotonic()
+            await relay(text)
+
+        return changed(request, http=changed(request.http, relay=counted))
+
+    @asynccontextmanager
+    async def _paying(
+        self, account: str, other_model: str | None, price: Pricing | None, size: int
+    ) -> AsyncIterator[Payment]:
+        budget = self.pool.budget
+        if price:
+            async with budget.paying(account, size) as payment:
+                yield payment
+            return
+        if other_model and budget.max_cost is not None:
+            raise Uncounted(f"The agent asked for {other_model}. {missing_price(other_model)}")
+        yield (payment := Payment())
+        budget.spent_usd += payment.usd or 0  # A backend of the user's may put a cost on its replies itself.
+
+
+def _other_model(body: Mapping[str, Any], model: Model) -> str | None:
+    """Return the model that a request names, unless that is the arm's. A local model serves any name."""
+    named, backend = body.get("model"), model.backend
+    if not isinstance(named, str) or not isinstance(backend, AgentHost) or backend.is_local:
+        return None
+    return named if backend.model and named != backend.model else None
+
+
+def _priced(reply: Reply, price: Pricing | None) -> Reply:
+    if price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
+        return reply
+    return changed(reply, cost_usd=price(reply))
+
+
+def _usage_in(response: HttpResponse) -> Reply | None:
+    match (object_in(response.body) or {}).get("usage"):
+        case {"input_tokens": int(read), "output_tokens": int(written)}:
+            return Reply(prompt_tokens=read, completion_tokens=written)
+        case {"prompt_tokens": int(read), "completion_tokens": int(written)}:
+            return Reply(prompt_tokens=read, completion_tokens=written)
+        case {"prompt_tokens": int(read)} | {"total_tokens": int(read)}:
+            return Reply(prompt_tokens=read, completion_tokens=0)
+    return None
 
 
 async def _run(session: Session, calls: Sequence[Call]) -> list[Result]:

@@ -81,9 +81,7 @@ class Gateway:
         if not exchange.response.answered:  # No server sent it just now.
             exchange.ended = time.monotonic()
         if reply.shared:
-            spared = (reply.seconds or 0) - (exchange.ended - exchange.began)
-            exchange.began -= spared
-            self.supervisor.charge(spared)
+            exchange.began = exchange.ended - (reply.seconds or 0)
         return reply
 
     async def _judged(self, request: Request, treatment: Treatment, withheld: set[str]) -> Exchange:

@@ -2,35 +2,36 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from ..concurrency import OtherLoop, all_of, task_group
-from ..messages import ConstraintKind, Reply, changed
+from ..messages import ConstraintKind
 from ..models.base import Backend
 from ..waiting import waiting_for
-from .budget import Budget, Price
+from .budget import Budget
+from .prices import Price, price_of
 from .sharing import Sharing
+from .timing import Load
 
 if TYPE_CHECKING:
     from .proxy import Proxy
+
+T = TypeVar("T")
 
 ModelRole = str
 """`agent`, or the name of another part that a model plays."""
 
 
 class Model:
-    """An open backend, with its queue, its shared replies and its price."""
+    """An open backend, with its queue, its shared replies and its prices."""
 
-    def __init__(self, backend: Backend, concurrency: int, price: Price | None, share: bool) -> None:
-        self.backend, self.scheduler = backend, Scheduler(concurrency)
-        self._price = price.of if price else backend.list_price()
+    def __init__(self, backend: Backend, concurrency: int, prices: Mapping[str, Price], share: bool) -> None:
+        self.backend, self.scheduler, self.load = backend, Scheduler(concurrency), Load()
         self.sharing = Sharing(backend) if share else None
-
-    def priced(self, reply: Reply) -> Reply:
-        if self._price is None or reply.prompt_tokens is None or reply.completion_tokens is None:
-            return reply
-        return changed(reply, cost_usd=self._price(reply))
+        self.price_of = cache(partial(price_of, backend, prices))
+        self.generating_s: dict[str, float] = {}
+        """How long each reply that outside agents may share took to generate, by its key."""
 
     async def close(self) -> None:
         if self.sharing:
@@ -49,6 +50,18 @@ class Pool:
 
     def __getitem__(self, role: ModelRole) -> Model:
         return self._models[role]
+
+    async def play_all(self, jobs: Iterable[T], play: Callable[[T], Awaitable[None]]) -> None:
+        """Play episodes on the agent's model, for as long as there is money to finish them."""
+        model, budget = self["agent"], self.budget
+
+        async def counted(job: T) -> None:
+            try:
+                await play(job)
+            finally:
+                budget.end_episode()
+
+        await model.scheduler.play_all(jobs, counted, partial(budget.start_episode, model.backend.label))
 
     @cached_property
     def proxy(self) -> "Proxy":
@@ -80,7 +93,7 @@ class Pool:
             if already := next((each for each in self._models.values() if each.backend is backend), None):
                 return self._models.setdefault(role, already)
             concurrency = self.concurrency_of(backend)
-            model = Model(backend, concurrency, self._prices.get(backend.label), self._share)
+            model = Model(backend, concurrency, self._prices, self._share)
             try:
                 await backend.open(concurrency)
             except BaseException:
@@ -100,8 +113,6 @@ class Pool:
             await model.close()
 
 
-T = TypeVar("T")
-
 # An episode that waits for a tool or a shared reply leaves the model idle, so more are open than it serves.
 _EPISODES_PER_GENERATION = 8
 
@@ -113,7 +124,12 @@ class Scheduler:
         self._generations = self._episodes = 0
         self._changed = asyncio.Event()
 
-    async def play_all(self, jobs: Iterable[T], play: Callable[[T], Awaitable[None]]) -> None:
+    async def play_all(
+        self,
+        jobs: Iterable[T],
+        play: Callable[[T], Awaitable[None]],
+        may_start: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
         """An episode starts only when the model has room, so that open ones finish, and keep their caches."""
         limit = _EPISODES_PER_GENERATION * self._concurrency
 
@@ -126,6 +142,8 @@ class Scheduler:
 
         async with task_group() as group:
             for job in jobs:
+                if may_start and not await may_start():
+                    return
                 self._episodes += 1
                 group.create_task(counted(job))
                 await asyncio.sleep(0)

@@ -5,7 +5,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +39,7 @@ class Route:
 
     host: AgentHost
     generate: Callable[[Request], Awaitable[HttpResponse]]
+    pass_on: Callable[[str, str, Mapping[str, str], bytes], Awaitable[HttpResponse]]
     supervisor: Supervisor
     input: str = ""
     """The task's input tells the episode's own requests from another's."""
@@ -49,7 +50,8 @@ class Route:
     """A request came under the wrong address while it was open, and it may have been this agent's."""
     url: str = ""
     fault: Exception | None = None
-    """Why the latest request for a generation got none."""
+    """Why the latest request for a generation got none, or a later one to `failed_path` failed."""
+    failed_path: str | None = None
     requests: int = 0
     threads: Threads = field(default_factory=Threads)
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -118,9 +120,16 @@ class Proxy:
         if ".." in path:
             return _response(refusal(404, f"There is nothing at {path}."))
         if request.method == "POST" and not path.endswith("/count_tokens"):
-            self._warn(f"The agent's requests to {path} are passed on, and neither recorded nor priced.")
+            self._warn(f"The agent's requests to {path} are passed on, and are not among its steps.")
         path = f"{path}?{request.rel_url.raw_query_string}"
-        return _response(await route.host.pass_on(request.method, path, request.headers, content))
+        try:
+            with route.supervisor.requesting(is_generation=False):
+                answer = await route.pass_on(request.method, path, request.headers, content)
+            if route.failed_path == path:
+                route.fault = route.failed_path = None
+        except NoReply as refused:
+            route.fault, route.failed_path, answer = refused.meaning, path, refused.response
+        return _response(answer)
 
     async def _generate(
         self, request: web.BaseRequest, route: Route, wire: Wire, body: dict[str, Any]
@@ -147,7 +156,8 @@ class Proxy:
         route.requests += 1
         began = time.monotonic()
         try:
-            answer = await route.generate(asked)
+            with route.supervisor.requesting():
+                answer = await route.generate(asked)
             route.fault = None
             if unfolded:
                 route.threads.hold(unfolded, answer.body)

@@ -11,6 +11,7 @@ from ...traces.plugins import describe
 from ..agents.base import Crash, Episode
 from ..agents.user import Dialogue
 from ..boundary.boundary import AskModel, Boundary, Interceptor, Place
+from ..boundary.budget import LimitReached
 from ..boundary.pool import Pool
 from ..envs.base import Outcome
 from ..messages import Reply, Request
@@ -82,6 +83,8 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
         return record(end_reason="finished", scores=[Score(scorer="chance", score=env.chance(job.problem))])
     try:
         outcome = await episode.play()
+    except LimitReached:
+        record(end_reason="aborted", error="It was stopped at --max-cost.", steps=episode.steps)
     except (asyncio.CancelledError, UserError):
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)

@@ -47,8 +47,8 @@ class Executor:
 
     async def play(self, backend: Backend, jobs: Iterable[Job], keep: Keep) -> None:
         """`jobs` is read only as fast as the model has room, so it can end early."""
-        model = await self.pool.assign("agent", backend)
-        await model.scheduler.play_all(
+        await self.pool.assign("agent", backend)
+        await self.pool.play_all(
             jobs, lambda job: play_job(job, episode_of(job, self.pool), keep, weights=backend.weights)
         )
 
@@ -57,7 +57,9 @@ class Executor:
 
 
 def pool_for(study: Study, budget: Budget | None = None) -> Pool:
-    return Pool(budget or Budget(), study.prices, concurrency=study.concurrency, share=study.share)
+    return Pool(
+        budget or Budget(study.max_cost), study.prices, concurrency=study.concurrency, share=study.share
+    )
 
 
 @asynccontextmanager

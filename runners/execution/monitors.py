@@ -13,7 +13,6 @@ from ...traces.errors import UserError, log
 from ..boundary.budget import Budget
 from ..models.base import Backend
 from ..study.plan import Job, MissingEpisodes, Plan
-from ..study.study import Study
 from .episode import Keep
 
 # How many episodes must show a fault before a run stops for it.
@@ -170,17 +169,6 @@ class UnrecordedAgent:
             raise UserError(message)
         if self._n_episodes == 1:
             log.warning(message)
-
-
-def check_usage(episode: Trajectory, backend: Backend, study: Study) -> None:
-    """Stop a run whose limit cannot hold, because a model that has a price does not count its tokens."""
-    if study.max_cost is None or episode.cost_usd is not None:
-        return
-    # A stream that was cut off has not told its usage yet, and a rejected call has none.
-    is_whole = episode.end_reason not in ("budget", "aborted")
-    has_replies = any(each.verdict != "malformed" for step in episode.steps for each in step.attempts)
-    if is_whole and has_replies and (backend.label in study.prices or backend.list_price()):
-        raise UserError(f"{backend.label} reports no token usage, so --max-cost cannot hold. Leave it out.")
 
 
 class ServerChecks:

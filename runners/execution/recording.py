@@ -52,7 +52,9 @@ async def _run(words: Sequence[str], chat: ChatLog) -> tuple[int, Exception | No
     async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
         await pool.assign("agent", host)
         gateway = Gateway(Boundary(pool), Supervisor(), chat)
-        async with pool.proxy.serving(Route(host, gateway.generate, gateway.supervisor)) as route:
+        async with pool.proxy.serving(
+            Route(host, gateway.generate, host.pass_on, gateway.supervisor)
+        ) as route:
             process = await asyncio.create_subprocess_exec(*words, env=leading_to(route.url, host.hidden))
             try:
                 code = await process.wait()

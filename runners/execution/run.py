@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 
 from ...schema import Trajectory
 from ...schema.run import Run
@@ -14,6 +13,7 @@ from ...traces.store import StoreLike, as_store, make_folder
 from ...traces.store.claims import claiming
 from ...traces.store.writer import Writer
 from ..boundary.budget import Budget
+from ..boundary.prices import check_limit_can_hold, price_of
 from ..concurrency import complete, in_thread
 from ..models.base import Backend
 from ..scoring.stage import PlanScoring, Tally
@@ -27,7 +27,8 @@ from ..study.study import Study
 from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
-from .monitors import CommonFaults, FirstCrashes, ServerChecks, UnrecordedAgent, check_usage
+from .forecast import CostEstimate, Estimate, Forecast
+from .monitors import CommonFaults, FirstCrashes, ServerChecks, UnrecordedAgent
 
 Propose = Callable[[Store, str], Mapping[str, Sequence[str]]]
 """Given a design's id, it returns the parts that the sets `lean` and `fallback` leave out."""
@@ -55,6 +56,8 @@ class Progress:
     """Stored episodes that the next run tries to score again."""
     spent_usd: float = 0.0
     """What the run has cost, with the judge and the simulated user."""
+    estimate: CostEstimate | None = None
+    """What the episodes that this run set out to play will cost, once some stored ones tell."""
     last_error: str | None = field(default=None, repr=False)
 
     @property
@@ -79,12 +82,16 @@ def run(
     confirm: Propose | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     ray: str | None = None,
+    estimate: Estimate | None = None,
+    approve: Callable[[], bool] | None = None,
 ) -> Progress:
     """Play what is missing. Interrupt it at any moment: the same call goes on from there.
 
     With `until=whyloop.analysis.decided` it plays in rounds, and stops once every contrast has a verdict.
     With `confirm=whyloop.analysis.proposal` it follows a screen with the sets that the screen proposes.
     `ray` is the address of a Ray cluster to play on, or "local" to start one.
+    `estimate=whyloop.analysis.cost_estimate` works out `Progress.estimate`. With no `max_cost`, `approve` is
+    asked before more than $5 is spent.
     """
     store = as_store(store)
     if study.until_decided and until is None:
@@ -98,12 +105,12 @@ def run(
             "Call run(study, store, confirm=proposal), with proposal from whyloop.analysis."
         )
     study = study.updated(confirm=bool(confirm), until_decided=bool(until))
-    plan, budget = Plan(study), Budget(study.max_cost)
+    plan, budget = Plan(study), Budget(study.max_cost, approve)
     try:
-        progress = play_plan(plan, store, budget, on_progress, until, ray)
+        progress = play_plan(plan, store, budget, on_progress, until, ray, estimate)
         is_whole = not (progress.remaining or progress.unscored)
         if confirm and is_whole and (confirmation := _confirmation(plan, store, confirm)):
-            return progress.then(play_plan(confirmation, store, budget, on_progress, ray=ray))
+            return progress.then(play_plan(confirmation, store, budget, on_progress, None, ray, estimate))
         return progress
     finally:
         plan.env.close()
@@ -116,12 +123,13 @@ def play_plan(
     on_progress: Callable[[Progress], None] | None = None,
     until: Until | None = None,
     ray: str | None = None,
+    estimate: Estimate | None = None,
 ) -> Progress:
     """Play what the store lacks of a plan. Others may spend from `budget` too."""
     make_folder(store)  # Before models train or load, which takes long and may be interrupted.
     with claiming(store.path, partial(MissingEpisodes, plan, store)) as missing:
         missing.explain()
-        return complete(StudyRun(plan, store, missing, budget, on_progress, until).play(ray))
+        return complete(StudyRun(plan, store, missing, budget, on_progress, until, estimate).play(ray))
 
 
 def _confirmation(screen: Plan, store: Store, propose: Propose) -> Plan | None:
@@ -158,6 +166,7 @@ class StudyRun:
         budget: Budget,
         on_progress: Callable[[Progress], None] | None,
         until: Until | None,
+        estimate: Estimate | None,
     ) -> None:
         self._plan = plan
         self._store = store
@@ -167,6 +176,8 @@ class StudyRun:
         self._budget = budget
         self._spent_before = self._budget.spent_usd
         self._scoring = PlanScoring(plan, store)
+        self._forecast = Forecast(missing, estimate)
+        self._check_prices()
         self._n_unjudged = 0
         self.missing = missing
         self._first_crashes = FirstCrashes(plan, missing)
@@ -186,6 +197,16 @@ class StudyRun:
         )
         if plan.study.agent and missing.begun_arms and not plan.study.retry_crashes:
             self.progress.crashes = store.count_crashes(plan.plan_id)
+
+    def _check_prices(self) -> None:
+        plan, judge = self._plan, self._scoring.judge
+        models = [*plan.backends, *plan.builder.users.backends]
+        if judge:
+            models.append(judge.model.backend)
+        if judge and plan.study.max_cost is not None:
+            check_limit_can_hold(models, plan.study.prices)
+        if self._budget.approve and not any(price_of(each, plan.study.prices) for each in models):
+            self._budget.approve = None
 
     async def play(self, ray: str | None = None) -> Progress:
         with self._watch, waiting_for("the cluster's workers", is_outer=True) if ray else nullcontext():
@@ -212,6 +233,7 @@ class StudyRun:
                 if missing.to_play:
                     writer.check_room()
                 missing.record_plan(writer)
+                self._expect(self._forecast.at_start())
                 self._on_progress(self.progress)
                 if missing.begun_arms:
                     self._count_scores(await self._scoring.score_again(), "The scorer")
@@ -247,9 +269,24 @@ class StudyRun:
                 self._on_progress(self.progress)
                 return
             for backend in backends:
-                if not self._budget.is_spent:
-                    await self._play_model(executor, backend, round_, writer)
-            if self._budget.is_spent:
+                await self._play_judged(executor, backend, round_, writer)
+                if self._budget.has_stopped:
+                    return
+
+    async def _play_judged(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
+        """Under a limit, half of what is left is kept for the judge, and what it leaves is halved again."""
+        budget, judge, study = self._budget, self._scoring.judge, self._plan.study
+        if study.max_cost is None or not (judge and price_of(judge.model.backend, study.prices)):
+            await self._play_model(executor, backend, self._jobs(backend, round_), writer)
+            return
+        ended: set[str] = set()
+        while True:
+            budget.has_stopped, n_ended = False, len(ended)
+            await self._judge(executor, writer)
+            budget.held_back_usd = budget.left_usd / 2
+            jobs = (job for job in self._jobs(backend, round_) if job.key not in ended)
+            ended |= await self._play_model(executor, backend, jobs, writer)
+            if not budget.has_stopped or len(ended) == n_ended:
                 return
 
     async def _is_decided_before(self, round_: Round, executor: Executor, writer: Writer) -> bool:
@@ -264,28 +301,39 @@ class StudyRun:
     def _jobs(self, backend: Backend, round_: Round) -> Iterator[Job]:
         return self.missing.of(backend, round_.positions[backend.replicate])
 
-    async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
+    async def _play_model(
+        self, executor: Executor, backend: Backend, jobs: Iterator[Job], writer: Writer
+    ) -> set[str]:
+        """Return the keys of the episodes that ended."""
         study = self._plan.study
         faults = self._faults[backend]
+        ended: set[str] = set()
 
         def keep(trajectory: Trajectory) -> None:
             self._watch.moved()
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             if trajectory.role == "ask":
                 return writer.write(trajectory)
+            ended.add(trajectory.episode_key)
             self._first_crashes.see(trajectory, partial(self._store_episode, writer))
             writer.check_room()
             self._server_checks.see(trajectory)
             faults.see(trajectory)
             if study.agent and study.models:
                 self._unrecorded.see(trajectory)
-            check_usage(trajectory, backend, study)
 
-        affordable = takewhile(lambda _: not self._budget.is_spent, self._jobs(backend, round_))
-        await executor.play(backend, self._first_crashes.watching(backend, faults.watching(affordable)), keep)
+        await executor.play(backend, self._first_crashes.watching(backend, faults.watching(jobs)), keep)
+        self.progress.spent_usd = self._budget.spent_usd - self._spent_before
+        return ended
+
+    def _expect(self, estimate: CostEstimate | None) -> None:
+        if estimate:
+            self.progress.estimate = estimate
+            self._budget.expected_usd = self._spent_before + estimate.usd
 
     def _store_episode(self, writer: Writer, trajectory: Trajectory) -> None:
         writer.write(trajectory)
+        self._expect(self._forecast.after(trajectory, writer))
         if trajectory.end_reason == "crashed":
             self.progress.crashes += 1
             self.progress.last_error = trajectory.error

@@ -56,6 +56,8 @@ class Backend(ABC):
     """The user's functions that it is made of. Their source files are part of the arm."""
     key_variable: str = ""
     """The environment variable that holds its API key, which a cluster's workers need too."""
+    is_local: bool = False
+    """It runs in this process, so it costs nothing unless the study gives it a price."""
     replicate: int = 0
     concurrency: int = 16
     environment: Mapping[str, str] = {}

@@ -27,6 +27,7 @@ _UNASKED_LIMIT = 2048
 class ChatServing(AgentHost):
     """A model that continues a prompt. An outside agent's messages go through its chat template."""
 
+    is_local = True
     fields = (
         "temperature",
         "seed",

@@ -1,6 +1,6 @@
 """The backends that an outside agent can play on, and what stands in a model's place where there is none."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ...schema.base import to_json
@@ -32,6 +32,10 @@ class AgentHost(Backend):
     """The fields of a request that it reads. None for a server, which is sent any."""
     retries: int = 0
     """How often the client that a Python agent is handed tries a request again."""
+
+    def list_price_of(self, model: str) -> Callable[[Reply], float] | None:
+        """Return the list price of another model at the same server."""
+        return None
 
     async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> HttpResponse:
         """Answer a request for something other than a generation. `path` follows `/v1`, with its query."""

@@ -19,6 +19,7 @@ Script = Callable[[Request], str | Reply | Awaitable[str | Reply]]
 
 class Scripted(Backend):
     name = "scripted"
+    is_local = True
 
     def __init__(self, script: Script, label: str = "scripted", abilities: Abilities | None = None) -> None:
         """Two scripts from one source file are told apart by their labels."""

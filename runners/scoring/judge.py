@@ -15,6 +15,7 @@ from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
 from .. import prompts
 from ..boundary.auxiliary import AuxiliaryModel, Schema, object_of, open_auxiliary, reply_in
+from ..boundary.budget import LimitReached
 from ..boundary.pool import Pool
 from ..envs.scorers import pass_or_fail
 from ..files import read_text
@@ -92,9 +93,10 @@ class TranscriptReader:
             if key not in self._replies:
                 if n_paid == _TRIES:
                     break
-                if self._pool.budget.is_spent:
-                    raise Unscored("The run has spent its --max-cost.")
-                record = await model.ask(self._pool, prompt, request, "scoring")
+                try:
+                    record = await model.ask(self._pool, prompt, request, "scoring")
+                except LimitReached as error:
+                    raise Unscored(str(error)) from None
                 self._writer.write(record)
                 self._replies[key] = record.answer or ""
                 n_paid += 1

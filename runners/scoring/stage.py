@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from ...schema import Score, Trajectory
 from ...schema.run import Run
 from ...traces import Store
-from ...traces.errors import UserError, log
+from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.reader import read_trajectories
 from ...traces.store.snapshot import open_files
@@ -131,10 +131,6 @@ class PlanScoring:
         )
         study = plan.study
         self.judge = judge_for(study.judge, study.judge_model, study.set, study.folder)
-        if self.judge and study.max_cost is not None:
-            model = self.judge.model.backend
-            if not (model.label in study.prices or model.list_price() or model.weights):
-                log.warning(f"The judge {model.label} has no price, so --max-cost does not count it.")
 
     async def score_again(self) -> Tally:
         if not self._scoring.can_wait or not self._may_have_stale():

@@ -12,7 +12,7 @@ from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ...traces.store.writer import Writer
 from ..boundary.auxiliary import AuxiliaryModel, auxiliary_model
-from ..boundary.budget import Budget
+from ..boundary.budget import Budget, LimitReached
 from ..concurrency import complete
 from ..execution.executor import pool_with
 from ..messages import ContextOverflow, Request, derived_seed
@@ -49,8 +49,6 @@ class Reflector:
         return episode.answer or ""
 
     def _generate(self, prompt: str, request: Request) -> Trajectory:
-        if self._budget.is_spent:
-            raise exhausted(self._budget)
         backend = self._backend
 
         async def generate() -> Trajectory:
@@ -61,6 +59,8 @@ class Reflector:
 
         try:
             record = complete(generate())
+        except LimitReached:
+            raise exhausted(self._budget) from None
         except UserError:
             raise
         except ContextOverflow as error:

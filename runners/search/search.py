@@ -21,6 +21,7 @@ from ..agents.loop.components import PROMPT_PREFIX
 from ..agents.loop.strategies import Strategy
 from ..boundary.auxiliary import DEFAULT_TOKENS
 from ..boundary.budget import Budget
+from ..boundary.prices import check_limit_can_hold
 from ..envs.base import Problem
 from ..execution.run import play_plan
 from ..models.base import Backend
@@ -72,11 +73,8 @@ class Search:
                 "at most one scaffold, and no vary, agent or shard."
             )
         reflector_model = self._base.open_model(reflector) if reflector else backend
-        priced = (each.label in study.prices or each.list_price() for each in (backend, reflector_model))
-        if study.max_cost is not None and not any(priced):
-            raise UserError(
-                f"max_cost needs prices. Give the study those of {reflector_model.label} or {backend.label}."
-            )
+        if study.max_cost is not None:
+            check_limit_can_hold([reflector_model, backend, *self._base.builder.users.backends], study.prices)
         problems = self._base.tasks[backend.replicate].problems
         self._splits = deal(problems, {"train": train, "validation": validation, "test": test})
         check_agreement(store, env.name, self._splits)

@@ -13,7 +13,7 @@ from ..agents.command import FOLDER, CommandAgent, is_command
 from ..agents.function import FunctionAgent
 from ..agents.loop.agent import LoopAgent
 from ..agents.loop.strategies import STRATEGIES, Strategy
-from ..agents.outside import TIME_LIMIT
+from ..agents.outside import MAX_REQUESTS, TIME_LIMIT, OutsideAgent
 from ..agents.user import User
 from ..envs.base import Environment
 from ..files import file_of
@@ -50,6 +50,8 @@ class Arms:
         self._study, self._env = study, env
         self._agents = _agents_of(study, env)
         first = self._agents[0]
+        if isinstance(first, OutsideAgent):
+            first.max_requests = study.max_requests
         self._grid = Grid(study, self._agents, [*settings, FOLDER] if is_command(study.agent) else settings)
         self.files = AgentFiles(first, env)
         self.scoring, self.users = Scoring(study, env), Users(study, first)
@@ -79,7 +81,8 @@ class Arms:
     @property
     def chosen(self) -> set[str]:
         """The components that the study gives values."""
-        return self._grid.chosen | ({TIME_LIMIT} if self._study.time_limit else set())
+        limits = {TIME_LIMIT: self._study.time_limit, MAX_REQUESTS: self._study.max_requests}
+        return self._grid.chosen | {name for name, value in limits.items() if value}
 
     @property
     def axes(self) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """What a study can be made of, and what one would do."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...traces import Store
@@ -49,12 +49,19 @@ def catalogue() -> Iterator[Entry]:
         yield Entry("setting", name, None if field.default is None else str(field.default), field.description)
 
 
-def preview(study: Study, store: Store) -> list[ArmPreview]:
-    """List the arms of a study, and how much of each is still to run. Nothing is written or trained."""
+def preview(
+    study: Study, store: Store, see: Callable[[MissingEpisodes], None] | None = None
+) -> list[ArmPreview]:
+    """List the arms of a study, and how much of each is still to run. Nothing is written or trained.
+
+    `see` is shown the episodes that are missing.
+    """
     plan = Plan(study)
     plan.env.close()
     missing = MissingEpisodes(plan, store)
     missing.explain()
+    if see:
+        see(missing)
     episodes: Counter[str] = Counter()
     tasks: Counter[str] = Counter()
     for backend in plan.backends:

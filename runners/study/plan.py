@@ -14,6 +14,7 @@ from ...traces import Store
 from ...traces.errors import UserError, log
 from ...traces.store.writer import Writer
 from ..boundary.auxiliary import settings_of
+from ..boundary.prices import check_limit_can_hold
 from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
@@ -162,11 +163,8 @@ class Plan:
             log.warning(
                 f"prices names {', '.join(study.prices)}, and this run's model is {backends[0].label}."
             )
-        if study.max_cost is not None and not (priced or any(each.list_price() for each in backends)):
-            raise UserError(
-                f'--max-cost needs prices. Add to the study file: prices."{backends[0].label}" = '
-                "{ input = 0.15, output = 0.6 }, in dollars for a million tokens."
-            )
+        if study.max_cost is not None and not study.judge:  # A run checks all of them, with its judge.
+            check_limit_can_hold([*backends, *self.builder.users.backends], study.prices)
         return backends
 
 
@@ -174,9 +172,10 @@ class MissingEpisodes:
     """The episodes of a plan's shard that a store lacks. A backend of `None` stands for the controls."""
 
     def __init__(self, plan: Plan, store: Store) -> None:
-        self._plan = plan
-        self._store = store
+        self.plan = plan
+        self.store = store
         self._finished = store.finished_keys(retry_crashes=plan.study.retry_crashes)
+        self.store_has_episodes = bool(self._finished)
         self.planned = 0
         self.to_play: Counter[Backend] = Counter()
         self.keys = bytearray()
@@ -197,8 +196,8 @@ class MissingEpisodes:
                         self._arms_to_play[job.arm.record.arm_id] = job.arm.record
 
     def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
-        jobs = self._plan.jobs(backend, positions)
-        return (job for job in jobs if job.position in self._plan.shard)
+        jobs = self.plan.jobs(backend, positions)
+        return (job for job in jobs if job.position in self.plan.shard)
 
     def of(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         return (job for job in self.jobs(backend, positions) if job.key not in self._finished)
@@ -206,12 +205,12 @@ class MissingEpisodes:
     def explain(self) -> None:
         """Tell the user of the arms that take the place of stored ones, before anything is paid for."""
         if self._finished and self._arms_to_play:
-            stored = self._store.arms(self._plan.name)
-            explain(list(self._arms_to_play.values()), stored, self._plan.builder.chosen)
+            stored = self.store.arms(self.plan.name)
+            explain(list(self._arms_to_play.values()), stored, self.plan.builder.chosen)
 
     def record_plan(self, writer: Writer) -> None:
-        plan = self._plan
-        backends = [] if self._finished and self._store.has_plan(plan.plan_id) else [*plan.backends, None]
+        plan = self.plan
+        backends = [] if self._finished and self.store.has_plan(plan.plan_id) else [*plan.backends, None]
         planned = (job.planned for backend in backends for job in plan.jobs(backend))
         writer.plan((arm.record for arm in plan.every_arm), planned, plan.designs.values())
 

@@ -26,9 +26,9 @@ from pydantic import (
 from ...traces.errors import UserError, unknown
 from ..agents.loop.components import spell
 from ..agents.loop.strategies import Strategy
-from ..boundary.budget import Price
 from ..boundary.edits.fields import REQUEST_PREFIX
 from ..boundary.edits.sections import Grain
+from ..boundary.prices import Price
 from ..envs.base import Environment
 from ..models.base import Backend
 
@@ -118,6 +118,8 @@ class AgentSettings(_Group):
     agent: str | Callable[..., Any] | None = None
     time_limit: PositiveNumber | None = None
     """An outside agent has this many seconds for each episode."""
+    max_requests: PositiveInt | None = None
+    """An outside agent may ask for this many generations in each episode."""
     share: bool = True
     share_agent: bool = False
     """An outside agent's arms share their generations too."""
@@ -127,6 +129,8 @@ class AgentSettings(_Group):
     def _check_agent(self) -> None:
         if self.agent is None and self.time_limit:
             raise UserError("--time-limit is for --agent. Limit whyloop's own loop with --set max_steps=N.")
+        if self.agent is None and self.max_requests:
+            raise UserError("--max-requests is for --agent. Limit whyloop's own loop with --set max_steps=N.")
         if self.agent is None and self.share_agent:
             raise UserError("--share-agent is for --agent. The arms of whyloop's own loop share without it.")
         if self.share_agent and not self.share:

@@ -17,6 +17,7 @@ from ...study.plan import Job, Plan
 from ..episode import Keep
 from ..executor import Executor
 from .connection import RayAddress, connect, worker_sizes
+from .spending import Teller
 from .worker import JobIndex, StudyBundle, Worker, is_trained
 
 Actor = Any
@@ -39,6 +40,7 @@ class RayExecutor(Executor):
         self._workers: dict[Actor, asyncio.Task[None]] = {}
         self._with_room: asyncio.Queue[Actor | BaseException] = asyncio.Queue()
         self._losses_in_a_row = 0
+        self._teller = Teller(budget) if budget.is_limited else None
 
     @property
     def environment(self) -> dict[str, str]:
@@ -75,17 +77,29 @@ class RayExecutor(Executor):
         }
 
     async def play(self, backend: Backend, jobs: Iterable[Job], keep: Keep) -> None:
-        chunks = _chunks(jobs, self._concurrency(backend) // _CHUNKS_AT_ONCE)
+        budget = self.pool.budget
+
+        async def finish(worker: Actor, chunk: list[Job]) -> None:
+            try:
+                await self._finish(worker, backend, {job.key: job for job in chunk}, keep)
+            finally:
+                budget.end_episode()
+
+        # The budget takes a chunk for one episode, so under a limit it has only the arms of one task.
+        size = 1 if self._teller else self._concurrency(backend) // _CHUNKS_AT_ONCE
         async with task_group() as group:
-            while True:
-                worker = await self._next_worker()  # First, since reading `jobs` checks the budget.
-                chunk = next(chunks, None)
-                if chunk is None:
+            for chunk in _chunks(jobs, size):
+                worker = await self._next_worker()
+                if not await budget.start_episode(backend.label):
                     self._with_room.put_nowait(worker)
-                    return
-                group.create_task(self._finish(worker, backend, {job.key: job for job in chunk}, keep))
+                    break
+                group.create_task(finish(worker, chunk))
+        if self._teller:
+            await self._teller.settle()
 
     async def aclose(self) -> None:
+        if self._teller:
+            self._teller.close()
         with self._connection:
             try:
                 # One that Ray has not placed yet would never answer.
@@ -102,9 +116,9 @@ class RayExecutor(Executor):
         return self._plan.study.concurrency or backend.concurrency
 
     def _chunks_ahead(self, backend: Backend) -> int:
-        """A worker gets enough to fill its model while this process is busy, but under a budget only one."""
+        """A worker gets enough to fill its model while this process is busy."""
         fitting = self._concurrency(backend) // len(self._plan.arms[backend])
-        return max(1, min(fitting, _CHUNKS_AT_ONCE)) if self._plan.study.max_cost is None else 1
+        return max(1, min(fitting, _CHUNKS_AT_ONCE))
 
     async def _finish(self, worker: Actor, backend: Backend, left: dict[str, Job], keep: Keep) -> None:
         """Ray's own retry would count streamed results by position, and episodes end in any order."""
@@ -154,7 +168,9 @@ class RayExecutor(Executor):
     def _hire(self) -> None:
         async def start() -> None:
             try:
-                self._worker_environment = await worker.start.remote(*self._start_with)
+                self._worker_environment = await worker.start.remote(*self._start_with, bool(self._teller))
+                if self._teller:
+                    self._teller.serve(worker)
                 for _ in range(self._ahead):
                     self._with_room.put_nowait(worker)
             except RayTaskError as error:

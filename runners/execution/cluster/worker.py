@@ -22,7 +22,7 @@ from ....traces.cache import content_hash
 from ....traces.errors import UserError
 from ....traces.plugins import describe
 from ...agents.command import is_command
-from ...boundary.budget import Budget
+from ...boundary.budget import Budget, Payment
 from ...commands.command import Command
 from ...files import file_of
 from ...models.base import Backend
@@ -31,6 +31,7 @@ from ...study.plan import Job, Plan
 from ...syntax.chat_template import ChatTemplate
 from ..executor import Executor
 from .files import Files
+from .spending import WorkerBudget
 
 # Its compiled form does not survive pickling, and a backend given in Python holds one.
 copyreg.pickle(ChatTemplate, lambda template: (ChatTemplate, astuple(template)))
@@ -155,10 +156,12 @@ class Worker:
         self._playing: set[asyncio.Task[None]] = set()
         self._unreported = Budget()
 
-    async def start(self, bundle: StudyBundle, models: list[int]) -> dict[str, str]:
+    async def start(self, bundle: StudyBundle, models: list[int], is_limited: bool) -> dict[str, str]:
         root = self._held.enter_context(TemporaryDirectory(prefix="whyloop-", ignore_cleanup_errors=True))
         self._plan = plan = bundle.unpack(Path(root))
         self._held.callback(plan.env.close)
+        if is_limited:
+            self._unreported = WorkerBudget(plan.study.max_cost)
         self._executor = Executor(plan, self._unreported)
         self._held.push_async_callback(self._executor.aclose)
         backends = [plan.backends[index] for index in models]
@@ -195,6 +198,14 @@ class Worker:
             self._unreported.spent_usd = 0
             yield ready
         await playing
+
+    async def next_wanted(self) -> tuple[int, str, int]:
+        assert isinstance(self._unreported, WorkerBudget)
+        return await self._unreported.wanted.get()
+
+    async def answer(self, ticket: int, is_allowed: bool) -> Payment:
+        assert isinstance(self._unreported, WorkerBudget)
+        return await self._unreported.answer(ticket, is_allowed)
 
     async def stop(self) -> None:
         """Let sessions and the environment clean up: they may hold processes and sandboxes."""

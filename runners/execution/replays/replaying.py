@@ -17,6 +17,7 @@ from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
 from ....traces.wire.rewriting import OMIT
 from ...agents.loop.components import spell
+from ...boundary.prices import require_prices
 from ...concurrency import complete
 from ...models.base import Backend
 from ...study.plan import Job, Plan
@@ -65,15 +66,16 @@ def replay(
     seed: int | None = None,
     study: Study | None = None,
     allow_side_effects: bool = False,
+    max_cost: float | None = None,
 ) -> Trajectory:
     """Store and return the replay, in which what is given is different from `step` on.
 
-    `study` stands in for one that was made of Python objects.
+    `study` stands in for one that was made of Python objects, and `max_cost` for the study's limit.
     """
     store = as_store(store)
     values = {name: spell(value) for name, value in (set or {}).items()}
     change = Change(step, values, model, action, observation, seed)
-    stored, study = _read(store, store.get(trajectory_id), study)
+    stored, study = _read(store, store.get(trajectory_id), study, max_cost)
     return _replay_all(store, stored, [change], study, allow_side_effects, {})[0]
 
 
@@ -84,6 +86,7 @@ def blame(
     replays: int = 12,
     study: Study | None = None,
     allow_side_effects: bool = False,
+    max_cost: float | None = None,
 ) -> str:
     """Resample each of the model's steps, and return the id of these replays in the SQL view `blame`."""
     store = as_store(store)
@@ -94,7 +97,7 @@ def blame(
         raise UserError(
             f"{original.trajectory_id} has no outcome ({original.end_reason}). Blame a scored episode."
         )
-    stored, study = _read(store, original, study)
+    stored, study = _read(store, original, study, max_cost)
     resampling = _agent_resampling(original) if study.agent else _loop_resampling(original.arm)
     if RESAMPLING_TEMPERATURE in resampling.values():
         log.info(
@@ -128,12 +131,15 @@ def _agent_resampling(episode: Trajectory) -> dict[str, str]:
     return settings
 
 
-def _read(store: Store, episode: Trajectory, given: Study | None) -> tuple[Replayability, Study]:
+def _read(
+    store: Store, episode: Trajectory, given: Study | None, max_cost: float | None
+) -> tuple[Replayability, Study]:
     """Rebuild the study that played an episode, or refuse to replay it."""
     stored = store.query(lambda connection: Replayability.read(connection, store.path, episode))
     if refusal := stored.refusal(has_study=given is not None):
         raise UserError(refusal)
-    return stored, given or study_from(stored.config)
+    study = given or study_from(stored.config)
+    return stored, study if max_cost is None else study.updated(max_cost=max_cost)
 
 
 def _find_origin(stored: Replayability, study: Study, model: str | None) -> Origin:
@@ -172,6 +178,8 @@ def _replay_all(
             _check_for_agent(stored, change)
     origin = _find_origin(stored, study, model)
     with closing(origin.plan.env):
+        if study.max_cost is not None:
+            require_prices([origin.backend, *origin.plan.builder.users.backends], study.prices)
         needs = replay_needs(origin.plan, store)
         tools = ReplayNeeds(**needs).side_effects(has_agent=bool(study.agent))
         if tools and not allow_side_effects:
@@ -271,5 +279,10 @@ async def _play(
         "agent", backend, study, [jobs[-1].arm.agent.constraint for _, jobs in prepared]
     ) as pool:
         with Writer(store, record) as writer:
-            await pool["agent"].scheduler.play_all(prepared, play)
+            await pool.play_all(prepared, play)
+    if len(played) < len(prepared):
+        raise UserError(
+            f"Stopped at a cost limit of ${study.max_cost:g}, with {len(played)} of {len(prepared)} replays "
+            "played. Give a higher --max-cost."
+        )
     return played

@@ -98,6 +98,9 @@ class Served(AgentHost):
     def list_price(self) -> Callable[[Reply], float] | None:
         return list_price(self.model, self.url)
 
+    def list_price_of(self, model: str) -> Callable[[Reply], float] | None:
+        return list_price(model, self.url)
+
     async def prepare(self, constraints: Collection[ConstraintKind]) -> None:
         for kind in constraints:
             await prove(self, kind, self.url)

@@ -39,6 +39,7 @@ class Tiny(Backend):
     """All requests that are pending go through the policy in one batch."""
 
     name = "tiny"
+    is_local = True
     concurrency = 256
     _policy: "Policy"
 
