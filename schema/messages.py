@@ -16,6 +16,16 @@ class TextPart:
 
 
 @dataclass
+class MediaPart(TextPart):
+    """An image, a document or any other block that is not text. Its `text` names it, as in `[image]`."""
+
+    url: str | None = None
+    """A link or a data URL. None for what only its own provider can read, such as an uploaded file."""
+    is_image: bool = False
+    filename: str | None = None
+
+
+@dataclass
 class ReasoningPart:
     text: str
 
@@ -37,6 +47,8 @@ class ResultPart:
     name: str | None = None
     """A result without an id finds its call by the tool's name."""
     is_error: bool | None = None
+    media: Sequence[MediaPart] = field(default=(), compare=False)
+    """The blocks of the result that `text` only names."""
 
 
 @dataclass

@@ -1,14 +1,13 @@
 """Anthropic's Messages API."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
-from ...schema.base import new_id, to_json
+from ...schema.base import to_json
 from ...schema.messages import (
     Bill,
     CallPart,
+    MediaPart,
     Message,
     OpaquePart,
     Part,
@@ -18,7 +17,7 @@ from ...schema.messages import (
     TextPart,
     Tool,
 )
-from .chat_completions import as_blocks, read_content, text_of
+from .chat_completions import as_blocks, has_media, media_in, read_content, text_of
 from .response import Delta, Ending, Json, event_in, is_hollow, object_in, unless_cut
 
 FORMAT = "anthropic-messages"
@@ -51,6 +50,7 @@ def read_request(body: Json) -> list[Message]:
             if block["type"] == "tool_result":
                 text = text_of(block.get("content")) or ""
                 result = ResultPart(text, block.get("tool_use_id"), is_error=block.get("is_error"))
+                result.media = media_in(block.get("content"))
                 messages.append(Message("tool", [result], (*path, number, "content")))
         if said := [block for block in blocks if block["type"] != "tool_result"]:
             messages.append(read_content(turn["role"], said, path))
@@ -96,30 +96,48 @@ def write_tool(tool: Tool) -> Json:
 
 def _blocks(message: Message) -> list[Json]:
     if message.results:
-        return [
-            {"type": "tool_result", "tool_use_id": each.call_id, "content": each.text}
-            for each in message.results
-        ]
-    calls = [
-        {"type": "tool_use", "id": each.call_id, "name": each.name, "input": _value_of(each.arguments)}
-        for each in message.calls
+        return [_result_block(each) for each in message.results]
+    if has_media(message):
+        return [_write_block(part) for part in message.parts if isinstance(part, TextPart)]
+    return _with_calls(_kept(message) or [{"type": "text", "text": message.text or ""}], message.calls)
+
+
+def _with_calls(blocks: Sequence[Json], calls: Sequence[CallPart]) -> list[Json]:
+    """Put calls in the places that were kept for them, and the others last."""
+    uses = [
+        {"type": "tool_use", "id": each.call_id, "name": each.name, "input": _as_object(each.arguments)}
+        for each in calls
     ]
-    blocks = _kept(message) or [{"type": "text", "text": message.text or ""}]
-    return [calls.pop(0) if each["type"] == "tool_use" else each for each in blocks] + calls
+    return [uses.pop(0) if each["type"] == "tool_use" else each for each in blocks] + uses
 
 
-def _value_of(arguments: Any) -> Any:
-    return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+def _result_block(result: ResultPart) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
+    if result.media:
+        block["content"] = [_write_block(part) for part in (TextPart(result.text), *result.media)]
+    if result.is_error:
+        block["is_error"] = True
+    return block
 
 
-def write_response(reply: Reply, model: str) -> Json:
+def _write_block(part: TextPart) -> Json:
+    if not (isinstance(part, MediaPart) and part.url):
+        return {"type": "text", "text": part.text}
+    source = {"type": "url", "url": part.url}
+    if part.url.startswith("data:"):
+        kind, _, data = part.url.removeprefix("data:").partition(";base64,")
+        source = {"type": "base64", "media_type": kind, "data": data}
+    return {"type": "image" if part.is_image else "document", "source": source}
+
+
+def write_response(reply: Reply, request: Json, serial: str) -> Json:
     read, stored = reply.reused_tokens or 0, reply.cache_write_tokens or 0
     return {
-        "id": f"msg_{new_id()}",
+        "id": f"msg_{serial}",
         "type": "message",
         "role": "assistant",
-        "model": model,
-        "content": _reply_blocks(reply.message),
+        "model": str(request.get("model")),
+        "content": _reply_blocks(reply.message, request.get("thinking") or {}),
         "stop_reason": "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn",
         "stop_sequence": None,
         "usage": {
@@ -148,17 +166,20 @@ def write_events(response: Json) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-def _reply_blocks(message: Message) -> list[Json]:
+def _reply_blocks(message: Message, thinking: Json) -> list[Json]:
     """Write the blocks that the server gave. Of a reply that was changed, only its thinking is kept."""
     kept = _kept(message)
     original = read_reply(kept)
-    if not kept or (original.text, len(original.calls)) != (message.text or None, len(message.calls)):
-        thoughts = [each for each in kept if each["type"] in THOUGHTS]
-        kept = [*thoughts, {"type": "text", "text": message.text or ""}]
-    calls = [replace(each, arguments=_as_object(each.arguments)) for each in message.calls]
-    signed = OpaquePart(FORMAT, {"content": kept})
-    _, turns = write_messages([Message("assistant", [*calls, signed])])
-    return turns[0]["content"] if turns else []
+    if kept and (original.text, len(original.calls)) == (message.text or None, len(message.calls)):
+        return _with_calls(kept, message.calls)
+    blocks = [each for each in kept if each["type"] in THOUGHTS]
+    # An agent that did not ask for thinking takes the first block for the text.
+    is_wanted = thinking.get("type", "disabled") != "disabled" and thinking.get("display") != "omitted"
+    if message.reasoning and is_wanted and not blocks:
+        blocks.append({"type": "thinking", "thinking": message.reasoning, "signature": ""})
+    if message.text:
+        blocks.append({"type": "text", "text": message.text})
+    return _with_calls(blocks, message.calls)
 
 
 def _as_object(arguments: Any) -> Json:

@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...schema.base import new_id, to_json
+from ...schema.base import to_json
 from ...schema.messages import (
     Bill,
     CallPart,
+    MediaPart,
     Message,
     OpaquePart,
     ReasoningPart,
@@ -64,8 +65,39 @@ def read_content(role: Any, content: Any, path: tuple[str | int, ...]) -> Messag
     is_blocks = isinstance(content, list) and all(
         isinstance(part, dict) and "type" in part for part in content
     )
-    texts = [text_of([block]) for block in content] if is_blocks else [text_of(content)]
-    return Message(_ROLES.get(role, role), [TextPart(text) for text in texts if text is not None], path)
+    if is_blocks:
+        return Message(_ROLES.get(role, role), [_read_block(block) for block in content], path)
+    text = text_of(content)
+    return Message(_ROLES.get(role, role), [] if text is None else [TextPart(text)], path)
+
+
+def media_in(content: Any) -> list[MediaPart]:
+    """Read the blocks of a tool's result that are not text, in any format."""
+    if not isinstance(content, list):
+        return []
+    parts = [_read_block(block) for block in content if isinstance(block, dict) and "type" in block]
+    return [part for part in parts if isinstance(part, MediaPart)]
+
+
+def _read_block(block: Json) -> TextPart:
+    text = text_of([block]) or ""
+    if "text" in block or "refusal" in block:
+        return TextPart(text)
+    match block:
+        case {"source": {"type": "base64", "media_type": kind, "data": data}}:
+            url = f"data:{kind};base64,{data}"
+        case {"source": {"url": url}} | {"image_url": {"url": url}} | {"image_url": str(url)}:
+            pass
+        case {"file": {"file_data": url}} | {"file_data": str(url)} | {"file_url": str(url)}:
+            pass
+        case _:
+            url = None
+    file = block["file"] if isinstance(block.get("file"), dict) else block
+    return MediaPart(text, url, "image" in str(block["type"]), file.get("filename") or block.get("title"))
+
+
+def has_media(message: Message) -> bool:
+    return any(isinstance(part, MediaPart) and part.url for part in message.parts)
 
 
 def read_request(body: Json) -> list[Message]:
@@ -87,6 +119,7 @@ def read_message(fields: Mapping[str, Any]) -> Message:
     text = _said_in(fields) or text_of(fields.get("refusal")) or None
     if role == "tool":
         result = ResultPart(text or "", *map(fields.get, ("tool_call_id", "name", "is_error")))
+        result.media = media_in(fields.get("content"))
         return Message(role, [result])
     if role != "assistant":
         return Message.of(role, text)
@@ -112,6 +145,9 @@ def read_call(call: Mapping[str, Any]) -> CallPart:
 
 def write_message(message: Message, *, arguments_as_text: bool = True) -> Json:
     """Servers take a call's arguments as text, and chat templates as a value."""
+    if has_media(message):
+        blocks = [_write_block(part) for part in message.parts if isinstance(part, TextPart)]
+        return {"role": message.role, "content": blocks}
     fields: Json = {"role": message.role, "content": None}
     for part in message.parts:
         if isinstance(part, TextPart):
@@ -131,6 +167,14 @@ def write_message(message: Message, *, arguments_as_text: bool = True) -> Json:
         else:
             (fields if part.call_index is None else fields["tool_calls"][part.call_index]).update(part.data)
     return fields
+
+
+def _write_block(part: TextPart) -> Json:
+    if not isinstance(part, MediaPart):
+        return {"type": "text", "text": part.text}
+    if part.is_image:
+        return {"type": "image_url", "image_url": {"url": part.url}}
+    return {"type": "file", "file": {"filename": part.filename or "document.pdf", "file_data": part.url}}
 
 
 def write_tool(tool: Tool) -> Json:
@@ -162,22 +206,23 @@ def sendable(messages: list[Json]) -> list[Json]:
     return [{key: value for key, value in each.items() if key != _FOREIGN} for each in messages]
 
 
-def write_response(reply: Reply, model: str) -> Json:
+def write_response(reply: Reply, request: Json, serial: str) -> Json:
     reason = "length" if reply.truncated else "tool_calls" if reply.calls else "stop"
     [message] = sendable([write_message(reply.message)])
     if "reasoning" in message:  # The field that it came in.
         message.pop("reasoning_content", None)
     return {
-        "id": f"chatcmpl-{new_id()}",
+        "id": f"chatcmpl-{serial}",
         "object": "chat.completion",
         "created": int(time.time()),
-        "model": model,
+        "model": str(request.get("model")),
         "choices": [{"index": 0, "message": message, "finish_reason": reason}],
         "usage": {
             "prompt_tokens": reply.prompt_tokens or 0,
             "completion_tokens": reply.completion_tokens or 0,
             "total_tokens": (reply.prompt_tokens or 0) + (reply.completion_tokens or 0),
             "prompt_tokens_details": {"cached_tokens": reply.reused_tokens or 0},
+            "completion_tokens_details": {"reasoning_tokens": reply.reasoning_tokens or 0},
         },
     }
 
@@ -185,11 +230,15 @@ def write_response(reply: Reply, model: str) -> Json:
 def write_events(response: Json) -> Iterator[Json]:
     """Usage rides on the last choice, as a client that did not ask for it expects one in every chunk."""
     [choice] = response["choices"]
-    delta = dict(choice["message"])
-    if "tool_calls" in delta:
-        delta["tool_calls"] = [{"index": index, **call} for index, call in enumerate(delta["tool_calls"])]
+    rest = dict(choice["message"])
+    if "tool_calls" in rest:
+        rest["tool_calls"] = [{"index": index, **call} for index, call in enumerate(rest["tool_calls"])]
+    deltas = [{key: rest.pop(key)} for key in ("role", *_REASONING, "content") if rest.get(key)]
+    if any(rest.values()):
+        deltas.append(rest)
     chunk = response | {"object": "chat.completion.chunk"}
-    yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}], "usage": None}
+    for delta in deltas:
+        yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}], "usage": None}
     yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
 
 

@@ -4,9 +4,20 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from ...schema.base import new_id, to_json
-from ...schema.messages import Bill, CallPart, Message, OpaquePart, Reply, ResultPart, Tool
-from .chat_completions import as_blocks, read_content, text_of, turns_in
+from ...schema.base import to_json
+from ...schema.messages import (
+    Bill,
+    CallPart,
+    MediaPart,
+    Message,
+    OpaquePart,
+    Part,
+    Reply,
+    ResultPart,
+    TextPart,
+    Tool,
+)
+from .chat_completions import as_blocks, has_media, media_in, read_content, text_of, turns_in
 from .response import Delta, Ending, Json, is_hollow, unless_cut
 
 FORMAT = "openai-responses"
@@ -49,6 +60,7 @@ def _as_output(item: Json) -> Json:
 def _read_input(item: Json, index: int) -> Message:
     if _is_result(item):
         result = ResultPart(text_of(item.get("output")) or "", item.get("call_id"))
+        result.media = media_in(item.get("output"))
         return Message("tool", [result], ("input", index, "output"))
     return read_content(item["role"], item.get("content"), ("input", index, "content"))
 
@@ -67,6 +79,7 @@ def read_reply(items: Sequence[Json]) -> Message:
         )
         for each in items
         if each["type"] in ("function_call", "custom_tool_call", "local_shell_call")
+        or (each["type"], each.get("execution")) == ("tool_search_call", "client")
     ]
     is_plain = all(
         each["type"] in ("message", "function_call") and not each.get("namespace") for each in items
@@ -78,14 +91,34 @@ def read_reply(items: Sequence[Json]) -> Message:
 def write_items(message: Message) -> Iterator[Json]:
     if message.results:
         for result in message.results:
-            yield {"type": "function_call_output", "call_id": result.call_id, "output": result.text}
+            output = _write_blocks([TextPart(result.text), *result.media]) if result.media else result.text
+            yield {"type": "function_call_output", "call_id": result.call_id, "output": output}
+        return
+    if has_media(message):
+        yield {"type": "message", "role": message.role, "content": _write_blocks(message.parts)}
         return
     calls = [call_item(call) for call in message.calls]
-    if output := _kept(message):
-        yield from [each | calls.pop(0) if each["type"] == "function_call" else each for each in output]
+    if kept := _kept(message):
+        yield from [each | calls.pop(0) if each["type"] == "function_call" else each for each in kept]
     elif message.text or not calls:
         yield {"type": "message", "role": message.role, "content": message.text or ""}
     yield from calls
+
+
+def _write_blocks(parts: Sequence[Part]) -> list[Json]:
+    blocks = []
+    for part in parts:
+        match part:
+            case MediaPart(is_image=True):
+                blocks.append({"type": "input_image", "image_url": part.url, "detail": "auto"})
+            case MediaPart(url=str(url)) if url.startswith("data:"):
+                name = part.filename or "document.pdf"
+                blocks.append({"type": "input_file", "filename": name, "file_data": url})
+            case MediaPart():
+                blocks.append({"type": "input_file", "file_url": part.url})
+            case TextPart():
+                blocks.append({"type": "input_text", "text": part.text})
+    return blocks
 
 
 def write_tool(tool: Tool) -> Json:
@@ -99,15 +132,15 @@ def call_item(call: CallPart) -> Json:
     return {"type": "function_call", "call_id": call.call_id, "name": call.name, "arguments": arguments}
 
 
-def write_response(reply: Reply, model: str) -> Json:
+def write_response(reply: Reply, request: Json, serial: str) -> Json:
     return {
-        "id": f"resp_{new_id()}",
+        "id": f"resp_{serial}",
         "object": "response",
         "created_at": int(time.time()),
-        "model": model,
+        "model": str(request.get("model")),
         "status": "incomplete" if reply.truncated else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if reply.truncated else None,
-        "output": _items(reply.message),
+        "output": output_items(reply.message, serial),
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],
@@ -130,28 +163,44 @@ def write_events(response: Json) -> Iterator[Json]:
     for index, item in enumerate(response["output"]):
         place = {"output_index": index, "item_id": item.get("id")}
         events += [(kind, place | fields) for kind, fields in _item_events(item)]
-    for number, (kind, fields) in enumerate([*events, (response["status"], {"response": response})]):
-        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+    for kind, fields in [*events, (response["status"], {"response": response})]:
+        yield {"type": f"response.{kind}", "sequence_number": None, **fields}
 
 
-def _items(message: Message) -> list[Json]:
-    """Write the items that the server gave. Of a reply that was changed, only its reasoning is kept."""
+def output_items(message: Message, serial: str) -> list[Json]:
+    """Write the items that the server gave. Of a reply that was changed, those that still hold are kept."""
     kept = _kept(message)
     original = read_reply(kept)
-    if kept and (original.text, original.calls) == (message.text or None, message.calls):
+    said = (message.text or None, message.reasoning, message.calls)
+    if kept and (original.text, original.reasoning, original.calls) == said:
         return kept
     items = [each for each in kept if each["type"] == "reasoning"]
+    if message.reasoning and not items:
+        summary = [{"type": "summary_text", "text": message.reasoning}]
+        items.append({"type": "reasoning", "id": f"rs_{serial}", "summary": summary})
     if message.text:
         content = [{"type": "output_text", "text": message.text, "annotations": []}]
-        said = {"type": "message", "role": "assistant", "content": content}
-        items.append(said | {"id": f"msg_{new_id()}", "status": "completed"})
-    calls = map(call_item, message.calls)
-    return items + [each | {"id": f"fc_{new_id()}", "status": "completed"} for each in calls]
+        text = {"type": "message", "role": "assistant", "content": content}
+        items.append(text | {"id": f"msg_{serial}", "status": "completed"})
+    for number, call in enumerate(message.calls):
+        item = next((each for each in kept if read_reply([each]).calls == [call]), None) or call_item(call)
+        items.append({"id": f"fc_{serial}_{number}", "status": "completed"} | item)
+    return items
 
 
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
-    empty: dict[str, Json] = {"message": {"content": []}, "function_call": {"arguments": ""}}
+    empty: dict[str, Json] = {
+        "message": {"content": []},
+        "function_call": {"arguments": ""},
+        "reasoning": {"summary": []},
+    }
     yield "output_item.added", {"item": item | empty.get(item["type"], {})}
+    for index, part in enumerate(item.get("summary") or ()):
+        place: Json = {"summary_index": index}
+        yield "reasoning_summary_part.added", place | {"part": part | {"text": ""}}
+        yield "reasoning_summary_text.delta", place | {"delta": part["text"]}
+        yield "reasoning_summary_text.done", place | {"text": part["text"]}
+        yield "reasoning_summary_part.done", place | {"part": part}
     if item["type"] == "function_call":
         yield "function_call_arguments.delta", {"delta": item["arguments"]}
         yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}

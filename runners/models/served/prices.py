@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation, Provider
 
 # Only their makers run these, so any other server of them is a gateway. Open weights may well be free.
-_CLOSED_WEIGHTS = re.compile(r"gpt-\d|o\d(-|$)|text-embedding-|claude-|gemini-|grok-", re.I)
+_CLOSED_WEIGHTS = re.compile(r"gpt-(\d|audio|realtime)|o\d(-|$)|text-embedding-|claude-|gemini-|grok-", re.I)
 
 _UNITS = {
     "prompt_tokens": "input_tokens",
@@ -64,7 +64,8 @@ def _cost(bill: Bill, listed: "PriceCalculation") -> float:
     context = {name: tier for name in ("service_tier", "speed") if (tier := bill.get(name))}
 
     def total(counts: dict[str, Any]) -> float:
-        price = listed.model.calc_price(Usage(**counts), listed.provider, price_context=context)
+        usage = Usage(**{unit: count for unit, count in counts.items() if count})
+        price = listed.model.calc_price(usage, listed.provider, price_context=context)
         return float(price.total_price)
 
     tokens = {unit: bill["tokens"].get(name) or 0 for name, unit in _UNITS.items()}
