@@ -12,10 +12,11 @@ from urllib.request import ProxyHandler, build_opener
 from _stores import grid_store, report_cold
 
 from whyloop.analysis import connect
-from whyloop.analysis.viewer.server import open_server
+from whyloop.analysis.viewer.server import Access, open_server
 from whyloop.schema import Attempt, Step
 from whyloop.traces import Store
 
+ACCESS = Access()
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 SCROLL = """async () => {
     const frame = () => new Promise(requestAnimationFrame), gaps = [];
@@ -29,12 +30,16 @@ SCROLL = """async () => {
 }"""
 
 
+def with_token(address: str) -> str:
+    return f"{address}{'&' if '?' in address else '?'}token={ACCESS.token}"
+
+
 def report_pages(label: str, aim_s: float | None, addresses: list[str]) -> None:
     """The median time to serve them, each for the first time."""
     times = []
     for address in addresses:
         wall, cpu = time.perf_counter(), time.process_time()
-        build_opener(ProxyHandler({})).open(address).read()
+        build_opener(ProxyHandler({})).open(with_token(address)).read()
         times.append((time.perf_counter() - wall, time.process_time() - cpu))
     wall, cpu = map(statistics.median, zip(*times, strict=True))
     print(f"{label:44} {wall:5.2f} s, {cpu:5.2f} s CPU" + f" (aim: {aim_s} s)" * bool(aim_s))
@@ -47,7 +52,7 @@ def report_scrolling(address: str) -> None:
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
-        page.goto(address)
+        page.goto(with_token(address))
         gaps = statistics.quantiles(page.evaluate(SCROLL), n=20)
         print(f"{'a frame, scrolling 1,000 steps':44} {gaps[9]:.1f} ms, 95% within {gaps[18]:.1f} ms")
 
@@ -70,7 +75,7 @@ with tempfile.TemporaryDirectory() as folder:
     sample = connect(store).sql("select trajectory_id from trajectories order by 1 limit 8").fetchall()
     spare, *ids = [each for (each,) in sample]
     add_long_episode(store, spare)
-    server = open_server(store, port=0)
+    server = open_server(store, ACCESS, port=0)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     site = f"http://127.0.0.1:{server.port}"
     report_pages("the overview, first visit", 2, [site])

@@ -39,6 +39,13 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: str)
     {"table": _table, "json": _json, "csv": _csv, "markdown": _markdown}[form](columns, rows)
 
 
+def redacted(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
+    """Take the secrets out of rows that have not been through a store."""
+    from ..traces.redaction import Redactor
+
+    return Redactor.of_environment().value([list(row) for row in rows])
+
+
 def _cell(value: Any) -> str:
     if value is None:
         return ""

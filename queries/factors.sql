@@ -18,6 +18,7 @@ with
             select arm_id, min(started_at) as began, max(started_at) as last_planned,
                 list(distinct model) as models, list(distinct scaffold) as scaffolds
             from _file_arms left join _file_runs using (run_id)
+            where command is distinct from 'replay'
             group by arm_id
         ) using (arm_id)
     ),

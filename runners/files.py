@@ -22,7 +22,15 @@ def existing(folder: Path, name: str, what: str) -> Path:
 
 
 def read_text(folder: Path, name: str, what: str) -> str:
-    return existing(folder, name, what).read_text(encoding="utf-8-sig", errors="replace")
+    path = existing(folder, name, what)
+    refusal = UserError(f"{path} is not in UTF-8, so its text would be garbled. Save it as UTF-8.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise refusal from None
+    if "\0" in text:  # UTF-16 with no byte order mark is valid UTF-8.
+        raise refusal
+    return text
 
 
 def load(spec: str, beside: Path | None) -> Any:

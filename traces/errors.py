@@ -5,7 +5,17 @@ import importlib.util
 import logging
 from collections.abc import Iterable
 
+from .credentials import masked
+
 log = logging.getLogger("whyloop")
+
+
+def _mask(record: logging.LogRecord) -> bool:
+    record.msg, record.args = masked(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_mask)
 
 
 class UserError(Exception):

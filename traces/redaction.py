@@ -1,4 +1,4 @@
-"""Take secrets out of records: the values of key variables, and whatever the user's patterns match."""
+"""Take secrets out of records: those that `credentials` finds, and what the user's patterns match."""
 
 import json
 import os
@@ -8,26 +8,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
-from ..schema import Attempt, Step
+from ..schema import Attempt, Step, Trajectory
 from ..schema.base import digest, to_json
 from ..schema.request_log import RequestLog
+from .credentials import STAND_IN, known_secrets, spellings, stand_in
 from .errors import UserError
 
-STAND_IN = "[redacted]"
 PATTERNS_VARIABLE = "WHYLOOP_REDACT"
 
-# Local servers take keys such as "none" and "EMPTY", which are also words.
-SHORTEST_SECRET = 8
-_KEY_VARIABLE = re.compile(r"\w*API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN|RAY_AUTH_TOKEN")
-
-key_variables: set[str] = set()
-"""The variables of other names from which this process has read a key."""
+_REDACTED = "[redacted]"
+_ANY_STAND_IN = r"\[redacted(?: [0-9a-f]{4,8})?\]"
 
 
-def redact(text: str, secrets: Iterable[str], stand_in: str = STAND_IN) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, stand_in)
+def redact(text: str, secrets: Iterable[str], stand_in: str) -> str:
+    for secret in known_secrets() & set(secrets):
+        text = text.replace(secret, stand_in)
     return text
 
 
@@ -35,18 +30,16 @@ class Redactor:
     """Replaces secrets and patterns in texts. A redactor that has nothing to look for is false."""
 
     def __init__(self, secrets: Iterable[str] = (), patterns: Iterable[str] = ()) -> None:
-        spellings = {form for each in secrets if len(each) >= SHORTEST_SECRET for form in _spellings(each)}
-        self._secrets = sorted(spellings, key=len, reverse=True)
+        self._secrets = spellings(secrets)
         self._patterns = [_compiled(pattern) for pattern in patterns]
         self.found = 0
         """The number of places at which something has been replaced."""
 
     @classmethod
     def of_environment(cls, secrets: Iterable[str] = (), patterns: Iterable[str] = ()) -> Self:
-        named = (name for name in os.environ if name in key_variables or _KEY_VARIABLE.fullmatch(name))
         lines = os.environ.get(PATTERNS_VARIABLE, "").splitlines()
         listed = [line.strip() for line in lines if line.strip()]
-        return cls([*secrets, *(os.environ[name].strip() for name in named)], [*patterns, *listed])
+        return cls([*secrets, *known_secrets()], [*patterns, *listed])
 
     def __bool__(self) -> bool:
         return bool(self._secrets or self._patterns)
@@ -56,9 +49,12 @@ class Redactor:
         for secret in self._secrets:
             if secret in text:
                 self.found += text.count(secret)
-                text = text.replace(secret, STAND_IN)
+                text = text.replace(secret, stand_in(secret))
         for pattern in self._patterns:
-            text = pattern.sub(partial(self._stand_in, is_name), text)
+            # The odd pieces are stand-ins, which no pattern may change.
+            pieces = re.split(f"({_ANY_STAND_IN})", text)
+            pieces[::2] = [pattern.sub(partial(self._stand_in, is_name), piece) for piece in pieces[::2]]
+            text = "".join(pieces)
         return text
 
     def value(self, value: Any, *, is_name: bool = False) -> Any:
@@ -117,10 +113,40 @@ class Redactor:
         return bool(self._patterns) or any(secret in json_text for secret in self._secrets)
 
     def _stand_in(self, is_name: bool, match: re.Match[str]) -> str:
-        if not match[0] or (match[0] in STAND_IN and STAND_IN in match.string):
+        if not match[0]:
             return match[0]
         self.found += 1
-        return f"[redacted {digest(match[0])[:8]}]" if is_name else STAND_IN
+        return f"[redacted {digest(match[0])[:8]}]" if is_name else _REDACTED
+
+
+class Restorer(Redactor):
+    """Puts back the secrets that this process holds, so that a record reads as it did when it was played."""
+
+    def __init__(self) -> None:
+        super().__init__(known_secrets())
+
+    def text(self, text: str, *, is_name: bool = False) -> str:
+        return STAND_IN.sub(self._secret_for, text)
+
+    def episode(self, episode: Trajectory) -> Trajectory:
+        task = episode.task.model_copy(update=self._fields(episode.task, "task_id", "input", "gold"))
+        texts = self._fields(episode, "answer", "metadata")
+        return episode.model_copy(update=texts | {"task": task, "steps": self.steps(episode.steps)})
+
+    def _may_hold(self, json_text: str) -> bool:
+        return bool(STAND_IN.search(json_text))
+
+    def _secret_for(self, match: re.Match[str]) -> str:
+        fitting = [secret for secret in self._secrets if stand_in(secret) == match[0]]
+        if len(fitting) != 1:
+            return match[0]
+        self.found += 1
+        return fitting[0]
+
+
+def is_redacted(value: Any) -> bool:
+    """Say whether a JSON value has a stand-in at any depth."""
+    return bool(re.search(_ANY_STAND_IN, to_json(value)))
 
 
 def _texts(steps: Sequence[Step]) -> Iterator[str]:
@@ -132,14 +158,6 @@ def _texts(steps: Sequence[Step]) -> Iterator[str]:
             if attempt.request_edit:
                 yield logs[step.segment].apply(attempt.request_edit)
         logs[step.segment].advance(step)
-
-
-def _spellings(secret: str) -> set[str]:
-    """Escape a secret up to twice: a tool's result may be JSON, and a request holds that as JSON again."""
-    forms = {secret}
-    for _ in range(2):
-        forms |= {encode(form)[1:-1] for form in forms for encode in (json.dumps, to_json)}
-    return forms
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:

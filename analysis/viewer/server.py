@@ -1,10 +1,11 @@
-"""Serve the viewer to this machine's own browser, and to no one else."""
+"""Serve the viewer to its owner's browser on this machine, and to no one else."""
 
 import logging
 import re
+import secrets
 import socket
 
-from flask import Flask, Response, abort, request
+from flask import Flask, Response, abort, after_this_request, request
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
@@ -42,10 +43,47 @@ def create_app(store: Store, *, study: str | None = None, where: str | None = No
     return app
 
 
+class Access:
+    """Every account on a machine can reach its loopback, so a request has to show a token."""
+
+    def __init__(self) -> None:
+        self.token = secrets.token_hex(16)
+        self._single_use: list[str] = []
+
+    def single_use_token(self) -> str:
+        """Make a token to start a browser with, since other accounts can read a program's arguments."""
+        self._single_use.append(secrets.token_hex(16))
+        return self._single_use[-1]
+
+    def check(self) -> None:
+        given = request.args.get("token", "")
+        if given in self._single_use:
+            self._single_use.remove(given)
+            given = self.token
+        if self._is_token(given):
+            after_this_request(self._set_cookie)
+        elif not self._is_token(request.cookies.get(self._cookie, "")):
+            refusal = "Open the whole address that `traces view` printed, with its token.\n"
+            abort(Response(refusal, 403, mimetype="text/plain"))
+
+    @property
+    def _cookie(self) -> str:
+        """Browsers send a cookie to every port of its host, so each viewer's is named for its port."""
+        return f"whyloop-{request.host.rpartition(':')[2]}"
+
+    def _is_token(self, text: str) -> bool:
+        return secrets.compare_digest(text.encode(), self.token.encode())
+
+    def _set_cookie(self, response: Response) -> Response:
+        response.set_cookie(self._cookie, self.token, httponly=True, samesite="Lax")
+        return response
+
+
 def open_server(
-    store: Store, *, port: int, study: str | None = None, where: str | None = None
+    store: Store, access: Access, *, port: int, study: str | None = None, where: str | None = None
 ) -> BaseWSGIServer:
     app = create_app(store, study=study, where=where)
+    app.before_request(access.check)
     logging.getLogger("werkzeug").setLevel(logging.WARNING)  # It would print a line for each request.
     try:
         listener = socket.create_server((_LOOPBACK, port))

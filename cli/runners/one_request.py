@@ -35,10 +35,19 @@ def ask(
     """Put one request through the built-in loop, and print each step."""
     from ...runners import Conversation
     from ...traces import Store, UserError
+    from ...traces.credentials import known_secrets, masked
     from ...traces.plugins import describe
 
+    held = ""
+
     def show(piece: str) -> None:
-        print(plain(piece), end="", flush=True)
+        """A secret may come in several pieces, so what could be the start of one waits for the next."""
+        nonlocal held
+        text, secrets = masked(held + piece), known_secrets()
+        starts = (at for at in range(len(text)) if any(each.startswith(text[at:]) for each in secrets))
+        at = next(starts, len(text))
+        print(plain(text[:at]), end="", flush=True)
+        held = text[at:]
 
     flags = {"models": model, "strategies": strategy, "scaffolds": scaffold and [scaffold], "data": data}
     described = options.load_study(study, set=options.pairs("--set", set_), **flags)
@@ -54,7 +63,8 @@ def ask(
         except Exception as error:
             notice(f"The episode ended in an error: {describe(error)}")
             raise typer.Exit(1) from error
-    episode = conversation.trajectory
+    print(plain(held), end="")
+    held, episode = "", conversation.trajectory
     Store(store).write([episode], study="ask")
     if episode.answer is not None:
         show(f"= {episode.answer}\n")

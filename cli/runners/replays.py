@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, IdArgument, StoreOption, notice
-from ..output import print_rows
+from ..output import print_rows, redacted
 from . import options
 
 app = typer.Typer()
@@ -56,7 +56,8 @@ def replay(
         max_cost=max_cost,
     )
     columns = ["role", "trajectory_id", "solved", "end_reason", "n_steps", "answer"]
-    print_rows(columns, [[getattr(each, name) for name in columns] for each in (original, again)], form)
+    rows = [[getattr(each, name) for name in columns] for each in (original, again)]
+    print_rows(columns, redacted(rows), form)
     notice(again.error or f"To compare them: traces diff {original.trajectory_id} {again.trajectory_id}")
 
 

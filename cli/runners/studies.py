@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, notice
-from ..output import print_rows
+from ..output import print_rows, redacted
 from . import options
 
 app = typer.Typer()
@@ -250,7 +250,7 @@ def run(
         return reporting.print_design(described, opened, form or Format.table)
     if dry_run:
         arms = preview(described, opened, spending.print_estimate)
-        print_rows(ArmPreview._fields, arms, form or Format.table)
+        print_rows(ArmPreview._fields, redacted(arms), form or Format.table)
         return notice(reporting.power_sentence(arms, described.until_decided))
     try:
         with reporting.showing_progress() as display:

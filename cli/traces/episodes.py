@@ -39,20 +39,22 @@ def view(
     import webbrowser
     from threading import Thread
 
-    from ...analysis.viewer.server import open_server
+    from ...analysis.viewer.server import Access, open_server
     from ...traces import Store
 
     opened = Store(store)
-    server = open_server(opened, port=port, study=study, where=where)
-    address = f"http://{server.host}:{server.port}/"
-    print(address, flush=True)
-    notice("The viewer is at that address, on this machine only. Ctrl-C stops it.")
+    access = Access()
+    server = open_server(opened, access, port=port, study=study, where=where)
+    address = f"http://{server.host}:{server.port}/?token="
+    print(address + access.token, flush=True)
+    notice("The viewer is at that address, on this machine only. Its token lets you in. Ctrl-C stops it.")
     if not opened.path.exists():
         notice(
             f"There is no store at {opened.path} yet. Its pages will offer to reload once a run has written."
         )
     if not no_open:
-        Thread(target=webbrowser.open, args=[address], daemon=True).start()  # Some browsers do not return.
+        link = address + access.single_use_token()
+        Thread(target=webbrowser.open, args=[link], daemon=True).start()  # Some browsers do not return.
     server.serve_forever()
 
 

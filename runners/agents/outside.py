@@ -105,7 +105,6 @@ class OutsideEpisode(Episode):
         boundary.clock.left_s = agent.time_limit
         self.supervisor = Supervisor(boundary.clock, agent.max_requests or DEFAULT_MAX_REQUESTS)
         self._chat = ChatLog()
-        self._chat.secrets.add(self._host.key)
         self._gateway = Gateway(boundary, self.supervisor, self._chat, lambda: self.agent_at(None).treatment)
         self._tool_failed = False
         self._folder: Path | None = None
@@ -132,8 +131,7 @@ class OutsideEpisode(Episode):
             raise self.supervisor.error
         if chat.abort:
             raise AgentError(f"The server ended a reply with {chat.abort}.")
-        answer = outcome.answer and chat.redact(outcome.answer)
-        return replace(outcome, answer=answer, steps=self.steps, folder=self._folder)
+        return replace(outcome, steps=self.steps, folder=self._folder)
 
     async def _hosted(self, session: Session) -> Outcome:
         from ..boundary.proxy import Route
@@ -179,7 +177,7 @@ class OutsideEpisode(Episode):
                 return Outcome("invalid_action")
             case UserError():
                 raise fault from None
-        said = chat.redact(str(error) if isinstance(error, Crash) else describe(error))
+        said = str(error) if isinstance(error, Crash) else describe(error)
         # Only what passed through us tells of a fault that is not the agent's, as it does for a command.
         if fault or route.may_have_strayed or self._tool_failed or chat.abort:
             is_told = not fault or hasattr(error, "status_code")  # An SDK's error quotes the server.

@@ -15,7 +15,12 @@ from ..files import locate
 PREFIX, INPUT = "cmd:", "{input}"
 
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|\d?[<>]>?(&\d)?")
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
+# The programs that take code as an argument, each with the flag that announces it.
+_INTERPRETERS = {
+    r"(ba|da|z|k|a|t?c|fi)?sh|su|runuser|pwsh": r"-[a-zA-Z]*c|--?[cC]ommand",
+    r"(python|pypy)[\d.]*": r"-[a-zA-Z]*c",
+    r"node|bun|deno|tsx|perl|ruby|php|lua|Rscript": r"-[a-z]*[eEpr]|--eval|--print|eval",
+}
 
 
 @dataclass(frozen=True)
@@ -75,12 +80,33 @@ def _split(command: str) -> list[str]:
         raise UserError(
             f"No shell runs the command, so {for_a_shell[0]} cannot work in it. Put it in a script."
         )
-    is_shell = any(Path(word).name in _SHELLS for word in words)
-    if is_shell and any(re.fullmatch(r"-\w*c", flag) and INPUT in script for flag, script in pairwise(words)):
-        raise UserError(
-            f"A shell would run a task's input as code. Give it as an argument: sh -c 'agent \"$0\"' {INPUT}"
-        )
+    for place, word in enumerate(words):
+        if any(INPUT in code for code in _code_given_to(Path(word).name, words[place + 1 :])):
+            raise UserError(
+                f"{word} would run a task's input as code. Leave {INPUT} out and read it from stdin, or give "
+                f"it as an argument: sh -c 'agent \"$0\"' {INPUT}"
+            )
     return words
+
+
+def _code_given_to(program: str, arguments: Sequence[str]) -> Iterator[str]:
+    """Yield the arguments that this program would run as code."""
+    if program == "ssh":  # It joins them into a line for a shell on the other side.
+        yield from arguments
+    flag = next((flag for name, flag in _INTERPRETERS.items() if re.fullmatch(name, program)), None)
+    if flag is None:
+        return
+    is_announced = False
+    for before, word in pairwise(["", *arguments]):
+        if re.match(flag, word):
+            is_announced = True
+            yield word  # The code may be joined to its flag.
+        elif word.startswith(("-", "+")) or re.fullmatch(r"[-+][a-zA-Z]*[oOWX]|--rcfile|--require", before):
+            continue  # It is an option or its value, as in `-o pipefail`.
+        else:
+            if is_announced:
+                yield word
+            return  # What follows the code or a script's name is only its arguments.
 
 
 def _names(words: Sequence[str]) -> Iterator[str]:

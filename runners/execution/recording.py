@@ -10,6 +10,7 @@ from typing import Any
 
 from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.recorder import chat_of, fail, record
+from ...traces.credentials import note_command
 from ...traces.errors import UserError, log, require
 from ...traces.store import StoreLike, as_store, make_folder
 from ..agents.command import leading_to
@@ -29,6 +30,7 @@ def record_command(
     require("httpx2", extra="openai", purpose="Recording a command")
     if not shutil.which(words[0]):
         raise UserError(f"There is no program {words[0]} that can be run. Check its name.")
+    note_command(shlex.join(words))
     make_folder(store := as_store(store))
     with record(task_id or shlex.join(words), store=store, **labels) as recording:
         chat = chat_of(recording)
@@ -48,7 +50,7 @@ async def _run(words: Sequence[str], chat: ChatLog) -> tuple[int, Exception | No
     from ..boundary.proxy import Route
     from ..models.served.forwarding import OwnServers
 
-    host = OwnServers(NO_KEY, chat.secrets)
+    host = OwnServers(NO_KEY)
     async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
         await pool.assign("agent", host)
         gateway = Gateway(Boundary(pool), Supervisor(), chat)

@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from ...schema import Score, Trajectory
 from ...schema.base import known_sum
+from ...traces.credentials import masked
 from ...traces.errors import UserError
 from ...traces.formats import atif
 from ...traces.formats.harbor import OUR_AGENT
@@ -116,7 +117,9 @@ class Agent(BaseAgent):
             await play_job(job, episode_of(job, pool), keep, weights=backend.weights)
 
     def _report(self, trajectory: Trajectory, context: AgentContext) -> None:
-        (self.logs_dir / "trajectory.json").write_text("".join(atif.write([trajectory])), encoding="utf-8")
+        (self.logs_dir / "trajectory.json").write_text(
+            masked("".join(atif.write([trajectory]))), encoding="utf-8"
+        )
         reused = known_sum(attempt.reused_tokens for step in trajectory.steps for attempt in step.attempts)
         context.n_input_tokens = trajectory.prompt_tokens
         context.n_cache_tokens = None if reused is None else int(reused)

@@ -26,8 +26,6 @@ class AgentHost(Backend):
 
     model: str = ""
     """What a request calls the model."""
-    key: str = ""
-    """The API key, which no agent and no record gets to see."""
     fields: Collection[str] | None = None
     """The fields of a request that it reads. None for a server, which is sent any."""
     retries: int = 0

@@ -11,6 +11,7 @@ from ...schema.base import digest, storable
 from ...schema.run import Run
 from ...traces.cache import cache_file
 from ...traces.errors import UserError
+from ...traces.redaction import Redactor, is_redacted
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ..boundary.budget import Budget
@@ -24,7 +25,7 @@ from ..study.scoring import AT_ONCE, Scoring, outcome_of
 from ..study.stored import stored_study
 from ..study.study import Study
 from .judge import Judge
-from .stage import SCORABLE, ScoreEpisode, ScoringStage, Tally, scored_by
+from .stage import SCORABLE, ScoreEpisode, ScoringStage, Tally, as_played, scored_by
 
 # A/A repeats and controls are held against these episodes, so they all keep one scorer.
 # `run_id` is the latest run that planned an episode, since a later run may have chosen another scorer.
@@ -146,7 +147,8 @@ class _Rescoring:
         async def score(episode: Trajectory) -> list[Score]:
             run_id, task = run_ids[episode.trajectory_id], episode.task
             problem = problems_of(run_id, task.replicate).get(task.task_id)
-            if problem is None or (envs[run_id].name, storable(problem.input)) != (task.env, task.input):
+            is_same = problem and (storable(problem.input) == task.input or is_redacted(task.input))
+            if problem is None or envs[run_id].name != task.env or not is_same:
                 raise UserError(f"The task {task.task_id} has changed or is gone. Narrow --where.")
             return await scorings[run_id].score_stored(problem, episode)
 
@@ -174,8 +176,10 @@ class _Rescoring:
         return stored_study(self._stage.store, run_id, needs=["env"], cure=cure)
 
     def _score(self, run: Run, condition: str, score: ScoreEpisode) -> Tally:
+        redactor = Redactor.of_environment()
+
         async def changes(episode: Trajectory) -> list[Score]:
-            scores = _changed(episode, await score(episode))
+            scores = _changed(episode, await score(as_played(episode)), redactor)
             if scores and episode.role not in _CONTROLS:
                 self.n_judged += 1
             return scores
@@ -187,13 +191,14 @@ class _Rescoring:
         return Run(study=study, command="rescore", config={"where": where}, environment=scored_by(identity))
 
 
-def _changed(episode: Trajectory, scores: Sequence[Score]) -> list[Score]:
+def _changed(episode: Trajectory, scores: Sequence[Score], redactor: Redactor) -> list[Score]:
     """Leave out the scores of each module, and of the whole episode, that are its latest already."""
     changed = []
     for module in dict.fromkeys(score.module_id for score in scores):
         old = [score for score in episode.scores if score.module_id == module]
         new = [score for score in scores if score.module_id == module]
-        if old[-len(new) :] != new:
+        as_stored = redactor.value([score.model_dump() for score in new])
+        if [score.model_dump() for score in old[-len(new) :]] != as_stored:
             changed += new
     return changed
 

@@ -12,6 +12,7 @@ from ...schema.run import Run
 from ...traces import Store
 from ...traces.errors import UserError
 from ...traces.plugins import describe
+from ...traces.redaction import Restorer, is_redacted
 from ...traces.store.reader import read_trajectories
 from ...traces.store.snapshot import open_files
 from ...traces.store.sql import literal, rows_of
@@ -62,6 +63,19 @@ async def go_over(
 
     await all_of(work() for _ in range(at_once))
     return tally
+
+
+def as_played(episode: Trajectory) -> Trajectory:
+    """Put an episode's secrets back for a scorer. It is not scored if what the agent wrote is lost."""
+    if not is_redacted(episode.model_dump_json()):
+        return episode
+    episode = Restorer().episode(episode)
+    if is_redacted([episode.answer, [call.arguments for step in episode.steps for call in step.tool_calls]]):
+        raise Unscored(
+            "part of what the agent wrote was redacted, so it keeps the score that it has. If that was a "
+            "secret, set its variable again"
+        )
+    return episode
 
 
 def scored_by(identity: str | None) -> dict[str, str]:
@@ -137,7 +151,9 @@ class PlanScoring:
             return Tally()
 
         async def score(episode: Trajectory) -> list[Score]:
-            return await self._scoring.score_stored(self._problems[episode.task.task_hash], episode)
+            return await self._scoring.score_stored(
+                self._problems[episode.task.task_hash], as_played(episode)
+            )
 
         run = Run(study=self._plan.name, command="rescore", environment=self.environment)
         return await self._stage.score(run, self._is_stale(), score, self._scoring.at_once)

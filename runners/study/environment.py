@@ -8,7 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ...traces.cache import content_hash
+from ...traces.credentials import note_command, note_folder, note_variables
 from ...traces.errors import UserError
+from ..commands.command import PREFIX
 from ..envs.base import Environment, StudyFolder
 from ..files import locate
 from .registry import find
@@ -22,6 +24,7 @@ def environment_options(code: Any) -> dict[str, inspect.Parameter]:
 
 def load_environment(study: Study) -> tuple[Environment, Any]:
     """Return the study's environment, and what the study names: that same object, or its factory."""
+    _note_secrets(study)
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
     if not (isinstance(code, Environment) or callable(code)):
         raise UserError(f"{study.env} is a {type(code).__name__}. Name an Environment, or a factory of one.")
@@ -56,6 +59,20 @@ def options_given(study: Study, code: Any) -> dict[str, str]:
         for name, value in _options(study, code).items()
         if value != environment_options(code)[name].default
     }
+
+
+def _note_secrets(study: Study) -> None:
+    """Find the secrets in a study's settings, commands and folders, before anything can quote one."""
+    note_variables({name: text for name, text in study.set.items() if name.startswith("request.")})
+    for command in (study.agent, study.set.get("scorer"), study.set.get("mcp")):
+        if isinstance(command, str):
+            note_command(command.removeprefix(PREFIX))
+    if study.agent or "mcp" in study.set or not isinstance(study.env, str) or ":" in study.env:
+        folders = [
+            locate(study.folder, study.set[name]) for name in ("folder", "mcp_dir") if name in study.set
+        ]
+        for folder in {Path(), study.folder, *folders}:
+            note_folder(folder)
 
 
 def _parameters(code: Any) -> Mapping[str, inspect.Parameter]:

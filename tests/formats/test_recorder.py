@@ -8,6 +8,7 @@ import pytest
 from support import rows
 
 from whyloop.traces import UserError, record
+from whyloop.traces.credentials import stand_in
 
 KEY = "sk-test-0123456789abcdef"
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
@@ -150,7 +151,7 @@ def test_a_failure_is_an_error_that_keeps_its_steps_and_no_key(server, store):
         play(server, store, [BOTH, 401], [ASK, [*ASK, BOTH, *leak]])
     [stored] = store.read()
     assert (stored.end_reason, stored.solved) == ("error", None)
-    assert stored.steps[1].tool_calls[0].result == "OPENAI_API_KEY=[redacted]"
+    assert stored.steps[1].tool_calls[0].result == f"OPENAI_API_KEY={stand_in(KEY)}"
     assert "Bad key" in stored.error
     assert KEY not in stored.model_dump_json()
 
@@ -186,7 +187,7 @@ def test_values_that_are_not_text_are_spelled_and_hold_no_key(server, store, tmp
         episode.step(tool="read", arguments={"path": tmp_path, "key": KEY})
     [stored] = store.read()
     assert (stored.task.input, stored.task.gold) == ("6", "42")
-    assert stored.steps[0].tool_calls[0].arguments == {"path": str(tmp_path), "key": "[redacted]"}
+    assert stored.steps[0].tool_calls[0].arguments == {"path": str(tmp_path), "key": stand_in(KEY)}
 
 
 def test_an_ending_that_is_not_the_agents_doing_is_never_scored(store):

@@ -15,6 +15,7 @@ from support import BIN
 
 from whyloop.runners import Study, run
 from whyloop.traces import Store, UserError
+from whyloop.traces.credentials import stand_in
 
 pytestmark = pytest.mark.slow
 
@@ -47,9 +48,10 @@ def test_a_command_gets_the_arms_model_and_never_a_real_key(program, store, monk
         monkeypatch.setenv(name, "sk-the-real-key")
     source = "print(post('/chat/completions', messages=[]), chat('?'), os.environ, file=open('seen', 'w'))"
     with serving(in_turn(refusal(429, "Slow down, sk-the-real-key."), completion("done"))) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         run(Study(**numbered(1), agent=program(source), models=server.chat), store)
     [episode] = store.read()
-    assert "Slow down, [redacted]." in Path("seen").read_text()
+    assert f"Slow down, {stand_in('sk-the-real-key')}." in Path("seen").read_text()
     assert "sk-the-real-key" not in Path("seen").read_text()
     assert {each["authorization"] for each in server.headers} == {"Bearer sk-the-real-key"}
     assert ([each["model"] for each in server.requests], episode.prompt_tokens) == (["m", "m"], 1000)

@@ -24,7 +24,11 @@ class Break(NamedTuple):
     """Words of the entry in CHANGELOG.md that tells users."""
 
 
-BREAKS: list[Break] = []
+BREAKS: list[Break] = [
+    Break(
+        "docs/tools.md", "localhost:8000/mcp\n", "localhost:8000/mcp --set mcp_fresh=true\n", "mcp_fresh=true"
+    ),
+]
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="whyloop-release-")
 

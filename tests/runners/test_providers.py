@@ -191,12 +191,3 @@ def test_a_replay_hands_back_the_recorded_thinking_and_only_to_its_own_format(st
     _, played, replayed, elsewhere = server.requests
     assert replayed == played
     assert "signed" not in json.dumps(elsewhere)
-
-
-def test_each_provider_gets_only_its_own_key(store, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "key-for-openai")
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "key-for-anthropic")
-    with serving(in_turn(refusal(401, "No."))) as server, pytest.raises(UserError, match="ANTHROPIC_API_KEY"):
-        play(store, MESSAGES + server.url)
-    assert "key-for-anthropic" in str(server.headers[0])
-    assert "key-for-openai" not in str(server.headers[0])

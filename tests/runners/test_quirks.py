@@ -269,6 +269,7 @@ def test_prompt_tokens_that_stay_level_are_flagged(store, caplog):
 def test_azure_gets_its_api_version_and_its_key(store, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "key-for-azure")
     with serving(in_turn(DONE)) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         assert play(store, f"{server.chat}?api-version=2024-10-21").solved
         with pytest.raises(UserError, match="credentials"):
             play(store, f"{server.chat}?key=secret&api-version=2024-10-21")

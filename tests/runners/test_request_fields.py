@@ -7,7 +7,7 @@ from support import ROOT, command, rows
 
 from whyloop.analysis import attribute
 from whyloop.runners import Abilities, Study, blame, run
-from whyloop.runners.models.served.server import PROVIDERS, provider_at
+from whyloop.runners.models.served.server import PROVIDERS, key_variable_for, provider_at
 from whyloop.runners.syntax.chat_template import ChatTemplate
 from whyloop.traces import UserError
 
@@ -144,13 +144,11 @@ def test_thinking_on_finds_its_switch_and_is_never_ignored(store):
 )
 def test_a_known_provider_gets_its_own_switch_and_key(store, monkeypatch, host, variable, sent):
     monkeypatch.setitem(PROVIDERS, "127.0.0.1", provider_at(f"https://{host}/v1"))
-    monkeypatch.setenv("OPENAI_API_KEY", "the-usual-key")
-    monkeypatch.setenv(variable, "its-own-key")
     with serving(in_turn(DONE)) as server:
         play(store, server.chat, thinking="off")
-    [body], [headers] = server.requests, server.headers
+    [body] = server.requests
     assert (sent.items() <= body.items(), "chat_template_kwargs" in body) == (True, False)
-    assert headers["authorization"] == "Bearer its-own-key"
+    assert key_variable_for(f"https://{host}/v1", "OPENAI_API_KEY") == variable
 
 
 def test_ollama_is_known_by_its_version_page(store):

@@ -7,6 +7,7 @@ from support import ROOT, command, rows
 
 from whyloop.runners import Study, Tool, run
 from whyloop.traces import UserError
+from whyloop.traces.credentials import stand_in
 
 DONE = chunks("do", "ne")
 KEY = "sk-test-0123456789abcdef"
@@ -95,7 +96,7 @@ def test_a_server_that_keeps_failing_is_an_error_until_a_resume(store, failure, 
 
 @pytest.mark.parametrize(
     ("failure", "cure"),
-    [(refusal(401, "No."), "OPENAI_API_KEY"), (refusal(429, "No.", code="insufficient_quota"), "credit")],
+    [(refusal(401, "No."), "api_key_env=NAME"), (refusal(429, "No.", code="insufficient_quota"), "credit")],
 )
 def test_a_bad_key_or_no_quota_stops_the_run(store, failure, cure):
     with serving(in_turn(failure)) as server, pytest.raises(UserError, match=cure):
@@ -206,7 +207,7 @@ def test_the_api_key_reaches_neither_the_store_nor_the_output(store, tmp_path, m
         done = command(
             "runners", "run", tmp_path / "study.toml", "--model", server.chat, "--store", store.path
         )
-    assert "Bad request with [redacted]" in done.stderr
+    assert f"Bad request with {stand_in(KEY)}" in done.stderr
     stored = [rows(store, f"from '{folder}/*.parquet'") for folder in store.path.glob("*/")]
     assert KEY not in f"{stored} {done.stdout} {done.stderr}"
     with pytest.raises(UserError, match="credentials") as refused:

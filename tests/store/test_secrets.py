@@ -10,10 +10,11 @@ from whyloop.schema import Attempt, Step
 from whyloop.schema.request_log import RequestLog
 from whyloop.traces import import_traces, record, redact_traces
 from whyloop.traces.cache import cache_folder
+from whyloop.traces.credentials import stand_in
 
 
 def stored_text(store):
-    return str([pq.read_table(path).to_pylist() for path in store.path.glob("*/*")])
+    return str([pq.read_table(path).to_pylist() for path in store.path.glob("*/*") if path.stat().st_size])
 
 
 def requests(store):
@@ -27,7 +28,9 @@ def test_a_key_and_a_pattern_are_never_written(study, store, key, monkeypatch):
     assert key not in stored_text(store) and "ann@" not in stored_text(store)
     first = store.read("solved")[0]
     assert (
-        first.steps[0].tool_calls[0].result.startswith('token is "[redacted]", and the owner is [redacted]. ')
+        first.steps[0]
+        .tool_calls[0]
+        .result.startswith(f'token is "{stand_in(key)}", and the owner is [redacted]. ')
     )
     assert first.steps[0].tool_calls[0].result in first.request(1)["prompt"]
     assert replay(store, first.trajectory_id, step=1, study=study).solved
@@ -57,7 +60,7 @@ def test_redact_leaves_the_secret_nowhere_and_all_else_as_it_was(study, store, k
     redact = ["traces", "redact", "--env", "MINE", "--store", store.path]
     assert "Redacted a secret in" in command(*redact, env=os.environ | {"MINE": key}).stdout
     assert key not in stored_text(store) and key.encode() not in cached()
-    assert requests(store) == [each.replace(key, "[redacted]") for each in before]
+    assert requests(store) == [each.replace(key, stand_in(key)) for each in before]
     assert rows(store, "select trajectory_id, solved from trajectories order by 1") == ids
     assert command(*redact, env=os.environ | {"MINE": key}).stdout == "Found no secret.\n"
     assert run(study, store).played == 0
@@ -70,8 +73,8 @@ def test_a_secret_that_an_edit_splits_is_found(store, secret):
     store.write([episode(steps=[Step(attempts=[Attempt(reply="", request_edit=edit)]) for edit in edits])])
     assert redact_traces(store, secrets=[secret]).found == 2
     assert [json.loads(each)["prompt"] for each in requests(store)][1:] == [
-        "Use [redacted].",
-        'Use "[redacted]".',
+        f"Use {stand_in(secret)}.",
+        f'Use "{stand_in(json.dumps(secret)[1:-1])}".',
     ]
 
 

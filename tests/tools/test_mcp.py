@@ -79,10 +79,10 @@ def assert_no_verdict(episode):
     assert (episode.end_reason, episode.scores, "MCP server" in episode.error) == ("error", [], True)
 
 
-def test_a_server_on_stdio_that_is_fresh_for_each_episode(play, data, folder, store, stdio, monkeypatch):
+def test_a_server_on_stdio_is_fresh_for_each_episode(play, data, folder, store, stdio, monkeypatch):
     monkeypatch.setenv("NOTES_SUFFIX", " tagged")
     folder(tools=[{"name": "misbehave"}, {"name": "tag", "description": "Ours."}, {"name": "list_notes"}])
-    settings = {"mcp": stdio, "mcp_fresh": True, "mcp_env": "NOTES_SUFFIX"}
+    settings = {"mcp": stdio, "mcp_env": "NOTES_SUFFIX"}
     episodes = play("tools", SCRIPTS, data=data, set=settings, only=["faults", "die"])
     assert_faults_cost_a_step_each(episodes["faults"])
     assert_no_verdict(episodes["die"])
@@ -92,6 +92,18 @@ def test_a_server_on_stdio_that_is_fresh_for_each_episode(play, data, folder, st
     assert rows(store, "from controls") == []
 
 
+def test_a_server_whose_tools_all_only_read_is_shared(play, data, folder, stdio, tmp_path):
+    folder(cases=[{"id": name, "utterance": name, "expected": [{"name": LIST[0]}]} for name in "abc"])
+    folder(tools=[{"name": "list_notes"}])
+    assert len(play("tools", [LIST], data=data, set={"mcp": stdio})) == 3
+    assert len((tmp_path / "pids").read_text().split()) == 2  # One lists the tools, and one serves them.
+
+
+def test_a_server_at_a_url_whose_state_episodes_would_share_is_refused(play, data, http):
+    with pytest.raises(UserError, match="tag does not say that it only reads"):
+        play("tools", SCRIPTS, data=data, set={"mcp": http})
+
+
 def test_a_call_that_blocks_the_whole_server_costs_one_step(play, data, stdio):
     episode = play("tools", SCRIPTS, data=data, set={"mcp": stdio, "tool_timeout": 2}, only="block")["block"]
     assert [call.result for call in calls(episode)] == ["The tool gave no result in 2 seconds.", "1"]
@@ -99,7 +111,9 @@ def test_a_call_that_blocks_the_whole_server_costs_one_step(play, data, stdio):
 
 def test_a_server_over_http(play, data, http):
     def episode(name, **settings):
-        return play("tools", SCRIPTS, data=data, set={"mcp": http, **settings}, only=name)[name]
+        return play("tools", SCRIPTS, data=data, set={"mcp": http, "mcp_fresh": True, **settings}, only=name)[
+            name
+        ]
 
     assert_faults_cost_a_step_each(episode("faults"))
     hung, tagged, linked = calls(episode("hang", tool_timeout=2))

@@ -7,11 +7,13 @@ from contextlib import ExitStack
 import pytest
 from support import ROOT
 
-from whyloop.analysis.viewer.server import open_server
+from whyloop.analysis.viewer.server import Access, open_server
 from whyloop.runners import Study, run
 from whyloop.schema import Arm, Attempt, Score, Step, Task, ToolCall, Trajectory
 from whyloop.schema.request_log import RequestLog
 from whyloop.traces import Store
+
+ACCESS = Access()
 
 # It runs a script in HTML or SVG, breaks out of markdown, starts mathematics and clears a terminal.
 MARKUP = '"><img src=/x onerror=alert(1)></text></svg>\x1b[2J$\\x$\n```\n# [a](//b) | {{7*7}}'
@@ -139,6 +141,8 @@ def visit(browser):
     page.on("request", lambda request: requests.append(request.url))
 
     def visit(origin, path=""):
+        if origin.startswith("http") and origin not in origins:
+            assert context.request.get(f"{origin}/static/viewer.css?token={ACCESS.token}").ok
         origins.append(origin)
         assert page.goto(origin + path).ok
         return page
@@ -158,7 +162,7 @@ def serve():
 
         def serve(store):
             if store.path not in addresses:
-                server = open_server(store, port=0)
+                server = open_server(store, ACCESS, port=0)
                 threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
                 stack.callback(server.shutdown)
                 addresses[store.path] = f"http://127.0.0.1:{server.port}"

@@ -9,7 +9,7 @@ import pytest
 from support import BIN, command, episode, public_data
 
 from whyloop.analysis.viewer import sql_box
-from whyloop.analysis.viewer.server import create_app
+from whyloop.analysis.viewer.server import Access, create_app, open_server
 from whyloop.traces import Store, import_traces
 from whyloop.traces.store.writer import Writer
 
@@ -34,14 +34,27 @@ def read(helpdesk):
     return reader(helpdesk)
 
 
+def test_only_who_has_the_token_reads_or_labels(helpdesk):
+    access = Access()
+    with open_server(helpdesk, access, port=0) as server:
+        owner, other = server.app.test_client(), server.app.test_client()
+    for path in ("/", "/version", "/episodes?token=", "/sql?token=é"):
+        assert other.get(path).status_code == 403
+    assert other.post("/label").status_code == 403
+    link = f"/version?token={access.single_use_token()}"
+    assert [client.get(link).status_code for client in (owner, other, owner)] == [200, 403, 200]
+    assert other.get(f"/version?token={access.token}").status_code == 200
+
+
 @pytest.mark.slow
 def test_the_command_listens_on_loopback_until_ctrl_c(helpdesk):
     args = [BIN / "traces", "view", "--no-open", "--port", "0", "--store", helpdesk.path]
     heed_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with subprocess.Popen(args, stdout=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as viewer:
         try:
-            port = re.fullmatch(r"http://127\.0\.0\.1:(\d+)/\n", viewer.stdout.readline())[1]
-            (connection := HTTPConnection("127.0.0.1", port)).request("GET", "/version")
+            printed = viewer.stdout.readline()
+            port, query = re.fullmatch(r"http://127\.0\.0\.1:(\d+)/(\?token=\w+)\n", printed).groups()
+            (connection := HTTPConnection("127.0.0.1", port)).request("GET", f"/version{query}")
             assert connection.getresponse().status == 200
             second = command("traces", "view", "--no-open", "--port", port, "--store", helpdesk.path, code=2)
         finally:

@@ -2,15 +2,15 @@
 
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...schema import ModuleId, Step
 from ...schema.messages import Message, ResultPart, dump_parts
 from ...schema.request_log import RequestLog
-from ..redaction import redact
+from ..credentials import masked
 from ..transcript import Transcript, written
 from ..wire.formats import RESPONSES, Wire
 from ..wire.response import MISSHAPEN, Json
@@ -22,20 +22,11 @@ _OPEN_SEGMENTS = 64
 _ORDER = {"tools": -1, "messages": 1, "input": 1}
 
 
-def redacted(fields: Json, secrets: Iterable[str]) -> Json:
-    return json.loads(redact(json.dumps(fields), secrets))
-
-
-def redacted_message(message: Message, secrets: Iterable[str]) -> Message:
-    return Message(message.role, [replace(part, **redacted(vars(part), secrets)) for part in message.parts])
-
-
 class ChatLog:
     """Call `begin` for each request, from any thread or task, and `steps` when the episode is over."""
 
     def __init__(self, module_id: str = "agent") -> None:
         self.module_id = ModuleId(module_id)
-        self.secrets: set[str] = set()
         self.model: str | None = None
         """The model that the first request named."""
         self._exchanges: list[Exchange] = []
@@ -59,8 +50,7 @@ class ChatLog:
         return next(filter(None, reasons.values()), None)
 
     def redact(self, text: str) -> str:
-        """Remove the API keys that were seen. Use it on answers and error messages too."""
-        return redact(text, self.secrets)
+        return masked(text)
 
     def steps(self) -> list[Step]:
         """Each conversation is a segment: a request that continues none starts another."""
@@ -70,7 +60,7 @@ class ChatLog:
         placed: dict[Exchange, tuple[list[Message], _Segment]] = {}
         replaced = {each.replaces for each in list(self._exchanges)}
         for exchange in list(self._exchanges):
-            text = self.redact(requests.apply(exchange.edit))
+            text = requests.apply(exchange.edit)
             request = json.loads(text)
             if exchange.replaces:
                 sent, segment = placed[exchange.replaces]
@@ -82,7 +72,7 @@ class ChatLog:
             if exchange in replaced:
                 placed[exchange] = sent, segment
             if exchange.answered:
-                reply = redacted_message(exchange.message, self.secrets)
+                reply = exchange.message
                 segment.take(text, request, exchange, reply)
                 if exchange.response_id and exchange.wire is RESPONSES:
                     history = sent[1:] if request.get("instructions") else sent

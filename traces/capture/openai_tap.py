@@ -10,6 +10,7 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, TypeVar
 
+from ..credentials import note_key
 from ..errors import UserError, log
 from ..wire.formats import wire_at
 from ..wire.response import Lines, event_in, object_in
@@ -25,7 +26,7 @@ def tap(client: Client, chat_log: ChatLog) -> Client:
     if not hasattr(theirs, "with_options") or not hasattr(theirs, "chat"):
         raise UserError(f"Cannot record a {type(client).__name__}. Pass an openai.OpenAI or AsyncOpenAI.")
     if isinstance(theirs.api_key, str):
-        chat_log.secrets.add(theirs.api_key)
+        note_key(theirs.api_key)
     # Start from the untapped connection, so that `client = episode.wrap(client)` in a loop does not pile up.
     inner = getattr(theirs._client, "untapped", theirs._client)
 
@@ -99,7 +100,7 @@ class _Listener:
 def _listen(request: Any, chat_log: ChatLog) -> _Listener | None:
     """None unless the HTTP request asks for a generation."""
     for header in ("authorization", "api-key"):
-        chat_log.secrets.add(request.headers.get(header, "").rpartition(" ")[2])
+        note_key(request.headers.get(header, "").rpartition(" ")[2])
     if request.method == "POST" and (wire := wire_at(request.url.path)):
         return _Listener(chat_log.begin(wire, json.loads(request.content)))
     if request.method == "POST" and request.url.path.endswith("/completions"):

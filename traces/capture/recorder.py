@@ -48,10 +48,10 @@ class Recording:
     ) -> None:
         """Add a turn of a model that is not behind a wrapped client."""
         thought, action, observation = (
-            None if text is None else self._chat.redact(str(text)) for text in (thought, action, observation)
+            None if text is None else str(text) for text in (thought, action, observation)
         )
         reply = "\n".join(filter(None, [thought, action]))
-        arguments = json.loads(self._chat.redact(json.dumps(arguments or {}, default=str)))
+        arguments = json.loads(json.dumps(arguments or {}, default=str))
         calls = [ToolCall(name=tool, arguments=arguments, result=observation)] if tool else []
         attempt = Attempt(reply=reply, prompt_tokens=prompt_tokens, completion_tokens=completion_tokens)
         self._by_hand.append(
@@ -81,11 +81,10 @@ class Recording:
             raise unknown("end_reason", end_reason, get_args(EndReason))
         self._ending = {"end_reason": end_reason, "cost_usd": cost_usd}
         if answer is not None:
-            self._ending["answer"] = self._chat.redact(str(answer))
+            self._ending["answer"] = str(answer)
         if (solved is not None or score is not None) and end_reason not in UNSCORED:
             solved = None if solved is None else bool(solved)
             score = float(bool(solved)) if score is None else score
-            feedback = feedback and self._chat.redact(feedback)
             self._ending["scores"] = [Score(scorer="recorded", solved=solved, score=score, feedback=feedback)]
 
 
@@ -94,7 +93,7 @@ def chat_of(recording: Recording) -> ChatLog:
 
 
 def fail(recording: Recording, end_reason: EndReason, error: str) -> None:
-    recording._ending = {"end_reason": end_reason, "error": recording._chat.redact(error)}
+    recording._ending = {"end_reason": end_reason, "error": error}
 
 
 @contextmanager

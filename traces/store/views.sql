@@ -12,7 +12,7 @@ with
     -- The rows are chosen by number: sorting them with their maps would take seconds for the arms of a screen.
     numbered as materialized (select *, row_number() over () as n from _file_arms),
     chosen as (
-        select arg_min(n, (started_at is null, started_at, numbered.origin)) as n,
+        select arg_min(n, (command is not distinct from 'replay', started_at is null, started_at, numbered.origin)) as n,
             arg_max(n, numbered.origin) filter (fingerprints is not null) as latest,
             arg_max(n, cardinality(adjustments)) as most_adjusted
         from numbered left join _study_runs using (run_id)

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from ...schema import Trajectory
 from ..cache import forget_secrets
+from ..credentials import SHORTEST_SECRET
 from ..errors import UserError
-from ..redaction import SHORTEST_SECRET, Redactor
+from ..redaction import Redactor
 from ..store import StoreLike, as_store, refuse_damage, require_folder
 from ..store.batches import Batch, is_spare, list_batches, orphans
 from ..store.publish import in_pieces
@@ -41,7 +42,7 @@ def redact_traces(store: StoreLike, *, secrets: Iterable[str] = (), patterns: It
     redactor = Redactor.of_environment(secrets, patterns)
     if not redactor:
         raise UserError(
-            "There is nothing to look for, as no key variable is set. Give a pattern, or --env NAME."
+            "There is nothing to look for, as no variable holds a secret. Give a pattern, or --env NAME."
         )
     with editing(root):
         listing = list_batches(root, verify_below=math.inf)

@@ -18,7 +18,7 @@ def environment(
     mcp: str | None = None,
     mcp_dir: Path | None = None,
     mcp_env: str = "",
-    mcp_fresh: bool = False,
+    mcp_fresh: bool | None = None,
     side_effects: bool | None = None,
     tool_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = TIMEOUT_S,
     max_calls: PositiveInt = MAX_CALLS,

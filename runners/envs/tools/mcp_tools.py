@@ -20,6 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types import CallToolResult, EmbeddedResource
 
 from ....traces.cache import content_hash
+from ....traces.credentials import masked
 from ....traces.errors import UserError, unknown
 from ...concurrency import SideLoop
 from ...files import refuse_credentials
@@ -129,7 +130,7 @@ class Connection:
             error = error.exceptions[0]
         said = f" Its last output: {words}" if (words := self._read_log()) else ""
         message = f"The MCP server does not answer ({str(error) or type(error).__name__}).{said}"
-        return ServerGone(message.replace(_token(), "***") if _token() else message)
+        return ServerGone(masked(message))
 
     def close(self) -> Future[None]:
         """The future is done when the server's process has ended."""
@@ -176,25 +177,36 @@ def _token() -> str:
 
 
 class McpTools(Toolbox):
-    def __init__(self, server: Server, chosen: Sequence[Declared] | None, *, fresh: bool) -> None:
-        """`chosen` picks among the server's tools. With `fresh`, each episode has its own connection."""
+    def __init__(self, server: Server, chosen: Sequence[Declared] | None, *, fresh: bool | None) -> None:
+        """`chosen` picks among the server's tools.
+
+        With `fresh`, each episode has its own connection. By default it has, unless all the tools only read.
+        """
         if unset := [name for name in server.variables if name not in os.environ]:
             raise UserError(
                 f"mcp_env names the variable {unset[0]}, which is not set. Set it, or leave it out."
             )
-        self._server, self.fresh = server, fresh
+        self._server = server
         self._connections: list[Connection] = []
-        self.settings = {"mcp": _identity(server), "fresh": fresh}
         served = {each.name: each for each in self._list()}
         if chosen is None:
             chosen = list(served.values())
         self.tools = [_as_served(each, served) for each in chosen]
+        writers = [tool.name for tool in self.tools if tool.mutates or not _says_it_reads(served[tool.name])]
+        if writers and fresh is None and not server.command:
+            raise UserError(
+                f"{writers[0]} does not say that it only reads, and a server at a URL cannot be restarted, "
+                "so episodes would meet each other's changes. Give mcp the command that starts the server. "
+                "If each session has a state of its own, or there is none, add --set mcp_fresh=true."
+            )
+        self.fresh = bool(writers) if fresh is None else fresh
+        self.settings = {"mcp": _identity(server), "fresh": self.fresh}
 
     async def open(self, timeout: float) -> Session:
         return McpSession(self, timeout)
 
     def connection(self) -> Connection:
-        if self.fresh or not self._connections or self._connections[-1].closing:
+        if not self._connections or self.fresh or self._connections[-1].closing:
             self._connections.append(Connection(self._server))
         return self._connections[-1]
 
@@ -245,6 +257,10 @@ class McpSession(Session):
     async def close(self) -> None:
         if self._connection and self._tools.fresh:
             await _closed(self._connection)
+
+
+def _says_it_reads(tool: Declared) -> bool:
+    return (tool.annotations or {}).get("readOnlyHint") is True
 
 
 def _as_served(chosen: Declared, served: Mapping[str, Declared]) -> Tool:

@@ -12,6 +12,7 @@ from ....schema.label import CONVERSATION
 from ....schema.run import Run
 from ....traces import Store
 from ....traces.errors import UserError, log
+from ....traces.redaction import Restorer
 from ....traces.store import StoreLike, as_store
 from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
@@ -169,7 +170,7 @@ def _replay_all(
     metadata: dict[str, str],
 ) -> list[Trajectory]:
     """Play a replay for each change. The changes all name the same model."""
-    original = stored.episode
+    original = Restorer().episode(stored.episode)
     inherited = [Change(**each) for each in json.loads(original.metadata.get("replay_changes", "[]"))]
     model = next((each.model for each in reversed([*inherited, changes[0]]) if each.model), None)
     for change in changes:

@@ -13,9 +13,7 @@ from typing import Any, ClassVar
 
 from ....schema.base import storable
 from ....schema.messages import HttpResponse
-from ....traces.capture.chat_log import redacted_message
 from ....traces.errors import UserError, log
-from ....traces.redaction import redact
 from ....traces.wire.response import HOLLOW, LIMITS, Json, Response, limit_in
 from ....traces.wire.rewriting import OMIT, with_fields
 from ...messages import ConstraintKind, ContextOverflow, Reply, Request, rejected_call
@@ -222,8 +220,7 @@ class Served(AgentHost):
                 if on_text and delta.reasoning:
                     on_text(delta.reasoning)
                 stopped = stopped or shown.add(delta.text)
-        keys = [self._connection.key]
-        text, reason = redact(shown.finish(), keys), redact(response.finish_reason or "", keys)
+        text, reason = shown.finish(), response.finish_reason or ""
         match ending := response.ending(limit_in(body)):
             case "aborted" if reason:
                 raise Failure(f"the server ended the reply with {reason}.")
@@ -235,8 +232,7 @@ class Served(AgentHost):
                 raise ContextOverflow
             case "rejected":
                 return replace(rejected_call(reason), bills=response.bills, **response.usage)
-        message = redacted_message(response.message, keys)
-        reply = Reply.of(message, truncated=ending == "cut", bills=response.bills, **response.usage)
+        reply = Reply.of(response.message, truncated=ending == "cut", bills=response.bills, **response.usage)
         return replace(reply, text=text, truncated=False) if stopped else reply
 
     @cached_property

@@ -9,27 +9,33 @@ from typing import Any
 
 import httpx2
 
-from ....traces.redaction import key_variables, redact
+from ....traces.credentials import masked, note_key
 from ....traces.wire.response import Json
 from ..base import Settings
 from . import Endpoint
 from .failures import Failure, said_in
-from .server import provider_at
+from .server import BEARER_VARIABLE, is_usual_server, key_variable_for
 
 
 class Connection:
     def __init__(self, sdk: ModuleType, endpoint: Endpoint, settings: Settings, usual_variable: str) -> None:
         self._sdk, self._url, self._reached = sdk, endpoint.url, False
-        self.key_variable = _key_variable(endpoint.url, settings, usual_variable)
-        key_variables.add(self.key_variable)
+        named = settings.api_key_env if "api_key_env" in settings.model_fields_set else None
+        self.key_variable = key_variable_for(endpoint.url, usual_variable, named)
         self._hooks = {"response": [bounding(settings.reply_timeout), _keep_rejections]}
         self.key = os.environ.get(self.key_variable, "").strip() or "none"
+        note_key(self.key)
+        is_bearer = self.key_variable == BEARER_VARIABLE and sdk.__name__ == "anthropic"
         self.options: dict[str, Any] = {
             "base_url": endpoint.url,
-            "api_key": self.key,
+            "auth_token" if is_bearer else "api_key": self.key,
             "timeout": settings.timeout,
             "max_retries": settings.retries,
         }
+        if sdk.__name__ == "anthropic" and not is_usual_server(endpoint.url, usual_variable):
+            # The SDK would send these to any server, and they often hold a gateway's key.
+            lines = os.environ.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
+            self.options["default_headers"] = {line.partition(":")[0].strip(): sdk.omit for line in lines}
         if endpoint.api_version:
             self.options["default_query"] = {"api-version": endpoint.api_version}
             self.options["default_headers"] = {"api-key": self.key}
@@ -52,7 +58,7 @@ class Connection:
                 if stream.response.headers.get("content-type", "").startswith("application/json"):
                     whole = json.loads(await stream.response.aread())
                     if whole.get("error"):
-                        raise Failure(redact(str(whole["error"]), [self.key]))
+                        raise Failure(masked(str(whole["error"])))
                     yield whole
                 else:
                     async for event in stream:
@@ -68,18 +74,10 @@ class Connection:
             return Failure(str(error.__cause__))
         is_down = type(error) is self._sdk.APIConnectionError and "Connect" in type(error.__cause__).__name__
         return Failure(
-            redact(said_in(error.body, error.message), [self.key]),
+            masked(said_in(error.body, error.message)),
             getattr(error, "status_code", None),
             unreachable=is_down and not self._reached,
         )
-
-
-def _key_variable(url: str, settings: Settings, usual: str) -> str:
-    """A provider's own comes before the usual one, so that a study can compare several providers."""
-    if "api_key_env" in settings.model_fields_set:
-        return settings.api_key_env
-    own = provider.key_variable if (provider := provider_at(url)) else usual
-    return own if own in os.environ or usual not in os.environ else usual
 
 
 async def _keep_rejections(response: httpx2.Response) -> None:

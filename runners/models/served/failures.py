@@ -91,6 +91,11 @@ class Failure(Exception):
         if self.status == 402 or _NO_CREDIT.search(self.said):
             return UserError(f"{url} says: {quoted} Add credit, and run the same command again.")
         if self.status == 401 or (self.status == 403 and not _MODERATED.search(self.said)):
+            if not key_variable:
+                return UserError(
+                    f"{url} wants an API key ({self.status}), and a provider's key goes to no other server "
+                    "unasked. Name the variable that holds this one's with --set api_key_env=NAME."
+                )
             return UserError(f"{url} refused the API key ({self.status}). Put a valid one in {key_variable}.")
         if _NO_TOOLS.search(self.said):
             return UserError(

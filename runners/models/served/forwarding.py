@@ -13,8 +13,8 @@ import httpx2
 
 from ....schema.messages import HttpResponse, Reply
 from ....traces.capture.exchange import Exchange
+from ....traces.credentials import masked, note_key
 from ....traces.errors import UserError
-from ....traces.redaction import redact
 from ....traces.wire.formats import CHAT, MESSAGES
 from ....traces.wire.response import DONE, Json, Lines, event_in, limit_in, object_in
 from ...messages import HttpRequest, Request
@@ -23,6 +23,7 @@ from ..hosting import NoModel, NoReply, refusal
 from . import endpoint_of
 from .connection import bounding
 from .failures import Failure, said_in
+from .server import BEARER_VARIABLE
 
 # These describe one connection, or a body that is passed on decoded.
 _FRAMING = {
@@ -85,7 +86,7 @@ class Upstream:
         if self.stand_in is None or self.stand_in in own:
             is_anthropic = path.startswith(MESSAGES.path) or "anthropic-version" in sent
             sent = {name: value for name, value in sent.items() if name not in KEY_HEADERS}
-            if self.key and is_anthropic:
+            if self.key and is_anthropic and self.key_variable != BEARER_VARIABLE:
                 sent["x-api-key"] = self.key
             elif self.key:
                 sent["authorization"] = f"Bearer {self.key}"
@@ -103,7 +104,7 @@ class Upstream:
         """A server that refuses a key may quote it."""
         body = (await response.aread()).decode(errors="surrogateescape")  # It may be no text at all.
         if not response.is_success:
-            body = self._redacted(response.text)
+            body = masked(response.text)
         headers = {name: value for name, value in response.headers.items() if name not in _FRAMING}
         return HttpResponse(response.status_code, headers, body)
 
@@ -114,7 +115,7 @@ class Upstream:
         if is_stream := "event-stream" in kind:
             body, last = await self._stream(response.aiter_bytes(), request, exchange, hides_usage)
         else:
-            body = self._redacted((await response.aread()).decode(errors="replace"))
+            body = (await response.aread()).decode(errors="replace")
             last = object_in(body)
             exchange.receive(last)
         answer = HttpResponse(200, {"content-type": kind}, body)
@@ -138,7 +139,7 @@ class Upstream:
         while not has_ended:
             block, relayed = await anext(blocks, None), len(body)
             has_ended = block is None
-            for line in map(self._redacted, lines.add(block or b"", last=has_ended)):
+            for line in lines.add(block or b"", last=has_ended):
                 event = event_in(line)
                 exchange.receive(event)
                 last = event or last
@@ -156,7 +157,7 @@ class Upstream:
 
     def _lost(self, error: httpx2.HTTPError) -> NoReply:
         is_down = "Connect" in type(error).__name__ and not self._reached
-        failure = Failure(self._redacted(f"{type(error).__name__}: {error}"), unreachable=is_down)
+        failure = Failure(masked(f"{type(error).__name__}: {error}"), unreachable=is_down)
         meaning = failure.meaning(self.url, self.key_variable)
         return NoReply(refusal(502, str(meaning), final=is_down), meaning)
 
@@ -167,17 +168,14 @@ class Upstream:
             "server has to speak the agent's format."
         )
 
-    def _redacted(self, text: str) -> str:
-        return redact(text, [self.key])
-
 
 class OwnServers(NoModel):
     """The servers that a program would use by itself, with the models that it names."""
 
-    def __init__(self, stand_in: str, secrets: set[str]) -> None:
-        """The program has `stand_in` for the keys that we hold. Each key that passes joins `secrets`."""
+    def __init__(self, stand_in: str) -> None:
+        """The program has `stand_in` for the keys that we hold."""
         super().__init__()
-        self._stand_in, self._secrets = stand_in, secrets
+        self._stand_in = stand_in
         self._http = httpx2.AsyncClient(event_hooks={"response": [bounding(Settings().reply_timeout)]})
         openai = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
         anthropic = os.environ.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
@@ -199,12 +197,12 @@ class OwnServers(NoModel):
 
     def _upstream(self, url: str, key_variable: str) -> Upstream:
         endpoint, key = endpoint_of("record:own", url, key_variable), os.environ.get(key_variable, "").strip()
-        self._secrets.add(key)
         timeout = 2 * Settings().timeout  # As long as the SDKs wait.
         return Upstream(
             self._http, endpoint.url, key, key_variable, timeout, endpoint.api_version, self._stand_in
         )
 
     def _for(self, is_anthropic: bool, headers: Mapping[str, str]) -> Upstream:
-        self._secrets.update(headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS)
+        for name in KEY_HEADERS:
+            note_key(headers.get(name, "").rpartition(" ")[2])
         return self._anthropic if is_anthropic else self._openai

@@ -1,5 +1,6 @@
 """Which server is at a URL: a provider that is known by its host, or a program that tells of itself."""
 
+import os
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -30,9 +31,41 @@ PROVIDERS = {
 }
 
 
+BEARER_VARIABLE = "ANTHROPIC_AUTH_TOKEN"
+_USUAL_SERVERS = {
+    "OPENAI_API_KEY": ("OPENAI_BASE_URL", "https://api.openai.com"),
+    "ANTHROPIC_API_KEY": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
+}
+
+
 def provider_at(url: str) -> Provider | None:
     host = f".{urlsplit(url).hostname}"
     return next((each for name, each in PROVIDERS.items() if host.endswith(f".{name}")), None)
+
+
+def key_variable_for(url: str, usual: str, named: str | None = None) -> str:
+    """Name the variable whose key this server may have, or return "" if it may have none.
+
+    `usual` is the variable that the SDK reads, and `named` is the study's `api_key_env`.
+    """
+    provider = provider_at(url)
+    own = provider.key_variable if provider and urlsplit(url).scheme == "https" else ""
+    # A study has one `api_key_env`, and may compare a gateway with a provider that has its own key.
+    is_anothers = named in {BEARER_VARIABLE, *(each.key_variable for each in PROVIDERS.values())}
+    if named and not (is_anothers and os.environ.get(own)):
+        return named
+    if not is_usual_server(url, usual):
+        return own
+    if usual == "ANTHROPIC_API_KEY" and os.environ.get(BEARER_VARIABLE):
+        return own if os.environ.get(own) else BEARER_VARIABLE
+    return own if os.environ.get(own) else usual
+
+
+def is_usual_server(url: str, usual: str) -> bool:
+    """Say whether the SDK would send its key there by itself, as the user's variables stand."""
+    variable, default = _USUAL_SERVERS[usual]
+    ours, theirs = urlsplit(url), urlsplit(os.environ.get(variable) or default)
+    return (ours.scheme, ours.netloc.lower()) == (theirs.scheme, theirs.netloc.lower())
 
 
 class Server:
