@@ -87,7 +87,7 @@ def test_a_server_on_stdio_is_fresh_for_each_episode(play, data, folder, store, 
     assert_faults_cost_a_step_each(episodes["faults"])
     assert_no_verdict(episodes["die"])
     assert calls(episodes["faults"])[-1].result == calls(episodes["die"])[0].result == "1 tagged"
-    shown = [each["function"]["description"] for each in play.last_request.tools]
+    shown = [each.description for each in play.last_request.tools]
     assert shown == ["", "Ours.", "List the notes."]
     assert rows(store, "from controls") == []
 
