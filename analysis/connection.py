@@ -23,6 +23,7 @@ _FOUNDATIONS = (
     "pairs",
     "grids",
     "comparisons",
+    "groups",
     "outcomes",
     "contrasts",
     "stopping",

@@ -13,6 +13,7 @@ def judge(
     *,
     is_watched: bool = False,
     bound: float = 1,
+    margin: float = MARGIN,
 ) -> dict[str, np.ndarray]:
     """From contrasts of shape (studies, effects, tasks), columns of shape (studies, effects).
 
@@ -27,7 +28,7 @@ def judge(
                 select *, null as cluster, contrast as low, contrast as high, 0 as errors from drawn
             ),
             effects as (
-                select row_id, row_id // {effects} as family, {MARGIN} as margin, 1 as better,
+                select row_id, row_id // {effects} as family, {margin} as margin, 1 as better,
                     {bound}::double as bound, 1 as span, true as is_sound, {is_watched} as is_watched,
                     false as is_incomplete, false as has_errors
                 from range({studies * effects}) as rows(row_id)

@@ -1,22 +1,28 @@
-"""How often two identical arms get a verdict where the data invite one.
+"""How often a change that does nothing gets a verdict where the data invite one, and a real one is found.
 
-Each study is an environment of one table of outcomes, which `attribute` reads as it would a user's.
-docs/statistics.md has the table.
+Many studies are imported as one table of outcomes, and `attribution` reads it as it would a user's, with no
+option. An argument picks rows by a regular expression. docs/statistics.md has the tables.
 """
 
+import re
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _judging import judge
-from calibration import noisy, print_row
+from calibration import print_row
 
-from whyloop.analysis import attribute, connect
-from whyloop.traces import Store
+from whyloop.analysis import connect
+from whyloop.traces import Store, import_traces
 
-RUNS = 2000
+RUNS, BATCH = 4000, 500
+UNEVEN = [92, 30, 18, 14, 12, 10, 8, 8, 5, 3]
+# The tasks in each repository of SWE-bench Verified.
+SWE_BENCH = [231, 75, 44, 34, 32, 22, 22, 19, 10, 8, 2, 1]
+RUNAWAY = 20
 
 # Draws that many studies.
 Pitfall = Callable[[np.random.Generator, int], pd.DataFrame]
@@ -45,12 +51,22 @@ def failures_played_again(rng: np.random.Generator, runs: int, tasks: int, numbe
     return pd.concat([old, new, again.assign(sample=1)])
 
 
-def grouped(rng: np.random.Generator, runs: int, sizes: list[int]) -> pd.DataFrame:
-    """The change suits some groups of tasks and harms others as much."""
-    group = np.arange(len(sizes)).repeat(sizes)
-    rates, suits = rng.uniform(0.3, 0.7, (runs, len(group))), rng.uniform(-0.3, 0.3, (runs, len(sizes)))
-    episodes = pd.concat([played(rng, "old", rates), played(rng, "new", rates + suits[:, group])])
-    return episodes.assign(group=group[episodes.task_id])
+def grouped(rng: np.random.Generator, runs: int, sizes: list[int], spread: float = 0.3) -> pd.DataFrame:
+    """The change suits some repositories and harms others as much. A column names them."""
+    repo = np.arange(len(sizes)).repeat(sizes)
+    rates, suits = rng.uniform(0.3, 0.7, (runs, len(repo))), rng.uniform(-spread, spread, (runs, len(sizes)))
+    episodes = pd.concat([played(rng, "old", rates), played(rng, "new", rates + suits[:, repo])])
+    return episodes.assign(repo=repo[episodes.task_id])
+
+
+def swe_bench(rng: np.random.Generator, runs: int, gain: float = 0, spread: float = 0) -> pd.DataFrame:
+    """Only the tasks' ids name their repositories. In each the gain is within `spread` of its mean."""
+    repo = np.arange(len(SWE_BENCH)).repeat(SWE_BENCH)
+    rates = rng.uniform(spread, 1 - gain - spread, (runs, len(repo)))
+    gains = gain + rng.uniform(-spread, spread, (runs, len(SWE_BENCH)))
+    episodes = pd.concat([played(rng, "old", rates), played(rng, "new", rates + gains[:, repo])])
+    ids = np.array([f"owner__repo{own}-{task}" for task, own in enumerate(repo)], object)
+    return episodes.assign(task_id=ids[episodes.task_id])
 
 
 def reruns_as_replicates(rng: np.random.Generator, runs: int) -> pd.DataFrame:
@@ -59,54 +75,112 @@ def reruns_as_replicates(rng: np.random.Generator, runs: int) -> pd.DataFrame:
     return episodes.rename(columns={"sample": "replicate"})
 
 
-UNEVEN = [92, 30, 18, 14, 12, 10, 8, 8, 5, 3]
+def environments(
+    rng: np.random.Generator, runs: int, count: int, tasks: int, samples: int = 1, gain: float = 0
+) -> pd.DataFrame:
+    """Each study has several environments, and the change has its gain in the first."""
+    gains = np.where(np.arange(runs * count) % count == 0, gain, 0)[:, None]
+    rates = (1 - gains) * rng.random((runs * count, tasks))
+    episodes = pd.concat([played(rng, "old", rates, samples), played(rng, "new", rates + gains, samples)])
+    names = np.array([f"{study}/{env}" for study in range(runs) for env in range(count)], object)
+    return episodes.assign(env=names[episodes.env])
 
-# Each has the column to cluster by.
-PITFALLS: dict[str, tuple[Pitfall, str | None]] = {
+
+def costs(
+    rng: np.random.Generator,
+    runs: int,
+    ratio: float = 1,
+    runaways: tuple[float, float] = (0, 0),
+    noise: float = 0.5,
+) -> pd.DataFrame:
+    """On 100 tasks, the new arm's usual cost is `ratio` times the old one's.
+
+    `runaways` has each arm's share of episodes that cost `RUNAWAY` times as much, and `noise` is the
+    standard deviation of an episode's logarithm.
+    """
+    sizes, arms = rng.lognormal(0, 1, (runs, 100)), []
+    for arm, usual, share in zip(("old", "new"), (sizes, ratio * sizes), runaways, strict=True):
+        dollars = usual * rng.lognormal(0, noise, sizes.shape)
+        dollars[rng.random(sizes.shape) < share] *= RUNAWAY
+        arms.append(played(rng, arm, np.ones(sizes.shape)).assign(cost_usd=dollars.ravel()))
+    return pd.concat(arms)
+
+
+FALSE: dict[str, Pitfall] = {
+    "30% of one arm's failures are errors, on 100 x 1": partial(failures_as_errors, tasks=100, samples=1),
+    "30% of one arm's failures are errors, on 50 x 5": partial(failures_as_errors, tasks=50, samples=5),
     **{
-        f"30% of one arm's failures are errors, on {tasks} x {samples}": (
-            partial(failures_as_errors, tasks=tasks, samples=samples),
-            None,
-        )
-        for tasks, samples in [(100, 1), (50, 5)]
-    },
-    **{
-        f"One arm's failures are played again, on {tasks} tasks{note}": (
-            partial(failures_played_again, tasks=tasks, numbered=not note),
-            None,
+        f"One arm's failures are played again, on {tasks} tasks{note}": partial(
+            failures_played_again, tasks=tasks, numbered=not note
         )
         for note in ("", ", and a second failure is lost")
         for tasks in (40, 200)
     },
-    **{
-        name + f", with `--cluster {cluster}`" * bool(cluster): (pitfall, cluster)
-        for name, pitfall, column in [
-            ("10 groups of 20 tasks", partial(grouped, sizes=[20] * 10), "group"),
-            ("10 groups of 3 to 92 tasks", partial(grouped, sizes=UNEVEN), "group"),
-            ("Three reruns of 40 tasks as replicates", reruns_as_replicates, "task_id"),
-        ]
-        for cluster in (None, column)
-    },
+    "10 repositories of 20 tasks": partial(grouped, sizes=[20] * 10),
+    "10 repositories of 3 to 92 tasks": partial(grouped, sizes=UNEVEN),
+    "SWE-bench's 500 tasks, where a repository gains or loses up to 0.1": partial(swe_bench, spread=0.1),
+    "SWE-bench's 500 tasks, where a repository gains or loses up to 0.2": partial(swe_bench, spread=0.2),
+    "Three reruns of 40 tasks as replicates": reruns_as_replicates,
+    "Five environments of 200 x 1": partial(environments, count=5, tasks=200),
+    "Ten environments of 60 x 5": partial(environments, count=10, tasks=60, samples=5),
+    "Costs, where 2% of both arms' episodes run away": partial(costs, runaways=(0.02, 0.02)),
+    "Costs, where 2% of one arm's run away and its others are cheaper": partial(
+        costs, ratio=RUNAWAY**-0.02, runaways=(0, 0.02)
+    ),
+    "The same, with costs that otherwise vary by only 10%": partial(
+        costs, ratio=RUNAWAY**-0.02, runaways=(0, 0.02), noise=0.1
+    ),
+}
+TRUE: dict[str, Pitfall] = {
+    "A gain of 0.1 in each of SWE-bench's repositories": partial(swe_bench, gain=0.1),
+    "A gain of 0 to 0.2, by repository": partial(swe_bench, gain=0.1, spread=0.1),
+    "A gain of 0.1 in one of five environments of 200": partial(environments, count=5, tasks=200, gain=0.1),
+    "A saving of 20% on 100 tasks": partial(costs, ratio=0.8),
+    "A saving of 20%, where 2% of both arms' episodes run away": partial(
+        costs, ratio=0.8, runaways=(0.02, 0.02)
+    ),
 }
 
 
-def false_verdicts(pitfall: Pitfall, cluster: str | None, runs: int = RUNS) -> float:
-    episodes = pitfall(np.random.default_rng(0), runs)
-    effects = attribute(episodes, "scaffold", baseline="old", cluster=cluster)
-    [(share,)] = effects.aggregate("avg((verdict in ('helps', 'hurts'))::int)").fetchall()
+def share_of_studies(episodes: pd.DataFrame, condition: str) -> float:
+    """Import studies, and give the share of their answers in which some row meets a SQL condition."""
+    metric = "dollars" if "cost_usd" in episodes else "solved"
+    with tempfile.TemporaryDirectory() as folder:
+        episodes.to_parquet(table := Path(folder, "episodes.parquet"), index=False)
+        import_traces(table, store := Store(Path(folder, "store")))
+        with connect(store) as connection:
+            connection.execute("set enable_progress_bar = false")
+            connection.execute("create or replace macro _family(env) as split_part(env, '/', 1)")
+            [(share,)] = connection.execute(f"""
+                select avg(is_met::int) from (
+                    select bool_or({condition}) as is_met from attribution('scaffold', 'old', '{metric}')
+                    group by _family(env)
+                )
+            """).fetchall()
     return share
 
 
-def main() -> None:
-    print("| Two arms with the same mean | False verdicts |\n|---|---|")
-    for name, (pitfall, cluster) in PITFALLS.items():
-        print_row(name, f"{false_verdicts(pitfall, cluster):.1%}")
-    with tempfile.TemporaryDirectory() as empty:
-        contrasts = noisy(0)(np.random.default_rng(0), (RUNS * 10, 60), 5).reshape(RUNS, 10, 60)
-        verdicts = judge(connect(Store(empty)), contrasts)["verdict"]
-        share = np.isin(verdicts, ["helps", "hurts"]).any(axis=1).mean()
-        print_row("Ten environments of 60 x 5 in one gate: a verdict on any", f"{share:.1%}")
+def simulate(pitfall: Pitfall, condition: str, runs: int) -> float:
+    rng, batch = np.random.default_rng(0), min(runs, BATCH)
+    return float(np.mean([share_of_studies(pitfall(rng, batch), condition) for _ in range(runs // batch)]))
+
+
+def false_verdicts(name: str, runs: int = RUNS) -> float:
+    return simulate(FALSE[name], "verdict in ('helps', 'hurts')", runs)
+
+
+def found(name: str, runs: int = RUNS) -> float:
+    """Only a study's first environment has the effect."""
+    return simulate(TRUE[name], "verdict = 'helps' and split_part(env, '/', 2) in ('', '0')", runs)
+
+
+def main(wanted: str = "") -> None:
+    for heading, names, measure in [("False verdicts", FALSE, false_verdicts), ("Found", TRUE, found)]:
+        print(f"\n| Study | {heading} |\n|---|---|")
+        for name in names:
+            if re.search(wanted, name):
+                print_row(name, f"{measure(name):.1%}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -17,13 +17,15 @@ with
     designs as materialized (from _designs(compared, 'ranges')),
     sums as materialized (from _comparison_sums(compared, 'outcomes')),
     bounds as materialized (select effect_id, bound, is_watched from _few('designs')),
-    contrasts as materialized (
+    row_tasks as materialized (
         select *, hash(effect_id, part) as row_id
         from _task_contrasts('sums', 'bounds') join _tasks(measured) using (task)
         -- A task that an early stop left to some of the arms was not dropped: a random draw hides nothing.
         where is_met or effect_id not in (select effect_id from bounds where is_watched)
     ),
-    corrections as materialized (from _corrections('contrasts', compared, in_arms, metric_name)),
+    groupings as materialized (from _groupings('row_tasks', is_gate)),
+    contrasts as not materialized (from _in_units('row_tasks', 'groupings')),
+    corrections as materialized (from _corrections('row_tasks', compared, in_arms, metric_name)),
     corrected as not materialized (from _corrected('contrasts', 'corrections')),
     effects as materialized (
         select
@@ -31,8 +33,9 @@ with
             effect as scorer_effect,
             * replace (
                 if(is_corrected, round(trust * effect + shift, 14), effect) as effect,
-                -- A cost has no bound. If it changed on no task, its size stands in, or the interval is a point.
-                case when not _is_cost(metric_name) then bound when n_above + n_below = 0 then largest_baseline else 0 end as bound
+                if(is_corrected, round(trust * effect + shift, 14), difference) as difference,
+                -- A cost has no bound, so a task that the study missed is taken to change it by a factor of e.
+                if(_is_cost(metric_name), span, bound) * if(is_watched, 1, coalesce(task_share, 1)) as bound
             ),
             weights_differ and not spans_models as mixes_weights,
             len(confounders) = 0 and not (judges_differ or mixes_weights) as is_sound,
@@ -44,10 +47,12 @@ with
                 if(list_contains(sliced_by, 'env'), null, env), if(list_contains(sliced_by, 'model'), null, model),
                 estimand, factor, level, baseline
             ] end as slices,
-            coalesce(given_margin, 0.05 * if(_is_cost(metric_name), baseline_mean, 1))::double as margin,
+            coalesce(given_margin, 0.05)::double as shown_margin,
+            if(_is_cost(metric_name), ln(1 + shown_margin), shown_margin) as margin,
             if(_is_cost(metric_name), -1, 1) as better
-        from _task_facts('contrasts')
+        from _task_facts('row_tasks')
         join designs using (effect_id)
+        left join groupings using (row_id)
         left join (select * exclude (residuals) from corrections) using (row_id)
         join _arm_facts(compared, in_arms, 'outcomes') using (effect_id, part)
     ),
@@ -62,9 +67,11 @@ with
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
         left join (from _acting('designs', compared, measured) where in_arms = measured) using (effect_id, part)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
+        left join _runaways(compared, in_arms, metric_name) using (effect_id, part)
     ),
     noted as (
-        select *, _remarks(e, metric_name) as remarks, _grid_note(e) as grid_note, _slices_note(e) as slices_note
+        select *, _remarks(e, metric_name) as remarks, _grid_note(e) as grid_note, _slices_note(e) as slices_note,
+            _groups_note(e) as groups_note
         from described as e
     )
 select
@@ -77,9 +84,9 @@ select
     split_by,
     n_tasks,  -- Tasks with a scored pair. For a share or an interaction, tasks scored in every cell.
     n_dropped,  -- Tasks that one of the arms met, and that are not among those. Early stopping drops none.
-    effect,  -- Level minus baseline: the mean of the tasks' contrasts, corrected by people's labels if 10 or more random tasks have them. NULL with no task.
-    ci_low,  -- Its 95% interval, which excludes 0 just when `p_value` is under 0.05. After `--until-decided`, its confidence sequence. NULL with no task.
-    ci_high,  -- Its upper end.
+    _as_change(effect, metric_name) as effect,  -- Level minus baseline: the mean of the tasks' contrasts, corrected by people's labels if 10 or more random tasks have them. For a cost it is the geometric mean of the tasks' ratios, less 1, so -0.38 is 38% cheaper. NULL with no task.
+    _as_change(ci_low, metric_name) as ci_low,  -- Its 95% interval, which excludes 0 just when the verdict is `helps` or `hurts`, and is widened where that takes it. After `--until-decided`, its confidence sequence. NULL with no task.
+    _as_change(ci_high, metric_name) as ci_high,  -- Its upper end.
     if(better > 0, n_above, n_below) as wins,  -- Tasks on which the level did better. For a cost, lower is better.
     if(better > 0, n_below, n_above) as losses,  -- Tasks on which it did worse.
     p_value,  -- Exact McNemar if all wins and losses are of one size, or else the interval's z-test. After `--until-decided`, one that holds at every look. NULL with no task.
@@ -93,21 +100,21 @@ select
         else ceil(n_units_needed * n_tasks / scored.n)::bigint
     end as n_needed,  -- The tasks in all that would decide it, if the rest were like these. After `never acted`, those that would rule out a rare effect. NULL if decided, or past 10 million.
     nullif(array_to_string(_without_nulls(
-        [case when is_watched then 'by the rule for repeated looks' end, grid_note] || remarks || [slices_note]
+        [case when is_watched then 'by the rule for repeated looks' end, groups_note, grid_note] || remarks || [slices_note]
     ), '; '), '') as note,  -- All else that a reader should know, such as what else differs, and what is missing. NULL if there is nothing to say.
     baseline_mean,  -- The metric at the baseline, on the same tasks. NULL with no task.
     case
-        when estimand = 'contrast' then round(baseline_mean + effect, 10) + 0.0
+        when estimand = 'contrast' then round(baseline_mean + difference, 10) + 0.0
     end as level_mean,  -- The metric at the level. NULL but for a contrast with a task.
-    cautious_low,  -- The cautious 95% interval, which allows for rare tasks and for whatever is missing. `no effect` and `--fail-on worse` go by it. NULL with no task.
-    cautious_high,  -- Its upper end.
+    _as_change(cautious_low, metric_name) as cautious_low,  -- The cautious 95% interval, which allows for rare tasks and for whatever is missing. `no effect` and `--fail-on worse` go by it. NULL with no task.
+    _as_change(cautious_high, metric_name) as cautious_high,  -- Its upper end.
     baseline_errors,  -- Episodes of the baseline's arms that crashed, or ended in `error` or `aborted`.
     level_errors,  -- The same of the level's arms.
     p_errors,  -- The test of the effect on those errors, task by task. NULL if there are none.
     p_slices,  -- With `--by`, the test that this effect is the same in every slice. NULL otherwise.
     n_acted,  -- The episodes in which the component changed a request or a reply. NULL if unknown, as for a model, an import or an older store.
     struct_pack(
-        effect_id, margin, better, hangs_on_missing, is_watched, is_clustered, n_units := scored.n, n_met, is_selective,
+        effect_id, margin := shown_margin, better, difference, hangs_on_missing, is_widened, is_watched, grouped_by, n_units := scored.n, n_met, is_selective,
         baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected
     ) as details
 from noted

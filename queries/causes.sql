@@ -149,13 +149,17 @@ with
         join failures using (arm, part, task)
         group by all
     ),
+    row_tasks as materialized (
+        select *, hash(effect_id, part) as row_id, 0 as contrast
+        from (select distinct effect_id, part, task from counted) join _tasks('measured') using (task)
+    ),
+    groupings as (from _groupings('row_tasks', false)),
     filled as materialized (
         select effect_id, part, kind, hash(effect_id, part, kind) as test_id, cluster, coalesce(contrast, 0) as contrast,
             at_baseline, labellers, 1.0::double as bound, false as is_watched
-        from (select distinct effect_id, part, task from counted)
+        from (select effect_id, part, task, cluster from _in_units('row_tasks', 'groupings'))
         join (select distinct effect_id, part, kind from by_task) using (effect_id, part)
         left join by_task using (effect_id, part, task, kind)
-        join _tasks('measured') using (task)
     ),
     parts as (
         select effect_id, part, kind, test_id, round(avg(contrast), 14) + 0.0 as effect,

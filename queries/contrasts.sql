@@ -17,7 +17,8 @@ with
         select
             comparison_id, part, task, count(*) as n_met, count(value) as n_values,
             sum(weight * value) as contrast,
-            -sum(least(weight, 0) * value) as without,
+            sum(weight * amount) as difference,
+            -sum(least(weight, 0) * amount) as without,
             sum(weight * shift) as middle,
             sum(abs(weight) * narrowing) / 2 as narrowing,
             sum(weight * error_rate) as errors,
@@ -44,6 +45,7 @@ with
         select
             effect_id, part, task, bool_or(is_met) as is_met,
             round(avg(if(counts, contrast, null)), 12) as contrast,
+            avg(if(counts, difference, null)) as difference,
             avg(if(counts, without, null)) as without,
             coalesce(avg(if(was_tried, middle, null)), avg(if(is_met, null, middle)), 0) as middle,
             coalesce(avg(if(was_tried, narrowing, null)), avg(if(is_met, null, narrowing)), 0) as narrowing,

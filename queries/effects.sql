@@ -85,15 +85,20 @@ end as n_acted
 from by_name
 group by effect_id, estimand, part;
 
--- From a table of `_measured`, this gives a row for each task. A task that is in no cluster is a cluster of its own.
+-- From a table of `_measured`, this gives a row for each task. Its reruns in other replicates share `same_task`.
+-- Where any tasks belong together, one that is in no group is a cluster of its own. Elsewhere `cluster` is NULL.
 create macro _tasks(measured) as table
+with tasks as (
+    select
+        task, any_value(replicate) as replicate, hash(any_value(task_name), any_value(content)) as same_task,
+        count(*) over (partition by any_value(task_name), any_value(replicate)) > 1 as content_differs
+    from query_table(measured)
+    group by task
+)
 select
-    task, any_value(replicate) as replicate,
-    if(bool_or(min(cluster) is not null) over (), coalesce(min(cluster), task), null) as cluster,
-    count(*) over (partition by any_value(task_name), any_value(content)) > 1 as id_repeats,
-    count(*) over (partition by any_value(task_name), any_value(replicate)) > 1 as content_differs
-from query_table(measured)
-group by task;
+    * exclude (cluster, is_given), bool_or(is_given) over () as is_given,
+    if(count(cluster) over () > 0 or count(distinct same_task) over () < count(*) over (), coalesce(cluster, same_task), null) as cluster
+from tasks left join _task_groups(measured) using (task);
 
 -- From a table of `_task_contrasts` joined with `_tasks`, this gives the sums over each row's tasks.
 create macro _task_facts(contrasts) as table
@@ -102,9 +107,8 @@ with by_replicate as (
         row_id, effect_id, part, replicate,
         count(*) as n_all, count(contrast) as n_tasks, sum(is_met::int) as n_met,
         sum((contrast > 0)::int) as n_above, sum((contrast < 0)::int) as n_below,
-        fsum(contrast) as total, sum(without) as withouts, max(without) as largest_baseline,
-        bool_or(cluster is not null) as is_clustered,
-        bool_or(columns('^(is_incomplete|id_repeats|content_differs|judges_differ|weights_differ)$'))
+        fsum(contrast) as total, sum(without) as withouts, fsum(difference) as differences,
+        bool_or(columns('^(is_incomplete|content_differs|judges_differ|weights_differ)$'))
     from query_table(contrasts)
     group by row_id, effect_id, part, replicate
 )
@@ -114,11 +118,37 @@ select
     sum(n_all - n_tasks)::bigint as n_dropped,
     round(fsum(total) / sum(n_tasks), 14) + 0.0 as effect,
     sum(withouts) / sum(n_tasks) as without,
-    max(largest_baseline) as largest_baseline,
-    bool_or(columns('^(is_clustered|is_incomplete|id_repeats|content_differs|judges_differ|weights_differ)$')),
+    round(fsum(differences) / sum(n_tasks), 14) + 0.0 as difference,
+    bool_or(columns('^(is_incomplete|content_differs|judges_differ|weights_differ)$')),
     list(total / n_tasks order by replicate) filter (n_tasks > 0) as replicate_effects
 from by_replicate
 group by row_id, effect_id, part;
+
+-- From a table of `_measured`, this gives for each contrast and gap of a cost the few episodes that dominate a side's bill, if any
+-- do: they cost over five times its median, are at most one in twenty, and make up a fifth of it or more.
+create macro _runaways(comparisons, measured, metric_name) as table
+with
+    sides as (
+        select distinct effect_id, hash(env, arm_id) as arm, weight > 0 as is_level
+        from query_table(comparisons)
+        where estimand in ('contrast', 'gap')
+    ),
+    billed as (
+        select effect_id, part, is_level, trajectory_id, value, value > 5 * median(value) over side as is_runaway
+        from query_table(measured) join _few('sides') using (arm)
+        where _is_cost(metric_name) and value is not null
+        window side as (partition by effect_id, part, is_level)
+    ),
+    by_side as (
+        select effect_id, part, is_level, count(*) as n_episodes, count(*) filter (is_runaway) as n,
+            sum(value) filter (is_runaway) / sum(value) as share, arg_max(trajectory_id, (value, trajectory_id), 3) as ids
+        from billed
+        group by all
+    )
+select effect_id, part, list(struct_pack(is_level, n_episodes, n, share, ids := ids[:n]) order by is_level) as runaways
+from by_side
+where 20 * n <= n_episodes and share >= 0.2
+group by all;
 
 -- From a table of `_comparison_sums`, this gives each model's own effect, in rising order, for the levels whose rows pool several.
 create macro _model_effects(comparisons, sums) as table

@@ -92,7 +92,7 @@ with
     )
 select
     effect_id, env, model, factor, level, baseline, split_by, replicate, task_id,
-    contrast, (contrast > 0) != _is_cost(metric_name) as is_win, baseline_id, level_id
+    _as_change(contrast, metric_name) as contrast, (contrast > 0) != _is_cost(metric_name) as is_win, baseline_id, level_id
 from examples
 join (select distinct effect_id, env, model, factor, level, baseline from wanted) using (effect_id)
 join (select trajectory_id as level_id, replicate, task_id, split_by from query_table(episodes)) using (level_id);

@@ -4,6 +4,11 @@ create macro _without_nulls(items) as [item for item in items if item is not nul
 
 create macro _signed(value) as format('{:+.3f}', round(value, 3) + 0.0);
 
+create macro _signed_effect(value, metric_name) as
+    if(_is_cost(metric_name), format('{:+.0f}%', round(100 * (exp(value) - 1)) + 0.0), _signed(value));
+
+create macro _amount(value) as if(value >= 100, format('{:,}', round(value)::bigint), format('{:.3g}', value));
+
 create macro _spoken(setting_name) as if(
     setting_name = 'fingerprint.model', 'the model''s identity', regexp_replace(setting_name, '^fingerprint\.', 'the ')
 );
@@ -80,24 +85,44 @@ create macro _acting_note(e) as case when e.verdict in ('no effect', 'undecided'
     format('it acted in only {}', if(e.n_acted = 1, '1 episode', e.n_acted || ' episodes'))
 end;
 
-create macro _spread_notes(e) as [
+create macro _groups_note(e) as format('the tasks count as {} groups, by {}', e.scored.n, e.grouped_by);
+
+create macro _few_groups_note(e) as case when e.n_origins between 2 and _fewest_groups() - 1 and not e.by_origin then
+    format('by {} the tasks are in only {} groups, so this speaks of those groups and not of others', e.origin, e.n_origins)
+end;
+
+-- A ratio speaks of the typical task, and the bill may go the other way.
+create macro _bill_notes(e, metric_name) as [
+    case when _is_cost(metric_name) and e.estimand in ('contrast', 'gap') then format(
+        'the whole bill, at one episode a task, goes from {} to {} {}{}',
+        _amount(e.n_tasks * e.baseline_mean), _amount(e.n_tasks * (e.baseline_mean + e.difference)), replace(metric_name, '_', ' '),
+        coalesce(format(' ({:+.0f}%)', round(100 * e.difference / nullif(e.baseline_mean, 0)) + 0.0), '')
+    ) end
+] || [
+    format(
+        'at {}, {} of {:,} episodes ran up {:.0f}% of the bill: {}{}',
+        if(side.is_level, 'this level', 'the baseline'), side.n, side.n_episodes, 100 * side.share,
+        array_to_string(side.ids, ', '), if(side.n > len(side.ids), ' and others', '')
+    )
+    for side in coalesce(e.runaways, [])
+];
+
+create macro _spread_notes(e, metric_name) as [
     case when e.model is null and e.model_effects[1].effect < 0 and e.model_effects[-1].effect > 0 then format(
         'its sign changes between models, from {} with {} to {} with {}',
-        _signed(e.model_effects[1].effect), e.model_effects[1].model, _signed(e.model_effects[-1].effect), e.model_effects[-1].model
+        _signed_effect(e.model_effects[1].effect, metric_name), e.model_effects[1].model,
+        _signed_effect(e.model_effects[-1].effect, metric_name), e.model_effects[-1].model
     ) end,
     case when len(e.replicate_effects) > 1 then format(
-        'by replicate {} (sd {:.3f})',
-        array_to_string([_signed(mean) for mean in e.replicate_effects], ' '), list_stddev_samp(e.replicate_effects)
+        'by replicate {}{}', array_to_string([_signed_effect(mean, metric_name) for mean in e.replicate_effects], ' '),
+        if(_is_cost(metric_name), '', format(' (sd {:.3f})', list_stddev_samp(e.replicate_effects)))
     ) end,
-    case when len(e.replicate_effects) > 1 and e.id_repeats and not (e.is_ours or e.is_clustered) then
-        'each replicate of a task counts as a new task. If these are reruns, that overstates the evidence: '
-        || 'add --cluster task_id, or import them as `sample`'
-    end
+    _few_groups_note(e)
 ];
 
 create macro _remarks(e, metric_name) as _without_nulls(
     [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e), _labels_note(e), _acting_note(e)]
-    || _sample_notes(e) || _design_notes(e) || _spread_notes(e)
+    || _bill_notes(e, metric_name) || _sample_notes(e) || _design_notes(e) || _spread_notes(e, metric_name)
 );
 
 create macro _grid_note(e) as 'no shares: ' || case

@@ -1,6 +1,7 @@
 -- From episodes to each arm's outcome on each task, and how much of that outcome is known.
 
--- The trajectories as attribution reads them. `--by` fills `split_by`, and `--cluster` fills `cluster_by`.
+-- The trajectories as attribution reads them. `--by` fills `split_by`, and `--cluster` fills `cluster_by` with
+-- a map from the column's name to its value.
 create view _unsplit as select *, 0 as split_by, null as cluster_by from trajectories;
 
 -- Each episode's metric and task. Texts become hashes here, as every row is about to meet many comparisons.
@@ -16,7 +17,7 @@ with
             trajectory_id, hash(env, arm_id) as arm, replicate, sample, split_by, hash(split_by) as part,
             hash(env) as env_key, hash(env, task_id) as task_name,
             if(task_hash is null, null, hash(task_hash)) as content,
-            if(cluster_by is null, null, hash(cluster_by)) as cluster,
+            _groups_of(t) as groups,
             -- A crash scores 0, which would be a success where scores are negative.
             if(
                 metric_name = 'score' and end_reason = 'crashed',
@@ -48,24 +49,40 @@ select * exclude (only_content) replace (coalesce(content, only_content) as cont
     hash(hash(task_name, replicate), coalesce(content, only_content)) as task
 from hashed left join only_contents using (task_name, replicate);
 
--- From a table of `_measured`, this gives the range of the metric in each environment.
+-- Costs are compared as ratios, so by their logarithms. No ratio can be taken to 0, so that counts as `cheapest`.
+create macro _on_scale(amount, cheapest) as
+    if(cheapest is null or amount is null, amount, ln(greatest(amount, cheapest) / cheapest));
+
+-- A difference on that scale, as it is read: -0.38 is a cost that is 38% lower.
+create macro _as_change(difference, metric_name) as if(_is_cost(metric_name), exp(difference) - 1, difference);
+
+-- From a table of `_measured`, this gives the range of the metric in each environment, on the scale of `_on_scale`.
 create macro _ranges(measured, metric_name) as table
-select env_key, least(0, min(value)) as bottom, max(greatest(if(_is_cost(metric_name), 0, 1), value)) as top
+select
+    env_key,
+    case when _is_cost(metric_name) then coalesce(min(if(value > 0, value, null)) / if(min(value) > 0, 1, 2), 1) end as cheapest,
+    if(_is_cost(metric_name), 0, least(0, min(value))) as bottom,
+    greatest(1, _on_scale(max(value), cheapest)) as top
 from query_table(measured)
 group by env_key;
 
--- From tables of `_measured` and `_ranges`, this gives each arm's mean on each task. With every sample known, and none added by
+-- From tables of `_measured` and `_ranges`, this gives each arm's mean on each task: `amount` in the metric's unit,
+-- and `value` on the scale of `_on_scale`. With every sample known, and none added by
 -- choice, it would lie in a part of the metric's range: `narrowing` shorter than the whole, and `shift` from its
 -- middle. Both are 0 where nothing is known, so an arm that never met a task needs no row.
 create macro _outcomes(measured, ranges) as table
 with
+    scaled as (
+        select * replace (_on_scale(value, cheapest) as value), value as amount
+        from query_table(measured) join query_table(ranges) using (env_key)
+    ),
     by_task as materialized (
         select
             arm, part, task, any_value(env_key) as env_key,
             count(*) as n_samples, count(value) as n_values, sum(is_error::int) as n_errors,
-            avg(value) as value, min(value) as lowest, max(value) as highest, arg_min(value, turn) as first,
+            avg(amount) as amount, avg(value) as value, min(value) as lowest, max(value) as highest, arg_min(value, turn) as first,
             min(judge_key) as judge_min, max(judge_key) as judge_max, min(weights) as weights_min, max(weights) as weights_max
-        from query_table(measured)
+        from scaled
         group by arm, part, task
     ),
     by_size as (
@@ -93,7 +110,7 @@ with
         from by_task join query_table(ranges) using (env_key) left join selective using (arm, part)
     )
 select
-    arm, part, task, value, is_selected, judge_min, judge_max, weights_min, weights_max,
+    arm, part, task, amount, value, is_selected, judge_min, judge_max, weights_min, weights_max,
     (low + high - bottom - top) / 2 as shift,
     top - bottom - (high - low) as narrowing,
     n_errors / n_samples as error_rate

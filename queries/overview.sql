@@ -75,7 +75,7 @@ create view _arm_counts as select env, count(distinct arm_id) as n_arms from tra
 create macro _waterfall(effects, metric_name) as table
 with
     shares as (
-        select env, model, split_by, factor, avg(effect) as share, count(*) as n_levels, min(level) as level
+        select env, model, split_by, factor, avg(details.difference) as share, count(*) as n_levels, min(level) as level
         from query_table(effects)
         where estimand = 'shapley' and effect is not null
         group by env, model, split_by, factor

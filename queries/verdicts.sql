@@ -46,10 +46,23 @@ select
     coalesce(anytime_p, p) as p_value,
     -- Where the test is the stricter of the two, the interval reaches to 0.
     coalesce(anytime_low, least(greatest(centre - _z95() * standard_error, -cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_low,
-    coalesce(anytime_high, greatest(least(centre + _z95() * standard_error, cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_high,
-    least(ci_low, if(is_watched, null, greatest(centre - _z95() * cautious_error, -cautious_scale))) as cautious_low,
-    greatest(ci_high, if(is_watched, null, least(centre + _z95() * cautious_error, cautious_scale))) as cautious_high
+    coalesce(anytime_high, greatest(least(centre + _z95() * standard_error, cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_high
 from once left join _anytime_tests('units', 'sums') using (test_id);
+
+-- One end of the interval of a row of `_tests`, `reach` standard errors out. Where the test is the stricter, it reaches to 0.
+create macro _end(test, side, reach, error) as least(test.cautious_scale, greatest(
+    side * test.centre + reach * error, if(test.p_value >= 0.05, 0, -test.cautious_scale)
+)) * side + 0.0;
+
+-- The interval from the lower end of one row of `_tests` to the upper end of another.
+create macro _ends(lower, upper, reach, is_cautious, is_watched) as if(
+    is_watched,
+    {'low': lower.ci_low, 'high': upper.ci_high},
+    {
+        'low': _end(lower, -1, reach, if(is_cautious, lower.cautious_error, lower.standard_error)),
+        'high': _end(upper, 1, reach, if(is_cautious, upper.cautious_error, upper.standard_error))
+    }
+);
 
 -- Judge each row of `effects` by its rows of `contrasts`, which are (row_id, cluster, contrast, low, high, errors).
 -- Beside `row_id`, an effect has:
@@ -80,14 +93,8 @@ with
     ),
     known as not materialized (from readings where contrast is not null),
     tests as (
-        select row_id, reading, struct_update(
-            test, p_value := least(1, test.p_value * (0.05 / alpha)),
-            ci_low := least(test.ci_low, if(is_watched, null, greatest(centre - reach * standard_error, -cautious_scale)), if(test.p_value >= alpha, 0, null)),
-            ci_high := greatest(test.ci_high, if(is_watched, null, least(centre + reach * standard_error, cautious_scale)), if(test.p_value >= alpha, 0, null)),
-            cautious_low := least(test.cautious_low, if(is_watched, null, greatest(centre - reach * cautious_error, -cautious_scale)), if(test.p_value >= alpha, 0, null)),
-            cautious_high := greatest(test.cautious_high, if(is_watched, null, least(centre + reach * cautious_error, cautious_scale)), if(test.p_value >= alpha, 0, null))
-        ) as test
-        from _tests('known') as test join (select *, _normal_z(alpha) as reach from few_rules) using (test_id)
+        select row_id, reading, struct_update(test, p_value := least(1, test.p_value * (0.05 / alpha))) as test
+        from _tests('known') as test join few_rules using (test_id)
     ),
     results as materialized (
         select row_id,
@@ -105,37 +112,59 @@ with
     ),
     -- Holm: each p times the number of those no smaller, kept in order.
     holm as (
-        select row_id, n_rivals, least(1, max(n_rivals * p_value) over (partition by family order by p_value)) as p_holm
+        select row_id, family, n_rivals, least(1, max(n_rivals * p_value) over (partition by family order by p_value)) as p_holm
         from ranked
     ),
-    corrected as (
-        select *, scored.p_value as p_value, scored.ci_low as ci_low, scored.ci_high as ci_high,
-            case when p_value is not null then least(scored.cautious_low, low.cautious_low) end as cautious_low,
-            case when p_value is not null then greatest(scored.cautious_high, high.cautious_high) end as cautious_high,
+    -- The rows that Holm's test leaves open share the level between them.
+    shared as (select * exclude (family), greatest(1, sum((p_holm >= 0.05)::int) over (partition by family)) as n_open from holm),
+    corrected as materialized (
+        select *, scored.p_value as p_value, p_holm < 0.05 as is_shown,
             if(scored.total > 0, low, high) as weakest,
-            if(better > 0, low, high) as worst
-        from levelled left join results using (row_id) left join holm using (row_id)
+            if(better > 0, low, high) as worst,
+            [_normal_z(tail) for tail in [alpha, alpha / coalesce(n_open, 1)]] as reaches
+        from levelled left join results using (row_id) left join shared using (row_id)
+    ),
+    -- `own` is the plain interval, `cautious` allows for rare and missing tasks, and `joint` for the family too.
+    drawn as materialized (
+        select *,
+            -- Far out, McNemar's test can pass before the interval clears 0. The interval then goes by its p.
+            abs(scored.centre) / scored.standard_error as z,
+            if(p_value < 0.05 and z <= reaches[1], z * sqrt(ln(alpha) / ln(p_value * alpha / 0.05)), reaches[1]) as own_reach,
+            case when scored is not null then _ends(scored, scored, own_reach, false, is_watched) end as own,
+            _ends(low, high, reaches[1], true, is_watched) as missing,
+            _ends(scored, scored, reaches[1], true, is_watched) as cautious,
+            _ends(low, high, reaches[2], true, is_watched) as joint_missing,
+            _ends(scored, scored, reaches[2], true, is_watched) as joint
+        from corrected
     ),
     tested as (
         select *,
-            p_holm < 0.05 as is_shown,
-            scored.cautious_low >= -margin and scored.cautious_high <= margin as is_negligible,
-            is_incomplete and case
-                when is_shown then weakest.total * scored.total <= 0 or n_rivals * weakest.p_value >= 0.05
-                when is_negligible then cautious_low < -margin or cautious_high > margin
-                else false
-            end as hangs_on_missing
-        from corrected
+            least(cautious.low, missing.low) as cautious_low, greatest(cautious.high, missing.high) as cautious_high,
+            least(joint.low, joint_missing.low, 0) as joint_low, greatest(joint.high, joint_missing.high, 0) as joint_high,
+            is_shown and not (is_incomplete and (weakest.total * scored.total <= 0 or n_rivals * weakest.p_value >= 0.05)) as is_clear,
+            scored is not null and greatest(-joint_low, joint_high) <= margin as is_negligible,
+            is_incomplete and coalesce(
+                not is_clear and not is_negligible and (is_shown or greatest(-joint.low, joint.high) <= margin), false
+            ) as hangs_on_missing,
+            case
+                when not is_sound then null
+                when is_clear then if(scored.total * better > 0, 'helps', 'hurts')
+                when is_negligible then 'no effect'
+                else 'undecided'
+            end as verdict,
+            -- Where its own interval would tell another story, a row shows the one that its verdict went by.
+            coalesce(
+                not is_clear and (own.low > 0 or own.high < 0 or not is_negligible and greatest(-own.low, own.high) <= margin)
+                    and is_sound,
+                false
+            ) as is_widened
+        from drawn
     )
 select
-    * exclude (low, high, errors, weakest, worst),
-    case
-        when not is_sound then null
-        when hangs_on_missing then 'undecided'
-        when is_shown then if(scored.total * better > 0, 'helps', 'hurts')
-        when is_negligible then 'no effect'
-        else 'undecided'
-    end as verdict,
+    * exclude (low, high, errors, weakest, worst, z, own_reach, own, missing, cautious, joint, joint_missing)
+        replace (if(scored is null, null, cautious_low) as cautious_low, if(scored is null, null, cautious_high) as cautious_high),
+    if(is_widened, joint_low, own.low) as ci_low,
+    if(is_widened, joint_high, own.high) as ci_high,
     if(worst.total * better < 0, worst.p_value, 1) as p_worst_loss,
     errors.p_value as p_errors,
     errors.total > 0 as errors_rise
@@ -148,12 +177,12 @@ create macro _grown(sum, n_now, n, step) as if(step > 0, step * trunc(round(sum 
 create macro _units_needed(verdicts) as table
 with
     undecided as materialized (
-        select row_id, margin, n_rivals, is_watched, unnest(scored)
+        select row_id, margin, n_rivals, reaches[2] as reach, is_watched, unnest(scored)
         from query_table(verdicts)
         where verdict = 'undecided' and not hangs_on_missing and scored is not null
     ),
     projected as (
-        select row_id, size.n, own_scale, cautious_scale, margin, is_binary, n_rivals,
+        select row_id, size.n, own_scale, cautious_scale, margin, is_binary, n_rivals, reach,
             _grown(total, undecided.n, size.n, if(is_binary, own_scale, 0)) as n_total,
             _grown(squares, undecided.n, size.n, if(is_binary, pow(own_scale, 2), 0)) as n_squares
         from undecided join _sizes as size on size.n > undecided.n
@@ -170,7 +199,7 @@ with
     )
 select row_id, min(n) as n_units_needed
 from outlook
-where centre + _z95() * _standard_error(n, n_total, n_squares, cautious_scale) <= margin
+where centre + reach * _standard_error(n, n_total, n_squares, cautious_scale) <= margin
     or case when z > 6 then true when z > _z95() then n_rivals * _normal_p(z) < 0.05 end
 group by row_id
 union all

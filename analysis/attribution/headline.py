@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from ..arms import level_name
 from ..connection import Row
 from .wording import (
+    change_figure,
     counted,
     effect_figures,
     effect_label,
-    figure,
+    groups_phrase,
     listed,
     place_of,
     quantity,
@@ -92,7 +93,7 @@ def _is_interaction(effect: Row) -> bool:
 
 
 def _change(effect: Row, subject: str, measure: str) -> str:
-    size, rises = figure(abs(effect["effect"])), effect["effect"] > 0
+    size, rises = change_figure(effect, abs(effect["effect"])), effect["effect"] > 0
     if effect["basis"] == "observational":
         change = f"goes with {'a rise' if rises else 'a fall'} of {size} in {measure}"
     else:
@@ -107,21 +108,24 @@ def _dependence(effect: Row, measure: str) -> str:
     level, baseline = (prefix + level_name(other[side]) for side in ("level", "baseline"))
     return (
         f"the effect of {effect_label(own)} on {measure} depends on {name}: "
-        f"it is {figure(abs(effect['effect']))} {'higher' if effect['effect'] > 0 else 'lower'} "
+        f"it is {change_figure(effect, abs(effect['effect']))} "
+        f"{'higher' if effect['effect'] > 0 else 'lower'} "
         f"with {level} than with {baseline} {_evidence(effect)}"
     )
 
 
 def _evidence(effect: Row) -> str:
     sign = 1 if effect["effect"] > 0 else -1
-    low, high = map(figure, sorted(effect[key] * sign for key in ("ci_low", "ci_high")))
-    return f"(95% interval {low} to {high}, {counted(effect['n_tasks'], 'task')})"
+    low, high = (
+        change_figure(effect, end) for end in sorted([sign * effect["ci_low"], sign * effect["ci_high"]])
+    )
+    return f"(95% interval {low} to {high}, {counted(effect['n_tasks'], 'task')}{groups_phrase(effect)})"
 
 
 def _others(opening: str, effects: Sequence[Row]) -> list[str]:
     names = []
     for row in effects:
-        name = f"{figure(row['effect'], '+')} for {effect_label(row)}"
+        name = f"{change_figure(row, row['effect'], '+')} for {effect_label(row)}"
         names.append(name if is_decided(row) else f"{name} ({row['verdict']})")
     most = _NAMED if len(names) > _NAMED + 1 else None  # "1 more" would take as much room as naming it.
     return [f"{opening}: {listed(names, most)}."] if names else []

@@ -73,7 +73,8 @@ class Estimate:
             return f"from {macro}('_unsplit', {', '.join(arguments)})"
         fields = ", ".join(f"{quoted(name)} := {value}" for name, value in self.splits.items())
         split_by = f"struct_pack({fields})" if fields else "0"
-        episodes = f"select *, {split_by} as split_by, {self.cluster or 'null'} as cluster_by"
+        cluster_by = f"map {{{literal(self.question.cluster)}: {self.cluster}}}" if self.cluster else "null"
+        episodes = f"select *, {split_by} as split_by, {cluster_by} as cluster_by"
         return f"with split as ({episodes} from trajectories)\nfrom {macro}('split', {', '.join(arguments)})"
 
 
@@ -85,6 +86,8 @@ def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estim
     metric, margin = metric_named(question.metric), question.margin
     if margin is not None and not 0 < margin < math.inf:
         raise UserError(f"The margin must be a number above 0, such as 0.05, not {margin}.")
+    if margin is not None and margin >= 1 and metric not in ("solved", "score"):
+        raise UserError(f"The margin of a cost is a share of it, such as 0.05 for 5%, not {margin:g}.")
     # The factors and the comparisons both read the view of this name, which would scan the episodes for each.
     connection.execute("create temp table if not exists _settings as from _settings")
     known = stored_factors(connection)

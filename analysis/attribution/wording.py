@@ -57,6 +57,24 @@ def figure(value: float, sign: str = "") -> str:
     return f"{value:{sign}.{1 - math.floor(math.log10(abs(value)))}f}".rstrip("0")
 
 
+def percent(share: float, sign: str = "") -> str:
+    """Write a share as a number of percent: whole, but with a digit of its own if it is under 1."""
+    points = round(100 * share, 9) + 0.0
+    if 0 < abs(points) < 1:
+        return f"{points:{sign}.{-math.floor(math.log10(abs(points)))}f}"
+    return f"{points:{sign},.0f}"
+
+
+def is_ratio(effect: Row) -> bool:
+    """Tell whether an effect is on a cost, whose changes are shares of it."""
+    return effect.get("better") == -1
+
+
+def change_figure(effect: Row, change: float, sign: str = "") -> str:
+    """Write a change in the metric of an effect."""
+    return f"{percent(change, sign)}%" if is_ratio(effect) else figure(change, sign)
+
+
 def p_figure(p: float) -> str:
     """Write a p-value with enough digits to show on which side of 0.05 it is."""
     if p < 0.001:
@@ -171,7 +189,12 @@ def effect_figures(effect: Row) -> str:
     if effect["effect"] is None:
         return ""
     values = [effect[key] for key in ("effect", "ci_low", "ci_high")]
-    if max(map(abs, values)) >= 0.01:  # Beside larger figures, a tiny one needs no digits of its own.
+    if is_ratio(effect):
+        sign, word = (1, "costlier") if effect["effect"] > 0 else (-1, "cheaper")
+        low, high = sorted(sign * end for end in values[1:])
+        return f"{percent(abs(effect['effect']))}% {word} [{percent(low)}, {percent(high)}]"
+    # Beside larger figures, a tiny one needs no digits of its own, unless a verdict rests on its sign.
+    if max(map(abs, values)) >= 0.01 and effect.get("verdict") not in ("helps", "hurts"):
         values = [round(value, 3) + 0.0 for value in values]
     return "{} [{}, {}]".format(*(figure(value, "+") for value in values))
 
@@ -189,13 +212,20 @@ def _tasks_of(effect: Row) -> str:
     tasks = counted(effect["n_tasks"], "task")
     if effect["n_dropped"]:
         tasks += f" ({effect['n_dropped']:,} more dropped)"
-    if effect["is_clustered"]:
-        tasks += f" in {counted(effect['n_units'], 'cluster')}"
-    return tasks
+    return tasks + groups_phrase(effect)
+
+
+def groups_phrase(effect: Row) -> str:
+    """Name the groups that an effect's tasks count as, in words that follow their number."""
+    if not effect["grouped_by"]:
+        return ""
+    return f" in {counted(effect['n_units'], 'group')} by {effect['grouped_by']}"
 
 
 def too_close(effect: Row) -> str:
     needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
+    if effect["grouped_by"]:
+        needed += ", with the added tasks in new groups"
     return f"Too close to call on {_tasks_of(effect)}: it would take {needed}"
 
 
@@ -209,7 +239,9 @@ def verdict_sentence(effect: Row, metric: str) -> str:
     if effect["verdict"] == "never acted":
         return f"Not tested: over {tasks}, {why_idle(effect)}."
     if effect["verdict"] == "no effect":
-        return f"Moves {quantity(metric)} by less than {figure(effect['margin'])}, over {tasks}."
+        return (
+            f"Moves {quantity(metric)} by less than {change_figure(effect, effect['margin'])}, over {tasks}."
+        )
     if effect["hangs_on_missing"]:
         return (
             f"Cannot be called on {tasks}: what is unknown could put it anywhere {_cautious_range(effect)}."
@@ -218,15 +250,15 @@ def verdict_sentence(effect: Row, metric: str) -> str:
         close = f"{too_close(effect)}."
         if effect["p_value"] < 0.05:
             return (
-                f"{close} Its interval leaves out 0, but one of several effects can do so by luck. "
+                f"{close} Alone it would be clear, but one of several effects can be so by luck. "
                 f"Allowing for that, p is {p_figure(effect['p_holm'])}, and a verdict needs under 0.05."
             )
-        if max(-effect["ci_low"], effect["ci_high"]) <= effect["margin"]:
-            return (
-                f"{close} Rare tasks that this study missed could put it anywhere {_cautious_range(effect)}."
-            )
+        if effect["is_widened"]:
+            return f"{close} Its interval allows for rare tasks that this study missed."
         return close
-    size, rises = figure(abs(effect["effect"])), effect["effect"] > 0
+    size, rises = change_figure(effect, abs(effect["effect"])), effect["effect"] > 0
+    if effect["estimand"] == "interaction" and is_ratio(effect):
+        return f"Together they cost {size} {'more' if rises else 'less'} than each predicts, over {tasks}."
     if effect["estimand"] == "interaction":
         return f"Together they add {size} {'more' if rises else 'less'} than apart, over {tasks}."
     if effect["basis"] == "observational":
@@ -245,7 +277,8 @@ def why_idle(effect: Row) -> str:
 
 
 def _cautious_range(effect: Row) -> str:
-    return f"from {figure(effect['cautious_low'], '+')} to {figure(effect['cautious_high'], '+')}"
+    low, high = (change_figure(effect, effect[end], "+") for end in ("cautious_low", "cautious_high"))
+    return f"from {low} to {high}"
 
 
 def remarks_on(effect: Row) -> list[str]:

@@ -15,6 +15,7 @@ from ..attribution.headline import is_decided
 from ..attribution.wording import (
     OBSERVATIONAL,
     as_sentence,
+    change_figure,
     effect_figures,
     effect_label,
     figure,
@@ -87,7 +88,7 @@ def effect_line(label: str, effect: Row, url: str | None = None) -> Line:
     verdict, size = verdict_of(effect), effect["effect"]
     line = Line(label, f"{verdict} {effect_figures(effect)}", verdict, _COLOURS[effect["verdict"]], url)
     if size is not None:
-        line.short_note = f"{verdict} {figure(size, '+')}"
+        line.short_note = f"{verdict} {change_figure(effect, size, '+')}"
         line.span, line.point = (effect["ci_low"], effect["ci_high"]), size
     return line
 

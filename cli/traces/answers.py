@@ -60,11 +60,11 @@ Margin = Annotated[
     float | None,
     _measuring(
         metavar="X",
-        help="The largest effect that counts as none. Default: 0.05, or for a cost 5% of the baseline's.",
+        help="The largest effect that counts as none. Default: 0.05, which for a cost is 5%.",
     ),
 ]
 Cluster = Annotated[
-    str | None, _measuring(metavar="COLUMN", help="Count the tasks that share a value of this as one unit.")
+    str | None, _measuring(metavar="COLUMN", help="Group the tasks by this, in place of any grouping found.")
 ]
 Scorer = Annotated[
     str | None, _measuring(metavar="NAME", help="Whose scores are the outcomes. Default: the latest.")

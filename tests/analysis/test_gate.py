@@ -85,7 +85,7 @@ def test_a_gate_that_fails_for_want_of_tasks_says_so(traces, store, play):
     assert "it would take about 54." in traces(store, *GATE, "worse", "--format", "comment", code=1)
 
 
-def test_a_gate_corrects_over_all_its_rows_and_plain_attribute_does_not(traces, store, play):
+def test_a_gate_and_plain_attribute_correct_over_all_their_rows(traces, store, play):
     store.write(
         episode
         for env in range(10)
@@ -94,8 +94,8 @@ def test_a_gate_corrects_over_all_its_rows_and_plain_attribute_does_not(traces, 
     )
     plain = traces(store, "attribute", "--baseline", "old", "--format", "json")[0]
     gated = traces(store, *GATE, "hurts", "--format", "json")[0]
-    assert (plain["verdict"], gated["verdict"]) == ("hurts", "undecided")
-    assert gated["p_holm"] == pytest.approx(10 * plain["p_value"])
+    assert (plain["verdict"], gated["verdict"]) == ("undecided", "undecided")
+    assert gated["p_holm"] == plain["p_holm"] == pytest.approx(10 * plain["p_value"])
 
 
 @switches(prompt=["current", "candidate"], mode=["fast", "off"])

@@ -91,7 +91,11 @@ def test_equal_ids_with_different_content_are_different_tasks(by_tools):
 
 def test_replicates_are_pooled_and_each_is_shown(by_tools):
     row = by_tools.loc["replicates"]
-    assert (row.n_tasks, row.effect, row.note) == (16, 0.75, "by replicate +1.000 +0.500 (sd 0.354)")
+    assert (row.n_tasks, row.effect, row.note) == (
+        16,
+        0.75,
+        "the tasks count as 8 groups, by task id; by replicate +1.000 +0.500 (sd 0.354)",
+    )
 
 
 def test_a_scaffold_pairs_with_the_nearest_arm_of_a_label_and_rates_keep_both(cases):
@@ -150,13 +154,13 @@ def test_a_cost_helps_when_it_falls_and_the_rows_outlive_the_store(store, play, 
     store.write(play(ALL, "later"))  # This compacts.
     gc.collect()
     [row] = records(effects.filter("factor = 'scaffold'"))
-    assert (row["effect"], row["wins"], row["verdict"]) == (-0.3, 8, "helps")
+    assert (row["effect"], row["wins"], row["verdict"]) == (pytest.approx(-0.6), 8, "helps")
 
 
 def test_a_cost_that_never_changed_on_a_few_tasks_is_undecided(store, play, records):
     store.write(play(ALL, arm={"scaffold": "react"}, n_steps=4) + play(ALL, arm={"scaffold": "x"}, n_steps=4))
     [row] = records(attribute(store, metric="steps"))
-    assert (row["effect"], row["verdict"], row["n_needed"]) == (0, "undecided", 54)
+    assert (row["effect"], row["verdict"], row["n_needed"]) == (0, "undecided", 55)
 
 
 def test_published_outcomes_pair_by_their_labels(store, records):
@@ -171,6 +175,10 @@ def test_published_outcomes_pair_by_their_labels(store, records):
         )
         for number, row in enumerate(rows)
     )
-    [row] = records(attribute(store, "scaffold", baseline="claude-code").filter("n_tasks = 500"))
+    [grouped], [row] = (
+        records(attribute(store, "scaffold", baseline="claude-code", cluster=cluster).filter("n_tasks = 500"))
+        for cluster in (None, "task_id")
+    )
+    assert "12 groups, by the repository in their ids" in grouped["note"]
     assert (row["wins"], row["losses"], row["basis"]) == (41, 12, "observational")
     assert (row["effect"], row["ci_low"], row["ci_high"]) == pytest.approx((0.058, 0.0293, 0.0863), abs=5e-5)

@@ -75,22 +75,34 @@ def test_more_samples_of_some_tasks_are_no_fault_in_themselves(store, play, reco
 
 @pytest.mark.parametrize(
     "name",
-    ["30% of one arm's failures are errors, on 50 x 5", "10 groups of 20 tasks, with `--cluster group`"],
+    [
+        "30% of one arm's failures are errors, on 50 x 5",
+        "10 repositories of 20 tasks",
+        "Five environments of 200 x 1",
+        "Costs, where 2% of both arms' episodes run away",
+    ],
 )
 def test_false_verdicts_are_rare(name):
-    pitfalls = benchmark("pitfalls")
-    assert pitfalls.false_verdicts(*pitfalls.PITFALLS[name], runs=150) <= 0.06
+    assert benchmark("pitfalls").false_verdicts(name, runs=150) <= 0.06
 
 
-def test_reruns_as_replicates_are_named_and_a_cluster_counts_them_once(store, play, records):
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [("A gain of 0.1 in each of SWE-bench's repositories", 0.5), ("A saving of 20% on 100 tasks", 0.75)],
+)
+def test_real_effects_are_found(name, least):
+    assert benchmark("pitfalls").found(name, runs=150) >= least
+
+
+def test_reruns_as_replicates_count_once(store, play, records):
     for replicate in range(3):
         store.write(
             play([0, 0, 0, 1], arm=BASE, replicate=replicate) + play([1] * 4, arm=OTHER, replicate=replicate)
         )
     [plain], [clustered] = (records(attribute(store, cluster=cluster)) for cluster in (None, "task_id"))
-    assert "--cluster task_id" in plain["note"] and "--cluster" not in clustered["note"]
-    assert (plain["verdict"], clustered["verdict"]) == ("helps", "undecided")
-    assert clustered["p_value"] == pytest.approx(2 / 2**3)
-    assert plain["effect"] == clustered["effect"]
+    assert "4 groups, by task id" in plain["note"]
+    for row in (plain, clustered):
+        assert (row["verdict"], row["effect"]) == ("undecided", 0.75)
+        assert row["p_value"] == pytest.approx(2 / 2**3)
     with pytest.raises(UserError, match="several values of 'scaffold'"):
         attribute(store, cluster="scaffold")

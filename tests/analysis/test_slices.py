@@ -33,7 +33,7 @@ def test_a_cases_own_keys_split_and_cluster_its_tasks(traces, store):
         ("on", "hard", 1),
     ]
     assert "The effect of hint on vs off differs by level" in traces(store, "attribute", "--by", "level")
-    assert "40 tasks in 5 clusters" in traces(store, "attribute", "--cluster", "repo")
+    assert "40 tasks in 5 groups by repo" in traces(store, "attribute", "--cluster", "repo")
 
 
 @pytest.fixture(scope="module")

@@ -147,7 +147,7 @@ def test_the_interval_agrees_with_the_verdict_and_neither_depends_on_the_unit(ca
     draw, judge = np.random.default_rng(0), benchmark("_judging").judge
     sizes = np.where(draw.random((600, 1, 1)) < 0.5, 1, draw.random((600, 1, 12)))
     contrasts = draw.choice([-1, 0, 1], (600, 1, 12), p=[0.1, 0.4, 0.5]) * sizes
-    small, large = (judge(connect(cases), contrasts * unit, bound=1000) for unit in (0.01, 100))
+    small, large = (judge(connect(cases), contrasts * unit, bound=1000, margin=0) for unit in (0.01, 100))
     is_called = np.isin(small["verdict"], ["helps", "hurts"])
     assert 0.2 < is_called.mean() < 0.8
     assert (is_called == ((small["ci_low"] > 0) | (small["ci_high"] < 0))).all()
@@ -171,3 +171,26 @@ def test_exact_coverage_of_a_factor_that_only_helps(cases):
             (stats.binom.pmf(wins, n, effects) * ((low <= effects) & (effects <= high))).sum(1).min()
         )
     assert min(worst) == pytest.approx(0.927, abs=0.0005)
+
+
+def test_in_a_family_each_interval_agrees_with_its_verdict(cases):
+    draw = np.random.default_rng(0)
+    moved, won = draw.choice([0, 0.02, 0.1, 0.3], (300, 8, 1)), draw.choice([0.5, 0.8, 1], (300, 8, 1))
+    contrasts = (draw.random((300, 8, 90)) < moved) * np.where(draw.random((300, 8, 90)) < won, 1.0, -1.0)
+    rows = benchmark("_judging").judge(connect(cases), contrasts)
+    verdict, low, high = rows["verdict"], rows["ci_low"], rows["ci_high"]
+    is_called = np.isin(verdict, ["helps", "hurts"])
+    assert ((rows["p_value"] < 0.05) & ~is_called).any()
+    assert (is_called == ((low > 0) | (high < 0))).all()
+    assert ((verdict == "no effect") == (~is_called & (low >= -0.05) & (high <= 0.05))).all()
+
+
+def test_the_environments_of_an_answer_are_one_family(cases):
+    rows = connect(cases).sql("from attribution('scaffold') where n_tasks > 0").df()
+    assert list(rows.p_holm) == pytest.approx(multipletests(rows.p_value, method="holm")[1], rel=1e-10)
+
+
+def test_the_normal_quantile_is_exact(cases):
+    query = "select alpha, _normal_z(alpha) from (select 0.05 * pow(0.3, i) as alpha from range(20) t(i))"
+    alpha, z = np.transpose(connect(cases).sql(query).fetchall())
+    assert z == pytest.approx(stats.norm.isf(alpha / 2), rel=1e-9)

@@ -1,0 +1,60 @@
+"""Costs are compared as ratios, with the whole bill beside them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from whyloop.analysis import attribute
+from whyloop.traces import Store, import_traces
+
+OLD = np.arange(1.0, 101)
+# Most tasks get cheaper, and the first runs away.
+NEW = np.where(OLD == 1, 4000, OLD * np.where(OLD % 2, 0.5, 0.7))
+
+
+def bills(old, new):
+    return pd.concat(
+        pd.DataFrame({"task_id": range(len(costs)), "scaffold": arm, "solved": True, "cost_usd": costs})
+        for arm, costs in (("react", old), ("x", new))
+    )
+
+
+@pytest.fixture(scope="module")
+def billed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bills")
+    bills(OLD, NEW).to_csv(folder / "bills.csv", index=False)
+    import_traces(folder / "bills.csv", store := Store(folder / "store"))
+    return store
+
+
+def test_the_effect_is_the_geometric_mean_ratio_and_the_means_are_plain(billed, records):
+    [row] = records(attribute(billed, metric="dollars"))
+    logs = np.log(NEW / OLD)
+    padded = np.append(logs, [logs.max(), -logs.max()])
+    ends = stats.norm.interval(0.95, padded.mean(), stats.sem(padded, ddof=0))
+    assert row["effect"] == pytest.approx(stats.gmean(NEW / OLD) - 1)
+    assert [row["ci_low"], row["ci_high"]] == pytest.approx(np.expm1(ends))
+    assert (row["baseline_mean"], row["level_mean"]) == pytest.approx((OLD.mean(), NEW.mean()))
+    assert (row["verdict"], row["wins"], row["losses"]) == ("helps", 99, 1)
+
+
+@pytest.mark.slow
+def test_the_answer_has_percentages_the_bill_and_its_runaway(traces, billed):
+    said = " ".join(traces(billed, "attribute", "--metric", "dollars").split())
+    [runaway] = [each.trajectory_id for each in billed.read() if each.cost_usd == 4000]
+    assert "35% cheaper [13, 51]" in said
+    assert "goes from 5,050 to 7,034 dollars (+39%)" in said
+    assert f"At this level, 1 of 100 episodes ran up 57% of the bill: {runaway}." in said
+    assert "such as 0.05 for 5%" in traces(billed, "attribute", "--metric", "dollars", "--margin", 5, code=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [([0.0] * 60, [0.0] * 60, "no effect"), (OLD, 0 * OLD, "helps"), (OLD[:9], OLD[:9], "undecided")],
+)
+def test_a_cost_of_nothing_or_one_that_never_changes_is_judged(records, old, new, verdict):
+    [row] = records(attribute(bills(old, new), metric="dollars"))
+    assert row["verdict"] == verdict
+    assert -1 < row["ci_low"] < row["ci_high"] < np.inf
