@@ -115,13 +115,13 @@ with
         select row_id, family, n_rivals, least(1, max(n_rivals * p_value) over (partition by family order by p_value)) as p_holm
         from ranked
     ),
-    -- The rows that Holm's test leaves open share the level between them.
+    -- The rows that Holm's test leaves open share the level of `no effect`. Each can err on one side only, so two go free.
     shared as (select * exclude (family), greatest(1, sum((p_holm >= 0.05)::int) over (partition by family)) as n_open from holm),
     corrected as materialized (
         select *, scored.p_value as p_value, p_holm < 0.05 as is_shown,
             if(scored.total > 0, low, high) as weakest,
             if(better > 0, low, high) as worst,
-            [_normal_z(tail) for tail in [alpha, alpha / coalesce(n_open, 1)]] as reaches
+            [_normal_z(tail) for tail in [alpha, alpha * least(1, 2 / n_open)]] as reaches
         from levelled left join results using (row_id) left join shared using (row_id)
     ),
     -- `own` is the plain interval, `cautious` allows for rare and missing tasks, and `joint` for the family too.
