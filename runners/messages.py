@@ -158,6 +158,8 @@ class Request:
     """These are set in the body that a server is sent, over all else. None leaves a field out."""
     optional: frozenset[str] = frozenset({"temperature"})
     """Of `temperature` and `max_tokens`, those that no one chose, which give way if a server refuses them."""
+    options: Mapping[str, Any] | None = None
+    """The settings of a translated request. They are set as `fields` are, but most give way if refused."""
     http: HttpRequest | None = None
     """An outside agent's own request. Its body is what a server is sent, and holds its sampling settings."""
 

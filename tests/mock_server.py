@@ -40,8 +40,11 @@ def _event(data):
 
 
 @contextmanager
-def serving(answer, pages=None):
-    """`answer` turns a request's body into chunks, a whole response, or a refusal."""
+def serving(answer, pages=None, only=""):
+    """`answer` turns a request's body into chunks, a whole response, or a refusal.
+
+    A POST to a path that lacks `only` gets a 404, and is not among the requests.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -52,6 +55,8 @@ def serving(answer, pages=None):
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            if only not in self.path:
+                return self.send_error(404)
             server.requests.append(body)
             server.paths.append(self.path)
             server.headers.append(self.headers)

@@ -1,15 +1,16 @@
-"""Serve a model that continues a prompt as chat completions, tool calls included."""
+"""Serve a model that continues a prompt to an outside agent, in any format, tool calls included."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ...schema.base import digest, to_json
-from ...schema.messages import CallPart, Message
+from ...schema.messages import CallPart, HttpResponse, Message
 from ...traces.errors import UserError
 from ...traces.transcript import parse_arguments
-from ...traces.wire.chat_completions import write_message
+from ...traces.wire.chat_completions import write_message, write_tool
 from ...traces.wire.formats import CHAT
 from ...traces.wire.response import MISSHAPEN, Json, limit_in
 from ..messages import Call, ContextOverflow, HttpRequest, Reply, Request, Tool, changed
@@ -20,6 +21,7 @@ from ..syntax.parsing import Found, Malformed
 from .base import OnText
 from .hosting import AgentHost, NoReply, refusal
 from .served.failures import ServerError
+from .translation import COUNT_TOKENS, Translator, overflow
 
 _UNASKED_LIMIT = 2048
 
@@ -48,10 +50,36 @@ class ChatServing(AgentHost):
     async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
         if request.http is None:
             return await self.complete(request, on_text)
-        body = request.http.body
+        http = request.http
+        await self.check_others(http)
+        if http.wire is CHAT:
+            self._translator.refuse_media(request.messages)
+            return await self._serve(request, http.body)
+        translation = self._translator.translate(http)
+        asked = changed(translation.request, seed=request.seed)
+        body = {**(asked.options or {}), "tools": [write_tool(tool) for tool in asked.tools]}
+        return translation.reply(await self._serve(asked, body))
+
+    async def check(self, http: HttpRequest) -> None:
+        if http.wire is CHAT:
+            self._translator.refuse_media(Request.read(http, seed=0).messages)
+        else:
+            self._translator.check(http)
+
+    async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> HttpResponse:
+        if path.partition("?")[0] == COUNT_TOKENS:
+            return self._translator.estimate(body)
+        return await super().pass_on(method, path, headers, body)
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator(self.label, None, self.fields)
+
+    async def _serve(self, request: Request, body: Json) -> Reply:
+        """`body` has the tools and the settings as chat completions spell them."""
         tools = request.tools if body.get("tool_choice") != "none" else []
         try:
-            prompted = self._prompted(request, request.http, tools)
+            prompted = self._prompted(request, body, tools)
         except (TemplateFailed, *MISSHAPEN) as error:
             said = f"{self.label} cannot take this request: {error}"
             raise NoReply(refusal(400, said), ServerError(said)) from None
@@ -59,18 +87,12 @@ class ChatServing(AgentHost):
             raise NoReply(refusal(400, str(error)), error) from None
         try:
             reply = await self.complete(prompted)
-        except ContextOverflow as overflow:
-            said = "The request exceeds the model's maximum context length."
-            raise NoReply(refusal(400, said, "context_length_exceeded"), overflow) from None
+        except ContextOverflow:
+            raise overflow() from None
         return self._parsed(reply, prompted, tools, body)
 
-    def _prompted(self, request: Request, http: HttpRequest, tools: Sequence[Tool]) -> Request:
-        if http.wire is not CHAT:
-            raise UserError(
-                f"The agent speaks {http.wire.format}, and {self.label} is served as chat completions alone. "
-                "Have the agent use those, or serve the model with llama-server and name it openai:MODEL@URL."
-            )
-        body, template = http.body, self.abilities().template()
+    def _prompted(self, request: Request, body: Json, tools: Sequence[Tool]) -> Request:
+        template = self.abilities().template()
         if tools and not learn(template).lists_tools:
             raise UserError(
                 f"The agent offers tools, and the chat template of {self.label} has no place for them. "

@@ -1,13 +1,13 @@
 """The backends that an outside agent can play on, and what stands in a model's place where there is none."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ...schema.base import to_json
 from ...schema.messages import HttpResponse, Reply
 from ...traces.errors import UserError
 from ...traces.wire.response import JSON
-from ..messages import Request
+from ..messages import HttpRequest, Request
 from .abilities import Abilities
 from .base import Backend, OnText
 
@@ -30,6 +30,17 @@ class AgentHost(Backend):
     """The fields of a request that it reads. None for a server, which is sent any."""
     retries: int = 0
     """How often the client that a Python agent is handed tries a request again."""
+    compared_with: Sequence["AgentHost"] = ()
+    """All the models on which the study plays its agent."""
+
+    async def check(self, http: HttpRequest) -> None:
+        """Name what this model would not be given of a request, or raise `NoReply` if it has to have that."""
+
+    async def check_others(self, http: HttpRequest) -> None:
+        """Models are played one after another, and the first must not be paid for if the last will fail."""
+        for other in self.compared_with:
+            if other is not self:
+                await other.check(http)
 
     def list_price_of(self, model: str) -> Callable[[Reply], float] | None:
         """Return the list price of another model at the same server."""
@@ -38,7 +49,7 @@ class AgentHost(Backend):
     async def pass_on(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> HttpResponse:
         """Answer a request for something other than a generation. `path` follows `/v1`, with its query."""
         if (method, path.partition("?")[0]) != ("GET", "/models"):
-            return refusal(404, f"{self.label} is served as chat completions alone, and not at {path}.")
+            return refusal(404, f"{self.label} only generates, and is not served at {path}.")
         listed = {"object": "list", "data": [{"id": self.model, "object": "model", "owned_by": "local"}]}
         return HttpResponse(200, {"content-type": JSON}, to_json(listed))
 

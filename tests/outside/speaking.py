@@ -2,15 +2,35 @@
 
 import json
 import threading
+from contextlib import contextmanager
 
 import providers
-from mock_server import chunks, completion, native
+from mock_server import chunks, completion, native, serving
 
 # The SDKs take seconds to build their types, and each thread would do so.
 _ONE_AT_A_TIME = threading.Lock()
 
 
+# Each format, with its path and the way to name a model that speaks it.
+FORMATS = {
+    "chat": ("/chat/completions", "openai"),
+    "responses": ("/responses", "openai-responses"),
+    "messages": ("/messages", "anthropic"),
+}
+
+
+@contextmanager
+def speaking_only(format, answer, model="m"):
+    """Serve one format alone. `server.model` names its model for a study."""
+    path, kind = FORMATS[format]
+    with serving(answer, only=path) as server:
+        server.model = f"{kind}:{model}@{server.url}"
+        yield server
+
+
 def format_of(body):
+    if "stream_options" in body and "messages" in body:
+        return "chat"
     return "responses" if "input" in body else "messages" if "max_tokens" in body else "chat"
 
 

@@ -171,10 +171,10 @@ def test_a_stream_is_asked_for_its_tokens_and_the_agent_sees_nothing_of_that(sto
     ]
 
 
-def test_a_format_that_the_server_lacks_stops_the_run(store):
+def test_a_server_that_answers_in_no_format_stops_the_run(store):
     with serving(in_turn(refusal(404, "No such route."))) as server:
         study = Study(env=Desk(), agent=speaking(on_responses, False), models=server.chat)
-        with pytest.raises(UserError, match=r"speaks openai-responses.*not translated"):
+        with pytest.raises(UserError, match=r"answered 404: No such route.*Check the model's name"):
             run(study, store)
 
 

@@ -37,8 +37,14 @@ class ChatLog:
         ordered = {name: request[name] for name in sorted(request, key=lambda name: _ORDER.get(name, 0))}
         with self._lock:
             self.model = self.model or request.get("model")
-            self._exchanges.append(exchange := Exchange(wire, self._requests.edit(ordered)))
+            self._exchanges.append(exchange := Exchange(wire, self._requests.edit(ordered), self._exchanges))
         return exchange
+
+    @property
+    def adjustments(self) -> dict[str, str]:
+        """How the requests were changed for their server to take them."""
+        replies = [each.reply for each in list(self._exchanges) if each.reply]
+        return {name: value for each in replies for name, value in (each.adjustments or {}).items()}
 
     @property
     def abort(self) -> str | None:

@@ -1,20 +1,23 @@
 """One request that passed by, and as much of its response as has come."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from ...schema import Verdict
 from ...schema.base import now
-from ...schema.messages import Message, Reply
+from ...schema.messages import HttpResponse, Message, Reply
 from ..transcript import parse_arguments
-from ..wire.formats import Wire
-from ..wire.response import HOLLOW, MISSHAPEN, Json, limit_in
+from ..wire.formats import RESPONSES, Wire
+from ..wire.response import HOLLOW, MISSHAPEN, Json, event_in, limit_in, object_in
 from ..wire.tools import read_tools
 
 
 class Exchange:
-    def __init__(self, wire: Wire, edit: str) -> None:
+    def __init__(self, wire: Wire, edit: str, log: Sequence["Exchange"] = ()) -> None:
+        """`log` has the episode's exchanges, and gains this one next."""
+        self._log, self._place = log, len(log)
         self.wire, self.edit, self.response = wire, edit, wire.response()
         self.started_at = now()
         self.began = self.ended = time.monotonic()
@@ -34,6 +37,20 @@ class Exchange:
             with suppress(*MISSHAPEN):
                 self.response.receive(event)
                 self.response_id = event.get("response", event).get("id", self.response_id)
+
+    def answer(self, request: Json) -> HttpResponse:
+        """Return the response that the agent gets, and note the id by which it may refer to that."""
+        assert self.reply
+        response = self.reply.http or self.wire.write(self.reply, request)
+        if self.wire is RESPONSES and not (self.reply.http and self.response_id):
+            events = filter(None, map(event_in, response.body.split("\n")))
+            first = object_in(response.body) or next(events, {})
+            self.response_id = first.get("response", first).get("id")
+        return response
+
+    @property
+    def earlier(self) -> Sequence["Exchange"]:
+        return self._log[: self._place]
 
     @property
     def answered(self) -> bool:

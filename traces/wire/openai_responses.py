@@ -34,7 +34,7 @@ def read_request(body: Json) -> list[Message]:
     messages = []
     if instructions := body.get("instructions"):
         messages.append(read_content("system", instructions, ("instructions",)))
-    for by_model, items in groupby(enumerate(turns_in(body, "input")), lambda pair: _is_by_model(pair[1])):
+    for by_model, items in groupby(enumerate(turns_in(body, "input")), lambda pair: is_by_model(pair[1])):
         if by_model:
             written = dict(items)
             message = read_reply([_as_output(item) for item in written.values()])
@@ -49,7 +49,7 @@ def _is_result(item: Json) -> bool:
     return (item.get("type") or "").endswith("_output")
 
 
-def _is_by_model(item: Json) -> bool:
+def is_by_model(item: Json) -> bool:
     return not _is_result(item) and item.get("role", "assistant") == "assistant"
 
 

@@ -16,10 +16,12 @@ from ....traces.wire.chat_completions import with_stand_ins
 from ....traces.wire.response import LIMITS
 from ....traces.wire.rewriting import OMIT
 from ...messages import Request
+from ..translation.reading import BUDGETS
 from .failures import Failure
 
 Adjustments = Mapping[str, str]
 
+SMALLEST_BUDGET = 1024
 _SMALLEST_LIMIT = 256
 _TOO_LARGE = re.compile(
     r"too (large|high|big)|less than|at most|range|maximum|exceed|greater than|must be <", re.I
@@ -33,6 +35,8 @@ _ASKED_FOR = [
     (rf"missing.{{0,40}}({_REASONING})|({_REASONING}).{{0,60}}(missing|passed back)", "thoughts", "filled"),
     (rf"{_REASONING}|signature|encrypted.content|\breasoning\W+is unsupported", "thoughts", OMIT),
     (r"role \W*user\W* after role \W*tool|roles must alternate", "notes", "joined"),
+    (r"system.{0,60}(beginning|first|start)|role \W*system\W* after", "late_system", "user"),
+    (r"adaptive|effort", "effort", "budget"),
     (r"(tool|function).{0,40}name", "tool_names", "plain"),
     (r"schema|response_format", "schema", "strict"),
 ]
@@ -58,6 +62,9 @@ def adjusted(request: Request, adjustments: Adjustments) -> Request:
         messages = [
             _without_reasoning(each) if thoughts == OMIT else with_stand_ins(each) for each in messages
         ]
+    if "late_system" in adjustments:
+        later = [Message("user", each.parts) if each.role == "system" else each for each in messages[1:]]
+        messages = [*messages[:1], *later]
     if messages and "notes" in adjustments:
         messages = _notes_joined(messages)
     if messages and tools and "tool_names" in adjustments:
@@ -66,7 +73,21 @@ def adjusted(request: Request, adjustments: Adjustments) -> Request:
     if constraint and constraint[0] == "json_schema" and "schema" in adjustments:
         constraint = constraint[0], strict_schema(constraint[1])
     limit = int(adjustments.get("token_limit", request.max_tokens))
-    return replace(request, messages=messages, tools=tools, constraint=constraint, max_tokens=limit)
+    options = request.options
+    if options and "effort" in adjustments:
+        options = _with_budget(options, limit)
+    return replace(
+        request, messages=messages, tools=tools, constraint=constraint, max_tokens=limit, options=options
+    )
+
+
+def _with_budget(options: Mapping[str, Any], limit: int) -> Mapping[str, Any]:
+    """Older Claude models take a budget for thinking, and no effort."""
+    if "output_config.effort" not in options:
+        return options
+    budget = min(BUDGETS.get(options["output_config.effort"], limit), limit // 2)
+    thinking = {"type": "enabled", "budget_tokens": max(SMALLEST_BUDGET, budget)}
+    return {**options, "output_config.effort": None, "thinking": thinking}
 
 
 def own_names(request: Request, adjustments: Adjustments) -> dict[Any, str]:

@@ -3,19 +3,19 @@
 import anthropic
 
 from ....traces.wire.anthropic_messages import MessagesResponse, write_messages, write_tool
+from ....traces.wire.formats import MESSAGES
 from ....traces.wire.response import Json, Response
 from ...messages import Request
-from .adjustments import Adjustments
+from .adjustments import SMALLEST_BUDGET, Adjustments
 from .backend import Served
 from .checks import TEMPLATE_SWITCH
-
-_SMALLEST_BUDGET = 1024
 
 
 class ServedMessages(Served):
     sdk = anthropic
     client = anthropic.AsyncAnthropic
     path = "/v1/messages"
+    wire = MESSAGES
     usual_key_variable = "ANTHROPIC_API_KEY"
     dispensable = ("temperature", "cache_control")
 
@@ -44,7 +44,7 @@ class ServedMessages(Served):
 
     def _switches(self, request: Request) -> dict[str, Json]:
         """Each generation of models takes only some of them."""
-        budget = max(_SMALLEST_BUDGET, request.max_tokens // 2)
+        budget = max(SMALLEST_BUDGET, request.max_tokens // 2)
         types = ("adaptive", "enabled") if request.thinking else ("disabled", "between_tools")
         switches: dict[str, Json] = {each: {"thinking.type": each} for each in types}
         switches.get("enabled", {})["thinking.budget_tokens"] = budget

@@ -164,8 +164,8 @@ class Upstream:
     def _not_spoken(self, request: HttpRequest, failure: Failure) -> UserError:
         return UserError(
             f"The agent speaks {request.wire.format}, and {self.url}{request.wire.path} answered 404: "
-            f"{failure.quoted} Check the model's name and the URL. Requests are not translated, so the "
-            "server has to speak the agent's format."
+            f"{failure.quoted} Check the model's name and the URL. Requests are translated only for a model "
+            "that is named with openai:, openai-responses: or anthropic:."
         )
 
 

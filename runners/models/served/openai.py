@@ -8,6 +8,7 @@ import openai
 from ....traces.errors import UserError, log
 from ....traces.wire import openai_responses
 from ....traces.wire.chat_completions import Completion, sendable, write_message, write_tool
+from ....traces.wire.formats import CHAT, RESPONSES
 from ....traces.wire.response import Json, Response
 from ...messages import Request
 from ...syntax.chat_template import CHATML, ChatTemplate
@@ -76,6 +77,7 @@ class _Completions(ServedByOpenAI):
 
 class ServedChat(_Completions):
     path = "/chat/completions"
+    wire = CHAT
 
     def abilities(self) -> Abilities:
         return replace(super().abilities(), constraints=_CONSTRAINTS)
@@ -134,6 +136,7 @@ class ServedText(_Completions):
 
 class ServedResponses(ServedByOpenAI):
     path = "/responses"
+    wire = RESPONSES
     dispensable = ("temperature", "include", "store")
 
     def _response(self) -> Response:

@@ -1,0 +1,123 @@
+"""Fit a request that was read from another format to the one that its model takes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, takewhile
+
+from ....schema.messages import MediaPart, Message, OpaquePart, Part, ReasoningPart, TextPart
+from ....traces.capture.exchange import Exchange
+from ....traces.wire.formats import CHAT, MESSAGES, RESPONSES, Wire
+from ....traces.wire.response import Json
+from ....traces.wire.rewriting import OMIT
+from .reading import Reading, Untranslatable
+
+
+def _unchanged(names: str) -> dict[str, str]:
+    return {name: name for name in names.split()}
+
+
+_OPENAI = "temperature top_p parallel_tool_calls service_tier prompt_cache_key chat_template_kwargs"
+
+# The settings that each format has, with the field that holds each.
+FIELDS = {
+    CHAT: _unchanged(
+        f"{_OPENAI} top_k min_p seed stop frequency_penalty presence_penalty logit_bias "
+        "tool_choice reasoning_effort verbosity response_format"
+    ),
+    RESPONSES: _unchanged(f"{_OPENAI} tool_choice")
+    | {
+        "reasoning_effort": "reasoning.effort",
+        "verbosity": "text.verbosity",
+        "response_format": "text.format",
+    },
+    MESSAGES: _unchanged("temperature top_p top_k tool_choice chat_template_kwargs")
+    | {
+        "stop": "stop_sequences",
+        "reasoning_effort": "output_config.effort",
+        "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
+    },
+}
+
+
+def fields_for(wire: Wire, options: Mapping[str, object]) -> Json:
+    """Write the settings that a format has, as fields with dots in their names."""
+    values: Json = {name: value for name, value in options.items() if name in FIELDS[wire]}
+    choice = values.pop("tool_choice", None)
+    name = choice["function"]["name"] if isinstance(choice, dict) else None
+    fields: Json = {}
+    if wire is MESSAGES:
+        if choice == "none":
+            values.pop("parallel_tool_calls", None)
+        if "parallel_tool_calls" in values:
+            values["parallel_tool_calls"], choice = True, choice or "auto"
+        if choice:
+            kind = "any" if choice == "required" else choice
+            fields["tool_choice"] = {"type": "tool", "name": name} if name else {"type": kind}
+        effort = values.pop("reasoning_effort", None)
+        if effort:
+            fields["thinking"] = {"type": "disabled" if effort == "none" else "adaptive"}
+        if effort and effort != "none":
+            values["reasoning_effort"] = "low" if effort == "minimal" else effort
+    elif choice:
+        fields["tool_choice"] = {"type": "function", "name": name} if name and wire is RESPONSES else choice
+    return fields | {FIELDS[wire][option]: value for option, value in values.items()}
+
+
+def messages_for(wire: Wire | None, reading: Reading, earlier: Sequence[Exchange]) -> list[Message]:
+    """With no `wire`, the messages are for a chat template."""
+    refuse_media(wire, reading.messages)
+    opening = list(takewhile(lambda message: message.role == "system", reading.messages))
+    # Many a template takes only one system message.
+    system = "\n\n".join(part.text for each in opening for part in each.parts if isinstance(part, TextPart))
+    messages = [Message.of("system", system)] if system else []
+    given = {_mark(each.reply.message): each.reply.message for each in earlier if each.reply}
+    for message in reading.messages[len(opening) :]:
+        if message.role == "assistant":
+            message = _with_own_thinking(message, given.get(_mark(message)), wire, reading.changes)
+        elif message.role == "system" and wire is MESSAGES:
+            message = Message("user", message.parts)
+            reading.changes["late_system"] = "user"
+        elif message.role == "tool" and wire is not MESSAGES and message.results[0].is_error:
+            message = Message("tool", [replace(message.results[0], text=f"Error: {message.text}")])
+        messages.append(message)
+    return _with_media_after_results(messages) if wire is CHAT else messages
+
+
+def refuse_media(wire: Wire | None, messages: Collection[Message]) -> None:
+    for message in messages:
+        for part in message.results[0].media if message.role == "tool" else message.parts:
+            if not isinstance(part, MediaPart):
+                continue
+            is_linked_file = not part.is_image and not (part.url or "").startswith("data:")
+            if not (wire and part.url) or message.role == "system" or (wire is CHAT and is_linked_file):
+                raise Untranslatable(f"its content of the type {part.text.strip('[]')}")
+
+
+def _mark(message: Message) -> object:
+    """Tell a reply again when the agent sends it back."""
+    return tuple(call.call_id for call in message.calls) or (message.text or "").strip()
+
+
+def _with_own_thinking(
+    echo: Message, given: Message | None, wire: Wire | None, changes: dict[str, str]
+) -> Message:
+    """Give a server back its thinking as it sealed it, which the agent's format had no place for."""
+    parts: list[Part] = [part for part in echo.parts if not isinstance(part, ReasoningPart | OpaquePart)]
+    if wire is None:  # A template reads the thinking itself.
+        return Message.of("assistant", None, parts, reasoning=(given or echo).reasoning)
+    if given:
+        parts += [part for part in given.opaque if part.format == wire.format]
+    elif echo.reasoning or echo.opaque:
+        changes["thinking from elsewhere"] = OMIT
+    return Message("assistant", parts or [TextPart("")])
+
+
+def _with_media_after_results(messages: Sequence[Message]) -> list[Message]:
+    """A result of chat completions is text alone, so the user shows its images after a turn's results."""
+    written: list[Message] = []
+    for _, group in groupby(messages, lambda message: message.role):
+        run = list(group)
+        written += run
+        if media := [part for message in run for result in message.results for part in result.media]:
+            written.append(Message("user", [TextPart("The results above name these:"), *media]))
+    return written
