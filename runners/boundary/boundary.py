@@ -26,6 +26,11 @@ from .timing import Clock, Visit
 AskModel = Callable[[], Awaitable[Reply]]
 RunCalls = Callable[[Sequence[Call]], Coroutine[Any, Any, list[Result]]]
 
+QUEUED = "queued_s"
+"""Under this key of its metadata, an episode has the seconds that its requests are taken to have queued."""
+
+# This is a share of the time that the episode had left.
+_NOTABLE_WAIT = 0.1
 # Providers charge nothing for what is posted to these.
 _FREE_PATHS = ("/count_tokens", "/input_tokens", "/tokenize", "/moderations")
 _PASSING_FAILURES = (408, 429, 500, 502, 503, 504, 529)
@@ -74,6 +79,13 @@ class Boundary:
         self._asked: set[str] = set()
         self.clock = Clock()
         """An outside agent's time is kept here, where its replies are generated."""
+        self._queued_s = 0.0
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A replay counts its recorded replies toward the time limit, so it has to know of a long wait."""
+        is_long = self._queued_s > max(1, _NOTABLE_WAIT * self.clock.left_s)
+        return {QUEUED: f"{self._queued_s:.1f}"} if is_long else {}
 
     async def generate(
         self, request: Request, place: Place | None = None, *, role: ModelRole = "agent"
@@ -84,7 +96,8 @@ class Boundary:
         )
         if reply.shared and request.http:  # An agent's time must not depend on the other arms.
             model = self.pool[role]
-            self.clock.charge(model.generating_s.get(self._key(request, model), reply.seconds or 0))
+            visit = model.visits.get(self._key(request, model))
+            self.clock.charge(visit.generating_s if visit else reply.seconds or 0)
         return reply
 
     async def call(self, session: Session, calls: Sequence[Call], place: Place | None = None) -> list[Result]:
@@ -104,7 +117,7 @@ class Boundary:
         async with self._paying(
             f"{named or model.backend.label} at {endpoint}", named, price, len(body)
         ) as payment:
-            with model.load.visit() as visit:
+            async with model.traffic.visit(model.speed) as visit:
                 response = await model.backend.pass_on(method, path, headers, body)
             if response.status in _PASSING_FAILURES:
                 raise NoReply(
@@ -112,7 +125,7 @@ class Boundary:
                 )
             if response.status >= 300:
                 return response
-            self.clock.count(visit.share_s)
+            self.clock.count(visit.certain_s)
             usage = _usage_in(response)
             if price and usage:
                 payment.usd = price(usage)
@@ -171,28 +184,27 @@ class Boundary:
 
     async def _timed(self, request: Request, model: Model, key: str) -> Reply:
         """Generate, and count that time toward an outside agent's limit."""
-        if request.http is None:
-            return await model.backend.generate(request, self._on_text)
-        with model.load.visit() as visit:
+        async with model.traffic.visit(model.speed, is_in_doubt=self.clock.is_in_doubt) as visit:
             reply = await model.backend.generate(self._counting_pieces(request, model, visit), self._on_text)
-        seconds = model.load.generating_s(visit, reply.completion_tokens)
-        if key:
-            model.generating_s[key] = seconds
-        self.clock.count(seconds)
+        if request.http:
+            visit.answered(reply)
+            self.clock.count_reply(visit)
+            self._queued_s += visit.elapsed_s - visit.generating_s
+            if key:
+                model.visits[key] = visit
         return reply
 
     def _counting_pieces(self, request: Request, model: Model, visit: Visit) -> Request:
         """A stream is timed as it comes, so that the time limit ends one that runs on."""
-        assert request.http
-        relay, exchange = request.http.relay, request.http.exchange
-        if not (relay and exchange):
+        if not (request.http and request.http.relay and request.http.exchange):
             return request
+        relay, exchange = request.http.relay, request.http.exchange
         heard_at: float | None = None
 
         async def counted(text: str) -> None:
             nonlocal heard_at
             if exchange.answered:  # A server may send signs of life while a request is queued.
-                self.clock.count(time.monotonic() - heard_at if heard_at else model.load.share_s(visit))
+                self.clock.count(time.monotonic() - heard_at if heard_at else model.traffic.certain_s(visit))
                 heard_at = time.monotonic()
             await relay(text)
 

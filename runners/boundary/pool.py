@@ -1,6 +1,7 @@
 """The open models, by the role in which they are asked. No model is opened anywhere else."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +13,7 @@ from ..waiting import waiting_for
 from .budget import Budget
 from .prices import Price, price_of
 from .sharing import Sharing
-from .timing import Load
+from .timing import Speed, Traffic, Visit
 
 if TYPE_CHECKING:
     from .proxy import Proxy
@@ -26,12 +27,15 @@ ModelRole = str
 class Model:
     """An open backend, with its queue, its shared replies and its prices."""
 
-    def __init__(self, backend: Backend, concurrency: int, prices: Mapping[str, Price], share: bool) -> None:
-        self.backend, self.scheduler, self.load = backend, Scheduler(concurrency), Load()
+    def __init__(
+        self, backend: Backend, concurrency: int, prices: Mapping[str, Price], share: bool, traffic: Traffic
+    ) -> None:
+        self.backend, self.scheduler = backend, Scheduler(concurrency)
+        self.traffic, self.speed = traffic, Speed()
         self.sharing = Sharing(backend) if share else None
         self.price_of = cache(partial(price_of, backend, prices))
-        self.generating_s: dict[str, float] = {}
-        """How long each reply that outside agents may share took to generate, by its key."""
+        self.visits: dict[str, Visit] = {}
+        """The timing of each reply that outside agents may share, by its key."""
 
     async def close(self) -> None:
         if self.sharing:
@@ -46,6 +50,8 @@ class Pool:
         """`prices` are by a model's label. With no `concurrency`, each model has its own."""
         self.budget, self._prices, self._concurrency, self._share = budget, prices, concurrency, share
         self._models: dict[ModelRole, Model] = {}
+        self._traffic: defaultdict[str, Traffic] = defaultdict(Traffic)
+        """An agent may queue behind its simulated user, so the models of one server have this in common."""
         self._opening = asyncio.Lock()
 
     def __getitem__(self, role: ModelRole) -> Model:
@@ -93,7 +99,8 @@ class Pool:
             if already := next((each for each in self._models.values() if each.backend is backend), None):
                 return self._models.setdefault(role, already)
             concurrency = self.concurrency_of(backend)
-            model = Model(backend, concurrency, self._prices, self._share)
+            traffic = self._traffic[getattr(backend, "url", backend.label)]
+            model = Model(backend, concurrency, self._prices, self._share, traffic)
             try:
                 await backend.open(concurrency)
             except BaseException:

@@ -71,6 +71,7 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
             **episode.metadata,
             **env.metadata(job.problem),
             **said,
+            **episode.boundary.metadata,
             **given.get("metadata", {}),
         }
         for asked in episode.dialogue.asked if episode.dialogue else ():

@@ -216,9 +216,11 @@ def test_workers_get_the_proposal_that_a_confirmation_plays(cluster, store):
     assert (here.played, here.stored_before) == (0, 8)
 
 
-def test_a_budget_holds_across_workers(cluster, office, store):
+def test_a_budget_holds_across_workers(cluster, office, server, store):
     command("runners", *office, "--ray", cluster.address, "--max-cost", 0.2)
-    assert 10 <= len(looks(store)) <= 18  # An episode costs 0.02, and those that have started finish.
+    assert (len(looks(store)), len(server.requests)) == (10, 20)  # An episode is two calls, at a cent each.
+    command("runners", *office, "--ray", cluster.address, "--max-cost", 0.01)
+    assert len(server.requests) == 21
 
 
 def test_a_mistake_on_a_worker_is_one_message(cluster, office, server):
