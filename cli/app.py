@@ -7,8 +7,10 @@ import os
 import signal
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
+from stat import S_ISREG
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -113,6 +115,17 @@ class _Notices(logging.Handler):
         notice(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
+def _note_redirections() -> None:
+    """What a command prints into a file must not count as an edit to the agent in that folder."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            if S_ISREG(os.fstat(stream.fileno()).st_mode):
+                from ..traces.cache import note_output
+
+                stream.flush()
+                note_output(stream.fileno())
+
+
 def launch(app: typer.Typer) -> None:
     """Run a command. A user's mistake is one message and exit code 2."""
     # Collecting garbage during imports and at exit finds none, and takes a sixth of a short command.
@@ -120,6 +133,9 @@ def launch(app: typer.Typer) -> None:
     atexit.register(gc.freeze)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to 60 MB more.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # It is how CI and Slurm press Ctrl-C.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal stops a run, but for nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    atexit.register(_note_redirections)
     logger = logging.getLogger("whyloop")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import TYPE_CHECKING
 
 from ..schema.base import digest
@@ -88,3 +89,24 @@ def content_hash(path: Path) -> str:
         with path.open("rb") as file, replacing(memo) as draft:
             draft.write_text(hashlib.file_digest(file, "sha256").hexdigest())
     return memo.read_text()
+
+
+def note_output(file: Path | int) -> None:
+    """Remember that whyloop wrote this file, so that it is never taken for a part of the user's agent."""
+    with suppress(OSError, UserError):
+        if S_ISREG((stat := os.stat(file)).st_mode):  # noqa: PTH116 (it may be a descriptor)
+            cache_file("outputs", _version_of(stat)).touch()
+
+
+def is_noted_output(path: Path) -> bool:
+    """Say whether whyloop is printing into this file, or wrote it and nobody has changed it since."""
+    try:
+        stat = path.stat()
+        is_printed_into = any(os.path.samestat(stat, os.fstat(descriptor)) for descriptor in (1, 2))
+    except OSError:
+        return False
+    return is_printed_into or (cache_folder() / "outputs" / _version_of(stat)).exists()
+
+
+def _version_of(stat: os.stat_result) -> str:
+    return f"{stat.st_ino}-{stat.st_size}-{stat.st_ctime_ns}"

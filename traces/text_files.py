@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..schema.base import new_id
+from .cache import note_output
 from .errors import UserError
 
 
@@ -24,6 +25,7 @@ def write_text(path: Path, pieces: Iterable[str]) -> None:
                 file.writelines(pieces)
             if not is_special:
                 draft.replace(path.resolve())
+                note_output(path)
         finally:
             if not is_special:
                 draft.unlink(missing_ok=True)

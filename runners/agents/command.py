@@ -2,33 +2,38 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
+from weakref import WeakKeyDictionary
 
 from ...traces.errors import UserError, log
 from ...traces.redaction import redact
 from ..boundary.boundary import Boundary
+from ..boundary.pool import Pool
 from ..commands.command import PREFIX, Command, task_variables
-from ..commands.folders import copy_folder
-from ..commands.process import MOST_OUTPUT, Process
+from ..commands.frozen import FrozenCommand
+from ..commands.process import MOST_OUTPUT, Process, too_long
+from ..commands.workspace import Workspace
 from ..envs.base import Environment, Outcome, Problem, Session
-from ..files import locate
 from ..models.base import Backend
 from .base import Crash
+from .columns import without_answers
 from .outside import NO_KEY, AgentError, OutsideAgent, OutsideEpisode
 
 if TYPE_CHECKING:
     from ..boundary.proxy import Route
 
-FOLDER = "folder"
-COPY_PREFIX = "whyloop-episode-"
+FOLDER, IN_PLACE = "folder", "in_place"
+OWN_COPY = "Each episode runs in its own copy of"
 
 _MOST_LISTED = 8
 _NOT_STARTED = "Cannot start "
 _USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+
+_turns_in_place: WeakKeyDictionary[Pool, asyncio.Lock] = WeakKeyDictionary()
 
 
 def is_command(given: object) -> bool:
@@ -36,17 +41,13 @@ def is_command(given: object) -> bool:
 
 
 class CommandAgent(OutsideAgent):
-    def __init__(self, given: str, beside: Path, folder: str | None, time_limit: float | None) -> None:
-        self.command = Command.load(given, beside)
-        super().__init__(str(self.command), time_limit)
-        self.folder = None if folder is None else locate(beside, folder).absolute()
-        """An episode runs in a copy of this, unless its task has a folder of its own."""
-        if self.folder and not self.folder.is_dir():
-            raise UserError(f"There is no folder {folder}. Check the path given as --set {FOLDER}.")
-        self.files = [*self.command.files.values(), *([self.folder] if self.folder else [])]
-        self.code = self.files
-        self.replaced: Mapping[str, str] = {}
-        """These texts take the place of files in that copy, by their paths within it."""
+    def __init__(self, command: Command, place: FrozenCommand | Path, time_limit: float | None) -> None:
+        super().__init__(str(command), time_limit)
+        self.command = command
+        self.place = place
+        """What each episode gets a copy of, or the user's own folder if the command runs in place."""
+        self.changes: Mapping[str, bytes | None] = {}
+        """An arm's copies differ from the snapshot in these files."""
         self.key_variables: set[str] = set()
         """The command does not get to see the key of any of the study's models."""
 
@@ -57,14 +58,24 @@ class CommandAgent(OutsideAgent):
     def episode(self, env: Environment, problem: Problem, boundary: Boundary) -> "CommandEpisode":
         return CommandEpisode(self, env, problem, boundary)
 
-    def introduce(self, env: Environment, declared: Iterable[Path]) -> None:
-        """Tell the user which files are part of the arm."""
-        names = list(dict.fromkeys(os.path.relpath(each) for each in (*self.files, *declared)))
-        listed = ", ".join(names[:_MOST_LISTED])
-        if len(names) > _MOST_LISTED:
-            listed += f" and {len(names) - _MOST_LISTED} more"
-        edit = f"If you edit {listed}, the next run" if names else "The command names no file, so no edit"
-        log.info(f"{edit} plays the agent's episodes again. Add other files with --source.")
+    def introduce(self, env: Environment) -> None:
+        """Tell the user what the episodes get."""
+        if isinstance(self.place, Path):
+            log.info(
+                "The episodes run in place, one at a time. An edit plays them again only if it is to a file "
+                "that the command names, a module that one imports, or a file under --source."
+            )
+        elif snapshots := self.place.snapshots:
+            left_out = [os.path.relpath(each.origin / name) for each in snapshots for name in each.left_out]
+            lacking = f", without {listed(left_out)}" if left_out else ""
+            log.info(f"{OWN_COPY} {self.place.describe()}{lacking}.")
+        long = {
+            name
+            for problem in env.problems(0)
+            for name in too_long(task_variables(problem.id, without_answers(env.metadata(problem))))
+        }
+        for name in sorted(long):
+            log.info(f"{name} is too long for a variable in some tasks. There, read the file {name}_FILE.")
         if any(not tool.final for tool in env.tools):
             log.warning(f"A command brings its own tools, and cannot call those of {env.name}.")
 
@@ -73,28 +84,45 @@ class CommandEpisode(OutsideEpisode):
     def __init__(self, agent: CommandAgent, env: Environment, problem: Problem, boundary: Boundary) -> None:
         super().__init__(agent, env, problem, boundary)
         self._agent, self._process = agent, Process()
-        self._scratch: TemporaryDirectory[str] | None = None
+        self._workspace: Workspace | None = None
+        self._held_turn: asyncio.Lock | None = None
 
     @property
     def metadata(self) -> Mapping[str, str]:
         return {"stderr": self._chat.redact(said)} if (said := self._process.stderr) else {}
 
+    async def play(self) -> Outcome:
+        if isinstance(self._agent.place, Path):
+            # The turn lasts until the episode is scored, since its scorer may read the folder.
+            turn = _turns_in_place.setdefault(self.boundary.pool, asyncio.Lock())
+            await turn.acquire()
+            self._held_turn = turn
+        outcome = await super().play()
+        if self._workspace and not self.env.make_scorer().runs_command:
+            self._workspace.link_ignored()
+        return replace(outcome, workspace=self._workspace)
+
     async def aclose(self) -> None:
-        if self._scratch:
-            await asyncio.to_thread(self._scratch.cleanup)
+        if self._held_turn:
+            self._held_turn.release()
+        if self._workspace:
+            await asyncio.to_thread(self._workspace.close)
 
     async def _run(self, session: Session, route: "Route") -> Outcome:
         agent, supervisor = self._agent, self.supervisor
         process = self._process = Process()
+        stdin = route.input if agent.command.reads_stdin else ""
         try:
-            self._folder = copy = self._folder or await asyncio.to_thread(self._copy)
-            run = partial(
-                process.run,
-                agent.command.words_for(route.input, copy),
-                stdin=route.input if agent.command.reads_stdin else "",
-                folder=copy,
-                variables=self._variables(route, copy),
-            )
+            if isinstance(agent.place, Path):
+                self._folder = agent.place
+                words = agent.command.words_for(route.input, agent.place)
+                variables = self._variables(route) | {"PWD": str(agent.place)}
+                run = partial(process.run, words, stdin=stdin, folder=agent.place, variables=variables)
+            else:
+                workspace = await self._filled_workspace(agent.place)
+                self._folder = workspace.folder
+                words = workspace.words(agent.command, route.input)
+                run = partial(workspace.run, process, words, stdin=stdin, variables=self._variables(route))
             code = await supervisor.run(run, is_async=True)
         except (OSError, ValueError, UserError) as error:  # An input may be too long for an argument.
             raise AgentError(f"{_NOT_STARTED}the command: {error}") from None
@@ -107,25 +135,26 @@ class CommandEpisode(OutsideEpisode):
             raise Crash(f"The command ended with exit code {code}. {last_words}".strip())
         return Outcome("finished", process.stdout.strip())
 
-    def _copy(self) -> Path | None:
-        if not (folder := self.problem.folder or self._agent.folder):
-            if self._agent.replaced:
-                raise UserError(f"A file is changed only in a copy of its folder. Add --set {FOLDER}=DIR.")
-            return None
-        self._scratch = TemporaryDirectory(prefix=COPY_PREFIX, ignore_cleanup_errors=True)
-        copy = Path(self._scratch.name, folder.resolve().name)
-        copy_folder(folder, copy, self._agent.replaced)
-        return copy
+    async def _filled_workspace(self, frozen: FrozenCommand) -> Workspace:
+        """A command that is started again for a user's next message goes on in the same workspace."""
+        if not self._workspace:
+            self._workspace = frozen.workspace(self.problem.folder, self._agent.changes)
+            await asyncio.to_thread(self._workspace.fill)
+        return self._workspace
 
-    def _variables(self, route: "Route", copy: Path | None) -> dict[str, str]:
+    def _variables(self, route: "Route") -> dict[str, str]:
         others = os.environ.keys() & {"ANTHROPIC_AUTH_TOKEN", *self._agent.key_variables}
         keys, problem = {*_USUAL_KEYS, *others}, self.problem
         return (
             (leading_to(route.url, keys) if self._host.model else dict(os.environ))
-            | task_variables(problem.id, self.env.metadata(problem))
+            | task_variables(problem.id, without_answers(self.env.metadata(problem)))
             | {"WHYLOOP_MODEL": self._host.model, "WHYLOOP_SEED": str(self._seed)}
-            | ({"PWD": str(copy)} if copy else {})
         )
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:_MOST_LISTED])
+    return f"{shown} and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else shown
 
 
 def leading_to(url: str, hidden: Collection[str]) -> dict[str, str]:

@@ -21,6 +21,7 @@ from ..files import load
 from ..messages import Action, Result, Turn
 from ..syntax.parsing import Malformed, as_call, fault_in
 from .base import Crash
+from .columns import without_answers
 from .loop.components import spell
 from .loop.rules import ending
 from .outside import OutsideAgent, OutsideEpisode
@@ -63,7 +64,7 @@ class AgentTask:
     base_url: str = field(default="", repr=False)
     """This episode's address at the proxy, for a client of your own. It takes any API key."""
     metadata: Mapping[str, str] = field(default_factory=dict)
-    """The task's other columns."""
+    """The task's other columns, without those that look like answers."""
     messages: list[dict[str, str]] = field(default_factory=list)
     """`input` as chat messages: one, or with a simulated user the conversation so far."""
 
@@ -160,7 +161,7 @@ class FunctionEpisode(OutsideEpisode):
             tools=[write_tool(tool) for tool in self._tools],
             call=call_async if agent.is_async else call,
             base_url=f"{route.url}/v1",
-            metadata=dict(self.env.metadata(self.problem)),
+            metadata=without_answers(self.env.metadata(self.problem)),
             messages=self.dialogue.messages if self.dialogue else [{"role": "user", "content": route.input}],
         )
         client_for = None

@@ -1,7 +1,7 @@
-"""Run a command, and leave none of its processes behind: python keeper.py LIFELINE COMMAND...
+"""Run a command, and leave none of its processes behind: python keeper.py LIFELINE MOUNTS... -- COMMAND...
 
 The command is ended when the pipe LIFELINE closes, as it does however whyloop ends. This is a program of its
-own, which starts once an episode, so it imports little.
+own, which starts once an episode, so it imports little. Each mount is three words, as in `process.Mount`.
 """
 
 import ctypes
@@ -12,9 +12,17 @@ import sys
 
 _SET_CHILD_SUBREAPER = 36
 _GRACE_S = 1
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_REC, _MS_SLAVE = 1, 32, 0x1000, 0x4000, 0x80000
 
 
-def main(lifeline: int, command: list[str]) -> int:
+def main(lifeline: int, mounts: list[str], command: list[str]) -> int:
+    try:
+        if mounts:
+            _mount_all(mounts)
+    except OSError as error:
+        print(f"Cannot start {command[0]} with its ignored files: {error}.", file=sys.stderr)
+        return 127
     if sys.platform == "linux":  # Orphans become our children, also those that have left the process group.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.set_inheritable(lifeline, False)
@@ -40,6 +48,37 @@ def main(lifeline: int, command: list[str]) -> int:
     if code is None:
         return 1
     return code if code >= 0 else 128 - code
+
+
+def _mount_all(mounts: list[str]) -> None:
+    """Mount the user's folders as overlays and their files read-only, for the command alone."""
+    libc = ctypes.CDLL(None, use_errno=True)
+
+    def check(result: int) -> None:
+        if result:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+    def mount(source: str, target: str, flags: int, kind: str = "", options: str = "") -> None:
+        names = [os.fsencode(each) for each in (source, target, kind)]
+        check(libc.mount(*names, ctypes.c_ulong(flags), os.fsencode(options)))
+
+    if libc.unshare(_CLONE_NEWNS):  # Anyone but root needs a user namespace, and stays themselves in it.
+        user, group = os.getuid(), os.getgid()
+        check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS))
+        maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+        for name, text in maps.items():
+            with open(f"/proc/self/{name}", "w") as file:  # noqa: PTH123
+                file.write(text)
+    mount("none", "/", _MS_REC | _MS_SLAVE)
+    for source, target, layer in zip(mounts[::3], mounts[1::3], mounts[2::3], strict=True):
+        if os.path.isdir(source):  # noqa: PTH112
+            lower = os.open(source, os.O_RDONLY)  # Its path may hold the commas that separate options.
+            options = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work,userxattr"
+            mount("overlay", target, 0, "overlay", options)
+        else:
+            mount(source, target, _MS_BIND)
+            kept = os.statvfs(source).f_flag & 0b1110  # A user may not lift nosuid, nodev or noexec.
+            mount("none", target, _MS_REMOUNT | _MS_BIND | _MS_RDONLY | kept)
 
 
 def _exit_code(child: int) -> int | None:
@@ -85,4 +124,5 @@ def _send(target: int, number: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
+    divide = sys.argv.index("--")
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:divide], sys.argv[divide + 1 :]))

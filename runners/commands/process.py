@@ -2,16 +2,72 @@
 
 import asyncio
 import os
+import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from .scratch import COPY_PREFIX, Scratch
 
 MOST_OUTPUT = 8 << 20
 KEPT_ERRORS = 16 << 10
 
 _KEEPER = Path(__file__).with_name("keeper.py")
 _ENDING_S = 4
+# Linux takes 128 KiB in one variable, and macOS 1 MiB in all of them.
+_LONGEST_VARIABLE, _ALL_VARIABLES = 128_000, 800_000
+
+
+class Mount(NamedTuple):
+    """A command sees the user's `source` at `target`, and what it writes there goes to `layer`."""
+
+    source: Path
+    target: Path
+    layer: Path
+
+
+def can_mount(mounts: Sequence[Mount]) -> bool:
+    """Try the mounts out. Containers and some distributions forbid them."""
+    if sys.platform != "linux":
+        return False
+    # The keeper's lifeline is its stdin, which stays open until it has ended.
+    words = [*_keeper(0, mounts), "true"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as trial:
+        return trial.wait() == 0
+
+
+def too_long(variables: Mapping[str, str]) -> list[str]:
+    """Name the task's variables that the system would not take. A command gets NAME_FILE for each."""
+    sizes = {name: len(text.encode(errors="replace")) for name, text in variables.items()}
+    total, names = sum(sizes.values()), []
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        fits = sizes[name] <= _LONGEST_VARIABLE and total <= _ALL_VARIABLES and "\0" not in variables[name]
+        if name.startswith("WHYLOOP_TASK_") and not fits:
+            names.append(name)
+            total -= sizes[name]
+    return names
+
+
+@contextmanager
+def _fitted(variables: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
+    if not (names := too_long(variables)):
+        yield variables
+        return
+    fitted, scratch = dict(variables), Scratch(COPY_PREFIX)
+    try:
+        for name in names:
+            (scratch.path / name).write_bytes(fitted.pop(name).encode(errors="replace"))
+            fitted[f"{name}_FILE"] = str(scratch.path / name)
+        yield fitted
+    finally:
+        scratch.close()
+
+
+def _keeper(lifeline: int, mounts: Sequence[Mount]) -> list[str | Path]:
+    paths = [path for mount in mounts for path in mount]
+    return [sys.executable, "-I", "-S", _KEEPER, str(lifeline), *paths, "--"]
 
 
 class Process(asyncio.SubprocessProtocol):
@@ -42,19 +98,23 @@ class Process(asyncio.SubprocessProtocol):
         stdin: str = "",
         folder: Path | None = None,
         variables: Mapping[str, str] | None = None,
+        mounts: Sequence[Mount] = (),
     ) -> int:
         """Return the exit code, which after a signal is 128 and its number. Cancel this to stop it."""
         loop = asyncio.get_running_loop()
         theirs, ours = os.pipe()
-        keeper = [sys.executable, "-I", "-S", _KEEPER, str(theirs)]
         self._ended = loop.create_future()
-        with os.fdopen(theirs) as their_end, os.fdopen(ours, "w") as self._lifeline:
+        with (
+            os.fdopen(theirs) as their_end,
+            os.fdopen(ours, "w") as self._lifeline,
+            _fitted(os.environ if variables is None else variables) as fitted,
+        ):
             transport, _ = await loop.subprocess_exec(
                 lambda: self,
-                *keeper,
+                *_keeper(theirs, mounts),
                 *words,
                 cwd=folder,
-                env=variables,
+                env=fitted,
                 pass_fds=[theirs],
                 start_new_session=True,
             )

@@ -4,10 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NewType
+from typing import TYPE_CHECKING, Any, NewType
 
 from ...schema import EndReason, Score, Step, Trajectory
 from ..messages import Action, Call, Result, Tool, Turn
+
+if TYPE_CHECKING:
+    from ..commands.workspace import Workspace
 
 StudyFolder = NewType("StudyFolder", Path)
 """A factory's parameter of this type is given the folder in which the study's paths and modules start."""
@@ -58,6 +61,8 @@ class Outcome:
     """The copy in which a command ran, as it left it. It is gone once the episode is scored."""
     trajectory: Trajectory | None = None
     """The whole record, when a stored episode is scored again."""
+    workspace: "Workspace | None" = None
+    """What runs a scorer's command in `folder`, with the ignored files and the imports that the agent had."""
 
 
 class Session(ABC):

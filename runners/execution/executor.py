@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import ExitStack, aclosing, asynccontextmanager
 from importlib.metadata import version
 
 from ..boundary.budget import Budget
@@ -20,6 +20,7 @@ _CONTROLS_AT_ONCE = 1
 class Executor:
     def __init__(self, plan: Plan, budget: Budget) -> None:
         self._plan = plan
+        self._frozen = ExitStack()
         self.pool = pool_for(plan.study, budget)
 
     @property
@@ -30,6 +31,8 @@ class Executor:
         if not backends:
             return
         arms = self._plan.arms
+        problems = (problem for tasks in self._plan.tasks.values() for problem in tasks.problems)
+        self._frozen.enter_context(self._plan.builder.code.frozen(problems))
         for user in self._plan.builder.users:
             if user.model:
                 await user.model.prepare()
@@ -53,7 +56,8 @@ class Executor:
         )
 
     async def aclose(self) -> None:
-        await self.pool.aclose()
+        with self._frozen:
+            await self.pool.aclose()
 
 
 def pool_for(study: Study, budget: Budget | None = None) -> Pool:

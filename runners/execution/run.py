@@ -310,6 +310,8 @@ class StudyRun:
         ended: set[str] = set()
 
         def keep(trajectory: Trajectory) -> None:
+            if trajectory.end_reason != "aborted":
+                self._plan.builder.code.check_unchanged()
             self._watch.moved()
             self.progress.spent_usd = self._budget.spent_usd - self._spent_before
             if trajectory.role == "ask":

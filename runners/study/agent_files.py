@@ -1,18 +1,107 @@
-"""The files that a command reads in its folder, and each without some of its sections."""
+"""Which of the user's files a command's episodes get, and each of those without some of its sections."""
 
+import os
+import re
+import tomllib
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
+from ...traces.cache import is_noted_output
 from ...traces.errors import UserError
 from ..agents.base import Agent
-from ..agents.command import FOLDER, CommandAgent
+from ..agents.command import FOLDER, IN_PLACE, OWN_COPY, CommandAgent
 from ..boundary.edits import edit_named
 from ..boundary.edits.prompt import FILE_SECTION
 from ..boundary.edits.sections import every_section, without
+from ..commands import git
+from ..commands.command import Command
+from ..commands.frozen import FrozenCommand
+from ..commands.listing import Selection, place_of
+from ..commands.snapshot import Snapshot
 from ..envs.base import Environment
-from ..files import read_text
+from ..files import locate, read_text
 from ..messages import changed
+from .study import Study
+
+_LOG = re.compile(r"((logs?/)?[^/]+\.log(\.\d+)?|nohup\.out|slurm-[\d_]+\.(out|err))")
+_TEXT = re.compile(r"[^/]+\.(txt|out|err)")
+
+
+def command_agent(study: Study, env: Environment) -> CommandAgent:
+    """Make the study's command into an agent, and freeze what it runs on unless it runs in place."""
+    command = Command.load(str(study.agent), study.folder)
+    folder = locate(study.folder, study.set[FOLDER]).absolute() if FOLDER in study.set else Path.cwd()
+    if not folder.is_dir():
+        raise UserError(f"There is no folder {study.set[FOLDER]}. Check the path given as --set {FOLDER}.")
+    of_tasks = {problem.folder for problem in env.problems(0)}
+    task_folders = [each for each in of_tasks if each]
+    if _runs_in_place(study):
+        if task_folders:
+            raise UserError(f"A task with a folder is played in a copy of it. Leave out --set {IN_PLACE}.")
+        return CommandAgent(command, folder, study.time_limit)
+    selection = _selection(study, env, command)
+    frozen = FrozenCommand(
+        command, folder if None in of_tasks else None, study.folder, task_folders, selection
+    )
+    return CommandAgent(command, frozen, study.time_limit)
+
+
+def _runs_in_place(study: Study) -> bool:
+    given = study.set.get(IN_PLACE, "off")
+    if given.lower() not in ("on", "true", "off", "false"):
+        raise UserError(f"{IN_PLACE} cannot be {given!r}. Write on or off.")
+    return given.lower() in ("on", "true")
+
+
+def _selection(study: Study, env: Environment, command: Command) -> Selection:
+    def places(names: Iterable[object]) -> set[Path]:
+        paths = [locate(study.folder, name) for name in names if isinstance(name, str | Path)]
+        return {place_of(path) for path in paths} | {path.resolve() for path in paths}
+
+    named = places(command.files.values())
+    wanted = named | places(study.source_files())
+    # A scorer's code may hold the answers, and a change to it must not play anything again.
+    scorer = env.make_scorer()
+    of_scoring = [study.judge] if scorer.runs_command else [study.judge, *scorer.code]
+    models = [each for each in study.models if isinstance(each, str) and each.endswith(".gguf")]
+    withheld = (places([study.data]) - named) | (places([*of_scoring, *models]) - wanted)
+    scaffolds = study.scaffolds.values() if isinstance(study.scaffolds, dict) else []
+    levels = [level for each in study.vary.values() for level in each]
+    levels += [level for each in scaffolds for level in each.values()]
+    varied = places(level[1:] for level in levels if level.startswith("@"))
+    here = Path.cwd()
+
+    @cache
+    def tracked() -> set[Path]:
+        return git.tracked_in(here) if git.repository_of(here) else set()
+
+    def is_output(path: Path) -> bool:
+        # Logs land where the run is started. One that lies elsewhere, or is committed, is an input.
+        name = str(path).removeprefix(f"{here}{os.sep}")
+        is_log = _LOG.fullmatch(name) or (_TEXT.fullmatch(name) and _holds_our_messages(path))
+        return bool(is_log and path not in tracked()) or _is_study_file(path) or is_noted_output(path)
+
+    return Selection(withheld, wanted, varied - wanted, is_output)
+
+
+def _holds_our_messages(path: Path) -> bool:
+    """Recognise what `tee` writes, which is still empty when a run starts."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return OWN_COPY.encode() in start or (not start and bool(re.search("log|out|err|run|result", path.name)))
+
+
+def _is_study_file(path: Path) -> bool:
+    if path.suffix.lower() == ".toml":
+        with suppress(OSError, ValueError):
+            keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            return isinstance(keys.get("env"), str) and keys.keys() <= Study.model_fields.keys()
+    return False
 
 
 class AgentFiles:
@@ -22,19 +111,21 @@ class AgentFiles:
 
     def within_folder(self, given: str) -> str:
         """A file is named from the agent's folder, or by a path that leads into it."""
-        folder = self._folders(given)[0]
+        folder = self._snapshots(given)[0].origin
         for path in (folder / given, Path(given)):
-            # Not resolved itself: it may be a link, which the copy replaces.
-            place = path.parent.resolve() / path.name
-            if path.is_file() and place.is_relative_to(folder.resolve()):
-                return place.relative_to(folder.resolve()).as_posix()
+            if path.is_file() and place_of(path).is_relative_to(folder):
+                return place_of(path).relative_to(folder).as_posix()
         raise UserError(
             f"--ablate takes system, tools or a file in the agent's folder. {folder} has no {given}."
         )
 
     def text(self, name: str) -> str:
         if name not in self._texts:
-            texts = {read_text(folder, str(folder.absolute() / name), name) for folder in self._folders(name)}
+            texts = set()
+            for snapshot in self._snapshots(name):
+                if not (path := snapshot.file(name)):
+                    raise UserError(f"{name} is not among the files that episodes get of {snapshot.origin}.")
+                texts.add(read_text(path.parent, str(path), name))
             if len(texts) > 1:
                 raise UserError(f"The tasks' folders differ in {name}. Run those that share it, with --only.")
             self._texts[name] = texts.pop()
@@ -53,21 +144,20 @@ class AgentFiles:
                 off[name].add(heading)
         if not off:
             return agent
-        return changed(agent, replaced={name: without(self.text(name), cut) for name, cut in off.items()})
+        return changed(
+            agent, changes={name: without(self.text(name), cut).encode() for name, cut in off.items()}
+        )
 
-    def _folders(self, name: str) -> list[Path]:
+    def _snapshots(self, name: str) -> list[Snapshot]:
         if not isinstance(self._agent, CommandAgent):
             raise UserError(
                 f"Only a cmd: agent has a folder in which {name} could be changed. "
                 f"If it is the prompt, use --set system=@{name} --ablate system."
             )
-        if None in self._of_tasks:
-            raise UserError(
-                f"{name} is changed in each episode's own copy of the agent's folder. "
-                f"Name that folder, as in --set {FOLDER}=."
-            )
-        return sorted(filter(None, self._of_tasks))
+        if not isinstance(frozen := self._agent.place, FrozenCommand):
+            raise UserError(f"{name} is changed only in a copy of its folder. Leave out --set {IN_PLACE}.")
+        return [frozen.snapshot_for(folder) for folder in self._task_folders]
 
     @cached_property
-    def _of_tasks(self) -> set[Path | None]:
-        return {problem.folder or getattr(self._agent, FOLDER) for problem in self._env.problems(0)}
+    def _task_folders(self) -> list[Path | None]:
+        return list(dict.fromkeys(problem.folder for problem in self._env.problems(0)))

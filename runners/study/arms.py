@@ -1,6 +1,6 @@
 """Build the arms of a study, each with the hash of all that decides its episodes."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +9,21 @@ from ...schema import Arm
 from ...schema.base import digest
 from ...traces.errors import UserError
 from ..agents.base import Agent
-from ..agents.command import FOLDER, CommandAgent, is_command
+from ..agents.columns import tell_of_answers
+from ..agents.command import FOLDER, IN_PLACE, CommandAgent, is_command
 from ..agents.function import FunctionAgent
 from ..agents.loop.agent import LoopAgent
 from ..agents.loop.strategies import STRATEGIES, Strategy
 from ..agents.outside import MAX_REQUESTS, TIME_LIMIT, OutsideAgent
 from ..agents.user import User
+from ..commands.frozen import FrozenCommand
 from ..envs.base import Environment
-from ..files import file_of
 from ..models.base import Backend
 from ..models.hosting import Control
-from ..sources import definition, source_hashes
+from ..sources import source_hashes
 from . import identity
-from .agent_files import AgentFiles
+from .agent_files import AgentFiles, command_agent
+from .code import Code
 from .environment import options_given
 from .grid import Cell, Grid
 from .registry import find
@@ -46,23 +48,34 @@ class PlannedArm:
 
 
 class Arms:
-    def __init__(self, study: Study, env: Environment, env_code: Any, settings: Collection[str]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        env: Environment,
+        env_code: Any,
+        settings: Collection[str],
+        frozen: Code | FrozenCommand | None = None,
+    ) -> None:
+        """`frozen` has the user's files as an earlier plan of the run, or a cluster's driver, found them."""
+        code = frozen if isinstance(frozen, Code) else None
         self._study, self._env = study, env
-        self._agents = _agents_of(study, env)
+        if isinstance(frozen, FrozenCommand):
+            self._agents = [CommandAgent(frozen.command, frozen, study.time_limit)]
+        else:
+            self._agents = [code.agent] if code and study.agent else _agents_of(study, env)
         first = self._agents[0]
         if isinstance(first, OutsideAgent):
             first.max_requests = study.max_requests
-        self._grid = Grid(study, self._agents, [*settings, FOLDER] if is_command(study.agent) else settings)
+        if isinstance(first, CommandAgent):
+            settings = [*settings, FOLDER, IN_PLACE]
+        self._grid = Grid(study, self._agents, settings)
         self.files = AgentFiles(first, env)
         self.scoring, self.users = Scoring(study, env), Users(study, first)
-        named = [each for each in (study.env, study.agent) if isinstance(each, str) and ":" in each]
-        files = [file_of(each, study.folder) for each in named if not is_command(each)]
-        if isinstance(first, CommandAgent):
-            first.introduce(env, study.source_files())
-        scorer = env.make_scorer().code
-        code = [env, env_code, *env.code, *files, *study.source_files()]
-        self._code = [each for each in code if not any(each is other for other in scorer)]
-        self._source_hashes: dict[tuple[object, ...], str] = {}
+        self.code = code or Code(study, env, env_code, first)
+        if isinstance(first, CommandAgent) and not code:
+            first.introduce(env)
+        if study.agent and not code:
+            tell_of_answers(env)
         # Our own environments declare their settings. An outside one may forget to.
         options = options_given(study, env_code) if source_hashes([env_code]) else {}
         scoring = self.scoring.identity if self.scoring.needs_folder else None
@@ -125,7 +138,7 @@ class Arms:
         agent = self.files.cut(agent.for_arm(backend, self._grid.read(values), chosen))
         parts = self._shared_parts | {
             "model": digest(backend.name, backend.identity),
-            "source": self._source_hash(agent.code),
+            "source": self.code.hash(agent.code),
         }
         fingerprints = {name: digest(part, agent.fingerprints.get(name)) for name, part in parts.items()}
         hashed = {name: value for name, value in agent.values.items() if name not in agent.neutral}
@@ -142,6 +155,7 @@ class Arms:
             fingerprints=fingerprints,
             modules=agent.modules(backend.label),
         )
+        self.code.remember(fingerprints["source"])
         shares = study.share_agent or not study.agent
         return PlannedArm(record, agent, self._env, values, chosen, self.scoring, shares)
 
@@ -149,18 +163,11 @@ class Arms:
         arm.agent.check_user()
         return replace(arm, user=user, record=self.users.record(arm.record, user))
 
-    def _source_hash(self, code: Iterable[object]) -> str:
-        # A design has thousands of arms, all of the same code.
-        key = tuple(each if isinstance(each, Path) else definition(each) for each in code)
-        if key not in self._source_hashes:
-            self._source_hashes[key] = digest(source_hashes([*self._code, *key]))
-        return self._source_hashes[key]
-
 
 def _agents_of(study: Study, env: Environment) -> list[Agent]:
     """A study has the user's agent, or else our loop with each of its strategies."""
     if is_command(study.agent):
-        return [CommandAgent(str(study.agent), study.folder, study.set.get(FOLDER), study.time_limit)]
+        return [command_agent(study, env)]
     if study.agent:
         return [FunctionAgent(study.agent, study.folder, study.time_limit)]
     strategies = [_strategy(given, study.folder) for given in study.strategies]

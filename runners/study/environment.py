@@ -10,9 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 from ...traces.cache import content_hash
 from ...traces.credentials import note_command, note_folder, note_variables
 from ...traces.errors import UserError
+from ..agents.command import is_command
 from ..commands.command import PREFIX
 from ..envs.base import Environment, StudyFolder
-from ..files import locate
+from ..files import file_of, locate
+from ..sources import forget_if_edited
 from .registry import find
 from .study import Study
 
@@ -25,6 +27,9 @@ def environment_options(code: Any) -> dict[str, inspect.Parameter]:
 def load_environment(study: Study) -> tuple[Environment, Any]:
     """Return the study's environment, and what the study names: that same object, or its factory."""
     _note_secrets(study)
+    for spec in (study.env, study.agent):
+        if isinstance(spec, str) and ":" in spec and not is_command(spec):
+            forget_if_edited(file_of(spec, study.folder))
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
     if not (isinstance(code, Environment) or callable(code)):
         raise UserError(f"{study.env} is a {type(code).__name__}. Name an Environment, or a factory of one.")

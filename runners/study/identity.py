@@ -10,7 +10,9 @@ from dataclasses import asdict
 from ...schema import Arm
 from ...schema.base import digest
 from ...traces.errors import log
+from ..agents.command import listed
 from ..envs.base import Environment
+from .code import changed_files
 
 VERSION = 1
 """Raise it when a change to whyloop's code can alter an episode. Every arm is then played again."""
@@ -41,7 +43,7 @@ def explain(to_play: Sequence[Arm], stored: Sequence[Arm], chosen: Collection[st
     for arm in to_play:
         if arm.arm_id not in known:
             candidates = [_changes(old, arm) for old in stored if _is_version_of(old, arm, chosen)]
-            reasons.update(min(candidates, key=len, default=[]))
+            reasons.update(min(candidates, key=lambda each: (len(each), len("".join(each))), default=[]))
     for reason, count in reasons.items():
         arms = "1 stored arm is" if count == 1 else f"{count} stored arms are"
         # The user knows of their own edits, and not of ours.
@@ -66,8 +68,13 @@ def _changes(old: Arm, new: Arm) -> list[str]:
         if old.components.get(name, value) != value
     ]
     changes += [
-        sentence
+        _of_code(old, new) if part == "source" else sentence
         for part, sentence in _CHANGES.items()
         if old.fingerprints.get(part) != new.fingerprints.get(part)
     ]
     return changes or [_NEW_VERSION]
+
+
+def _of_code(old: Arm, new: Arm) -> str:
+    names = changed_files(old.fingerprints.get("source", ""), new.fingerprints["source"])
+    return f"Your code has changed: {listed(names)}." if names else _CHANGES["source"]

@@ -15,6 +15,7 @@ from ...traces.errors import UserError, log
 from ...traces.store.writer import Writer
 from ..boundary.auxiliary import settings_of
 from ..boundary.prices import check_limit_can_hold
+from ..commands.frozen import FrozenCommand
 from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
@@ -62,14 +63,22 @@ class Job:
 
 
 class Plan:
-    def __init__(self, study: Study, findings: Findings | None = None, *, like: "Plan | None" = None) -> None:
-        """`like` lends its environment and models, which can take long to load."""
+    def __init__(
+        self,
+        study: Study,
+        findings: Findings | None = None,
+        *,
+        like: "Plan | None" = None,
+        frozen: FrozenCommand | None = None,
+    ) -> None:
+        """`like` lends its environment, models and code. `frozen` has another machine's snapshots."""
         study.check()
         self.study = study
         self.shard = study.shard_positions()
         self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
         settings = [*Settings.model_fields, *settings_of("judge"), *settings_of("user")]
-        self.builder = Arms(study, self.env, env_code, [*settings, *environment_options(env_code)])
+        settings += environment_options(env_code)
+        self.builder = Arms(study, self.env, env_code, settings, like.builder.code if like else frozen)
         self.backends = like.backends if like else self._open_models()
         replicates = sorted({backend.replicate for backend in self.backends})
         self.tasks = {each: Tasks(self.env, each, study) for each in replicates}

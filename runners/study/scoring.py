@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ...schema import Score, Step, Trajectory
 from ...schema.base import digest
-from ..agents.command import FOLDER
+from ..agents.command import is_command
 from ..concurrency import awaited, in_thread
 from ..envs.base import Environment, Outcome, Problem
 from ..sources import source_hashes
@@ -25,7 +25,7 @@ class Scoring:
         self.identity = scorer.name and digest(scorer.name, scorer.version, source_hashes(scorer.code))
         """None where the environment has only its own way to score."""
         self.needs_folder = scorer.runs_command and (
-            FOLDER in study.set or any(problem.folder for problem in env.problems(0))
+            is_command(study.agent) or any(problem.folder for problem in env.problems(0))
         )
         """The scorer reads the files that an episode left. They are not kept, so it is part of the arm."""
         self.can_wait = not (self.needs_folder or scorer.needs_session)

@@ -71,4 +71,4 @@ def test_a_file_is_cut_in_each_episodes_copy_and_the_lean_one_is_written_out(run
 
 def test_a_file_is_never_cut_in_place(run):
     Path("AGENTS.md").write_text(RULES)
-    assert "--set folder=" in run(READS, 2, "--ablate", "AGENTS.md", code=2)
+    assert "only in a copy" in run(READS, 2, "--ablate", "AGENTS.md", "--set", "in_place=on", code=2)

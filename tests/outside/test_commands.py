@@ -46,30 +46,32 @@ def test_the_input_comes_on_stdin_or_as_one_argument_and_no_shell_reads_it(progr
 def test_a_command_gets_the_arms_model_and_never_a_real_key(program, store, monkeypatch):
     for name in ("OPENAI_API_KEY", "A_COPY"):
         monkeypatch.setenv(name, "sk-the-real-key")
-    source = "print(post('/chat/completions', messages=[]), chat('?'), os.environ, file=open('seen', 'w'))"
+    seen = store.path.with_name("seen")  # What is stored is redacted, so it would not tell.
+    source = f"print(post('/chat/completions', messages=[]), chat('?'), os.environ, file=open('{seen}', 'w'))"
     with serving(in_turn(refusal(429, "Slow down, sk-the-real-key."), completion("done"))) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         run(Study(**numbered(1), agent=program(source), models=server.chat), store)
     [episode] = store.read()
-    assert f"Slow down, {stand_in('sk-the-real-key')}." in Path("seen").read_text()
-    assert "sk-the-real-key" not in Path("seen").read_text()
+    assert f"Slow down, {stand_in('sk-the-real-key')}." in seen.read_text()
+    assert "sk-the-real-key" not in seen.read_text()
     assert {each["authorization"] for each in server.headers} == {"Bearer sk-the-real-key"}
     assert ([each["model"] for each in server.requests], episode.prompt_tokens) == (["m", "m"], 1000)
 
 
-def test_an_edit_to_a_file_that_is_named_plays_again_and_the_files_are_listed(program, store, caplog):
+def test_an_edit_to_the_folder_or_beside_the_script_plays_again_and_is_named(program, store, caplog):
     caplog.set_level("INFO", "whyloop")
     Path("start").mkdir()
     files = [Path(name) for name in ("agent.py", "settings.ini", "helper.py", "start/notes.txt")]
     for each in files:
         each.touch()
     agent = program("print('done')", "--config=settings.ini")
-    study = Study(**numbered(1), agent=agent, sources="help*.py", set={"folder": "start"})
+    study = Study(**numbered(1), agent=agent, set={"folder": "start"})
     assert [run(study, store).played for _ in range(2)] == [1, 0]
-    assert "agent.py, settings.ini, start, helper.py, the next run plays" in caplog.text
+    assert "own copy of the current folder and start, without tasks.jsonl." in caplog.text
     for each in files:
         each.write_text(each.read_text() + "\n# edited")
         assert run(study, store).played == 1
+        assert f"Your code has changed: {each}. So" in caplog.text
 
 
 def test_each_episode_works_in_a_fresh_copy_of_its_folder(program, store):
@@ -131,7 +133,7 @@ def test_an_agent_that_goes_past_the_proxy_is_named_and_stops_a_run_with_a_budge
 
 UNRULY = """
 def note():
-    open(f"pids/{os.getpid()}", "w").close()
+    open(f"{PIDS}/{os.getpid()}", "w").close()
 
 def daemon():
     if not (child := os.fork()):
@@ -164,12 +166,14 @@ print("done")
 
 
 def survivors():
-    return [pid for pid in map(int, os.listdir("pids")) if psutil.pid_exists(pid)]  # noqa: PTH208
+    return [pid for pid in map(int, os.listdir("../pids")) if psutil.pid_exists(pid)]  # noqa: PTH208
 
 
 def unruly(program, *names):
-    Path("pids").mkdir()
-    return tasks(*({"id": name, "input": name} for name in names)) | {"agent": program(UNRULY)}
+    Path("../pids").mkdir()
+    return tasks(*({"id": name, "input": name} for name in names)) | {
+        "agent": program(f"PIDS = '{Path.cwd()}/../pids'" + UNRULY)
+    }
 
 
 @pytest.mark.parametrize(

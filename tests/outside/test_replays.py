@@ -40,10 +40,8 @@ def played(program, store):
         Path(f"work/{name}.txt").write_text(f"text of {name}")
 
     def play(**settings):
+        settings = settings or {"folder": "work", "in_place": True}
         study = Study(env=Desk(), agent=program(READER), models=server.chat, set=settings)
-        if not settings:
-            os.chdir("work")
-            study = study.updated(folder=Path(".."))
         run(study, store)
         server.requests.clear()
         return store.read()[0].trajectory_id, {"study": study, "allow_side_effects": True}
@@ -71,7 +69,7 @@ def test_a_replay_may_show_more_of_a_result_than_the_original_did(played, store)
 @pytest.mark.parametrize("step", [2, 3])
 def test_a_replay_says_where_the_agent_asks_something_else_and_stores_nothing(played, store, step):
     episode, given = played()
-    Path("a.txt").write_text("text of another")
+    Path("work/a.txt").write_text("text of another")
     with pytest.raises(
         UserError, match=r"at step 2 .* message 2 \(tool\), 'text of a' is now 'text of another'"
     ):

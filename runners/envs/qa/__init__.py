@@ -161,12 +161,12 @@ def _command_scorer(command: Command, time_limit: float) -> Scorer:
         if problem.folder and not outcome.folder:
             raise UserError(f"The scorer {command} checks a folder, and only a {PREFIX} agent works in one.")
         process, columns = Process(), {**problem.metadata, "gold": problem.gold or ""}
-        running = process.run(
-            command.words_for(problem.input, outcome.folder),
-            stdin=outcome.answer or "",
-            folder=outcome.folder,
-            variables={**os.environ, **task_variables(problem.id, columns)},
-        )
+        spelled, stdin = command.words_for(problem.input, outcome.folder), outcome.answer or ""
+        variables = {**os.environ, **task_variables(problem.id, columns)}
+        if outcome.workspace:
+            running = outcome.workspace.run(process, spelled, stdin=stdin, variables=variables)
+        else:
+            running = process.run(spelled, stdin=stdin, folder=outcome.folder, variables=variables)
         try:
             code = complete(asyncio.wait_for(running, time_limit))
         except TimeoutError:  # It may be running what the agent wrote.

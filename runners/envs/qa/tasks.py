@@ -9,7 +9,7 @@ from typing import Any
 from ....traces.errors import UserError, log, unknown
 from ....traces.tables.columns import column_name, find_columns, list_columns, parse_label, synonyms
 from ....traces.tables.reader import read_table
-from ...commands.folders import folder_hash
+from ...commands.listing import folder_hash
 from ...files import locate
 from ..base import Problem
 from .matching import words

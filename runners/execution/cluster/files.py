@@ -2,7 +2,7 @@
 
 A worker gets a copy of the parts of this machine's file tree that the study needs, under a folder of
 its own, so relative paths mean the same there. What is not sent becomes a link to the same path on the
-worker's machine.
+worker's machine. A command's folder is not among them: it travels as the run's snapshot.
 
 Ray's `runtime_env` cannot do this. It uploads one folder, while a study's data may lie anywhere, and only
 in `ray.init`, which a program that is already connected has called.
@@ -15,13 +15,12 @@ import site
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from ...agents.command import FOLDER, is_command
-from ...commands.command import Command
+from ...commands.listing import place_of
 from ...files import locate
 from ...study.environment import environment_options
 from ...study.registry import find
@@ -49,21 +48,19 @@ class Files:
     too_large: set[Path] = field(default_factory=set)
     """The paths that the study names, and that did not fit."""
 
-    def pack(self, study: Study) -> Study:
-        """Take what the study names, the user's modules and their neighbours. Its paths become relative."""
+    def pack(self, study: Study, others: Iterable[Path]) -> Study:
+        """Take `others`, what the study names, its modules and their neighbours. Paths become relative."""
         folder = study.folder.resolve()
         self.folders |= {self.current, folder}
 
         def take(path: Path) -> str:
-            # A link keeps its name, which may be a model's label.
-            path = path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+            path = place_of(path)  # A link keeps its name, which may be a model's label.
             if left := self._add(path, NAMED_BYTES, lambda _: True):
                 self.too_large.add(path if len(left) > 1 else left[0])
             return os.path.relpath(path, folder)
 
-        if is_command(study.agent):
-            for path in Command.load(str(study.agent), folder).files.values():
-                take(path)
+        for path in others:
+            take(path)
         changes = _renamed(study, take) | {
             "sources": [glob.escape(take(path)) for path in study.source_files()],
             "folder": Path(os.path.relpath(folder)),
@@ -111,6 +108,9 @@ class Files:
         os.chdir(_under(root, self.current))
         sys.path[:0] = [str(_under(root, folder)) for folder in self.import_path]
 
+    def copy_of(self, path: Path, root: Path) -> Path:
+        return _under(root, place_of(path)) if self.folders else path
+
 
 def _link(copy: Path, original: Path) -> None:
     """A folder of which a part was sent gets links to the rest."""
@@ -124,7 +124,7 @@ def _link(copy: Path, original: Path) -> None:
 def _renamed(study: Study, rename: Callable[[Path], str]) -> dict[str, Any]:
     """Return the fields that can name a file or a folder, with each such name passed through `rename`."""
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
-    may_be_folders = {"data", FOLDER} | {
+    may_be_folders = {"data"} | {
         name
         for name, option in environment_options(code).items()
         if Path in (option.annotation, *get_args(option.annotation))

@@ -23,7 +23,6 @@ from ....traces.errors import UserError
 from ....traces.plugins import describe
 from ...agents.command import is_command
 from ...boundary.budget import Budget, Payment
-from ...commands.command import Command
 from ...files import file_of
 from ...models.base import Backend
 from ...sources import definition
@@ -49,7 +48,19 @@ class StudyBundle:
         self._facts = _facts(plan)
         self._findings = plan.findings
         self._files = Files()
-        study = plan.study if same_disk else self._files.pack(plan.study)
+        code = plan.builder.code
+        if is_command(plan.study.agent) and not code.command:
+            raise UserError("An agent that runs in place plays one episode at a time. Leave out --ray.")
+        problems = [problem for tasks in plan.tasks.values() for problem in tasks.problems]
+        if same_disk:
+            code.freeze_folders(problems)
+            study = plan.study
+        else:
+            # An environment hashes its tasks' folders as it loads, so a worker needs them as they are.
+            others = [*code.module_hashes, *{problem.folder for problem in problems if problem.folder}]
+            others += code.command.unfrozen_files.values() if code.command else ()
+            study = self._files.pack(plan.study, others)
+        self._command = code.command
         try:  # A worker can load its objects only once their modules have arrived.
             self._study = cloudpickle.dumps(study)
         except (TypeError, pickle.PicklingError, RuntimeError) as error:
@@ -72,7 +83,10 @@ class StudyBundle:
         os.environ.update(self._secrets)
         try:
             self._files.unpack(root)
-            plan = Plan(pickle.loads(self._study), self._findings)
+            if frozen := self._command:
+                sent = {name: self._files.copy_of(path, root) for name, path in frozen.unfrozen_files.items()}
+                frozen.command = replace(frozen.command, files={**frozen.command.files, **sent})
+            plan = Plan(pickle.loads(self._study), self._findings, frozen=frozen)
             trained = pickle.loads(self._trained)
         except Exception as error:
             cause = error if isinstance(error, UserError) else describe(error)
@@ -117,8 +131,10 @@ def _modules(plan: Plan) -> Iterator[tuple[str, Path]]:
     for spec in (study.env, study.agent):
         if isinstance(spec, str) and ":" in spec and not is_command(spec):
             yield Path(spec.rpartition(":")[0]).name.removesuffix(".py"), file_of(spec, study.folder)
-    if is_command(study.agent):
-        yield from Command.load(str(study.agent), study.folder).files.items()
+    code = plan.builder.code
+    if code.command:
+        yield from code.command.unfrozen_files.items()
+    yield from ((f"{path.parent.name}/{path.name}", path) for path in code.module_hashes)
     things = [plan.env, *plan.env.code, *plan.env.make_scorer().code]
     for backend in plan.backends:
         things += [backend, *backend.code]

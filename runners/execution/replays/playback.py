@@ -17,9 +17,9 @@ from ....traces.transcript import parse_arguments
 from ....traces.wire.formats import Wire
 from ....traces.wire.response import Json
 from ...agents.base import Agent
-from ...agents.command import COPY_PREFIX
 from ...agents.outside import OutsideAgent
 from ...boundary.boundary import AskModel, Interceptor, Place, RunCalls
+from ...commands.scratch import COPY_PREFIX
 from ...messages import Action, Call, Request, Result, calls_shown, recorded_reply
 
 _COPY = re.compile(rf"{COPY_PREFIX}\w{{8}}")

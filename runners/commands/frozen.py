@@ -1,0 +1,88 @@
+"""A command with the snapshots of its folder, of its code, and of each task's folder."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from . import git
+from .command import Command
+from .listing import Selection, place_of
+from .snapshot import Snapshot
+from .workspace import Workspace
+
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
+_INSTALLED = {"site-packages", "dist-packages", "node_modules"}
+
+
+class FrozenCommand:
+    def __init__(
+        self,
+        command: Command,
+        folder: Path | None,
+        beside: Path,
+        of_tasks: Collection[Path],
+        selection: Selection,
+    ) -> None:
+        """`folder` is for the tasks that have none of their own. `beside` is the study file's."""
+        self.command, self.folder = command, folder and folder.resolve()
+        scripts = [place_of(path) for path in command.files.values() if _is_script(path)]
+        self._homes = {_home_of(script, [self.folder, Path.cwd(), beside.resolve()]) for script in scripts}
+        own = self._homes | ({self.folder} if self.folder else set())
+        # A folder inside another has a snapshot of its own, which takes its place there.
+        apart = {*own, *(each.resolve() for each in of_tasks)}
+        self._own = {each: Snapshot.of(each, replace(selection, apart=apart)) for each in sorted(own)}
+        # All of a task's files are the task, so a log among them is no output of ours.
+        self._task_selection = Selection(withheld=selection.withheld, apart=self._homes)
+        self._of_tasks: dict[Path, Snapshot] = {}
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        """These are part of every arm. A task's own is part of the task."""
+        return list(self._own.values())
+
+    @property
+    def hashes(self) -> dict[Path, str]:
+        return {each.origin / name: mark for each in self.snapshots for name, mark in each.hashes.items()}
+
+    @property
+    def unfrozen_files(self) -> dict[str, Path]:
+        """The command names these files, such as its interpreter, and no snapshot has them."""
+        origins = [each.origin for each in self.snapshots]
+        return {
+            name: path
+            for name, path in self.command.files.items()
+            if not any(place_of(path).is_relative_to(origin) for origin in origins)
+        }
+
+    def snapshot_for(self, task_folder: Path | None) -> Snapshot:
+        """Return the snapshot that a task is played in, and freeze it if it is the first to need it."""
+        folder = task_folder.resolve() if task_folder else self.folder
+        assert folder
+        if folder in self._own:
+            return self._own[folder]
+        if folder not in self._of_tasks:
+            self._of_tasks[folder] = Snapshot.of(folder, self._task_selection)
+        return self._of_tasks[folder]
+
+    def workspace(self, task_folder: Path | None, changes: Mapping[str, bytes | None]) -> Workspace:
+        first = self.snapshot_for(task_folder).changed(changes)
+        return Workspace([first, *(self._own[home] for home in self._homes - {first.origin})])
+
+    def describe(self) -> str:
+        """Name the folders for the user."""
+        names = {Path.cwd(): "the current folder"}
+        return " and ".join(names.get(folder) or os.path.relpath(folder) for folder in self._own)
+
+
+def _is_script(path: Path) -> bool:
+    """A script brings its neighbours along, since it may import or read them."""
+    if _INSTALLED.intersection(path.parts) or (path.parent.name == "bin" and not path.suffix):
+        return False
+    with path.open("rb") as file:
+        return path.suffix in _SCRIPTS or file.read(2) == b"#!"
+
+
+def _home_of(script: Path, likely: list[Path | None]) -> Path:
+    home = next((folder for folder in likely if folder and script.is_relative_to(folder)), None)
+    return home or git.repository_of(script.parent) or script.parent

@@ -1,0 +1,115 @@
+"""Ask git about the user's folder, and give a copy of it a repository of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ...traces.errors import UserError
+
+_LOCATING_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_PREFIX",
+)
+"""Git sets these for a hook, and they would lead every git command back to the user's repository."""
+
+# The same files make the same commit, on any machine and any day.
+_FIXED = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_AUTHOR_NAME": "Developer",
+    "GIT_AUTHOR_EMAIL": "developer@example.invalid",
+    "GIT_AUTHOR_DATE": "2020-01-01T00:00:00Z",
+    "GIT_COMMITTER_NAME": "Developer",
+    "GIT_COMMITTER_EMAIL": "developer@example.invalid",
+    "GIT_COMMITTER_DATE": "2020-01-01T00:00:00Z",
+}
+
+
+def repository_of(folder: Path) -> Path | None:
+    """Return the top of the work tree that a folder belongs to. One that git ignores belongs to none."""
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    if top is None or not shutil.which("git"):
+        return None
+    if top != folder and _git(folder, "check-ignore", ".", may_fail=True):
+        return None
+    return top
+
+
+def ignored_in(folder: Path) -> set[Path]:
+    """List the ignored files and folders, without what those folders hold."""
+    return _listed(folder, "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def tracked_in(folder: Path) -> set[Path]:
+    return _listed(folder, "--cached")
+
+
+def start_repository(folder: Path, names: Iterable[str], *, like: Path, objects: Path) -> None:
+    """Commit the named files, and leave the rest ignored. Copies of the folder then share `objects`."""
+    _git(folder, "init", "--quiet", "--template=", variables=_FIXED)
+    state = folder / ".git"
+    (state / "HEAD").write_text("ref: refs/heads/main\n")
+    for line in _git(like, "config", "--get-regexp", r"^user\.(name|email)$", may_fail=True).splitlines():
+        key, _, value = line.partition(" ")
+        _git(folder, "config", key, value, variables=_FIXED)
+    commit(folder, names)
+    untracked = sorted(_listed(folder, "--others", "--directory"))
+    exclude(folder, (path.relative_to(folder).as_posix() for path in untracked))
+    (state / "objects").rename(objects)
+    (state / "objects" / "info").mkdir(parents=True)
+
+
+def share_objects(folder: Path, objects: Path) -> None:
+    (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(objects))
+
+
+def commit(folder: Path, names: Iterable[str]) -> None:
+    """Make the named files, as they are now, part of the repository's first and only commit."""
+    # One uncompressed pack is much faster to write than an object for each file.
+    packed = ["-c", "core.bigFileThreshold=1", "-c", "core.compression=0"]
+    listed = "".join(f"{name}\0" for name in names)
+    _git(
+        folder, *packed, "update-index", "--add", "--remove", "-z", "--stdin", stdin=listed, variables=_FIXED
+    )
+    tree = _git(folder, "write-tree", variables=_FIXED).strip()
+    made = _git(folder, "commit-tree", "-m", "Initial commit", tree, variables=_FIXED)
+    # Git's own command for this would keep the commit before it in the reflog.
+    (folder / ".git/refs/heads/main").write_text(made)
+
+
+def exclude(folder: Path, names: Iterable[str]) -> None:
+    (folder / ".git/info").mkdir(exist_ok=True)
+    with (folder / ".git/info/exclude").open("ab") as file:
+        for name in names:
+            file.write(os.fsencode("/" + re.sub(r"([\\*?\[ ])", r"\\\1", name) + "\n"))
+
+
+def without_repository(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in variables.items() if name not in _LOCATING_VARIABLES}
+
+
+def _listed(folder: Path, *options: str) -> set[Path]:
+    return {folder / name for name in _git(folder, "ls-files", "-z", *options).split("\0") if name}
+
+
+def _git(
+    folder: Path, *words: str, stdin: str = "", variables: Mapping[str, str] = {}, may_fail: bool = False
+) -> str:
+    done = subprocess.run(
+        ["git", *words],
+        cwd=folder,
+        input=os.fsencode(stdin),
+        env={**without_repository(os.environ), **variables},
+        capture_output=True,
+    )
+    if done.returncode and not may_fail:
+        raise UserError(f"Git cannot read {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return os.fsdecode(done.stdout)

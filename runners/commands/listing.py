@@ -1,0 +1,199 @@
+"""Sort the files of a folder into those that make its snapshot, those that come along, and the rest."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ...schema.base import digest
+from ...traces.cache import cache_folder, content_hash
+from ...traces.errors import UserError
+from . import git
+
+MOST_FILES, MOST_BYTES = 20_000, 500 << 20
+# Something ignored that is within both of these is copied, as lending it would cost more.
+_SMALL_FILES, _SMALL_BYTES = 200, 4 << 20
+
+_CACHES = re.compile(
+    r"\.git|__pycache__|\.(pytest|mypy|ruff)_cache|\.ipynb_checkpoints|\.DS_Store|\..+\.sw[op]"
+)
+_ALWAYS_IGNORED = re.compile(r"node_modules|\.cache|\.tox|\.idea|\.env(\.local)?|.+\.gguf")
+_CURE = (
+    "Run this in a folder that holds only the agent, or name one with --set folder=DIR. "
+    "In a git repository, what .gitignore lists does not count."
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a study knows about files in its folders. The paths are resolved, but for their last part."""
+
+    withheld: Collection[Path] = ()
+    """No episode gets these."""
+    wanted: Collection[Path] = ()
+    """These are part of the snapshot, though git ignores them or they look like outputs."""
+    unhashed: Collection[Path] = ()
+    """An episode gets these, but they are no part of the snapshot's hash."""
+    is_output: Callable[[Path], bool] = lambda path: False
+    """Says whether a file came of a run, as a report does. No episode gets those."""
+    apart: Collection[Path] = ()
+    """These folders have snapshots of their own."""
+
+
+class Listing:
+    """The keys of its tables are paths within the folder, and their values say where the content is."""
+
+    def __init__(self, folder: Path, selection: Selection | None = None) -> None:
+        self.folder = folder = folder.resolve()
+        self._selection = selection = selection or Selection()
+        self.files: dict[str, Path] = {}
+        self.links: dict[str, str] = {}
+        """Each leads to this relative path, which stays within the folder."""
+        self.folders: list[str] = []
+        self.ignored: set[str] = set()
+        """These of the files and links are copied, but are neither hashed nor committed."""
+        self.lent: dict[str, Path] = {}
+        """These are ignored too, and too large to copy for each episode."""
+        self.left_out: list[str] = []
+        self.repositories: dict[str, Path] = {}
+        self._ours = {cache_folder().resolve(), Path(tempfile.gettempdir()).resolve()}
+        self._above_withheld = {
+            parent for path in (*selection.withheld, *selection.apart) for parent in path.parents
+        }
+        self._git_ignored: set[Path] = set()
+        self._n_files = self._n_bytes = 0
+        if folder == Path.home().resolve():
+            raise UserError(f"Each episode gets a copy of {folder}, which is your home folder. {_CURE}")
+        if git.repository_of(folder):
+            self._enter_repository("", folder)
+        self._walk(folder, "", is_ignored=False, followed=[folder])
+
+    @cached_property
+    def counted(self) -> list[str]:
+        """The files and links that the hash covers."""
+        names = (self.files.keys() | self.links.keys()) - self.ignored
+        unhashed = {str(path) for path in self._selection.unhashed}
+        return sorted(name for name in names if f"{self.folder}/{name}" not in unhashed)
+
+    def hashes(self, copy: Path | None = None) -> dict[str, str]:
+        """Hash each file that counts, as it is in the folder or in a copy of it."""
+        return {
+            name: self.links.get(name) or _file_hash(copy / name if copy else self.files[name])
+            for name in self.counted
+        }
+
+    def _enter_repository(self, name: str, folder: Path) -> None:
+        self.repositories[name] = folder
+        self._git_ignored |= git.ignored_in(folder)
+
+    def _walk(self, folder: Path, prefix: str, *, is_ignored: bool, followed: list[Path]) -> None:
+        for path in sorted(folder.iterdir()):
+            name = prefix + path.name
+            if _CACHES.fullmatch(path.name) or path in self._ours:
+                continue
+            if path in self._selection.apart:
+                continue
+            if self._is_left_out(path):
+                self.left_out.append(name)
+                continue
+            ignored = is_ignored or path in self._git_ignored or _is_installed(path)
+            if not path.is_symlink():
+                self._add(path, name, ignored, followed)
+                continue
+            target = Path(os.path.realpath(path))
+            if target.is_relative_to(self.folder):
+                self.links[name] = os.path.relpath(target, (self.folder / name).parent)
+                if ignored:
+                    self.ignored.add(name)
+            elif self._is_left_out(target) or any(each.is_relative_to(target) for each in followed):
+                self.left_out.append(name)
+            else:  # A write through the link would reach the user's file, so a copy takes its place.
+                self._add(target, name, ignored, [*followed, target])
+
+    def _add(self, path: Path, name: str, is_ignored: bool, followed: list[Path]) -> None:
+        if not os.access(path, os.R_OK):
+            return
+        if path.is_dir():
+            if is_ignored and (_is_installed(path) or not (self._holds_withheld(path) or _is_small(path))):
+                self.lent[name] = path
+                return
+            self.folders.append(name)
+            if not is_ignored and (path / ".git").exists() and git.repository_of(path):
+                self._enter_repository(name, path)
+            self._walk(path, f"{name}/", is_ignored=is_ignored, followed=followed)
+        elif path.is_file():
+            size = path.stat().st_size
+            if not is_ignored or path in self._selection.wanted:
+                self._count(size)
+            elif size > _SMALL_BYTES:
+                self.lent[name] = path
+                return
+            else:
+                self.ignored.add(name)
+            self.files[name] = path
+
+    def _count(self, size: int) -> None:
+        self._n_files += 1
+        self._n_bytes += size
+        if self._n_files > MOST_FILES or self._n_bytes > MOST_BYTES:
+            raise UserError(
+                f"Each episode gets a copy of {self.folder}, which holds more than {MOST_FILES:,} files "
+                f"or {MOST_BYTES >> 20} MiB. {_CURE}"
+            )
+
+    def _is_left_out(self, path: Path) -> bool:
+        selection = self._selection
+        if path in selection.withheld:
+            return True
+        if path.is_dir():
+            return _is_store(path)
+        return path not in selection.wanted and selection.is_output(path)
+
+    def _holds_withheld(self, folder: Path) -> bool:
+        return folder in self._above_withheld or any(_is_store(each) for each in folder.iterdir())
+
+
+def folder_hash(folder: Path) -> str:
+    return digest(Listing(folder).hashes())
+
+
+def place_of(path: Path) -> Path:
+    """Resolve all of a path but its last part, since a link has a place of its own in a folder."""
+    return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def _file_hash(path: Path) -> str:
+    stat = path.stat()
+    is_large = stat.st_size > _SMALL_BYTES
+    content = content_hash(path) if is_large else hashlib.sha256(path.read_bytes()).hexdigest()
+    return f"{content}x" if stat.st_mode & 0o100 else content
+
+
+def _is_store(path: Path) -> bool:
+    if path.name == "trace-store":
+        return True
+    try:
+        # A run that stored nothing has left only its lock.
+        return any(path.glob("runs/*.parquet")) or [each.name for each in path.iterdir()] == [".lock"]
+    except OSError:
+        return False
+
+
+def _is_installed(path: Path) -> bool:
+    """Say whether this is one of the things that count as ignored, also outside a repository."""
+    if _ALWAYS_IGNORED.fullmatch(path.name):
+        return True
+    return path.is_dir() and any(os.path.lexists(path / mark) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _is_small(folder: Path) -> bool:
+    size = 0
+    for number, path in enumerate(folder.rglob("*")):
+        size += path.lstat().st_size
+        if number > _SMALL_FILES or size > _SMALL_BYTES:
+            return False
+    return True

@@ -1,0 +1,167 @@
+"""A snapshot is a frozen tree of files, named by its hash."""
+
+import hashlib
+import io
+import shutil
+import tarfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from ...schema.base import digest
+from ...traces.errors import UserError
+from . import git
+from .lending import Lender
+from .listing import Listing, Selection
+from .scratch import SNAPSHOT_PREFIX, Scratch, copy_tree, sweep
+
+
+class _Storage:
+    """The temporary folder that holds a snapshot. It is pickled with its content, for another machine."""
+
+    def __init__(self) -> None:
+        self._scratch = Scratch(SNAPSHOT_PREFIX)
+        self.root = self._scratch.path / "frozen"
+        self.tree = self.root / "tree"
+        self.tree.mkdir(parents=True)
+
+    def objects(self, repository: str) -> Path:
+        return self.root / f"objects-{digest(repository)}"
+
+    def __getstate__(self) -> bytes:
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            archive.add(self.root, ".")
+        return packed.getvalue()
+
+    def __setstate__(self, packed: bytes) -> None:
+        self.__init__()
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            archive.extractall(self.root, filter="tar")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Its files stay in a temporary folder for as long as it, or one that is made of it, is in use."""
+
+    origin: Path
+    """The folder that it stands in for. Paths that lead there are led to an episode's copy."""
+    repository: Path | None
+    """The top of the user's work tree that holds that folder."""
+    hashes: Mapping[str, str]
+    """The hash of each file that counts, by its path within the folder."""
+    lender: Lender
+    """What gives an episode the large things that are ignored."""
+    left_out: list[str]
+    _repositories: list[str]
+    _ignored: set[str]
+    _storage: _Storage
+    _changes: Mapping[str, bytes | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, folder: Path, selection: Selection | None = None) -> Self:
+        """Freeze a folder as it is now."""
+        listing = Listing(folder, selection)
+        sweep()
+        try:
+            storage = _Storage()
+            _freeze(listing, storage)
+        except OSError as error:
+            raise UserError(
+                f"Cannot copy {folder}: {error}. If the temporary folder is full, point TMPDIR elsewhere."
+            ) from error
+        return cls(
+            origin=listing.folder,
+            repository=git.repository_of(listing.folder),
+            hashes=listing.hashes(storage.tree),  # Of the copy, as the folder may be edited at any moment.
+            lender=Lender(listing.lent),
+            left_out=listing.left_out,
+            _repositories=list(listing.repositories),
+            _ignored=listing.ignored,
+            _storage=storage,
+        )
+
+    @property
+    def hash(self) -> str:
+        return digest(self.hashes)
+
+    def file(self, name: str) -> Path | None:
+        """Find one of the files as it was frozen, before any change."""
+        path = self._storage.tree / name
+        return path if path.is_file() and path.resolve().is_relative_to(self._storage.tree) else None
+
+    def changed(self, changes: Mapping[str, bytes | None]) -> Self:
+        """Make the snapshot in which these files have other contents, or with None are gone."""
+        hashes = dict(self.hashes)
+        for name, content in changes.items():
+            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+                raise UserError(f"{name} is outside the folder {self.origin}, so it cannot be changed.")
+            if content is None:
+                hashes.pop(name, None)
+            else:
+                hashes[name] = hashlib.sha256(content).hexdigest()
+        return replace(self, hashes=hashes, _changes={**self._changes, **changes})
+
+    def copy_to(self, copy: Path) -> None:
+        """Write out the files. To git, those that were changed have always been so."""
+        copy_tree(self._storage.tree, copy)
+        changed = []
+        for name, content in self._changes.items():
+            path = copy / name
+            if content is None:
+                path = path.parent.resolve() / path.name
+                path.unlink(missing_ok=True)
+            else:
+                path = path.resolve()  # The text must also be gone from the file that a link leads to.
+                _overwrite(path, content)
+            changed.append(path.relative_to(copy).as_posix())
+        committed = _by_repository(set(changed) - self._ignored, self._repositories)
+        for repository, names in committed.items():
+            git.share_objects(copy / repository, self._storage.objects(repository))
+            if names:
+                git.commit(copy / repository, names)
+
+    def hide_from_git(self, copy: Path, inner: Path) -> None:
+        """Keep `git status` in a copy from showing something that was put inside it."""
+        names = _by_repository([inner.relative_to(copy).as_posix()], self._repositories)
+        for repository, hidden in names.items():
+            git.exclude(copy / repository, hidden)
+
+
+def _freeze(listing: Listing, storage: _Storage) -> None:
+    tree = storage.tree
+    for name in listing.folders:
+        (tree / name).mkdir()
+    for name, path in listing.files.items():
+        shutil.copy2(path, tree / name)
+    for name, target in listing.links.items():
+        (tree / name).symlink_to(target)
+    names = (listing.files.keys() | listing.links.keys()) - listing.ignored
+    committed, lent = (
+        _by_repository(names, listing.repositories),
+        _by_repository(listing.lent, listing.repositories),
+    )
+    for name, original in listing.repositories.items():
+        git.start_repository(tree / name, committed[name], like=original, objects=storage.objects(name))
+        git.exclude(tree / name, lent[name])
+
+
+def _by_repository(names: Iterable[str], repositories: Iterable[str]) -> dict[str, list[str]]:
+    """Give each path to the innermost repository that holds it, and spell it from there."""
+    found: dict[str, list[str]] = {each: [] for each in sorted(repositories, key=len, reverse=True)}
+    for name in sorted(names):
+        for repository, inside in found.items():
+            prefix = f"{repository}/" if repository else ""
+            if name.startswith(prefix):
+                inside.append(name.removeprefix(prefix))
+                break
+    return found
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    mode = path.stat().st_mode if path.exists() else 0o644
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # It may be read-only.
+    path.write_bytes(content)
+    path.chmod(mode)

@@ -1,0 +1,115 @@
+"""A workspace is one episode's own copy of its snapshots, with its own git state and temporary folder."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from . import git
+from .command import Command
+from .listing import place_of
+from .process import Mount, Process
+from .scratch import COPY_PREFIX, Scratch
+from .snapshot import Snapshot
+
+_STARTUP = Path(__file__).with_name("startup")
+
+
+class Workspace:
+    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
+        """The command runs in the first snapshot's copy. The copies lie to each other as the originals do."""
+        self._snapshots = sorted(snapshots, key=lambda each: each.origin)
+        self._top = Path(os.path.commonpath([each.origin.parent for each in snapshots]))
+        self._scratch = Scratch(COPY_PREFIX)
+        self._lock = threading.Lock()
+        self._first = snapshots[0]
+        self.folder = self._copy_of(snapshots[0].origin)
+        self._mounts: list[Mount] = []
+
+    def fill(self) -> None:
+        """Make the copies. This takes long enough to belong in a thread, as does `close`."""
+        with self._lock:
+            if not self._scratch.close.alive:
+                return
+            (self._scratch.path / "tmp").mkdir()
+            for number, snapshot in enumerate(self._snapshots):
+                copy = self._copy_of(snapshot.origin)
+                snapshot.copy_to(copy)
+                self._mounts += snapshot.lender.lend(copy, self._scratch.path / "layers" / str(number))
+                for outer in self._snapshots[:number]:
+                    if snapshot.origin.is_relative_to(outer.origin):
+                        outer.hide_from_git(self._copy_of(outer.origin), copy)
+
+    def close(self) -> None:
+        with self._lock:
+            self._scratch.close()
+
+    def link_ignored(self) -> None:
+        """Show this process what only the command had mounted, as it is in the user's folder."""
+        for mount in self._mounts:
+            with suppress(OSError):  # The agent has moved the folder that held it.
+                if mount.source.is_dir():
+                    mount.target.rmdir()
+                else:
+                    mount.target.unlink()
+                mount.target.symlink_to(mount.source)
+        self._mounts = []
+
+    def path_of(self, path: Path) -> Path:
+        """Lead a path in one of the user's folders to the copy. Any other stays as it is."""
+        # The path as it is written comes first, since `.venv` may be a link that leads out of the folder.
+        for place in (Path(os.path.normpath(path)), place_of(path), Path(os.path.realpath(path))):
+            if any(place.is_relative_to(each.origin) for each in self._snapshots):
+                return self._copy_of(place)
+        return path
+
+    def words(self, command: Command, given: str) -> list[str]:
+        """Spell the agent's command so that the paths in it lead to the copies."""
+        words = ["=".join(self._moved(part) for part in word.split("=")) for word in command.words]
+        files = {name: self.path_of(path) for name, path in command.files.items()}
+        return replace(command, words=words, files=files).words_for(given, self.folder)
+
+    async def run(
+        self, process: Process, words: Sequence[str], *, stdin: str, variables: Mapping[str, str]
+    ) -> int:
+        variables = self._variables(variables)
+        return await process.run(
+            words, stdin=stdin, folder=self.folder, variables=variables, mounts=self._mounts
+        )
+
+    def _variables(self, given: Mapping[str, str]) -> dict[str, str]:
+        """Lead the paths in an environment to the copies, and Python's imports too."""
+        variables = {
+            name: os.pathsep.join(self._moved(part) for part in text.split(os.pathsep))
+            for name, text in git.without_repository(given).items()
+            if not name.startswith("WHYLOOP_TASK_")
+        }
+        variables |= {name: text for name, text in given.items() if name.startswith("WHYLOOP_TASK_")}
+        # The innermost folder comes first.
+        copies = [(each.origin, self._copy_of(each.origin)) for each in reversed(self._snapshots)]
+        return variables | {
+            "PWD": str(self.folder),
+            "TMPDIR": str(self._scratch.path / "tmp"),
+            "GIT_CEILING_DIRECTORIES": str(self._scratch.path),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), variables.get("PYTHONPATH")])),
+            "WHYLOOP_COPIES": "\n".join(f"{origin}\t{copy}" for origin, copy in copies),
+            "WHYLOOP_REPOSITORY": str(self._first.repository or ""),
+        }
+
+    def _copy_of(self, place: Path) -> Path:
+        return self._scratch.path / "work" / place.relative_to(self._top)
+
+    def _moved(self, text: str) -> str:
+        try:
+            # What lies beside the folder may not lie beside its copy.
+            beside = self._first.origin / text
+            if text.startswith("../") and beside.is_dir() and not (self.folder / text).exists():
+                return str(self.path_of(beside.resolve()))
+            moved = self.path_of(Path(text)) if text.startswith("/") else Path(text)
+        except (OSError, RuntimeError, ValueError):  # It only starts as a path does.
+            return text
+        if moved == Path(text):
+            return text
+        return f"{moved}/" if text.endswith("/") else str(moved)
