@@ -16,10 +16,6 @@ class Crash(Exception):
     """The agent's own code failed, which counts against it."""
 
 
-class Restart(Exception):
-    """The episode has shown how it should have been played, and is to be played again from its start."""
-
-
 class Agent(ABC):
     """What plays episodes. A study has one, and each arm has the copy that `for_arm` makes."""
 

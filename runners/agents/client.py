@@ -7,7 +7,7 @@ import httpx2
 import openai
 
 from ...traces.capture.openai_tap import keep_open
-from ..boundary.proxy import OWN_MODEL, Route
+from ..boundary.proxy import Route
 from .outside import NO_KEY
 
 _playing: ContextVar[Route] = ContextVar("playing")
@@ -33,7 +33,6 @@ def client_for(route: Route, *, is_async: bool) -> Any:
     options: Any = {
         "base_url": f"{route.url}/v1",
         "api_key": NO_KEY,
-        "default_headers": {OWN_MODEL: "yes"},
         "timeout": None,  # The proxy keeps the time, and a local model may have a long queue.
         "max_retries": route.host.retries,
     }

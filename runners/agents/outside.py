@@ -1,20 +1,22 @@
 """What a function and a command share: a route at the proxy, and whose fault a failure is."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ...schema import Module, ModuleId, Step
 from ...traces.capture.chat_log import ChatLog
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..boundary.boundary import Boundary
-from ..boundary.edits import Edits, edit_named
+from ..boundary.edits import Edits, edit_named, on_or_off
 from ..boundary.edits.fields import REQUEST_PREFIX, fields_set_by
 from ..boundary.edits.prompt import FILE_SECTION
 from ..boundary.gateway import Gateway, Treatment
+from ..boundary.main_requests import Habits, MainRequests
 from ..boundary.supervisor import DEFAULT_MAX_REQUESTS, EpisodeOver, Supervisor
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..messages import ContextOverflow, changed, derived_seed
@@ -31,11 +33,20 @@ if TYPE_CHECKING:
 
 TIME_LIMIT = "time_limit"
 MAX_REQUESTS = "max_requests"
+NEEDS_MODEL = "needs_model"
+"""Off, this component has an episode scored though it sent nothing to the proxy."""
+AS_ASKED = "as-asked"
+"""With this for a model's name, each request keeps the model that the agent named."""
 NO_KEY = "whyloop"
 """An agent has this for an API key. Its secret is its address at the proxy."""
 
 _TIME_LIMIT_S = 600
 _REPAIRS = ("regenerate", "rescue")
+_WENT_ROUND = (
+    "The agent sent nothing to the proxy, so it did not use the arm's model. A command has to take its "
+    "server from OPENAI_BASE_URL, ANTHROPIC_BASE_URL or {base_url}, with no setting of its own over them, "
+    f"and a function from task.base_url. If it can do a task with no model, add --set {NEEDS_MODEL}=off."
+)
 
 
 class AgentError(Exception):
@@ -46,6 +57,8 @@ class OutsideAgent(Agent):
     """An agent that writes its own requests, and sends them to the proxy."""
 
     treatment = Treatment()
+    habits: Habits
+    needs_model: bool
     max_requests: int | None = None
 
     def __init__(self, name: str, time_limit: float | None) -> None:
@@ -54,7 +67,8 @@ class OutsideAgent(Agent):
                 f"The agent has a switch named {TIME_LIMIT}. Rename it, or leave out --time-limit."
             )
         self.name, self.time_limit = name, time_limit or _TIME_LIMIT_S
-        self.components = list(dict.fromkeys([*self.switches, *_REPAIRS]))
+        self.components = list(dict.fromkeys([*self.switches, *_REPAIRS, NEEDS_MODEL]))
+        self._habits: dict[tuple[str, ...], Habits] = defaultdict(Habits)
         self.defaults = {name: spell(values[0]) for name, values in self.switches.items()}
 
     def for_arm(self, backend: Backend, values: Mapping[str, str], chosen: Collection[str]) -> Self:
@@ -74,16 +88,26 @@ class OutsideAgent(Agent):
         limits = {TIME_LIMIT: spell(self.time_limit)}
         if self.max_requests:
             limits[MAX_REQUESTS] = spell(self.max_requests)
+        idle = dict.fromkeys(_REPAIRS, "off") | {NEEDS_MODEL: "on"}
+        # Edits do not change what an agent writes, so arms that differ only by them learn together.
+        own_values = [values[name] for name in self.switches]
         return changed(
             self,
+            habits=self._habits[backend.model, *own_values],
+            needs_model=bool(backend.model) and on_or_off(NEEDS_MODEL, ours.get(NEEDS_MODEL, "on")) == "on",
             treatment=treatment,
             values={**limits, **values},
-            neutral=edits.neutral | {name: "off" for name in _REPAIRS if ours.get(name) == "off"},
+            neutral=edits.neutral | {name: value for name, value in idle.items() if ours.get(name) == value},
             identity=notes if may_say_notes else None,
         )
 
     def modules(self, model: str) -> list[Module]:
         return [Module(module_id=ModuleId("agent"), model=model)]
+
+
+def arms_model(backend: Backend) -> str:
+    """Return the model that an arm gives its agent, or nothing if it has none or lets the agent choose."""
+    return backend.model if isinstance(backend, AgentHost) and backend.model != AS_ASKED else ""
 
 
 def _check_fields(edits: Edits, host: AgentHost) -> None:
@@ -105,7 +129,10 @@ class OutsideEpisode(Episode):
         boundary.clock.left_s = agent.time_limit
         self.supervisor = Supervisor(boundary.clock, agent.max_requests or DEFAULT_MAX_REQUESTS)
         self._chat = ChatLog()
-        self._gateway = Gateway(boundary, self.supervisor, self._chat, lambda: self.agent_at(None).treatment)
+        self._main, self._needs_model = MainRequests(arms_model(self._host), agent.habits), agent.needs_model
+        self.gateway = Gateway(
+            boundary, self.supervisor, self._chat, lambda: self.agent_at(None).treatment, self._main
+        )
         self._tool_failed = False
         self._folder: Path | None = None
 
@@ -115,7 +142,13 @@ class OutsideEpisode(Episode):
 
     @property
     def acted(self) -> dict[str, bool]:
-        return {name: name in self._gateway.acted for name in self.agent_at(None).treatment.components}
+        return {name: name in self.gateway.acted for name in self.agent_at(None).treatment.components}
+
+    @property
+    def observed(self) -> Mapping[str, Any]:
+        asked = self._main.asked_model or None
+        sent = asked and self._main.model_for(asked)
+        return {"asked_model": asked, "sent_model": sent, "side_effects": dict(self.gateway.side_effects)}
 
     @abstractmethod
     async def _run(self, session: Session, route: "Route") -> Outcome:
@@ -138,8 +171,9 @@ class OutsideEpisode(Episode):
 
         given = session.opening.text if session.opening else self.problem.input
         route = Route(
-            self._host, self._gateway.generate, self.boundary.pass_on, self.supervisor, given, self._seed
+            self._host, self.gateway.generate, self.boundary.pass_on, self.supervisor, given, self._seed
         )
+        route.model_for = self._main.model_for
         if self.dialogue:
             self.dialogue.said = [given]
         async with self.boundary.pool.proxy.serving(route):
@@ -165,7 +199,10 @@ class OutsideEpisode(Episode):
             raise
         except Exception as error:
             return self._failed(error, route)
-        return self.supervisor.outcome or outcome
+        outcome = self.supervisor.outcome or outcome
+        if self._needs_model and outcome.end_reason == "finished" and not route.was_reached:
+            raise AgentError(_WENT_ROUND)
+        return outcome
 
     def _failed(self, error: Exception, route: "Route") -> Outcome:
         """An agent that fails after a request that got no reply has failed because of that."""

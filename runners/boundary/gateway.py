@@ -1,5 +1,6 @@
 """An outside agent's way to the boundary: its requests are edited, its replies judged, and both logged."""
 
+import asyncio
 import re
 import time
 from collections.abc import Callable, Collection, Generator, Sequence
@@ -10,6 +11,7 @@ from ...schema.base import digest, to_json
 from ...schema.messages import CallPart, HttpResponse, Reply, Tool
 from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.exchange import Exchange
+from ...traces.wire.formats import MESSAGES
 from ..messages import Fault, Request, changed, rejected_call
 from ..models.hosting import NoReply
 from ..models.served.failures import RejectedCall
@@ -19,12 +21,22 @@ from ..syntax.parsing import Malformed, call_of, fault_in
 from .boundary import Boundary
 from .edits import Edits
 from .edits.results import refuse_history_at_server
+from .edits.tools import deferred_in
+from .main_requests import Habits, MainRequests, Restart
 from .repairs import TRUNCATED, regenerate, rejection_in, rescue
 from .supervisor import Supervisor
 
 WITHHELD_PREFIX = "withheld_"
 
 _OPENER = re.compile(r"(```\w*|<\w+>)$")
+# Newer Claude models bind their thinking to all that came before it, which these change in later requests.
+_REWRITE_HISTORY = {"window", "regenerate"}
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+
+_ONLY_MAIN_PROMPT = "reached the agent's main prompt, and not its other prompts"
+_ONLY_MAIN_MODEL = "reached only the requests for the agent's main model"
+_ALL_MODELS = "also stood in for a model of the agent's that the server lacks"
+_THINKING_DROPPED = "also lets the server drop the model's earlier thinking"
 
 
 @dataclass(frozen=True)
@@ -48,28 +60,72 @@ class Gateway:
         supervisor: Supervisor,
         chat: ChatLog,
         treatment: Callable[[], Treatment] = Treatment,
+        main: MainRequests | None = None,
     ) -> None:
         """`treatment` is asked for at each request, since a replay changes it on the way."""
         self.boundary, self.supervisor, self.chat = boundary, supervisor, chat
         self._treatment = treatment
+        self.main = main or MainRequests("", Habits())
         self.acted: set[str] = set()
+        self.side_effects: dict[str, str] = {}
+        """For a component or the model, what it did other than change every request as its name says."""
+        self.main_request: Request | None = None
+        """The first request of the main conversation, as it was sent."""
 
     async def generate(self, request: Request) -> HttpResponse:
         """Return the response for the agent, or raise `NoReply`."""
+        assert request.http
         treatment = self._treatment()
         if treatment.rescue:
             refuse_history_at_server(request, "rescue")
-        edited = request
-        if request.messages and treatment.edits.values:
-            edited = _written(treatment.edits.apply(request, self.acted))
-        withheld = {tool.name for tool in request.tools} - {tool.name for tool in edited.tools}
-        if withheld or (edited.tools and (treatment.regenerate or treatment.rescue)):
-            exchange = await self._judged(edited, treatment, withheld)
+        has_main_prompt = bool(request.messages) and self.main.see(request)
+        self._stop_if_mistaken(treatment)
+        edited = self._edited(request, treatment.edits, has_main_prompt)
+        if has_main_prompt and self.main.has_just_begun:
+            self.main_request = edited
+        withheld = _offered(request) - _offered(edited) if treatment.edits.of("tools").values else set()
+        model = self.main.model_for(str(request.http.body.get("model") or ""))
+        if not self.main.arms_model or model == self.main.arms_model:
+            return await self._answer(_for_model(edited, model), treatment, withheld)
+        try:
+            answer = await self._answer(edited, treatment, withheld)
+        except NoReply as error:
+            if error.response.status != 404:
+                raise
+            self.side_effects["model"] = _ALL_MODELS
+            return await self._answer(_for_model(edited, self.main.arms_model), treatment, withheld)
+        self.side_effects.setdefault("model", _ONLY_MAIN_MODEL)
+        return answer
+
+    def _stop_if_mistaken(self, treatment: Treatment) -> None:
+        edited_a_prompt = self.acted & treatment.edits.of("system").values.keys()
+        if self.main.swapped_wrongly or (self.main.mistook_a_prompt and edited_a_prompt):
+            self.supervisor.interrupt(Restart("A request on the side was taken for the agent's main one."))
+            raise asyncio.CancelledError
+
+    def _edited(self, request: Request, edits: Edits, has_main_prompt: bool) -> Request:
+        if not request.messages:
+            return request
+        if not has_main_prompt:
+            passed_over: set[str] = set()
+            edits.of("system").apply(request, passed_over)
+            self.side_effects |= dict.fromkeys(passed_over, _ONLY_MAIN_PROMPT)
+            edits = edits.without(*edits.of("system").values)
+        if edits.values:
+            request = _written(edits.apply(request, self.acted))
+        if (rewriters := self.acted & _REWRITE_HISTORY) and _has_signed_thinking(request):
+            self.side_effects |= dict.fromkeys(rewriters, _THINKING_DROPPED)
+            return _with_loose_thinking(request)
+        return request
+
+    async def _answer(self, request: Request, treatment: Treatment, withheld: set[str]) -> HttpResponse:
+        if withheld or (request.tools and (treatment.regenerate or treatment.rescue)):
+            exchange = await self._judged(request, treatment, withheld)
         else:
-            exchange = self._begin(edited)
-            await self._send(edited, exchange)
-        assert exchange.reply and edited.http
-        return exchange.reply.http or edited.http.wire.write(exchange.reply, edited.http.body)
+            exchange = self._begin(request)
+            await self._send(request, exchange)
+        assert exchange.reply and request.http
+        return exchange.reply.http or request.http.wire.write(exchange.reply, request.http.body)
 
     def _begin(self, request: Request) -> Exchange:
         assert request.http
@@ -88,7 +144,7 @@ class Gateway:
         """Return the last exchange. The agent gets its reply also when the retries have run out."""
         request = changed(request, http=changed(request.http, relay=None))
         exchanges: list[Exchange] = []
-        refusal: NoReply | None = None
+        rejection: NoReply | None = None
 
         def attempt(asked: Request) -> Generator[Request, Reply, Reply | Fault]:
             reply = yield asked
@@ -109,14 +165,14 @@ class Gateway:
                 exchange.replaces = exchanges[-1] if exchanges else None
                 exchanges.append(exchange)
                 try:
-                    reply, refusal = await self._send(asked, exchange), None
+                    reply, rejection = await self._send(asked, exchange), None
                 except NoReply as error:
                     if not isinstance(error.meaning, RejectedCall):
                         raise
-                    reply, refusal = rejected_call(str(error.meaning)), error
+                    reply, rejection = rejected_call(str(error.meaning)), error
                 asked = attempts.send(reply)
-        if refusal:
-            raise refusal
+        if rejection:
+            raise rejection
         _rename_calls_to(withheld, exchanges[-1])
         return exchanges[-1]
 
@@ -125,6 +181,35 @@ def _written(request: Request) -> Request:
     """Write a request's edits into its body."""
     assert request.http
     return Request.read(replace(request.http, body=request.body()), request.seed)
+
+
+def _for_model(request: Request, model: str) -> Request:
+    assert request.http
+    if not model:
+        return request
+    return changed(request, http=changed(request.http, body=request.http.body | {"model": model}))
+
+
+def _offered(request: Request) -> set[str]:
+    return {tool.name for tool in request.tools}.union(deferred_in(request))
+
+
+def _has_signed_thinking(request: Request) -> bool:
+    assert request.http
+    return request.http.wire is MESSAGES and any(message.opaque for message in request.messages)
+
+
+def _with_loose_thinking(request: Request) -> Request:
+    """Have the server drop thinking whose history has changed, where it would refuse the request."""
+    assert request.http
+    body, headers = request.http.body, request.http.headers
+    thinking = body.get("thinking") or {"type": "adaptive"}
+    if thinking.get("type") == "disabled":
+        return request
+    body = body | {"thinking": thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}}
+    betas = dict.fromkeys(filter(None, [*headers.get("anthropic-beta", "").split(","), _BINDING_BETA]))
+    headers = {**headers, "anthropic-beta": ",".join(betas)}
+    return changed(request, http=changed(request.http, body=body, headers=headers))
 
 
 def _fault_in(reply: Reply, offered: Sequence[Tool], withheld: Collection[str]) -> Fault | None:

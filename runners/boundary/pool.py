@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,6 +12,7 @@ from ..messages import ConstraintKind
 from ..models.base import Backend
 from ..waiting import waiting_for
 from .budget import Budget
+from .main_requests import MOST_STARTS, Restart
 from .prices import Price, price_of
 from .sharing import Sharing
 from .timing import Speed, Traffic, Visit
@@ -63,7 +65,9 @@ class Pool:
 
         async def counted(job: T) -> None:
             try:
-                await play(job)
+                for _ in range(MOST_STARTS):  # One that never settles stays `aborted`.
+                    with suppress(Restart):
+                        return await play(job)
             finally:
                 budget.end_episode()
 

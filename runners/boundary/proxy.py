@@ -1,6 +1,7 @@
 """A server on loopback, at which outside agents find their model. Each episode has a secret address."""
 
 import asyncio
+import json
 import re
 import secrets
 import socket
@@ -21,9 +22,7 @@ from ..messages import HttpRequest, Request
 from ..models.hosting import AgentHost, NoReply, refusal
 from .supervisor import Supervisor
 
-OWN_MODEL = "x-whyloop-own-model"
-"""A request with this header keeps the model that it names."""
-
+_COUNTING = ("/count_tokens", "/input_tokens")
 _LARGEST_REQUEST = 256 << 20
 # An agent that hangs up sooner than this was not kept waiting by the server.
 _PATIENCE_S = 10
@@ -44,6 +43,9 @@ class Route:
     input: str = ""
     """The task's input tells the episode's own requests from another's."""
     seed: int = 0
+    model_for: Callable[[str], str] = lambda asked: asked
+    """Gives the model that is sent in place of one that the agent names."""
+    was_reached: bool = False
     may_mix: bool = False
     """The agent shares a process with those of other episodes, and so may share a client."""
     may_have_strayed: bool = False
@@ -108,6 +110,7 @@ class Proxy:
         return _response(_GONE) if handler.cancelled() else handler.result()
 
     async def _serve(self, request: web.BaseRequest, route: Route, path: str) -> web.StreamResponse:
+        route.was_reached = True
         if request.headers.get("upgrade"):
             return _response(refusal(426, "The proxy speaks HTTP alone, and no WebSocket."))
         if request.headers.get("expect"):
@@ -119,7 +122,9 @@ class Proxy:
             return await self._generate(request, route, wire, body)
         if ".." in path:
             return _response(refusal(404, f"There is nothing at {path}."))
-        if request.method == "POST" and not path.endswith("/count_tokens"):
+        if path.endswith(_COUNTING) and (body := object_in(content)):
+            content = json.dumps(body | {"model": route.model_for(str(body.get("model") or ""))}).encode()
+        elif request.method == "POST":
             self._warn(f"The agent's requests to {path} are passed on, and are not among its steps.")
         path = f"{path}?{request.rel_url.raw_query_string}"
         try:
@@ -145,8 +150,6 @@ class Proxy:
                 relayed += len(data)
 
         headers = {name.lower(): value for name, value in request.headers.items()}
-        if headers.pop(OWN_MODEL, None) is None and route.host.model:
-            body["model"] = route.host.model
         unfolded = route.threads.unfolded(body) if wire is MESSAGES else None
         http = HttpRequest(wire, unfolded or body, headers, request.rel_url.raw_query_string, relay)
         asked = Request.read(http, seed=route.seed + route.requests + 1)

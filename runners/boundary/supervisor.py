@@ -111,7 +111,7 @@ class Supervisor:
                 self._clock.charge(-backed_off_s)
                 yield
         except (LimitReached, Uncounted) as error:
-            self._interrupt(error)
+            self.interrupt(error)
             raise asyncio.CancelledError from None
         except NoReply as refused:
             if isinstance(refused.meaning, ServerError):
@@ -129,15 +129,15 @@ class Supervisor:
         outage.n_failures += 1
         is_long = outage.last_failed_at - outage.began > _LONGEST_OUTAGE_S
         if is_long or outage.n_failures >= _MOST_FAILURES_IN_A_ROW:
-            self._interrupt(error)
+            self.interrupt(error)
 
     def _run_out(self) -> None:
         if self._outage and not self._n_in_flight:  # It may be waiting to try again.
-            self._interrupt(self._outage.error)
+            self.interrupt(self._outage.error)
         else:
             self.end(Outcome("budget"))
 
-    def _interrupt(self, error: Exception) -> None:
+    def interrupt(self, error: Exception) -> None:
         if self.outcome is None:
             self.error = error
             self.end(Outcome("aborted"))

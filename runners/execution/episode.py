@@ -12,6 +12,7 @@ from ..agents.base import Crash, Episode
 from ..agents.user import Dialogue
 from ..boundary.boundary import AskModel, Boundary, Interceptor, Place
 from ..boundary.budget import LimitReached
+from ..boundary.main_requests import Restart
 from ..boundary.pool import Pool
 from ..envs.base import Outcome
 from ..messages import Reply, Request
@@ -64,6 +65,7 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
             "seed": job.seed,
             "role": job.role,
             "acted": episode.acted,
+            **episode.observed,
         }
         given = known | {"episode_key": job.key, "started_at": started_at} | extra | fields
         said = episode.dialogue.metadata if episode.dialogue else {}
@@ -89,6 +91,9 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
     except (asyncio.CancelledError, UserError):
         if steps := episode.steps:
             record(end_reason="aborted", steps=steps)
+        raise
+    except Restart as restart:
+        record(end_reason="aborted", error=str(restart), steps=episode.steps)
         raise
     except Crash as crash:
         record(end_reason="crashed", error=str(crash), steps=episode.steps)

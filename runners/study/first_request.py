@@ -15,6 +15,7 @@ from ..boundary.budget import Budget
 from ..boundary.edits.sections import every_section
 from ..boundary.edits.tools import deferred_in, out_of_reach_in
 from ..boundary.gateway import Treatment
+from ..boundary.main_requests import MOST_STARTS, Restart
 from ..boundary.pool import Pool
 from ..concurrency import complete
 from ..envs.base import Outcome, Problem
@@ -71,11 +72,11 @@ class _Listener(NoModel):
     def __init__(self, model: str) -> None:
         super().__init__()
         self.model = model
-        self.requests: list[Request] = []
+        self.n_requests = 0
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
-        self.requests.append(request)
-        if request.tools or len(self.requests) >= _MOST_REQUESTS:
+        self.n_requests += 1
+        if request.tools or self.n_requests >= _MOST_REQUESTS:
             self.episode.supervisor.end(Outcome("aborted"))
         return Reply("Done.")
 
@@ -84,20 +85,25 @@ async def _listen(whole: PlannedArm, backend: Backend, problem: Problem) -> Requ
     assert isinstance(whole.agent, OutsideAgent)
     treatment = Treatment(whole.agent.treatment.edits.replacements())
     agent = changed(whole.agent, treatment=treatment, time_limit=_WAITING_S)
-    listener, failure = _Listener(getattr(backend, "model", "") or backend.label), ""
+    listener = _Listener(getattr(backend, "model", "") or backend.label)
+    failure = ""
     async with aclosing(Pool(Budget(), {}, concurrency=1, share=False)) as pool:
         await pool.assign("agent", listener)
-        async with aclosing(agent.episode(whole.env, problem, Boundary(pool))) as episode:
-            assert isinstance(episode, OutsideEpisode)
-            listener.episode = episode
-            try:
-                await episode.play()
-            except (Crash, AgentError) as error:
-                failure = f" {error}"
-    if not listener.requests:
+        for _ in range(MOST_STARTS):
+            listener.n_requests = 0
+            async with aclosing(agent.episode(whole.env, problem, Boundary(pool))) as episode:
+                assert isinstance(episode, OutsideEpisode)
+                listener.episode = episode
+                try:
+                    await episode.play()
+                except Restart:
+                    continue
+                except (Crash, AgentError) as error:
+                    failure = f" {error}"
+                break
+    if not (request := listener.episode.gateway.main_request):
         raise UserError(f"The agent {agent.name} sent no request to the proxy in task {problem.id}.{failure}")
-    # A side request, such as for a title, has no tools and a short prompt.
-    return max(listener.requests, key=lambda request: (bool(request.tools), len(request.system)))
+    return request
 
 
 def _tools_of(request: Request) -> list[Tool]:

@@ -124,7 +124,10 @@ select
         when stored.solved is not null then _as_played(stored, stored.scorer || coalesce(' ' || stored.version, ''))
     end) as solved_by,  -- The scorer that gave `solved`, and its version. NULL if none did.
     arm.files,  -- For each component that was given as `@FILE`, the name of its level.
-    acted  -- Whether each component changed anything in the episode. NULL for one of which that is unknown.
+    acted,  -- Whether each component changed anything in the episode. NULL for one of which that is unknown.
+    side_effects,  -- What a component or the `model` did, other than change every request as its name says.
+    asked_model,  -- The model that your own agent named in its main conversation. NULL for other episodes.
+    sent_model  -- The model that the proxy named in its place, which may be the same. NULL where `asked_model` is.
 from _file_trajectories as stored
 left join _arms as arm using (arm_id)
 left join _rescored as latest using (trajectory_id);

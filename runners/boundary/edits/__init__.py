@@ -51,10 +51,10 @@ class Edit:
 
 def switch(form: str, part: Part, apply: Apply | None, *, about: str) -> Edit:
     """Make an edit that takes its targets out when it is off."""
-    return Edit(form, part, apply, about=about, values="on, off", neutral="on", spell=_on_or_off)
+    return Edit(form, part, apply, about=about, values="on, off", neutral="on", spell=on_or_off)
 
 
-def _on_or_off(name: str, value: str) -> str:
+def on_or_off(name: str, value: str) -> str:
     if value.lower() in ("on", "true", "yes", "1"):
         return "on"
     if value.lower() in ("off", "false", "no", "0"):

@@ -18,6 +18,7 @@ from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
 from ....traces.wire.rewriting import OMIT
 from ...agents.loop.components import spell
+from ...agents.outside import OutsideAgent
 from ...boundary.prices import require_prices
 from ...concurrency import complete
 from ...models.base import Backend
@@ -248,6 +249,8 @@ async def _play(
         chain, jobs = each
         playback = Playback(original, chain, [job.arm.agent for job in (origin.job, *jobs)])
         # A switch that an agent applies itself cannot change on the way, so it has its last value throughout.
+        if isinstance(agent := jobs[-1].arm.agent, OutsideAgent):
+            agent.habits.recall(original)
         episode = episode_of(jobs[-1], pool, playback, said=said)
         episode.agent_at = playback.agent_at
 
