@@ -54,11 +54,11 @@ class ChatServing(AgentHost):
         await self.check_others(http)
         if http.wire is CHAT:
             self._translator.refuse_media(request.messages)
-            return await self._serve(request, http.body)
+            return await self._answer_agent(request, http.body)
         translation = self._translator.translate(http)
         asked = changed(translation.request, seed=request.seed)
         body = {**(asked.options or {}), "tools": [write_tool(tool) for tool in asked.tools]}
-        return translation.reply(await self._serve(asked, body))
+        return translation.reply(await self._answer_agent(asked, body))
 
     async def check(self, http: HttpRequest) -> None:
         if http.wire is CHAT:
@@ -75,7 +75,7 @@ class ChatServing(AgentHost):
     def _translator(self) -> Translator:
         return Translator(self.label, None, self.fields)
 
-    async def _serve(self, request: Request, body: Json) -> Reply:
+    async def _answer_agent(self, request: Request, body: Json) -> Reply:
         """`body` has the tools and the settings as chat completions spell them."""
         tools = request.tools if body.get("tool_choice") != "none" else []
         try:

@@ -70,7 +70,9 @@ def messages_for(wire: Wire | None, reading: Reading, earlier: Sequence[Exchange
     # Many a template takes only one system message.
     system = "\n\n".join(part.text for each in opening for part in each.parts if isinstance(part, TextPart))
     messages = [Message.of("system", system)] if system else []
-    given = {_mark(each.reply.message): each.reply.message for each in earlier if each.reply}
+    replies = [each.reply for each in earlier if each.reply]
+    thoughtful = [reply.message for reply in replies if reply.reasoning or reply.opaque]
+    given = {_mark(message): message for message in thoughtful}
     for message in reading.messages[len(opening) :]:
         if message.role == "assistant":
             message = _with_own_thinking(message, given.get(_mark(message)), wire, reading.changes)
