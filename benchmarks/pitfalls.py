@@ -18,7 +18,7 @@ from calibration import print_row
 from whyloop.analysis import connect
 from whyloop.traces import Store, import_traces
 
-RUNS, BATCH = 4000, 500
+RUNS, BATCH = 2000, 1000
 UNEVEN = [92, 30, 18, 14, 12, 10, 8, 8, 5, 3]
 # The tasks in each repository of SWE-bench Verified.
 SWE_BENCH = [231, 75, 44, 34, 32, 22, 22, 19, 10, 8, 2, 1]
