@@ -56,7 +56,12 @@ with
         left join (select * exclude (residuals) from corrections) using (row_id)
         join _arm_facts(compared, in_arms, 'outcomes') using (effect_id, part)
     ),
-    judged as materialized (from _verdicts('effects', 'corrected')),
+    -- What never acted gets no verdict, so it takes none of its family's 5%.
+    acting as materialized (
+        select * replace (if(n_acted = 0, row_id, family) as family)
+        from effects left join (from _acting('designs', compared, measured) where in_arms = measured) using (effect_id, part)
+    ),
+    judged as materialized (from _verdicts('acting', 'corrected')),
     described as (
         select
             * replace (if(n_acted = 0 and n_tasks > 0 and is_sound, 'never acted', verdict) as verdict),
@@ -65,7 +70,6 @@ with
                 [each for each in parts if not _goes_with('model', 'label', each)]
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
-        left join (from _acting('designs', compared, measured) where in_arms = measured) using (effect_id, part)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
         left join _runaways(compared, in_arms, metric_name) using (effect_id, part)
     ),

@@ -10,7 +10,7 @@ from whyloop.traces import Store, import_traces
 
 OLD = np.arange(1.0, 101)
 # Most tasks get cheaper, and the first runs away.
-NEW = np.where(OLD == 1, 4000, OLD * np.where(OLD % 2, 0.5, 0.7))
+NEW = np.where(OLD == 1, 4000.5, OLD * np.where(OLD % 2, 0.5, 0.7))
 
 
 def bills(old, new):
@@ -42,9 +42,9 @@ def test_the_effect_is_the_geometric_mean_ratio_and_the_means_are_plain(billed, 
 @pytest.mark.slow
 def test_the_answer_has_percentages_the_bill_and_its_runaway(traces, billed):
     said = " ".join(traces(billed, "attribute", "--metric", "dollars").split())
-    [runaway] = [each.trajectory_id for each in billed.read() if each.cost_usd == 4000]
+    [runaway] = [each.trajectory_id for each in billed.read() if each.cost_usd == NEW[0]]
     assert "35% cheaper [13, 51]" in said
-    assert "goes from 5,050 to 7,034 dollars (+39%)" in said
+    assert "goes from 5,050 to 7,035 dollars (+39%)" in said
     assert f"At this level, 1 of 100 episodes ran up 57% of the bill: {runaway}." in said
     assert "such as 0.05 for 5%" in traces(billed, "attribute", "--metric", "dollars", "--margin", 5, code=2)
 
