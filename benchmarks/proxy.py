@@ -1,12 +1,13 @@
-"""What the proxy adds to a request, and how long it holds a chunk of a stream.
+"""What the proxy adds to a request, with translation and without, and how long it holds a chunk of a stream.
 
 The agent, the proxy and an instant server are three processes. The agent sends each request twice, in turn
-straight to the server and through the proxy, on connections that it keeps.
+straight to the server and through the proxy, on connections that it keeps. `--quick` only shows that it runs.
 """
 
 import asyncio
 import json
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -19,11 +20,20 @@ from statistics import median
 from typing import Any
 from urllib.parse import urlsplit
 
-REQUESTS, STREAMS, CHUNKS, CHUNK_GAP_S, TARGET_MS = 300, 10, 20, 0.02, 5
-PATHS = ("/chat/completions", "/responses", "/messages")
+REQUESTS = {2: 300, 100: 300, 2000: 30}
+"""How often a request of so many kilobytes is sent."""
+STREAMS, CHUNKS, CHUNK_GAP_S = 10, 20, 0.02
+TARGET_MS, TRANSLATED_TARGET_MS, TARGET_KB = 5, 10, 100
+# Each format's path, and how a model that speaks it is named.
+FORMATS = {
+    "chat": ("/chat/completions", "openai"),
+    "responses": ("/responses", "openai-responses"),
+    "messages": ("/messages", "anthropic"),
+}
 
 
 def serve() -> None:
+    """Each format has a root of its own, such as /chat/v1, under which the others are not found."""
     from aiohttp import web
 
     from whyloop.schema.messages import Reply
@@ -32,87 +42,131 @@ def serve() -> None:
     reply = Reply("word " * 50, prompt_tokens=1, completion_tokens=1)
 
     async def answer(request: web.Request) -> web.StreamResponse:
-        if not (await request.json()).get("stream"):
-            _, headers, body = wire_at(request.path).write(reply, {"model": "m"})
-            return web.Response(text=body, headers=headers)
+        body = json.loads(await request.read())
+        if len(body.get("input") or body["messages"]) > 1:
+            _, headers, text = wire_at(request.path).write(reply, body)
+            return web.Response(text=text, headers=headers)
         await (stream := web.StreamResponse(headers={"content-type": "text/event-stream"})).prepare(request)
         for number in range(1, CHUNKS + 1):
-            choice = {"delta": {"content": "a"}, "finish_reason": "stop" if number == CHUNKS else None}
-            await stream.write(f"data: {json.dumps({'choices': [choice], 'sent': time.time()})}\n\n".encode())
+            delta = {"content": f"sent {time.time()};"}
+            choice = {"delta": delta, "finish_reason": "stop" if number == CHUNKS else None}
+            await stream.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
             await asyncio.sleep(CHUNK_GAP_S)
         await stream.write_eof(b"data: [DONE]\n\n")
         return stream
 
-    (app := web.Application()).router.add_post("/{path:.*}", answer)
+    app = web.Application(client_max_size=1 << 26)
+    for name, (path, _) in FORMATS.items():
+        app.router.add_post(f"/{name}/v1{path}", answer)
     listening = socket.create_server(("127.0.0.1", 0))
     print(listening.getsockname()[1], flush=True)
     web.run_app(app, sock=listening, print=None)
 
 
-def play(server_url: str) -> None:
-    """Print each figure in milliseconds, as the pair of direct and proxied."""
-    urls = [urlsplit(each) for each in (server_url, os.environ["OPENAI_BASE_URL"])]
-    sides = [(HTTPConnection(url.netloc), url.path) for url in urls]
-
-    def timed(path: str, body: dict[str, Any], times: int) -> list[list[float]]:
-        content, seconds = json.dumps(body).encode(), [[], []]
-        for _ in range(times):
-            for (connection, root), own in zip(sides, seconds, strict=True):
-                began = time.time()
-                connection.request("POST", root + path, content, {"content-type": "application/json"})
-                response = connection.getresponse()
-                assert response.status == 200
-                if body.get("stream"):
-                    own += [
-                        time.time() - json.loads(line[5:])["sent"] for line in response if b"sent" in line
-                    ]
-                else:
-                    response.read()
-                    own.append(time.time() - began)
-        return seconds
-
-    figures = {}
-    for path in PATHS:
-        for kilobytes in (2, 100):
-            history = [{"role": "user", "content": "word " * 200}] * kilobytes
-            body = {"model": "m", "input" if path == "/responses" else "messages": history}
-            figures[f"{path}, {kilobytes} kB"] = timed(path, body, REQUESTS)
-    figures["a chunk of a stream"] = timed(PATHS[0], {"model": "m", "messages": [], "stream": True}, STREAMS)
-    print(json.dumps(figures))
+def request_of(format: str, kilobytes: int) -> dict[str, Any]:
+    """Write a call and its result for every two kilobytes. With none, ask for a stream."""
+    turns: list[dict[str, Any]] = [{"role": "user", "content": "Go."}]
+    result = "word " * 360
+    for number in range(kilobytes // 2):
+        call_id, call = f"call_{number}", {"name": "read", "arguments": '{"path": "a.py"}'}
+        if format == "chat":
+            made = {"id": call_id, "type": "function", "function": call}
+            turns.append({"role": "assistant", "tool_calls": [made]})
+            turns.append({"role": "tool", "tool_call_id": call_id, "content": result})
+        elif format == "responses":
+            turns.append({"type": "function_call", "call_id": call_id, **call})
+            turns.append({"type": "function_call_output", "call_id": call_id, "output": result})
+        else:
+            made = {"type": "tool_use", "id": call_id, "name": "read", "input": {"path": "a.py"}}
+            given = {"type": "tool_result", "tool_use_id": call_id, "content": result}
+            turns += [{"role": "assistant", "content": [made]}, {"role": "user", "content": [given]}]
+    return {"model": "m", "stream": not kilobytes, "input" if format == "responses" else "messages": turns}
 
 
-def main() -> None:
+def play(origin: str, server_format: str) -> None:
+    """Time the task on stdin, and print the seconds as the pair of direct and proxied."""
+    format, kilobytes, times = sys.stdin.read().split()
+    sides = []
+    for root, spoken in [
+        (f"{origin}/{server_format}/v1", server_format),
+        (os.environ["OPENAI_BASE_URL"], format),
+    ]:
+        url, content = urlsplit(root + FORMATS[spoken][0]), json.dumps(request_of(spoken, int(kilobytes)))
+        sides.append((HTTPConnection(url.netloc), url.path, content.encode()))
+    seconds: list[list[float]] = [[], []]
+    for _ in range(int(times)):
+        for (connection, path, content), own in zip(sides, seconds, strict=True):
+            began = time.time()
+            connection.request("POST", path, content, {"content-type": "application/json"})
+            response = connection.getresponse()
+            assert response.status == 200, response.read()
+            if int(kilobytes):
+                response.read()
+                own.append(time.time() - began)
+                continue
+            for line in response:
+                if b"delta" in line and (sent := re.search(rb"sent ([\d.]+);", line)):
+                    own.append(time.time() - float(sent[1]))
+    print(json.dumps(seconds))
+
+
+def measure(origin: str, server_format: str, is_quick: bool) -> dict[tuple[str, int], list[list[float]]]:
+    """Play an episode for each format and size, one after another. A size of 0 stands for a stream."""
     from whyloop.runners import Study, run
     from whyloop.traces import Store
 
-    serving = subprocess.Popen([sys.executable, __file__, "serve"], stdout=subprocess.PIPE)
-    with serving as server, tempfile.TemporaryDirectory() as folder:
+    counts = REQUESTS | {0: STREAMS} if server_format == "chat" else REQUESTS
+    inputs = [
+        f"{format} {size} {3 if is_quick else times}" for format in FORMATS for size, times in counts.items()
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        tasks, store = Path(folder, "tasks.csv"), Store(Path(folder, "store"))
+        tasks.write_text("input,gold\n" + "".join(f"{each},-\n" for each in inputs))
+        agent = "cmd:" + shlex.join(
+            [sys.executable, str(Path(__file__).resolve()), "play", origin, server_format]
+        )
+        model = f"{FORMATS[server_format][1]}:m@{origin}/{server_format}/v1"
+        limits = {"concurrency": 1, "max_requests": max(counts.values())}
+        run(Study(env="qa", data=tasks, agent=agent, models=model, folder=folder, **limits), store)
+        episodes = store.read()
+    figures = {}
+    for episode in episodes:
+        format, size, times = episode.task.input.split()
+        assert episode.n_steps == int(times), episode.error
+        figures[format, int(size)] = json.loads(episode.answer)
+    return figures
+
+
+def main(is_quick: bool) -> None:
+    with subprocess.Popen([sys.executable, __file__, "serve"], stdout=subprocess.PIPE) as server:
         try:
-            url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
-            (tasks := Path(folder, "tasks.csv")).write_text("id,input,gold\n1,Go.,-")
-            agent = "cmd:" + shlex.join([sys.executable, __file__, "play", url])
-            run(
-                Study(env="qa", data=tasks, agent=agent, models=f"openai:m@{url}"),
-                store := Store(Path(folder, "s")),
-            )
-            [episode] = store.read()
+            origin = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            measured = {name: measure(origin, name, is_quick) for name in FORMATS}
         finally:
             server.terminate()
-    assert episode.n_steps == 2 * len(PATHS) * REQUESTS + STREAMS, episode.error
-    figures, added = json.loads(episode.answer), []
-    for name, pair in figures.items():
-        direct, proxied = (1000 * median(each) for each in pair)
-        added.append(proxied - direct)
-        print(
-            f"{name:28} direct {direct:5.2f} ms, proxied {proxied:5.2f} ms: {added[-1]:+.2f} ms at the median"
-        )
-    delays = figures["a chunk of a stream"][1]
-    print(
-        f"{sum(each < CHUNK_GAP_S for each in delays)} of {len(delays)} chunks came before the next was sent."
-    )
-    if max(added) >= TARGET_MS:
-        sys.exit(f"The target of {TARGET_MS} ms is missed.")
+    missed = []
+    for server_format, figures in measured.items():
+        for (format, size), pair in sorted(figures.items()):
+            direct, proxied = (1000 * median(each) for each in pair)
+            name = f"{format} on {server_format}, {f'{size} kB' if size else 'a chunk'}"
+            print(
+                f"{name:33} direct {direct:6.2f} ms, proxied {proxied:6.2f} ms: {proxied - direct:+7.2f} ms"
+            )
+            if not size:
+                in_time = sum(each < CHUNK_GAP_S for each in pair[1])
+                print(f"    {in_time} of {len(pair[1])} chunks came before the next was sent.")
+            target = TARGET_MS if format == server_format else TRANSLATED_TARGET_MS
+            if size <= TARGET_KB and proxied - direct >= target:
+                missed.append(name)
+    if missed and not is_quick:
+        sys.exit(f"The target is missed for: {'; '.join(missed)}.")
 
 
 if __name__ == "__main__":
-    {"serve": serve, "play": play, "main": main}[(sys.argv[1:] or ["main"])[0]](*sys.argv[2:])
+    match sys.argv[1:]:
+        case ["serve"]:
+            serve()
+        case ["play", origin, server_format]:
+            play(origin, server_format)
+        case arguments:
+            main("--quick" in arguments)

@@ -67,6 +67,7 @@ class OutsideAgent(Agent):
                 f"The agent has a switch named {TIME_LIMIT}. Rename it, or leave out --time-limit."
             )
         self.name, self.time_limit = name, time_limit or _TIME_LIMIT_S
+        self._hosts: list[AgentHost] = []
         self.components = list(dict.fromkeys([*self.switches, *_REPAIRS, NEEDS_MODEL]))
         self._habits: dict[tuple[str, ...], Habits] = defaultdict(Habits)
         self.defaults = {name: spell(values[0]) for name, values in self.switches.items()}
@@ -77,6 +78,9 @@ class OutsideAgent(Agent):
                 f"An agent needs a chat server, and {backend.label} is none. Name a server's model, as in "
                 "--model openai:MODEL@URL, or a .gguf file."
             )
+        if backend not in self._hosts:
+            self._hosts.append(backend)
+        backend.compared_with = self._hosts
         ours = {name: value for name, value in values.items() if name not in self.switches}
         edits = Edits(ours)
         _check_fields(edits, backend)
@@ -159,6 +163,7 @@ class OutsideEpisode(Episode):
         try:
             outcome = await self._model.scheduler.in_turn(lambda: self._hosted(session))
         finally:
+            self.adjustments = chat.adjustments
             await session.close()
         if self.supervisor.error:
             raise self.supervisor.error

@@ -124,8 +124,8 @@ class Gateway:
         else:
             exchange = self._begin(request)
             await self._send(request, exchange)
-        assert exchange.reply and request.http
-        return exchange.reply.http or request.http.wire.write(exchange.reply, request.http.body)
+        assert request.http
+        return exchange.answer(request.http.body)
 
     def _begin(self, request: Request) -> Exchange:
         assert request.http

@@ -28,7 +28,10 @@ def test_a_client_finishes_its_task_and_is_counted_as_the_server_counts(
         if body.get("tools") and done < CALLS:
             said = clients.shell_call(name, f"expr 1000 + {done}")
         counted.append(tokens := (len(json.dumps(body)) // 4, 5 + done))
-        return respond(body, said, tokens)
+        events = respond(body, said, tokens)
+        if format == "messages":  # Claude Code joins replies that have one id.
+            events[0]["message"]["id"] = f"msg_{done}"
+        return events
 
     with speaking_only(format, answer, "small") as server:
         run(Study(env=Desk(), agent=clients.agent(name, tmp_path), models=server.model), store)

@@ -1,9 +1,9 @@
-"""A real GGUF model, served as chat completions."""
+"""A real GGUF model, served in each format."""
 
 import importlib.util
 import json
 
-import openai
+import anthropic
 import pytest
 from desk import Desk
 from support import ROOT, needs
@@ -59,11 +59,66 @@ def test_asking_a_model_that_never_thinks_not_to_think_changes_nothing(store, gr
     assert counts[0] == counts[1]
 
 
-def test_an_agent_that_speaks_another_format_is_told_so(store, granite):
-    def agent(task, components, client):
-        openai.OpenAI(base_url=task.base_url, api_key="any").responses.create(model="m", input="?")
+STOCK = {"lamp": 17, "kettle": 42, "chair": 8}
+CLERK = "You work in a shop. Look up every fact with a tool, and then answer with the number alone."
+ITEM = {"type": "object", "properties": {"item": {"type": "string"}}, "required": ["item"]}
 
-    with pytest.raises(UserError, match="served as chat completions alone"):
+
+def stock(item: str) -> str:
+    """How many of an item the shop has."""
+    return str(STOCK.get(item.lower().removesuffix("s"), "No such item."))
+
+
+def clerk_on_anthropic(task, components, client):
+    runner = anthropic.Anthropic(base_url=task.base_url, api_key="any").beta.messages.tool_runner(
+        model="claude-sonnet-4-5",
+        max_tokens=100,
+        max_iterations=4,
+        system=CLERK,
+        tools=[anthropic.beta_tool(stock)],
+        messages=[{"role": "user", "content": task.input}],
+        stream=True,
+    )
+    return runner.until_done().content[-1].text
+
+
+def clerk_on_responses(task, components, client):
+    tool = {"type": "function", "name": "stock", "description": stock.__doc__, "parameters": ITEM}
+    asked = {"model": task.model, "instructions": CLERK, "tools": [tool], "max_output_tokens": 100}
+    first = client.responses.create(**asked, input=task.input)
+    call = first.output[-1]
+    result = {
+        "type": "function_call_output",
+        "call_id": call.call_id,
+        "output": stock(**json.loads(call.arguments)),
+    }
+    return client.responses.create(**asked, input=[result], previous_response_id=first.id).output_text
+
+
+@pytest.mark.parametrize("agent", [clerk_on_anthropic, clerk_on_responses])
+def test_an_agent_of_another_format_solves_tasks_with_its_tool(store, granite, tmp_path, agent):
+    rows = [f"{item},How many {item}s do we have?,{count}\n" for item, count in STOCK.items()]
+    (tmp_path / "tasks.csv").write_text("id,input,gold\n" + "".join(rows))
+    run(
+        Study(env="qa", data=tmp_path / "tasks.csv", agent=agent, models=granite, set={"scorer": "number"}),
+        store,
+    )
+    played = {
+        each.task.task_id: (
+            each.solved,
+            [(call.name, call.result) for step in each.steps for call in step.tool_calls],
+        )
+        for each in store.read()
+    }
+    assert played == {item: (True, [("stock", str(count))]) for item, count in STOCK.items()}
+
+
+def test_an_image_that_the_model_cannot_see_stops_the_run(store, granite):
+    def agent(task, components, client):
+        image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+        client.chat.completions.create(model=task.model, messages=[{"role": "user", "content": [image]}])
+
+    with pytest.raises(UserError, match="its content of the type image_url"):
         run(Study(env=Desk(), agent=agent, models=granite), store)
 
 

@@ -125,7 +125,7 @@ def _read_messages(body: Json, reading: Reading) -> None:
     for name in ("thread", "mcp_servers", "container"):
         if body.get(name):
             raise Untranslatable(f"its field {name}")
-    found: set[str] = set()
+    found: dict[str, bool] = {}
     turns = [_plain_turn(turn, reading, found) for turn in body.pop("messages")]
     if turns and turns[-1]["role"] == "assistant":
         raise Untranslatable("the start of a reply, which it has written for the model to continue")
@@ -140,7 +140,7 @@ def _read_messages(body: Json, reading: Reading) -> None:
     for tool in tools:
         if (tool.get("type") or "custom") != "custom":
             reading.leave_out_tool(tool)
-        elif not (may_defer and tool.get("defer_loading")) or tool["name"] in found:
+        elif found.get(tool["name"], not (may_defer and tool.get("defer_loading"))):
             reading.add_function(tool["name"], tool.get("description"), tool.get("input_schema"), tool)
 
     choice = body.pop("tool_choice", None) or {"type": "auto"}
@@ -162,7 +162,7 @@ def _is_billing_header(block: Json) -> bool:
     return block.get("text", "").startswith(_BILLING_HEADER) and "\n" not in block["text"].strip()
 
 
-def _plain_turn(turn: Json, reading: Reading, found: set[str]) -> Json:
+def _plain_turn(turn: Json, reading: Reading, found: dict[str, bool]) -> Json:
     for name in turn.keys() - {"role", "content"}:
         reading.changes[f"{name} of a message"] = OMIT
     if isinstance(turn["content"], str):
@@ -174,8 +174,8 @@ def _plain_turn(turn: Json, reading: Reading, found: set[str]) -> Json:
     return turn | {"content": [_plain_block(block, reading, found) for block in turn["content"]]}
 
 
-def _plain_block(block: Json, reading: Reading, found: set[str]) -> Json:
-    """Turn a block that is text in all but its type into text. The tools that it loads join `found`."""
+def _plain_block(block: Json, reading: Reading, found: dict[str, bool]) -> Json:
+    """Turn a block that is text in all but its type into text. `found` notes the tools that come and go."""
     if block.get("cache_control"):
         reading.changes["cache_control"] = OMIT
     if block.get("citations"):
@@ -183,8 +183,13 @@ def _plain_block(block: Json, reading: Reading, found: set[str]) -> Json:
     match block:
         case {"type": "tool_result", "content": list(inner)}:
             return block | {"content": [_plain_block(each, reading, found) for each in inner]}
-        case {"type": "tool_reference", "tool_name": name}:
-            found.add(name)
+        case {"type": "tool_reference", "tool_name": name} | {
+            "tool": {"type": "tool_reference", "name": name}
+        }:
+            if block["type"] == "tool_removal":
+                found[name] = False
+                return {"type": "text", "text": f"The tool {name} can no longer be called."}
+            found[name] = True
             return {"type": "text", "text": f"The tool {name} can now be called."}
         case {"type": "document", "source": {"type": "text", "data": text}}:
             lines = [block.get("title"), block.get("context"), text]
