@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import StrEnum
@@ -107,7 +108,9 @@ def existing_store(path: Path) -> "Store":
 
 
 def notice(message: object) -> None:
-    print(plain(str(message)), file=sys.stderr)
+    from ..traces.credentials import masked
+
+    print(plain(masked(str(message))), file=sys.stderr)
 
 
 class _Notices(logging.Handler):
@@ -147,6 +150,7 @@ def launch(app: typer.Typer) -> None:
         from ..traces import UserError
 
         if not isinstance(error, UserError):
-            raise
+            notice(traceback.format_exc().rstrip())  # It may quote a secret.
+            sys.exit(1)
         notice(f"Error: {error}")
         sys.exit(2)

@@ -20,12 +20,6 @@ _REDACTED = "[redacted]"
 _ANY_STAND_IN = r"\[redacted(?: [0-9a-f]{4,8})?\]"
 
 
-def redact(text: str, secrets: Iterable[str], stand_in: str) -> str:
-    for secret in known_secrets() & set(secrets):
-        text = text.replace(secret, stand_in)
-    return text
-
-
 class Redactor:
     """Replaces secrets and patterns in texts. A redactor that has nothing to look for is false."""
 
@@ -79,6 +73,13 @@ class Redactor:
         new = self.value(old, is_name=is_name)
         return text if new == old else to_json(new)
 
+    def episode(self, episode: Trajectory) -> Trajectory:
+        """Redact what was said in an episode, and leave its arm as it is."""
+        task = episode.task.model_copy(update=self._fields(episode.task, "task_id", "input", "gold"))
+        scores = [score.model_copy(update=self._fields(score, "feedback")) for score in episode.scores]
+        parts = {"task": task, "scores": scores, "steps": self.steps(episode.steps)}
+        return episode.model_copy(update=self._fields(episode, "answer", "error", "metadata") | parts)
+
     def steps(self, steps: Sequence[Step]) -> Sequence[Step]:
         """Redact steps, and encode their requests anew. Return the same object if they hold no secret."""
         if not (self and any(map(self._may_hold, _texts(steps)))):
@@ -127,11 +128,6 @@ class Restorer(Redactor):
 
     def text(self, text: str, *, is_name: bool = False) -> str:
         return STAND_IN.sub(self._secret_for, text)
-
-    def episode(self, episode: Trajectory) -> Trajectory:
-        task = episode.task.model_copy(update=self._fields(episode.task, "task_id", "input", "gold"))
-        texts = self._fields(episode, "answer", "metadata")
-        return episode.model_copy(update=texts | {"task": task, "steps": self.steps(episode.steps)})
 
     def _may_hold(self, json_text: str) -> bool:
         return bool(STAND_IN.search(json_text))

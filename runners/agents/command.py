@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 from weakref import WeakKeyDictionary
 
+from ...traces.credentials import known_secrets
 from ...traces.errors import UserError, log
-from ...traces.redaction import redact
 from ..boundary.boundary import Boundary
 from ..boundary.pool import Pool
 from ..commands.command import PREFIX, Command, task_variables
@@ -89,7 +89,7 @@ class CommandEpisode(OutsideEpisode):
 
     @property
     def metadata(self) -> Mapping[str, str]:
-        return {"stderr": self._chat.redact(said)} if (said := self._process.stderr) else {}
+        return {"stderr": said} if (said := self._process.stderr) else {}
 
     async def play(self) -> Outcome:
         if isinstance(self._agent.place, Path):
@@ -159,8 +159,9 @@ def listed(names: Sequence[str]) -> str:
 
 def leading_to(url: str, hidden: Collection[str]) -> dict[str, str]:
     """Return our environment with the proxy for a server, and without the keys in `hidden` under any name."""
-    keys = [os.environ.get(name, "").strip() for name in hidden]
-    variables = {name: redact(text, keys, NO_KEY) for name, text in os.environ.items()}
+    variables = dict(os.environ)
+    for key in known_secrets() & {os.environ.get(name, "").strip() for name in hidden}:
+        variables = {name: text.replace(key, NO_KEY) for name, text in variables.items()}
     direct = variables.get("no_proxy") or variables.get("NO_PROXY") or "localhost"
     return (
         variables

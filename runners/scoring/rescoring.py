@@ -11,7 +11,7 @@ from ...schema.base import digest, storable
 from ...schema.run import Run
 from ...traces.cache import cache_file
 from ...traces.errors import UserError
-from ...traces.redaction import Redactor, is_redacted
+from ...traces.redaction import is_redacted
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ..boundary.budget import Budget
@@ -176,10 +176,9 @@ class _Rescoring:
         return stored_study(self._stage.store, run_id, needs=["env"], cure=cure)
 
     def _score(self, run: Run, condition: str, score: ScoreEpisode) -> Tally:
-        redactor = Redactor.of_environment()
-
         async def changes(episode: Trajectory) -> list[Score]:
-            scores = _changed(episode, await score(as_played(episode)), redactor)
+            episode = as_played(episode)
+            scores = _changed(episode, await score(episode))
             if scores and episode.role not in _CONTROLS:
                 self.n_judged += 1
             return scores
@@ -191,14 +190,13 @@ class _Rescoring:
         return Run(study=study, command="rescore", config={"where": where}, environment=scored_by(identity))
 
 
-def _changed(episode: Trajectory, scores: Sequence[Score], redactor: Redactor) -> list[Score]:
+def _changed(episode: Trajectory, scores: Sequence[Score]) -> list[Score]:
     """Leave out the scores of each module, and of the whole episode, that are its latest already."""
     changed = []
     for module in dict.fromkeys(score.module_id for score in scores):
         old = [score for score in episode.scores if score.module_id == module]
         new = [score for score in scores if score.module_id == module]
-        as_stored = redactor.value([score.model_dump() for score in new])
-        if [score.model_dump() for score in old[-len(new) :]] != as_stored:
+        if old[-len(new) :] != new:
             changed += new
     return changed
 

@@ -138,6 +138,7 @@ def positional(text: str, /): ...
         ([lambda: 1], {}, "not a named function"),
         ([send, send], {}, "Two tools"),
         (Place, {}, "class that takes no arguments"),
+        (object(), {}, "All episodes would share this one object"),
         (send, {}, "list of functions"),
         ([send], {"reads": ["sned"]}, "Did you mean 'send'"),
         ([send], {"ids": {"send": ["user"]}}, "Did you mean 'user_id'"),

@@ -10,7 +10,6 @@ from typing import Any
 from ...schema import ModuleId, Step
 from ...schema.messages import Message, ResultPart, dump_parts
 from ...schema.request_log import RequestLog
-from ..credentials import masked
 from ..transcript import Transcript, written
 from ..wire.formats import RESPONSES, Wire
 from ..wire.response import MISSHAPEN, Json
@@ -54,9 +53,6 @@ class ChatLog:
             for each in list(self._exchanges):
                 reasons[requests.apply(each.edit)] = each.abort
         return next(filter(None, reasons.values()), None)
-
-    def redact(self, text: str) -> str:
-        return masked(text)
 
     def steps(self) -> list[Step]:
         """Each conversation is a segment: a request that continues none starts another."""

@@ -48,7 +48,12 @@ class ToolThread:
 
 class Functions(Toolbox):
     def __init__(self, given: Any) -> None:
-        """`given` is a list of functions, an object with methods, or what makes a fresh one of either."""
+        """`given` is a list of functions, or what makes a fresh list or a fresh object with methods."""
+        if not (callable(given) or isinstance(given, list | tuple)):
+            raise UserError(
+                f"All episodes would share this one {type(given).__name__}, and meet each other's changes. "
+                "Give its class, or a function that makes one."
+            )
         self._fresh = callable(given)
         self._make = given if self._fresh else lambda: given
         try:

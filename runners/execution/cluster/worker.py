@@ -19,8 +19,10 @@ from ray.cloudpickle import cloudpickle
 from ....schema import Role, Trajectory
 from ....schema.base import digest
 from ....traces.cache import content_hash
+from ....traces.credentials import known_secrets
 from ....traces.errors import UserError
 from ....traces.plugins import describe
+from ....traces.redaction import Redactor
 from ...agents.command import is_command
 from ...boundary.budget import Budget, Payment
 from ...files import file_of
@@ -197,7 +199,8 @@ class Worker:
             news.set()
 
         def keep(trajectory: Trajectory) -> None:
-            report.trajectories.append(trajectory)
+            # The driver writes the store, and does not know the secrets that only this node has.
+            report.trajectories.append(Redactor(known_secrets()).episode(trajectory))
             news.set()
 
         playing = asyncio.create_task(self._executor.play(backend, jobs(), keep))

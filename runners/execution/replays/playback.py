@@ -110,7 +110,8 @@ class Playback(Interceptor):
                     *(replace(each, text="") for each in others),
                 ]
         step, now = self._steps.get(place), storable("\n".join(result.text for result in results))
-        is_as_stored = step is None or step.observation in (now, Redactor.of_environment().text(now))
+        redact = Redactor.of_environment().value
+        is_as_stored = step is None or redact(step.observation) == redact(now)
         if step and place < self._starts[-1] and not is_as_stored:
             raise self._refuse(f"{step.action} now gives another result")
         return results
