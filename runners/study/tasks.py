@@ -6,6 +6,7 @@ from typing import Any
 
 from ...schema import Task
 from ...schema.base import digest
+from ...traces.credentials import note_folder
 from ...traces.errors import UserError, unknown
 from ..envs.base import Environment, Problem
 from .study import Study
@@ -18,6 +19,8 @@ class Tasks:
         self._env = env.name
         self._replicate = replicate
         self.problems = _chosen(env, replicate, study)
+        for folder in {problem.folder for problem in self.problems if problem.folder}:
+            note_folder(folder)
         self.hashes = [digest(env.name, replicate, _content(each), env.corpus_hash) for each in self.problems]
 
     def keep(self, positions: Collection[int]) -> None:
