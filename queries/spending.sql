@@ -2,13 +2,13 @@
 
 -- What the episodes still to be played will cost, for a list of `{arm_id, model, env, n}`.
 -- An arm goes by the mean of its own stored episodes, or with none by that of its model's in the same environment.
--- It has only the agent's generations, each at its full price, also where arms will share one.
+-- It has the agent's requests at their full price, also where arms will share one, and no judge or simulated user.
 -- Example: from cost_estimate([{arm_id: '', model: 'gpt-5', env: 'qa', n: 100}])
 create macro cost_estimate(wanted_arms) as table
 with
     wanted as (select unnest(wanted_arms, recursive := true)),
     priced as materialized (
-        select trajectory_id, arm_id, model, env, cost_usd
+        select arm_id, model, env, cost_usd + coalesce(try_cast(metadata['passed_on_usd'] as double), 0) as cost_usd
         from trajectories
         where cost_usd is not null and role in ('study', 'repeat') and end_reason not in ('error', 'aborted', 'crashed')
     ),

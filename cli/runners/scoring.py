@@ -30,7 +30,7 @@ def rescore(
     set_: options.Set = None,
     concurrency: AtOnce = None,
     max_cost: Annotated[
-        float | None, typer.Option(metavar="USD", help="Stop asking the judge once this much is spent.")
+        float | None, typer.Option(metavar="USD", help="Spend at most this on the judge.")
     ] = None,
     study: StudyOption = None,
     where: WhereOption = None,

@@ -36,7 +36,7 @@ def _sentence(found: CostEstimate) -> str:
     if found.n_covered < found.n_to_play:
         episodes = f"{found.n_covered:,} of the {episodes}"
     usd = f"${found.usd:,.2f}" if found.usd >= 0.1 else f"${found.usd:.4f}"
-    return f"Estimate: {usd} for the agent's replies in {episodes}, going by {found.n_basis:,} played."
+    return f"Estimate: {usd} for the agent's requests in {episodes}, going by {found.n_basis:,} played."
 
 
 class Spending:

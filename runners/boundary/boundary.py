@@ -79,13 +79,18 @@ class Boundary:
         self._asked: set[str] = set()
         self.clock = Clock()
         """An outside agent's time is kept here, where its replies are generated."""
-        self._queued_s = 0.0
+        self._queued_s = self._passed_on_usd = 0.0
 
     @property
     def metadata(self) -> dict[str, str]:
-        """A replay counts its recorded replies toward the time limit, so it has to know of a long wait."""
-        is_long = self._queued_s > max(1, _NOTABLE_WAIT * self.clock.left_s)
-        return {QUEUED: f"{self._queued_s:.1f}"} if is_long else {}
+        """What is stored with the episode, as its steps do not show it."""
+        found = {}
+        # A replay counts its recorded replies toward the time limit, so it has to know of a long wait.
+        if self._queued_s > max(1, _NOTABLE_WAIT * self.clock.left_s):
+            found[QUEUED] = f"{self._queued_s:.1f}"
+        if self._passed_on_usd:
+            found["passed_on_usd"] = f"{self._passed_on_usd:.9g}"
+        return found
 
     async def generate(
         self, request: Request, place: Place | None = None, *, role: ModelRole = "agent"
@@ -129,6 +134,7 @@ class Boundary:
             usage = _usage_in(response)
             if price and usage:
                 payment.usd = price(usage)
+                self._passed_on_usd += payment.usd
             elif self.pool.budget.max_cost is not None:
                 raise Uncounted(_NO_USAGE.format(f"The reply to the agent's request to {endpoint}"))
         return response

@@ -113,8 +113,9 @@ def embedding(task, components, client):
 def test_embeddings_are_counted_at_their_own_price(store, server):
     study = study_of(embedding, server, prices=per_call(0.25) | per_call(0.75, "embed"), max_cost=2)
     server.answer = lambda body: {"usage": {"prompt_tokens": 1000}} if "input" in body else completion("done")
-    progress = run(study, store)
+    progress = run(study, store, estimate=cost_estimate)
     assert (progress.played, progress.spent_usd, len(server.requests)) == (2, 2, 4)
+    assert progress.estimate.usd == 40
 
 
 def test_what_has_no_price_is_not_sent_and_what_tells_no_usage_is_sent_once(store, server):
@@ -216,7 +217,7 @@ def arguments(tmp_path, server, store):
 def test_a_dry_run_and_a_run_show_the_estimate_and_no_one_is_asked_in_a_script(arguments):
     assert "no estimate of the cost" in command("runners", *arguments, "--dry-run").stderr
     assert "Estimate: $2.00" in command("runners", *arguments, "--limit", 2).stderr
-    expected = "Estimate: $10.00 for the agent's replies in 10 episodes, going by 2 played."
+    expected = "Estimate: $10.00 for the agent's requests in 10 episodes, going by 2 played."
     assert expected in command("runners", *arguments, "--dry-run").stderr
     said = command("runners", *arguments, input="n\n").stderr
     assert expected in said and "10 played, 2 already stored, for $10" in said
