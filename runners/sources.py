@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import importlib.util
 import inspect
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,6 +24,10 @@ from ..traces.errors import UserError
 _OURS = Path(__file__).parent.resolve()
 _PLAIN = (str, bytes, int, float, complex, type(None), PurePath, Enum, range)
 _DEEPEST = 12
+_QUOTED_FILE = re.compile(r"""["']([\w./-]{1,200}\.(?:md|txt|jinja2?|j2|prompt|ya?ml|json|toml))["']""")
+_PROMPT_LIKE = re.compile(
+    r"prompt|system|instruction|template|config|settings|rules|agents\.|skill|\.j(inja|2)", re.I
+)
 
 _loaded: dict[Path, tuple[object, bytes]] = {}
 """For each module that a run has used, what Python made of its import, and its source at that time."""
@@ -148,6 +153,21 @@ def local_modules(things: Iterable[Any]) -> dict[Path, bytes]:
     return sources
 
 
+def prompt_files(sources: Mapping[Path, bytes]) -> list[Path]:
+    """Find the prompts and settings that modules name in their source, such as "system.md"."""
+    found = set()
+    for module, source in sources.items():
+        for name in _QUOTED_FILE.findall(source.decode(errors="replace")):
+            # A path may be put together, as in HERE / "prompts" / "triage.md".
+            paths = [base / inner / name for base in (module.parent, Path.cwd()) for inner in ("", "prompts")]
+            found |= {
+                path.resolve()
+                for path in paths
+                if path.is_file() and (_PROMPT_LIKE.search(name) or path.parent.name == "prompts")
+            }
+    return sorted(found)
+
+
 def as_loaded(sources: Mapping[Path, bytes]) -> dict[Path, bytes]:
     """Refuse a module that was edited after its import, since its old code would run under the new hash."""
     found = dict(sources)
@@ -169,6 +189,9 @@ def forget_if_edited(file: Path) -> None:
         for path, module in _modules_in(sources):
             if module.__name__ != "__main__":
                 sys.modules.pop(module.__name__, None)
+                package, _, name = module.__name__.rpartition(".")
+                if package in sys.modules:  # `from package import name` would find it there.
+                    vars(sys.modules[package]).pop(name, None)
                 _loaded.pop(path, None)
                 with suppress(OSError):  # Cached bytecode can miss a quick edit.
                     Path(importlib.util.cache_from_source(str(path))).unlink()

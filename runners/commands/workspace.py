@@ -1,6 +1,7 @@
 """A workspace is one episode's own copy of its snapshots, with its own git state and temporary folder."""
 
 import os
+import shutil
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -56,6 +57,15 @@ class Workspace:
                     mount.target.unlink()
                 mount.target.symlink_to(mount.source)
         self._mounts = []
+
+    def restore(self, name: str) -> None:
+        """Undo what the episode did to one of the files that it started with."""
+        with suppress(OSError, ValueError):  # It is no name that a file can have.
+            original, copy = self._first.file(name), place_of(self.folder / name)
+            if original and copy.is_relative_to(self.folder):
+                copy.unlink(missing_ok=True)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(original, copy)
 
     def path_of(self, path: Path) -> Path:
         """Lead a path in one of the user's folders to the copy. Any other stays as it is."""

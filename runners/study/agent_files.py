@@ -56,6 +56,14 @@ def _runs_in_place(study: Study) -> bool:
     return given.lower() in ("on", "true")
 
 
+def level_files(study: Study) -> list[str]:
+    """List the files that components are read from. Their texts are part of only the arms that use them."""
+    scaffolds = study.scaffolds.values() if isinstance(study.scaffolds, dict) else []
+    levels = [level for each in study.vary.values() for level in each]
+    levels += [level for each in (study.set, *scaffolds) for level in each.values()]
+    return [level[1:] for level in levels if level.startswith("@")]
+
+
 def _selection(study: Study, env: Environment, command: Command) -> Selection:
     def places(names: Iterable[object]) -> set[Path]:
         paths = [locate(study.folder, name) for name in names if isinstance(name, str | Path)]
@@ -68,10 +76,6 @@ def _selection(study: Study, env: Environment, command: Command) -> Selection:
     of_scoring = [study.judge] if scorer.runs_command else [study.judge, *scorer.code]
     models = [each for each in study.models if isinstance(each, str) and each.endswith(".gguf")]
     withheld = (places([study.data]) - named) | (places([*of_scoring, *models]) - wanted)
-    scaffolds = study.scaffolds.values() if isinstance(study.scaffolds, dict) else []
-    levels = [level for each in study.vary.values() for level in each]
-    levels += [level for each in scaffolds for level in each.values()]
-    varied = places(level[1:] for level in levels if level.startswith("@"))
     here = Path.cwd()
 
     @cache
@@ -84,7 +88,7 @@ def _selection(study: Study, env: Environment, command: Command) -> Selection:
         is_log = _LOG.fullmatch(name) or (_TEXT.fullmatch(name) and _holds_our_messages(path))
         return bool(is_log and path not in tracked()) or _is_study_file(path) or is_noted_output(path)
 
-    return Selection(withheld, wanted, varied - wanted, is_output)
+    return Selection(withheld, wanted, places(level_files(study)) - wanted, is_output)
 
 
 def _holds_our_messages(path: Path) -> bool:

@@ -18,7 +18,7 @@ from ..agents.function import FunctionAgent
 from ..commands.frozen import FrozenCommand
 from ..commands.listing import place_of
 from ..envs.base import Environment, Problem
-from ..files import file_of
+from ..files import file_of, locate
 from ..sources import (
     Bindings,
     as_loaded,
@@ -26,8 +26,10 @@ from ..sources import (
     file_defining,
     importing_from,
     local_modules,
+    prompt_files,
     source_hashes,
 )
+from .agent_files import level_files
 from .study import Study
 
 
@@ -51,7 +53,10 @@ class Code:
             bindings = Bindings(agent.function)
             self._other.append(bindings.hash)
             code += [each for each in bindings.code if callable(each) and not file_defining(each)]
-            modules |= local_modules([*files[-1:], agent.function, *bindings.code, *read])
+            own = local_modules([*files[-1:], agent.function, *bindings.code, *read])
+            levels = {locate(study.folder, name).resolve() for name in level_files(study)}
+            read += [path for path in prompt_files(own) if path not in levels]
+            modules |= own
         elif isinstance(agent, CommandAgent):
             # A worker of a cluster has the snapshots, and may lack the files that they were made of.
             read += [path for path in agent.command.files.values() if path.exists()]

@@ -202,6 +202,23 @@ def test_a_users_project_survives_a_killed_worker_and_a_killed_driver(cluster, o
     assert key not in str(rows(store, "from runs"))
 
 
+def test_workers_get_the_snapshot_of_a_command_as_the_run_found_it(cluster, store, tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    Path("tasks.csv").write_text("input,gold\na,old\nb,old\n")
+    Path("../word.txt").write_text("old")
+    Path("agent.sh").write_text('git status --short; git ls-files; cat "$1"')
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    study = Study(env="qa", data="tasks.csv", agent="cmd:sh agent.sh ../word.txt")
+    run(
+        study,
+        store,
+        ray=f"{cluster.address},workers=1",
+        on_progress=lambda _: Path("agent.sh").write_text(""),
+    )
+    assert [episode.answer for episode in store.read()] == ["agent.sh\nold"] * 2
+
+
 def test_workers_get_the_proposal_that_a_confirmation_plays(cluster, store):
     def propose(store, design_id):
         return {"lean": ["section.Tone"]}

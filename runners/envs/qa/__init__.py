@@ -33,6 +33,9 @@ NONE = "none"
 
 _HERE = StudyFolder(Path())
 _FEEDBACK_LENGTH = 2000
+_CHECK = re.compile(
+    r"(?<![a-z])(tests?|checks?|checker|score|scorer|grade|grader|verify|eval|spec|expected)(?![a-z])"
+)
 
 
 class _NoTools(Session):
@@ -161,6 +164,10 @@ def _command_scorer(command: Command, time_limit: float) -> Scorer:
         if problem.folder and not outcome.folder:
             raise UserError(f"The scorer {command} checks a folder, and only a {PREFIX} agent works in one.")
         process, columns = Process(), {**problem.metadata, "gold": problem.gold or ""}
+        if outcome.workspace:
+            # An agent must not pass by rewriting its check. Another named file may be what it has to mend.
+            for word in filter(_CHECK.search, command.words):
+                outcome.workspace.restore(word)
         spelled, stdin = command.words_for(problem.input, outcome.folder), outcome.answer or ""
         variables = {**os.environ, **task_variables(problem.id, columns)}
         if outcome.workspace:
