@@ -124,7 +124,7 @@ class CommandEpisode(OutsideEpisode):
                 words = workspace.words(agent.command, route.input)
                 run = partial(workspace.run, process, words, stdin=stdin, variables=self._variables(route))
             code = await supervisor.run(run, is_async=True)
-        except (OSError, ValueError, UserError) as error:  # An input may be too long for an argument.
+        except (OSError, ValueError) as error:  # An input may be too long for an argument.
             raise AgentError(f"{_NOT_STARTED}the command: {error}") from None
         last_words = process.stderr.strip().rpartition("\n")[2][-500:]
         if process.printed_too_much:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...traces.errors import log
+from ...traces.errors import UserError, log
 from .process import Mount, can_mount
 from .scratch import COPY_PREFIX, SNAPSHOT_PREFIX, Scratch, copy_tree, make_read_only
 
@@ -69,10 +69,16 @@ class Lender:
                 self._shared = self._shared or Scratch(SNAPSHOT_PREFIX)
                 path, copy = self._lent[name], self._shared.path / "lent" / name
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                if path.is_dir():
-                    copy_tree(path, copy)
-                else:
-                    shutil.copy2(path, copy)
+                try:
+                    if path.is_dir():
+                        copy_tree(path, copy)
+                    else:
+                        shutil.copy2(path, copy)
+                except OSError as error:
+                    raise UserError(
+                        f"Cannot copy {path}: {error}. Point TMPDIR to a disk with room for it, "
+                        "or move it out of the agent's folder."
+                    ) from error
                 make_read_only(copy)
                 self._copies[name] = copy
             return self._copies[name]

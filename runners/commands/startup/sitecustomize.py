@@ -46,9 +46,8 @@ class _Finder:
     """Asks the other finders, of which that of an editable install has the user's paths written into it."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        others = [
-            each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")
-        ]  # pyright: ignore
+        finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
+        others = finders[finders.index(self) + 1 :]  # pyright: ignore
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)  # pyright: ignore
         if spec is None or not spec.has_location or not spec.origin:
             return spec
