@@ -22,6 +22,11 @@ create macro _confounding_note(e) as case when not e.is_sound then 'the arms als
     case when e.mixes_weights then 'the weights' end
 ) end;
 
+create macro _hidden_models_note(e) as case when list_contains(e.confounders, 'asked_model') then
+    'the agent asked for different models and the proxy replaced them by one, so that change was never played. '
+    || 'To let the agent choose, run with --model openai:as-asked@URL'
+end;
+
 create macro _no_task_note(e, metric_name) as case when e.n_tasks = 0 then 'no task has a scored pair, as ' || case
     when e.n_met = 0 and e.content_differs then 'tasks with the same id have different contents in the arms'
     when e.n_met = 0 then 'the arms met different tasks. Check that their task ids are spelled alike'
@@ -121,7 +126,8 @@ create macro _spread_notes(e, metric_name) as [
 ];
 
 create macro _remarks(e, metric_name) as _without_nulls(
-    [_confounding_note(e), _no_task_note(e, metric_name), _scorer_note(e), _labels_note(e), _acting_note(e)]
+    [_confounding_note(e), _hidden_models_note(e)]
+    || [_no_task_note(e, metric_name), _scorer_note(e), _labels_note(e), _acting_note(e)]
     || _bill_notes(e, metric_name) || _sample_notes(e) || _design_notes(e) || _spread_notes(e, metric_name)
 );
 
