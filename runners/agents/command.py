@@ -11,17 +11,21 @@ from weakref import WeakKeyDictionary
 
 from ...traces.credentials import known_secrets
 from ...traces.errors import UserError, log
+from ..boundary.alias import Alias
 from ..boundary.boundary import Boundary
 from ..boundary.pool import Pool
-from ..commands.command import PREFIX, Command, task_variables
+from ..commands.command import MODEL, PREFIX, Command, task_variables
 from ..commands.frozen import FrozenCommand
 from ..commands.process import MOST_OUTPUT, Process, too_long
+from ..commands.scratch import COPY_PREFIX
 from ..commands.workspace import Workspace
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..models.base import Backend
+from ..models.hosting import AgentHost
 from .base import Crash
 from .columns import without_answers
-from .outside import NO_KEY, AgentError, OutsideAgent, OutsideEpisode
+from .cut_files import CutFiles
+from .outside import NO_KEY, AgentError, OutsideAgent, OutsideEpisode, arms_model
 
 if TYPE_CHECKING:
     from ..boundary.proxy import Route
@@ -53,6 +57,11 @@ class CommandAgent(OutsideAgent):
 
     def for_arm(self, backend: Backend, values: Mapping[str, str], chosen: Collection[str]) -> Self:
         self.key_variables.add(backend.key_variable)
+        if isinstance(backend, AgentHost) and not arms_model(backend) and MODEL in str(self.command):
+            raise UserError(
+                f"The command has {MODEL}, and the study names no model to put there. "
+                "Name one, as in --model openai:MODEL@URL."
+            )
         return super().for_arm(backend, values, chosen)
 
     def episode(self, env: Environment, problem: Problem, boundary: Boundary) -> "CommandEpisode":
@@ -85,11 +94,19 @@ class CommandEpisode(OutsideEpisode):
         super().__init__(agent, env, problem, boundary)
         self._agent, self._process = agent, Process()
         self._workspace: Workspace | None = None
+        self._cut_files: CutFiles | None = None
         self._held_turn: asyncio.Lock | None = None
 
     @property
     def metadata(self) -> Mapping[str, str]:
         return {"stderr": said} if (said := self._process.stderr) else {}
+
+    @property
+    def acted(self) -> dict[str, bool]:
+        if not (self._cut_files and self._agent.changes):
+            return super().acted
+        main = self.gateway.main_request
+        return super().acted | self._cut_files.acted(self.steps, offers_tools=bool(main and main.tools))
 
     async def play(self) -> Outcome:
         if isinstance(self._agent.place, Path):
@@ -111,17 +128,20 @@ class CommandEpisode(OutsideEpisode):
     async def _run(self, session: Session, route: "Route") -> Outcome:
         agent, supervisor = self._agent, self.supervisor
         process = self._process = Process()
+        command = agent.command.told(self._host.model, f"{route.url}/v1")
         stdin = route.input if agent.command.reads_stdin else ""
         try:
             if isinstance(agent.place, Path):
                 self._folder = agent.place
-                words = agent.command.words_for(route.input, agent.place)
+                words = command.words_for(route.input, agent.place)
                 variables = self._variables(route) | {"PWD": str(agent.place)}
                 run = partial(process.run, words, stdin=stdin, folder=agent.place, variables=variables)
             else:
                 workspace = await self._filled_workspace(agent.place)
                 self._folder = workspace.folder
-                words = workspace.words(agent.command, route.input)
+                route.alias = route.alias or Alias(workspace.folder, COPY_PREFIX)
+                self._cut_files = self._cut_files or CutFiles(workspace.folder, agent.values)
+                words = workspace.words(command, route.input)
                 run = partial(workspace.run, process, words, stdin=stdin, variables=self._variables(route))
             code = await supervisor.run(run, is_async=True)
         except (OSError, ValueError) as error:  # An input may be too long for an argument.
@@ -145,10 +165,13 @@ class CommandEpisode(OutsideEpisode):
     def _variables(self, route: "Route") -> dict[str, str]:
         others = os.environ.keys() & {"ANTHROPIC_AUTH_TOKEN", *self._agent.key_variables}
         keys, problem = {*_USUAL_KEYS, *others}, self.problem
+        model = arms_model(self._host)
         return (
             (leading_to(route.url, keys) if self._host.model else dict(os.environ))
+            # Claude Code shapes its requests for the model that it thinks it has.
+            | ({"ANTHROPIC_MODEL": model} if model else {})
             | task_variables(problem.id, without_answers(self.env.metadata(problem)))
-            | {"WHYLOOP_MODEL": self._host.model, "WHYLOOP_SEED": str(self._seed)}
+            | {"WHYLOOP_MODEL": model, "WHYLOOP_SEED": str(self._seed)}
         )
 
 

@@ -20,6 +20,7 @@ from ...traces.wire.formats import MESSAGES, Wire, wire_at
 from ...traces.wire.response import STREAM, object_in
 from ..messages import HttpRequest, Request
 from ..models.hosting import AgentHost, NoReply, refusal
+from .alias import Alias
 from .supervisor import Supervisor
 
 _COUNTING = ("/count_tokens", "/input_tokens")
@@ -45,6 +46,8 @@ class Route:
     seed: int = 0
     model_for: Callable[[str], str] = lambda asked: asked
     """Gives the model that is sent in place of one that the agent names."""
+    alias: Alias | None = None
+    """The model sees this in place of the name of a command's folder."""
     was_reached: bool = False
     may_mix: bool = False
     """The agent shares a process with those of other episodes, and so may share a client."""
@@ -116,6 +119,8 @@ class Proxy:
         if request.headers.get("expect"):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         content = await request.clone(client_max_size=_LARGEST_REQUEST).read()
+        if route.alias:
+            content = route.alias.hide(content)
         if request.method == "POST" and (wire := wire_at(path)):
             if (body := object_in(content)) is None:
                 return _response(refusal(400, "The body of the request is not a JSON object."))
@@ -140,12 +145,13 @@ class Proxy:
         self, request: web.BaseRequest, route: Route, wire: Wire, body: dict[str, Any]
     ) -> web.StreamResponse:
         stream, relayed = web.StreamResponse(headers={"content-type": STREAM}), 0
+        restore = route.alias.restorer() if route.alias else str
 
         async def relay(text: str) -> None:
             nonlocal relayed
             with suppress(ConnectionError):  # The handler is about to be cancelled.
                 await stream.prepare(request)
-                data = text.encode()
+                data = restore(text).encode()
                 await stream.write(data)
                 relayed += len(data)
 
@@ -172,6 +178,8 @@ class Proxy:
             raise
         except Exception as error:  # Ours, and so never the agent's.
             route.fault, answer = error, refusal(500, str(error))
+        if route.alias:
+            answer = answer._replace(body=route.alias.restorer()(answer.body))
         if not stream.prepared:
             return _response(answer)
         with suppress(ConnectionError):

@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,7 @@ from ...traces.errors import UserError
 from ..files import locate
 
 PREFIX, INPUT = "cmd:", "{input}"
+MODEL, BASE_URL = "{model}", "{base_url}"
 
 _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|\d?[<>]>?(&\d)?")
 # The programs that take code as an argument, each with the flag that announces it.
@@ -45,6 +46,11 @@ class Command:
     @property
     def reads_stdin(self) -> bool:
         return not any(INPUT in word for word in self.words)
+
+    def told(self, model: str, base_url: str) -> Self:
+        """Fill in the arm's model and the proxy's address."""
+        words = [word.replace(MODEL, model).replace(BASE_URL, base_url) for word in self.words]
+        return replace(self, words=words)
 
     def words_for(self, given: str, copy: Path | None) -> list[str]:
         """A file that is not in the folder where it runs is named by its whole path."""

@@ -1,6 +1,7 @@
 """Temporary folders that do not outlast their run for long, however it ends."""
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,9 @@ class Scratch:
     """A temporary folder. Its owner holds a lock in it, so a later run can tell that it was abandoned."""
 
     def __init__(self, prefix: str) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix=prefix)).resolve()
+        # Tools that name things after a path keep its letters and digits, and change an underscore.
+        self.path = Path(tempfile.gettempdir(), prefix + secrets.token_hex(4)).resolve()
+        self.path.mkdir(mode=0o700)
         lock = FileLock(self.path / _LOCK, thread_local=False)
         with suppress(OSError, NotImplementedError):  # Where there are no locks, nothing is swept.
             lock.acquire()

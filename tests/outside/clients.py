@@ -22,7 +22,9 @@ def agent(name, homes, *arguments):
 
     needs((PROGRAMS / name).exists(), f"{name} in {PROGRAMS}, where .ci/run installs it")
     needs(_is_offline(), "a network with only loopback: start pytest through tests/outside/offline.sh")
-    return "cmd:" + shlex.join([sys.executable, "-S", __file__, name, str(homes), *arguments])
+    return "cmd:" + shlex.join(
+        [sys.executable, "-S", __file__, name, str(homes), "{model}", "{base_url}", *arguments]
+    )
 
 
 def shell_call(name, command):
@@ -40,12 +42,13 @@ def _is_offline():
 
 
 def _claude(home, model, base_url):
+    """Claude Code takes both from its environment."""
     variables = {
         "CLAUDE_CONFIG_DIR": str(home / "claude"),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     }
-    words = ["-p", "--model", model, "--setting-sources", "project", "--no-session-persistence"]
+    words = ["-p", "--setting-sources", "project", "--no-session-persistence"]
     words += ["--strict-mcp-config", "--permission-mode", "acceptEdits", "--allowedTools", "Bash"]
     return words, variables
 
@@ -58,6 +61,7 @@ def _codex(home, model, base_url):
         analytics.enabled = false
         feedback.enabled = false
         otel.metrics_exporter = "none"
+        sandbox_workspace_write.exclude_slash_tmp = true
 
         [model_providers.ours]
         name = "ours"
@@ -83,13 +87,13 @@ def _opencode(home, model, base_url):
     return ["run", "--pure", "--auto", "-m", f"ours/{model}"], variables
 
 
-def _become(name, homes, *arguments):
+def _become(name, homes, model, base_url, *arguments):
     if not _is_offline():
         sys.exit(f"{name} starts only under offline.sh.")
     home = Path(tempfile.mkdtemp(prefix="home-", dir=homes))
     (home / "tmp").mkdir()
     set_up = {"claude": _claude, "codex": _codex, "opencode": _opencode}[name]
-    words, variables = set_up(home, os.environ["WHYLOOP_MODEL"], os.environ["OPENAI_BASE_URL"])
+    words, variables = set_up(home, model, base_url)
     ours = ("PATH", "PWD", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_MODEL", "OPENAI_API_KEY")
     variables |= {each: os.environ[each] for each in ours if each in os.environ}
     variables |= {"HOME": str(home), "TMPDIR": str(home / "tmp")}

@@ -122,13 +122,12 @@ def test_a_failure_is_the_servers_if_the_last_request_got_no_reply(program, stor
     assert store.read()[0].end_reason == end_reason
 
 
-def test_an_agent_that_goes_past_the_proxy_is_named_and_stops_a_run_with_a_budget(program, store, caplog):
+def test_an_agent_that_goes_past_the_proxy_is_not_scored_and_stops_the_run(program, store):
     with serving(in_turn(completion("done"))) as server:
         study = Study(**numbered(8), agent=program("print('done')"), models=server.chat, concurrency=1)
-        run(study.updated(limit=2), store)
-        assert caplog.text.count("agent.py made no recorded call in task 0") == 1
-        with pytest.raises(UserError, match="--max-cost cannot hold"):
-            run(study.updated(max_cost=1, prices={"m": {"input": 1, "output": 1}}), store)
+        with pytest.raises(UserError, match="sent nothing to the proxy"):
+            run(study, store)
+    assert {(each.end_reason, each.solved) for each in store.read()} == {("error", None)}
 
 
 UNRULY = """
