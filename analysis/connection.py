@@ -26,6 +26,7 @@ _FOUNDATIONS = (
     "groups",
     "outcomes",
     "contrasts",
+    "suites",
     "stopping",
     "verdicts",
     "effects",

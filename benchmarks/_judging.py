@@ -11,7 +11,6 @@ def judge(
     connection: duckdb.DuckDBPyConnection,
     contrasts: np.ndarray,
     *,
-    is_watched: bool = False,
     bound: float = 1,
     margin: float = MARGIN,
 ) -> dict[str, np.ndarray]:
@@ -29,7 +28,7 @@ def judge(
             ),
             effects as (
                 select row_id, row_id // {effects} as family, {margin} as margin, 1 as better,
-                    {bound}::double as bound, 1 as span, true as is_sound, {is_watched} as is_watched,
+                    {bound}::double as bound, 1 as span, true as is_sound, false as is_suite, 0.05 as alpha,
                     false as is_incomplete, false as has_errors
                 from range({studies * effects}) as rows(row_id)
             )

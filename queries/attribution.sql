@@ -13,13 +13,22 @@ create macro _family(env) as 0;
 create macro _estimates(compared, measured, in_arms, metric_name, given_margin, sliced_by, is_gate) as table
 with
     ranges as materialized (from _ranges(measured, metric_name)),
-    outcomes as materialized (from _outcomes(in_arms, 'ranges')),
+    -- People label whole tasks, and a design's episodes on a task only balance together.
+    folded as not materialized (
+        from _folded(in_arms, compared, _is_suite(is_gate, metric_name) and in_arms = measured and not exists (from _people_labels where is_random))
+    ),
+    outcomes as materialized (from _outcomes('folded', 'ranges')),
     designs as materialized (from _designs(compared, 'ranges')),
     sums as materialized (from _comparison_sums(compared, 'outcomes')),
     bounds as materialized (select effect_id, bound, is_watched from _few('designs')),
     row_tasks as materialized (
         select *, hash(effect_id, part) as row_id
-        from _task_contrasts('sums', 'bounds') join _tasks(measured) using (task)
+        from (
+            select *, coalesce(folds.of_task, task) as whole_task
+            from _task_contrasts('sums', 'bounds')
+            left join (select distinct task, whole_task as of_task from folded where is_gate) as folds using (task)
+        )
+        join (select * rename (task as whole_task) from _tasks(measured)) using (whole_task)
         -- A task that an early stop left to some of the arms was not dropped: a random draw hides nothing.
         where is_met or effect_id not in (select effect_id from bounds where is_watched)
     ),
@@ -27,6 +36,8 @@ with
     contrasts as not materialized (from _in_units('row_tasks', 'groupings')),
     corrections as materialized (from _corrections('row_tasks', compared, in_arms, metric_name)),
     corrected as not materialized (from _corrected('contrasts', 'corrections')),
+    by_task as not materialized (from _unfolded('row_tasks', is_gate)),
+    looks as (from _looks(compared, 'designs', 'folded', 'row_tasks', coalesce(given_margin, 0.05), is_gate) where in_arms = measured),
     effects as materialized (
         select
             coalesce(n_labelled >= _fewest_labelled(), false) as is_corrected,
@@ -35,7 +46,7 @@ with
                 if(is_corrected, round(trust * effect + shift, 14), effect) as effect,
                 if(is_corrected, round(trust * effect + shift, 14), difference) as difference,
                 -- A cost has no bound, so a task that the study missed is taken to change it by a factor of e.
-                if(_is_cost(metric_name), span, bound) * if(is_watched, 1, coalesce(task_share, 1)) as bound
+                if(_is_cost(metric_name), span, bound) * coalesce(task_share, 1) as bound
             ),
             weights_differ and not spans_models as mixes_weights,
             len(confounders) = 0 and not (judges_differ or mixes_weights) as is_sound,
@@ -49,8 +60,17 @@ with
             ] end as slices,
             coalesce(given_margin, 0.05)::double as shown_margin,
             if(_is_cost(metric_name), ln(1 + shown_margin), shown_margin) as margin,
-            if(_is_cost(metric_name), -1, 1) as better
-        from _task_facts('row_tasks')
+            if(_is_cost(metric_name), -1, 1) as better,
+            _is_suite(is_gate, metric_name) as is_suite,
+            coalesce(n_looks, 1) as look,
+            _alpha(look, played_share) as alpha,
+            _look_alpha(look + _could_decide(n_compared, n_moved, shown_margin / span, is_gate)::int) as next_alpha
+        from _task_facts('by_task')
+        join (select row_id, count(contrast) as n_compared, count(nullif(contrast, 0)) as n_moved from row_tasks group by row_id) using (row_id)
+        left join looks using (effect_id, part)
+        left join (
+            select effect_id, min(played_share) as played_share from query_table(compared) join _watched_arms using (env, arm_id) group by all
+        ) using (effect_id)
         join designs using (effect_id)
         left join groupings using (row_id)
         left join (select * exclude (residuals) from corrections) using (row_id)
@@ -89,11 +109,11 @@ select
     n_tasks,  -- Tasks with a scored pair. For a share or an interaction, tasks scored in every cell.
     n_dropped,  -- Tasks that one of the arms met, and that are not among those. Early stopping drops none.
     _as_change(effect, metric_name) as effect,  -- Level minus baseline: the mean of the tasks' contrasts, corrected by people's labels if 10 or more random tasks have them. For a cost it is the geometric mean of the tasks' ratios, less 1, so -0.38 is 38% cheaper. NULL with no task.
-    _as_change(ci_low, metric_name) as ci_low,  -- Its 95% interval, which excludes 0 just when the verdict is `helps` or `hurts`, and is widened where that takes it. After `--until-decided`, its confidence sequence. NULL with no task.
+    _as_change(ci_low, metric_name) as ci_low,  -- Its 95% interval, which excludes 0 just when the verdict is `helps` or `hurts`, and is widened where that takes it. It is wider after several looks. NULL with no task.
     _as_change(ci_high, metric_name) as ci_high,  -- Its upper end.
     if(better > 0, n_above, n_below) as wins,  -- Tasks on which the level did better. For a cost, lower is better.
     if(better > 0, n_below, n_above) as losses,  -- Tasks on which it did worse.
-    p_value,  -- Exact McNemar if all wins and losses are of one size, or else the interval's z-test. After `--until-decided`, one that holds at every look. NULL with no task.
+    p_value,  -- Exact McNemar if all wins and losses are of one size, or else the interval's z-test. It is corrected for the looks at a growing study. NULL with no task.
     p_holm,  -- Corrected among all the rows of the answer, or among all that a gate reads. NULL if confounded, or with no task.
     case
         when not is_sound then 'confounded' when is_controlled then 'controlled' else 'observational'
@@ -104,7 +124,7 @@ select
         else ceil(n_units_needed * n_tasks / scored.n)::bigint
     end as n_needed,  -- The tasks in all that would decide it, if the rest were like these. After `never acted`, those that would rule out a rare effect. NULL if decided, or past 10 million.
     nullif(array_to_string(_without_nulls(
-        [case when is_watched then 'by the rule for repeated looks' end, groups_note, grid_note] || remarks || [slices_note]
+        [case when alpha < 0.05 then 'by the rule for repeated looks' end, groups_note, grid_note] || remarks || [slices_note]
     ), '; '), '') as note,  -- All else that a reader should know, such as what else differs, and what is missing. NULL if there is nothing to say.
     baseline_mean,  -- The metric at the baseline, on the same tasks. NULL with no task.
     case
@@ -119,7 +139,8 @@ select
     n_acted,  -- The episodes in which the component changed a request or a reply. NULL if unknown, as for a model, an import or an older store.
     struct_pack(
         effect_id, margin := shown_margin, better, difference, hangs_on_missing, is_widened, is_watched, grouped_by, n_units := scored.n, n_met, is_selective,
-        baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected
+        baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected,
+        is_suite, look, played_share, n_rivals, sums := _sums_of(scored)
     ) as details
 from noted
 order by env, model, split_by, effect_id;

@@ -8,10 +8,13 @@ create view _unsplit as select *, 0 as split_by, null as cluster_by from traject
 create macro _measured(episodes, metric_name) as table
 with
     runs_in_order as (
-        select run_id, command = 'run' as is_ours, row_number() over (order by min(started_at), run_id) as run_number
+        select run_id, command = 'run' as is_ours, row_number() over (order by min(started_at), run_id) as run_number,
+            case command when 'run' then any_value(plan_id) when 'import' then run_id end as stage_id
         from _file_runs
         group by run_id, command
     ),
+    -- A study grows in stages. The shards and resumptions of one plan are one stage, and so is all that was recorded.
+    staged_runs as (select *, min(run_number) over (partition by stage_id) as stage from runs_in_order),
     hashed as materialized (
         select
             trajectory_id, hash(env, arm_id) as arm, replicate, sample, split_by, hash(split_by) as part,
@@ -34,8 +37,9 @@ with
             _is_error(t) as is_error,
             trajectory_id in (from _second_tries) as is_second_try,
             coalesce(is_ours, false) as is_ours,
+            coalesce(stage, 0) as stage,
             coalesce(run_number, 0) * pow(2, 24) + sample as turn
-        from query_table(episodes) as t left join runs_in_order using (run_id)
+        from query_table(episodes) as t left join staged_runs using (run_id)
         where end_reason != 'skipped'
     ),
     -- An episode that does not know its task's content has the only one that goes by that name.

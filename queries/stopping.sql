@@ -1,86 +1,101 @@
--- The rule for a study that may stop early: a confidence sequence by betting (Waudby-Smith and Ramdas, 2024).
--- docs/statistics.md explains it.
+-- How often a study was looked at, the level at which its last look is tested, and when a run may stop.
+-- docs/statistics.md explains them.
 
--- The arms whose number of tasks was left to their results. A plain run that has played its whole plan
--- takes its episodes back. In a store without such a run, no plan or episode is read.
+-- The level of a study's nth look. The first has to have all 5%, since nobody knows then that another will follow.
+create macro _look_alpha(look) as if(look = 1, 0.05, 0.05 / pow(least(greatest(look, 4), 12), 2))::double;
+
+-- The part of its look's level that a round of `--until-decided` gets, from the share of the plan that is played. This is
+-- Wang and Tsiatis's boundary of shape 0.25 for ten looks. Rounds before the first tenth are as strict as that one.
+create macro _round_share(played_share) as _normal_p(2.2 * pow(greatest(played_share, 0.1), -0.25)) / 0.05;
+
+create macro _alpha(look, played_share) as _look_alpha(look) * if(played_share is null, 1, _round_share(played_share));
+
+-- A look at so little that no verdict was possible costs nothing. It takes six tasks that moved to show an effect,
+-- and a number of ties that depends on the margin to rule one out.
+create macro _could_decide(n_units, n_moved, margin, is_gate) as
+    n_moved >= 6 or n_units * margin >= if(is_gate, pow(_z95(), 2) * (1 - margin), _z95() * sqrt(2) - 2 * margin);
+
+-- The arms whose latest episodes come from a plan that was played until decided, and the share of that plan which each
+-- has played. In a store without such a run, no plan or episode is read.
 create view _watched_arms as
 with
     planners as materialized (
-        select plan_id, coalesce(try(config::json ->> 'until_decided') = 'true', false) as is_watched
+        select run_id, plan_id, started_at, coalesce(try(config::json ->> 'until_decided') = 'true', false) as is_watched
         from _file_runs
         where command = 'run'
         qualify bool_or(is_watched) over ()
     ),
-    planned as materialized (
-        select plan_id, is_watched, episode_key, env, arm_id
-        from _file_plans join (select distinct * from planners) using (plan_id)
-        where role = 'study'
+    played as materialized (
+        select episode_key, env, arm_id, plan_id, planners.started_at, is_watched
+        from _file_trajectories join planners using (run_id)
+        where end_reason != 'aborted' and role = 'study'
     ),
-    played as (select episode_key from _file_trajectories semi join planners on is_watched where end_reason != 'aborted'),
-    unfinished as (select plan_id from (from planned where not is_watched) anti join played using (episode_key))
-select distinct env, arm_id
-from planned
-anti join (from planned anti join unfinished using (plan_id) where not is_watched) using (episode_key)
-where is_watched;
+    latest as (select env, arm_id, arg_max(plan_id, started_at) as plan_id from played group by all)
+select env, arm_id, count(distinct played.episode_key) / count(distinct episode_key) as played_share
+from _file_plans
+semi join (from latest where plan_id in (select plan_id from played where is_watched)) using (plan_id, env, arm_id)
+left join (select episode_key from played) as played using (episode_key)
+where role = 'study'
+group by env, arm_id;
 
--- Sixteen bettors each stake a fixed part of their wealth, on every task, that its contrast is above `mean`.
--- `tally` counts the contrasts, scaled to [-1, 1]. This is the logarithm of each one's wealth, from 1.
-create macro _log_wealths(tally, mean) as [
-    list_sum([seen.n * ln(1 + stake * (seen.contrast - mean) / (1 + mean)) for seen in tally])
-    for stake in [pow(sin((k + 0.5) * pi() / 32), 2) for k in range(16)]
-];
-
--- Their mean wealth, had they met the same tasks `times` as often. If the true mean is no higher than the
--- one that they bet against, it ever reaches w with a chance of at most 1 / w.
-create macro _wealth(log_wealths, times := 1) as list_avg([exp(least(own * times, 700)) for own in log_wealths]);
-
--- Each side gets half of the 5%.
-create macro _convincing_wealth() as 2 / 0.05;
-
--- The highest mean that the bettors have refuted. Wealth falls as the mean rises, so halving finds it.
-create macro _highest_refuted(tally) as list_reduce(
-    [pow(0.5, halving) for halving in range(20)],
-    lambda low, step: if(_wealth(_log_wealths(tally, low + step)) >= _convincing_wealth(), low + step, low),
-    -1::double
-);
-
--- The interval and p-value of each watched test, from the `units` and `sums` of `_tests`.
-create macro _anytime_tests(units, sums) as table
+-- For each effect whose arms grew in stages, this counts the looks: the earlier stages that could have given a verdict, and the
+-- last. It takes tables of `_comparisons`, `_designs`, `_measured` and `_task_contrasts`. Where no arm grew, no episode is paired.
+create macro _looks(comparisons, designs, measured, contrasts, margin, is_gate) as table
 with
-    watched as (select test_id, cautious_scale as scale, unnest([1, -1]) as side from query_table(sums) where is_watched),
-    -- Side -1 bets on the negated contrasts. Rounding against the bettors keeps a tally short, and the rule valid.
-    counted as (
-        select test_id, scale, side,
-            floor(round(1000 * side * coalesce(contrast / nullif(scale, 0), 0), 6)) / 1000 as scaled, count(*) as n
-        from (from query_table(units) where is_watched) join watched using (test_id)
-        group by all
+    grown as (select arm from query_table(measured) group by arm having min(stage) < max(stage)),
+    all_sides as (select distinct effect_id, hash(env, arm_id) as arm, weight > 0 as is_level from query_table(comparisons)),
+    sides as materialized (from _few('all_sides') qualify bool_or(arm in (from grown)) over (partition by effect_id)),
+    numbered as (
+        select arm, part, task, stage, row_number() over (partition by arm, part, task order by turn) as nth
+        from query_table(measured) semi join sides using (arm)
     ),
-    sides as (
-        select test_id, scale, side, list({'contrast': scaled, 'n': n} order by scaled) as tally from counted group by all
+    -- Nothing can be compared until both sides have it, so one commit's run after another's is a single look.
+    paired as (
+        select effect_id, part, task, nth, max(stage) as stage
+        from numbered join sides using (arm)
+        group by effect_id, part, task, nth
+        having count(distinct is_level) = 2
     ),
-    bets as (select *, side * scale * _highest_refuted(tally) as refuted from sides)
-select
-    test_id,
-    list(tally) as tallies,
-    min(refuted) filter (side = 1) as anytime_low,
-    min(refuted) filter (side = -1) as anytime_high,
-    least(1, 2 / max(_wealth(_log_wealths(tally, 0)))) as anytime_p
-from bets
-group by test_id;
+    by_stage as (
+        select effect_id, part,
+            sum(count(*) filter (nth = 1)) over so_far as n_units,
+            sum(count(*) filter (nth = 1 and contrast != 0)) over so_far as n_moved,
+            stage = max(stage) over (partition by effect_id, part) as is_last
+        from paired join query_table(contrasts) using (effect_id, part, task)
+        group by effect_id, part, stage
+        window so_far as (partition by effect_id, part order by stage)
+    )
+select effect_id, part, count(*) as n_looks
+from by_stage join (select effect_id, span from query_table(designs)) using (effect_id)
+where is_last or _could_decide(n_units, n_moved, margin / span, is_gate)
+group by effect_id, part;
 
--- The part of `_units_needed` that is about watched rows.
-create macro _anytime_units_needed(undecided) as table
-with sides as materialized (
-    select row_id, n as n_now, n_rivals,
-        _log_wealths(tally, 0) as against_zero,
-        _log_wealths(tally, -least(margin / nullif(cautious_scale, 0), 0.999)) as against_margin
-    from (select *, unnest(tallies) as tally from query_table(undecided))
-)
-select row_id, min(n) as n_units_needed
-from (
-    select row_id, n from sides join _sizes on n > n_now
-    group by row_id, n
-    having bool_or(_wealth(against_zero, n / n_now) > n_rivals * _convincing_wealth())
-        or bool_and(_wealth(against_margin, n / n_now) >= _convincing_wealth())
-)
-group by row_id;
+-- What `_outlook` needs of a row of `_tests`.
+create macro _sums_of(test) as
+    {'n': test.n, 'total': test.total, 'squares': test.squares, 'scale': test.cautious_scale, 'error': test.standard_error};
+
+-- From a table of `_attribution`, this gives each contrast with `is_open`: whether a run should go on for its sake. A contrast is
+-- also closed if the rest of the plan is unlikely to decide it, that is, even if the effect drifts as far as it plausibly can.
+create macro _outlook(effects) as table
+with
+    -- No number of tasks decides a confounded one.
+    rows as (
+        select *, unnest(details) from query_table(effects) where estimand = 'contrast' and verdict is not null
+    ),
+    at_the_end as (
+        select *, coalesce(played_share, 1) as share,
+            _alpha(look, 1) as last_alpha,
+            _z95() * sums.error * sqrt(1 - share) as drift,
+            _normal_z(last_alpha / n_rivals) * sums.error * sqrt(share) as least_shown,
+            _normal_z(last_alpha) * _standard_error(sums.n / share, sums.total / share, sums.squares / share, sums.scale) as reach,
+            not _may_be_worse(better, cautious_low, cautious_high, margin) as passes
+        from rows
+    )
+select * exclude (share, last_alpha, drift, least_shown, reach), if(is_suite, if(passes, 'passes', 'fails'), verdict) as standing, case
+    when n_tasks = 0 then true
+    when is_suite then not passes and effect * better + drift - reach > -margin
+    -- A component that has not acted yet may well do so on a later task.
+    when verdict = 'never acted' then n_needed is not null
+    else verdict = 'undecided' and (abs(effect) + drift > least_shown or greatest(abs(effect) - drift, 0) + reach < margin)
+end as is_open
+from at_the_end;

@@ -1,28 +1,28 @@
 -- Attribution, step 3 of 3: from the tasks' contrasts to intervals and verdicts. docs/statistics.md explains it.
 
--- Test the mean of each list of contrasts in a table of (test_id, cluster, contrast, bound, is_watched).
+-- Test the mean of each list of contrasts in a table of (test_id, cluster, contrast, bound).
 -- `bound` is the largest that a contrast could be, or 0 where only the data can tell.
 create macro _tests(contrasts) as table
 with
     clusters as (
-        select test_id, bound, is_watched, count(*) as size, fsum(contrast) as total,
+        select test_id, bound, count(*) as size, fsum(contrast) as total,
             count(*) over test as n, sum(size) over test as all_sizes, sum(total) over test / all_sizes as mean,
             coalesce((total - size * mean) * (n - 1) / nullif(all_sizes - size, 0), 0) as influence
         from query_table(contrasts)
         where cluster is not null
-        group by test_id, bound, is_watched, cluster
+        group by test_id, bound, cluster
         window test as (partition by test_id)
     ),
     -- A cluster is one unit, which stands at the mean plus its influence on that mean: the jackknife.
     units as not materialized (
-        select test_id, bound, is_watched, contrast from query_table(contrasts) where cluster is null
+        select test_id, bound, contrast from query_table(contrasts) where cluster is null
         union all
-        select test_id, bound, is_watched, round(mean + influence - avg(influence) over (partition by test_id), 12)
+        select test_id, bound, round(mean + influence - avg(influence) over (partition by test_id), 12)
         from clusters
     ),
     sums as materialized (
         select
-            test_id, any_value(is_watched) as is_watched, count(*) as n,
+            test_id, count(*) as n,
             fsum(contrast) as total, fsum(contrast * contrast) as squares,
             sum((contrast > 0)::int)::bigint as n_above, sum((contrast < 0)::int)::bigint as n_below,
             greatest(any_value(bound), max(abs(contrast))) as cautious_scale,
@@ -42,56 +42,49 @@ with
         from sums
     )
 select
-    test_id, n, total, squares, own_scale, cautious_scale, is_binary, centre, standard_error, cautious_error, tallies,
-    coalesce(anytime_p, p) as p_value,
+    test_id, n, total, squares, own_scale, cautious_scale, is_binary, centre, standard_error, cautious_error, p as p_value,
     -- Where the test is the stricter of the two, the interval reaches to 0.
-    coalesce(anytime_low, least(greatest(centre - _z95() * standard_error, -cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_low,
-    coalesce(anytime_high, greatest(least(centre + _z95() * standard_error, cautious_scale), if(p >= 0.05, 0, null))) + 0.0 as ci_high
-from once left join _anytime_tests('units', 'sums') using (test_id);
+    least(greatest(centre - _z95() * standard_error, -cautious_scale), if(p >= 0.05, 0, null)) + 0.0 as ci_low,
+    greatest(least(centre + _z95() * standard_error, cautious_scale), if(p >= 0.05, 0, null)) + 0.0 as ci_high
+from once;
 
 -- One end of the interval of a row of `_tests`, `reach` standard errors out. Where the test is the stricter, it reaches to 0.
 create macro _end(test, side, reach, error) as least(test.cautious_scale, greatest(
     side * test.centre + reach * error, if(test.p_value >= 0.05, 0, -test.cautious_scale)
 )) * side + 0.0;
 
--- The interval from the lower end of one row of `_tests` to the upper end of another.
-create macro _ends(lower, upper, reach, is_cautious, is_watched) as if(
-    is_watched,
-    {'low': lower.ci_low, 'high': upper.ci_high},
-    {
-        'low': _end(lower, -1, reach, if(is_cautious, lower.cautious_error, lower.standard_error)),
-        'high': _end(upper, 1, reach, if(is_cautious, upper.cautious_error, upper.standard_error))
-    }
-);
+-- The cautious interval from the lower end of one row of `_tests` to the upper end of another. A gate's spans the score interval too.
+create macro _cautious_ends(lower, upper, reach, is_suite) as {
+    'low': least(_end(lower, -1, reach, lower.cautious_error), _suite_end(lower, -1, reach, is_suite)),
+    'high': greatest(_end(upper, 1, reach, upper.cautious_error), _suite_end(upper, 1, reach, is_suite))
+};
 
 -- Judge each row of `effects` by its rows of `contrasts`, which are (row_id, cluster, contrast, low, high, errors).
 -- Beside `row_id`, an effect has:
 --   family, margin       the rows that Holm's correction covers, and the largest effect that counts as none
 --   better, bound, span  the sign that helps, and the largest contrast of the metric and of a rate
---   is_sound, is_watched nothing confounds it; its number of tasks was left to its results
+--   is_sound, is_suite   nothing confounds it; it is a gate's, and so about the very tasks that were played
+--   alpha                the two-sided level of this look at the study
 --   is_incomplete, has_errors  some task's `low` and `high` differ; some episode crashed or ended in an error
 create macro _verdicts(effects, contrasts) as table
 with
-    -- THE LEVEL OF A ROW is set here, and nowhere else. To spend less than 5% on a look, put that look's two-sided level
-    -- in `alpha`, from a column of `effects` or a join on `row_id`. The row's intervals are then drawn at that level, and its
-    -- p-values are multiplied by 0.05 / alpha, so all that reads them still compares them with 0.05.
-    levelled as materialized (select *, 0.05::double as alpha from query_table(effects)),
     -- One test serves four readings of the tasks: as scored, with all that is missing at its lowest and at its
     -- highest, and their errors.
     rules as (
-        select row_id, alpha, bound, span, is_watched, unnest(list_filter(
+        select row_id, alpha, bound, span, unnest(list_filter(
             ['scored', if(is_incomplete, 'low', null), if(is_incomplete, 'high', null), if(has_errors, 'errors', null)],
             lambda reading: reading is not null
         )) as reading
-        from levelled
+        from query_table(effects)
     ),
     few_rules as materialized (select * replace (if(reading = 'errors', span, bound) as bound), hash(row_id, reading) as test_id from _few('rules')),
     readings as not materialized (
-        select test_id, cluster, is_watched, few_rules.bound,
+        select test_id, cluster, few_rules.bound,
             case reading when 'scored' then contrast when 'low' then low when 'high' then high else errors end as contrast
         from query_table(contrasts) join few_rules using (row_id)
     ),
     known as not materialized (from readings where contrast is not null),
+    -- A row's p-values are scaled by its level, so all that reads them still compares them with 0.05.
     tests as (
         select row_id, reading, struct_update(test, p_value := least(1, test.p_value * (0.05 / alpha))) as test
         from _tests('known') as test join few_rules using (test_id)
@@ -107,7 +100,7 @@ with
     ),
     ranked as (
         select row_id, family, scored.p_value, count(*) over (partition by family order by scored.p_value desc) as n_rivals
-        from levelled join results using (row_id)
+        from query_table(effects) join results using (row_id)
         where is_sound and scored is not null
     ),
     -- Holm: each p times the number of those no smaller, kept in order.
@@ -122,7 +115,7 @@ with
             if(scored.total > 0, low, high) as weakest,
             if(better > 0, low, high) as worst,
             [_normal_z(tail) for tail in [alpha, alpha * least(1, 2 / n_open)]] as reaches
-        from levelled left join results using (row_id) left join shared using (row_id)
+        from query_table(effects) left join results using (row_id) left join shared using (row_id)
     ),
     -- `own` is the plain interval, `cautious` allows for rare and missing tasks, and `joint` for the family too.
     drawn as materialized (
@@ -130,11 +123,13 @@ with
             -- Far out, McNemar's test can pass before the interval clears 0. The interval then goes by its p.
             abs(scored.centre) / scored.standard_error as z,
             if(p_value < 0.05 and z <= reaches[1], z * sqrt(ln(alpha) / ln(p_value * alpha / 0.05)), reaches[1]) as own_reach,
-            case when scored is not null then _ends(scored, scored, own_reach, false, is_watched) end as own,
-            _ends(low, high, reaches[1], true, is_watched) as missing,
-            _ends(scored, scored, reaches[1], true, is_watched) as cautious,
-            _ends(low, high, reaches[2], true, is_watched) as joint_missing,
-            _ends(scored, scored, reaches[2], true, is_watched) as joint
+            case when scored is not null then {
+                'low': _end(scored, -1, own_reach, scored.standard_error), 'high': _end(scored, 1, own_reach, scored.standard_error)
+            } end as own,
+            _cautious_ends(low, high, reaches[1], is_suite) as missing,
+            _cautious_ends(scored, scored, reaches[1], is_suite) as cautious,
+            _cautious_ends(low, high, reaches[2], is_suite) as joint_missing,
+            _cautious_ends(scored, scored, reaches[2], is_suite) as joint
         from corrected
     ),
     tested as (
@@ -173,20 +168,19 @@ from tested;
 create macro _grown(sum, n_now, n, step) as if(step > 0, step * trunc(round(sum / step) * n / n_now), sum * n / n_now);
 
 -- For each row of `_verdicts` that more tasks could decide, the fewest units that would, with the same contrasts
--- in the same proportions.
+-- in the same proportions. Adding them makes another look, whose level is the row's `next_alpha`.
 create macro _units_needed(verdicts) as table
 with
     undecided as materialized (
-        select row_id, margin, n_rivals, reaches[2] as reach, is_watched, unnest(scored)
+        select row_id, margin, n_rivals, is_suite, next_alpha, _normal_z(next_alpha * least(1, 2 / n_open)) as reach, unnest(scored)
         from query_table(verdicts)
         where verdict = 'undecided' and not hangs_on_missing and scored is not null
     ),
     projected as (
-        select row_id, size.n, own_scale, cautious_scale, margin, is_binary, n_rivals, reach,
+        select row_id, size.n, own_scale, cautious_scale, margin, is_binary, n_rivals, is_suite, next_alpha, reach,
             _grown(total, undecided.n, size.n, if(is_binary, own_scale, 0)) as n_total,
             _grown(squares, undecided.n, size.n, if(is_binary, pow(own_scale, 2), 0)) as n_squares
         from undecided join _sizes as size on size.n > undecided.n
-        where not is_watched
     ),
     outlook as (
         select *, abs(_centre(n, n_total)) as centre, if(
@@ -200,10 +194,9 @@ with
 select row_id, min(n) as n_units_needed
 from outlook
 where centre + reach * _standard_error(n, n_total, n_squares, cautious_scale) <= margin
-    or case when z > 6 then true when z > _z95() then n_rivals * _normal_p(z) < 0.05 end
-group by row_id
-union all
-from _anytime_units_needed('undecided');
+        and (not is_suite or _is_refuted(margin / cautious_scale, n, abs(n_total) / cautious_scale, n_squares / pow(cautious_scale, 2), reach))
+    or case when z > 6 then true when z > _z95() then n_rivals * _normal_p(z) < next_alpha end
+group by row_id;
 
 -- For the rows of `_verdicts` that share `slices`, Cochran's test that their effects are the same.
 create macro _slice_tests(verdicts) as table
@@ -212,7 +205,7 @@ with
         select slices, scored.total / scored.n as effect,
             pow(scored.n / (scored.n + 2) / scored.standard_error, 2) as weight
         from query_table(verdicts)
-        where slices is not null and is_sound and not (is_watched or hangs_on_missing) and scored.standard_error > 0
+        where slices is not null and is_sound and not hangs_on_missing and scored.standard_error > 0
     ),
     spread as (
         select slices, count(*) - 1 as degrees,

@@ -27,7 +27,7 @@ FAMILY = {
 VERDICTS = {
     "53 ties": ((0, 0, 53, 0), "undecided", 54),
     "54 ties": ((0, 0, 54, 0), "no effect", None),
-    "one win in 85": ((1, 0, 84, 0), "undecided", 86),
+    "one win in 85": ((1, 0, 84, 0), "undecided", 121),
     "one win in 86": ((1, 0, 85, 0), "no effect", None),
     "five wins": ((5, 0, 15, 0), "undecided", 24),
     "six wins": ((6, 0, 14, 0), "helps", None),
