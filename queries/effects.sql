@@ -91,13 +91,14 @@ create macro _tasks(measured) as table
 with tasks as (
     select
         task, any_value(replicate) as replicate, hash(any_value(task_name), any_value(content)) as same_task,
+        count(*) over (partition by any_value(task_name), any_value(content)) > 1 as repeats,
         count(*) over (partition by any_value(task_name), any_value(replicate)) > 1 as content_differs
     from query_table(measured)
     group by task
 )
 select
-    * exclude (cluster, is_given), bool_or(is_given) over () as is_given,
-    if(count(cluster) over () > 0 or count(distinct same_task) over () < count(*) over (), coalesce(cluster, same_task), null) as cluster
+    * exclude (cluster, repeats),
+    if(bool_or(repeats or cluster is not null) over (), coalesce(cluster, same_task), null) as cluster
 from tasks left join _task_groups(measured) using (task);
 
 -- From a table of `_task_contrasts` joined with `_tasks`, this gives the sums over each row's tasks.

@@ -27,14 +27,18 @@ create macro _group_in_id(t) as case
 end;
 
 -- Each grouping that the episode `t` may be in, by name, with its group. `--cluster` leaves no choice.
-create macro _groups_of(t) as [
+-- Most episodes have nothing to read, and finding that out first is faster.
+create macro _groups_of(t) as case when
+    t.cluster_by is not null or cardinality(t.metadata) > 0
+    or contains(t.task_id, '__') or contains(t.task_id, 'turn') or contains(t.task_id, '/')
+then [
     {'grouped_by': lower(entry.key), 'cluster': hash(entry.value), 'is_given': t.cluster_by is not null}
     for entry in coalesce(
         map_entries(t.cluster_by::map(varchar, varchar)),
         list_append([entry for entry in map_entries(t.metadata) if _is_origin(entry.key)], _group_in_id(t))
     )
     if entry.value != ''
-];
+] end;
 
 -- From a table of `_measured`, this gives each grouped task's group, in the one grouping that its environment goes by:
 -- the coarsest that has enough groups.
@@ -64,7 +68,7 @@ with counted as (
         count(distinct cluster) filter (grouped_by is not null) as n_origins, count(distinct cluster) as n_clusters,
         count(distinct same_task) as n_distinct, count(*) as n
     from query_table(row_tasks)
-    where cluster is not null and contrast is not null and (is_given or not is_gate)
+    where cluster is not null and contrast is not null
     group by row_id
 )
 select
@@ -73,7 +77,8 @@ select
     case when by_origin then origin when n_distinct < n then 'task id' end as grouped_by,
     -- One task is this part of a group.
     if(by_origin, least(1, n_clusters / n_distinct), 1) as task_share
-from counted;
+from counted
+where is_given or not is_gate;
 
 -- The same table, where `cluster` is the unit that each task counts in, or NULL if tasks are the units.
 create macro _in_units(row_tasks, groupings) as table

@@ -4,16 +4,17 @@ create macro _z95() as 1.959963984540054::double;
 
 -- The normal distribution's two-sided tail. DuckDB has no erfc, so this is the midpoint rule on its
 -- integral, with the correction for the pole (Matta and Reichel, 1971).
-create macro _normal_p(z) as least(1,
+-- A macro's argument is copied wherever it is used, which takes time to plan, so a list of one names it.
+create macro _normal_p(statistic) as [least(1,
     abs(z) / sqrt(2) / pi() * exp(-z * z / 2)
         * list_sum([exp(-pow(k / 4, 2)) / (z * z / 2 + pow(k / 4, 2)) for k in range(1, 28, 2)])
     + if(abs(z) < 8, 2 / (1 + exp(4 * pi() * abs(z) / sqrt(2))), 0)
-);
+) for z in [statistic]][1];
 
 -- The z whose two-sided tail is `alpha`, by Newton's method on the tail's logarithm.
 create macro _normal_z(alpha) as list_reduce(
     [1::double, 2, 3, 4],
-    lambda z, step: z + ln(_normal_p(z) / alpha) * _normal_p(z) * sqrt(pi() / 2) * exp(z * z / 2),
+    lambda guess, step: [guess + ln(p / alpha) * p * sqrt(pi() / 2) * exp(guess * guess / 2) for p in [_normal_p(guess)]][1],
     sqrt(-2 * ln(alpha))::double
 );
 

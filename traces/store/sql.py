@@ -15,6 +15,8 @@ _SETTINGS = {
     "autoload_known_extensions": False,
     # The files are local, and threads that read ahead add a tenth to a scan's time.
     "async_threads": 0,
+    # This pass takes a fifth of the time in which an attribution is planned, and makes it no faster.
+    "disabled_optimizers": "projection_pullup",
 }
 
 
