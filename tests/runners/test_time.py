@@ -11,7 +11,7 @@ import pytest
 from desk import Desk
 from mock_server import chunks, completion, in_turn, refusal, serving
 
-from whyloop.runners import Study, run
+from whyloop.runners import Study, replay, run
 from whyloop.runners.boundary import supervisor
 
 
@@ -58,6 +58,33 @@ def test_sixteen_at_a_server_with_one_slot_end_as_one_alone_does(store, loading_
         return completion("done")
 
     assert played(store, answer, four_calls, 16, time_limit=4)[0] == {("finished", True): 16}
+
+
+@pytest.mark.slow
+def test_a_quick_agent_is_not_charged_for_the_slow_one_ahead_of_it_nor_is_its_replay(store):
+    slot, has_begun = threading.Lock(), threading.Event()
+
+    def answer(body):
+        with slot:
+            if body["messages"][0]["content"] == "Task 0, part 0":
+                has_begun.set()
+                time.sleep(5)
+                return completion("done") | {"usage": {"prompt_tokens": 1000, "completion_tokens": 5000}}
+        return completion("done")
+
+    def agent(task, components, client):
+        has_begun.wait(60 if task.id == "t1" else 0)
+        return four_calls(task, components, client)
+
+    with serving(answer) as server:
+        run(study := Study(env=Desk(tasks=2), agent=agent, models=server.chat, time_limit=2), store)
+        episodes = {each.task.task_id: each for each in store.read()}
+        again = replay(store, episodes["t1"].trajectory_id, step=2, study=study, allow_side_effects=True)
+    assert [each.end_reason for each in (episodes["t0"], episodes["t1"], again)] == [
+        "budget",
+        "finished",
+        "finished",
+    ]
 
 
 @pytest.mark.slow

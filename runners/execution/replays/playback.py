@@ -18,7 +18,7 @@ from ....traces.wire.formats import Wire
 from ....traces.wire.response import Json
 from ...agents.base import Agent
 from ...agents.outside import OutsideAgent
-from ...boundary.boundary import AskModel, Interceptor, Place, RunCalls
+from ...boundary.boundary import QUEUED, AskModel, Interceptor, Place, RunCalls
 from ...commands.scratch import COPY_PREFIX
 from ...messages import Action, Call, Request, Result, calls_shown, recorded_reply
 
@@ -66,6 +66,9 @@ class Playback(Interceptor):
         self._starts = [places[change.step] if places else Place() for change in changes]
         self._finder = _Finder(original, places, self._starts[-1], changes) if is_outside else None
         self._failure: UserError | None = None
+        # The wait in a queue did not count toward the original's time limit, and must not in its replay.
+        model_s = sum(step.timing.model_s or 0 for step in original.steps)
+        self._unqueued = max(0, 1 - float(original.metadata.get(QUEUED, 0)) / model_s) if model_s else 1
 
     def agent_at(self, place: Place | None) -> Agent:
         if place is None:
@@ -125,7 +128,7 @@ class Playback(Interceptor):
         if copy := request.http and _COPY.search(json.dumps(request.http.body)):
             parts = attempt.parts and _COPY.sub(copy[0], attempt.parts)
             attempt = attempt.model_copy(update={"reply": _COPY.sub(copy[0], attempt.reply), "parts": parts})
-        seconds = step.timing.model_s and step.timing.model_s / len(step.attempts)
+        seconds = step.timing.model_s and step.timing.model_s * self._unqueued / len(step.attempts)
         # An accepted reply that has a successor was a draft, which most often ends at a token limit.
         is_draft = attempt.verdict == "accepted" and place.attempt + 1 < len(step.attempts)
         is_cut = attempt.verdict == "truncated" or is_draft
