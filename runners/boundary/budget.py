@@ -12,7 +12,7 @@ from ..concurrency import in_thread
 
 ASK_ABOVE_USD = 5.0
 
-# A reply's length is not known beforehand, so a request in flight is taken to cost more than any before it.
+# No cost is known beforehand, so requests and episodes that overlap are each allowed this many times theirs.
 _MARGIN = 2
 # Until episodes have ended, one is taken to make this many requests.
 _PRESUMED_REQUESTS = 100
@@ -127,13 +127,13 @@ class Budget:
         self._wake()
 
     def _can_finish_one_more(self, episodes: _Episodes) -> bool:
-        # What the open episodes have spent is counted twice, which allows for dear ones among them.
         each_usd = episodes.spent_usd / max(1, episodes.n_ended)
         if episodes.n_open:
             if not episodes.spent_usd and episodes.n_ended < _FREE_EPISODES:
                 return False
+            each_usd *= _MARGIN
             # The first to end are the short ones, so the presumption fades slowly.
-            each_usd += _PRESUMED_REQUESTS * episodes.dearest_request_usd * 0.5**episodes.n_ended
+            each_usd += _PRESUMED_REQUESTS * episodes.dearest_request_usd / (1 + episodes.n_ended)
         return _covers(self.left_usd - self.held_back_usd, each_usd * (episodes.n_open + 1))
 
     async def _reserve(self, model: str, size: int) -> float:
