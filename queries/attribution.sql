@@ -90,6 +90,7 @@ with
                 [each for each in parts if not _goes_with('model', 'label', each)]
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
+        left join _side_effects(compared) using (effect_id)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
         left join _runaways(compared, in_arms, metric_name) using (effect_id, part)
     ),

@@ -9,12 +9,26 @@ create macro _signed_effect(value, metric_name) as
 
 create macro _amount(value) as if(value >= 100, format('{:,}', round(value)::bigint), format('{:.3g}', value));
 
-create macro _spoken(setting_name) as if(
-    setting_name = 'fingerprint.model', 'the model''s identity', regexp_replace(setting_name, '^fingerprint\.', 'the ')
-);
+create macro _spoken(setting_name) as case setting_name
+    when 'fingerprint.model' then 'the model''s identity'
+    when 'asked_model' then 'the model that the agent asked for'
+    else regexp_replace(setting_name, '^fingerprint\.', 'the ')
+end;
 
 create macro _spoken_list(setting_names) as
     array_to_string(list_sort(list_distinct([_spoken(name) for name in setting_names])), ', ');
+
+-- From a table of `_comparisons`, this gives what the proxy has said of each effect's own components.
+create macro _side_effects(comparisons) as table
+with told as (
+    select distinct env, arm_id, unnest(map_entries(side_effects), recursive := true)
+    from _file_trajectories
+    where cardinality(side_effects) > 0 and role = 'study' and end_reason != 'aborted'
+)
+select effect_id, list_sort(list_distinct(list(key || ' ' || value))) as side_effects
+from told join query_table(comparisons) using (env, arm_id)
+where weight != 0 and factor in (key, 'scaffold', 'arm')
+group by effect_id;
 
 create macro _confounding_note(e) as case when not e.is_sound then 'the arms also differ in ' || concat_ws(', ',
     nullif(_spoken_list(e.confounders), ''),
@@ -23,7 +37,7 @@ create macro _confounding_note(e) as case when not e.is_sound then 'the arms als
 ) end;
 
 create macro _hidden_models_note(e) as case when list_contains(e.confounders, 'asked_model') then
-    'the agent asked for different models and the proxy replaced them by one, so that change was never played. '
+    'the proxy replaced the agent''s different models by one, so that change was never played. '
     || 'To let the agent choose, run with --model openai:as-asked@URL'
 end;
 
@@ -126,7 +140,7 @@ create macro _spread_notes(e, metric_name) as [
 ];
 
 create macro _remarks(e, metric_name) as _without_nulls(
-    [_confounding_note(e), _hidden_models_note(e)]
+    [_confounding_note(e), _hidden_models_note(e)] || coalesce(e.side_effects, [])
     || [_no_task_note(e, metric_name), _scorer_note(e), _labels_note(e), _acting_note(e)]
     || _bill_notes(e, metric_name) || _sample_notes(e) || _design_notes(e) || _spread_notes(e, metric_name)
 );

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 from ...schema.base import digest, to_json
 from ...schema.messages import CallPart, HttpResponse, Reply, Tool
 from ...traces.capture.chat_log import ChatLog
 from ...traces.capture.exchange import Exchange
+from ...traces.errors import UserError
 from ...traces.wire.formats import MESSAGES
 from ..messages import Fault, Request, changed, rejected_call
 from ..models.hosting import NoReply
@@ -80,7 +82,10 @@ class Gateway:
             refuse_history_at_server(request, "rescue")
         has_main_prompt = bool(request.messages) and self.main.see(request)
         self._stop_if_mistaken(treatment)
-        edited = self._edited(request, treatment.edits, has_main_prompt)
+        try:
+            edited = self._edited(request, treatment.edits, has_main_prompt)
+        except UserError as error:  # No retry of the agent's would mend it.
+            self._stop(error)
         if has_main_prompt and self.main.has_just_begun:
             self.main_request = edited
         withheld = _offered(request) - _offered(edited) if treatment.edits.of("tools").values else set()
@@ -100,8 +105,11 @@ class Gateway:
     def _stop_if_mistaken(self, treatment: Treatment) -> None:
         edited_a_prompt = self.acted & treatment.edits.of("system").values.keys()
         if self.main.swapped_wrongly or (self.main.mistook_a_prompt and edited_a_prompt):
-            self.supervisor.interrupt(Restart("A request on the side was taken for the agent's main one."))
-            raise asyncio.CancelledError
+            self._stop(Restart("A request on the side was taken for the agent's main one."))
+
+    def _stop(self, error: Exception) -> NoReturn:
+        self.supervisor.interrupt(error)
+        raise asyncio.CancelledError
 
     def _edited(self, request: Request, edits: Edits, has_main_prompt: bool) -> Request:
         if not request.messages:

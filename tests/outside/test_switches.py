@@ -226,3 +226,39 @@ def test_a_replay_restores_retries_and_rescues_and_then_takes_another_prompt(sto
             allow_side_effects=True,
         )
     assert (original.answer, again.answer, len(server.requests)) == ("no", "ok", 4)
+
+
+def text(words, **fields):
+    return {"type": "text", "text": words, **fields}
+
+
+def test_a_cut_leaves_each_other_block_and_the_last_mark_for_the_cache(store):
+    header = text("x-anthropic-billing-header: a=1;")
+    system = [header, text("# A\nOne.\n\n# B\nTwo.", own=1), text("# C\nThree.", **CACHED)]
+    body = request(MESSAGES) | {"system": system}
+    [sent], _ = played(store, MESSAGES, body, {"section.A": "off", "section.C": "off"})
+    assert sent == body | {"system": [header, text("# B\nTwo.", own=1, **CACHED)]}
+
+
+def test_a_result_keeps_the_image_before_its_cut_and_one_that_loads_tools_is_left(store):
+    image = {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}}
+    loads = [{"type": "tool_reference", "tool_name": "search"}]
+    body = request(MESSAGES, results=[loads, [image, text("Some long words.", **CACHED)]])
+    [sent], _ = played(store, MESSAGES, body, {"max_result": 12})
+    first, second = (turn["content"][0]["content"] for turn in sent["messages"][2::2])
+    assert (first, second[0], second[1]["cache_control"]) == (loads, image, CACHED["cache_control"])
+    assert second[1]["text"].startswith("Some\n")
+
+
+def test_tools_that_a_search_has_loaded_are_edited_in_their_namespace(store):
+    def loaded(**descriptions):
+        tools = [
+            {"type": "function", "name": name, "description": each} for name, each in descriptions.items()
+        ]
+        namespace = {"type": "namespace", "name": "notes", "description": "", "tools": tools}
+        body = request(RESPONSES)
+        return body | {"input": [*body["input"], {"type": "tool_search_output", "tools": [namespace]}]}
+
+    settings = {"tool.look": "off", "tool.tidy.description": "Sorts."}
+    [sent], _ = played(store, RESPONSES, loaded(look="Looks.", tidy="Tidies."), settings)
+    assert sent == loaded(tidy="Sorts.")

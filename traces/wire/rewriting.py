@@ -109,6 +109,7 @@ def _content(content: Any, texts: list[str], wire: Wire) -> Any:
     if not isinstance(content, list):
         return "\n\n".join(text for text in texts if text)
     written: list[Json] = []
+    lost_marks: dict[int, Json] = {}
     left = iter(texts)
     for block in content:
         old = text_of([block])
@@ -117,11 +118,17 @@ def _content(content: Any, texts: list[str], wire: Wire) -> Any:
             written.append(block)
         elif text:
             written.append((block if "text" in block else {"type": wire.text_type}) | {"text": text})
-        elif written:  # What came before it is still cached.
-            written[-1] = written[-1] | {
-                name: block[name] for name in _CACHE_MARKS if name in block and name not in written[-1]
-            }
+        elif written and _marks(block):
+            lost_marks[len(written) - 1] = _marks(block)
+    # What came before a block that is gone is still cached, if no later mark sees to that.
+    for index, marks in lost_marks.items():
+        if not any(_marks(block) for block in written[index:]):
+            written[index] = written[index] | marks
     return written + [{"type": wire.text_type, "text": text} for text in left if text]
+
+
+def _marks(block: Json) -> Json:
+    return {name: block[name] for name in _CACHE_MARKS if name in block}
 
 
 def _result(content: Any, text: str, wire: Wire) -> Any:
