@@ -175,7 +175,7 @@ class Boundary:
                 exchange = request.http and request.http.exchange
                 if exchange:  # A stream that was broken off may have told its usage.
                     payment.usd = exchange.cost_usd = _priced(
-                        Reply(**exchange.response.usage), price
+                        Reply(bills=exchange.response.bills, **exchange.response.usage), price
                     ).cost_usd
                 payment.was_cut_off = isinstance(error, asyncio.CancelledError) or bool(
                     exchange and exchange.answered

@@ -73,7 +73,7 @@ class ChatServing(AgentHost):
 
     @cached_property
     def _translator(self) -> Translator:
-        return Translator(self.label, None, self.fields)
+        return Translator(self.label, None, self.fields or ())
 
     async def _answer_agent(self, request: Request, body: Json) -> Reply:
         """`body` has the tools and the settings as chat completions spell them."""

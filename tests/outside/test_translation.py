@@ -9,7 +9,7 @@ import openai
 import pytest
 from desk import Desk
 from mock_server import chunks, in_turn, native, refusal, serving
-from outside.speaking import FORMATS, respond, results_in, speaking_only
+from outside.speaking import FORMATS, format_of, respond, results_in, speaking_only
 from outside.test_proxy import SCHEMA, on_chat, on_messages, on_responses, searches_once, speaking
 from providers import (
     function_call,
@@ -86,6 +86,15 @@ def test_an_agent_is_compared_across_providers_and_reaches_its_own_as_written(st
     )
     assert big.requests[0].keys() == {"model", "max_tokens", "tools", "system", "messages"}
     assert {body["model"] for body in small.requests} == {"small"}
+
+
+def test_a_server_that_answers_an_unknown_path_with_a_200_gets_a_translation(store):
+    def answer(body):
+        return searches_once(body) if format_of(body) == "chat" else {"error": "Unexpected endpoint."}
+
+    with serving(answer) as server:
+        run(Study(env=Desk(), agent=speaking(on_messages, False), models=server.chat), store)
+    assert (store.read()[0].solved, server.paths) == (True, ["/v1/messages", *["/v1/chat/completions"] * 2])
 
 
 def look(image, document):

@@ -118,7 +118,9 @@ def read_message(fields: Mapping[str, Any]) -> Message:
     role: Any = _ROLES.get(fields["role"], fields["role"])
     text = _said_in(fields) or text_of(fields.get("refusal")) or None
     if role == "tool":
-        result = ResultPart(text or "", *map(fields.get, ("tool_call_id", "name", "is_error")))
+        result = ResultPart(
+            text or "", fields.get("tool_call_id"), fields.get("name"), fields.get("is_error")
+        )
         result.media = media_in(fields.get("content"))
         return Message(role, [result])
     if role != "assistant":

@@ -10,7 +10,7 @@ import httpx2
 from ....schema.messages import HttpResponse, Reply
 from ....traces.errors import UserError
 from ....traces.wire.formats import MESSAGES, Wire
-from ....traces.wire.response import JSON
+from ....traces.wire.response import JSON, object_in
 from ...messages import ContextOverflow, HttpRequest
 from ..hosting import NoReply, refusal
 from ..translation import COUNT_TOKENS, Translation, Translator, overflow
@@ -20,6 +20,13 @@ from .forwarding import Upstream
 # A gateway may ask for a key before it looks at the path, and each format has its own header for that.
 _NOT_SPOKEN = (401, 403, 404, 405, 501)
 _ASKING_S = 10
+
+
+def _is_unknown_path(response: HttpResponse, http: HttpRequest) -> bool:
+    """Some servers answer any path with a 200, and with JSON that is no reply in its format."""
+    if response.status == 200 and http.exchange:
+        return object_in(response.body) is not None and not http.exchange.response.answered
+    return response.status in _NOT_SPOKEN
 
 
 class Relay:
@@ -42,7 +49,7 @@ class Relay:
             try:
                 reply = await upstream.forward(http)
             except NoReply as refused:
-                if http.wire in self._speaks or refused.response.status not in _NOT_SPOKEN:
+                if http.wire in self._speaks or not _is_unknown_path(refused.response, http):
                     raise
             else:
                 self._speaks[http.wire] = True
@@ -77,7 +84,8 @@ class Relay:
         async with httpx2.AsyncClient() as client:
             upstream = replace(self._upstream(client), timeout=_ASKING_S)
             response = await upstream.pass_on("POST", wire.path, {"content-type": JSON}, b"{}")
-        return response.status not in _NOT_SPOKEN
+        is_excuse = response.status == 200 and "error" in (object_in(response.body) or {})
+        return response.status not in _NOT_SPOKEN and not is_excuse
 
     async def _translated(self, http: HttpRequest) -> Reply:
         translation = self._translator.translate(http)
