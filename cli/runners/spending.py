@@ -24,7 +24,7 @@ def print_estimate(missing: MissingEpisodes) -> None:
     forecast = Forecast(missing, estimate)
     if found := forecast.at_start():
         notice(_sentence(found))
-    elif forecast.is_priced:
+    elif forecast.has_prices:
         notice(
             "There is no estimate of the cost until this model has played an episode here. "
             "A run shows one after its first, and --limit 3 plays only three tasks."

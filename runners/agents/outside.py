@@ -21,7 +21,7 @@ from ..boundary.supervisor import DEFAULT_MAX_REQUESTS, EpisodeOver, Supervisor
 from ..envs.base import Environment, Outcome, Problem, Session
 from ..messages import ContextOverflow, changed, derived_seed
 from ..models.base import Backend
-from ..models.hosting import AgentHost
+from ..models.hosting import AS_ASKED, AgentHost
 from ..models.served.failures import RejectedCall, ServerError
 from ..prompts import notes
 from ..waiting import waiting_for
@@ -35,8 +35,6 @@ TIME_LIMIT = "time_limit"
 MAX_REQUESTS = "max_requests"
 NEEDS_MODEL = "needs_model"
 """Off, this component has an episode scored though it sent nothing to the proxy."""
-AS_ASKED = "as-asked"
-"""With this for a model's name, each request keeps the model that the agent named."""
 NO_KEY = "whyloop"
 """An agent has this for an API key. Its secret is its address at the proxy."""
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 from ...traces.errors import UserError
 from ..messages import Reply
 from ..models.base import Backend
-from ..models.hosting import AgentHost, NoModel
+from ..models.hosting import AS_ASKED, AgentHost, NoModel
 
 Pricing = Callable[[Reply], float]
 
@@ -38,10 +38,15 @@ def price_of(backend: Backend, prices: Mapping[str, Price], other_model: str | N
     return backend.list_price()
 
 
+def is_priced(backend: Backend, prices: Mapping[str, Price]) -> bool:
+    """An agent that chooses its models names one in each request, whose price is looked up then."""
+    return bool(price_of(backend, prices)) or (isinstance(backend, AgentHost) and backend.model == AS_ASKED)
+
+
 def check_limit_can_hold(backends: Sequence[Backend], prices: Mapping[str, Price]) -> None:
     """Refuse a limit that would miss what some model costs, or that would count nothing at all."""
     require_prices(backends, prices)
-    if not any(price_of(each, prices) for each in backends):
+    if not any(is_priced(each, prices) for each in backends):
         raise missing_price(backends[0].label)
 
 
@@ -52,7 +57,7 @@ def require_prices(backends: Sequence[Backend], prices: Mapping[str, Price]) -> 
                 "--max-cost cannot hold, as the study names no model, so what the agent spends is not seen. "
                 "Leave it out, or add --model and let the agent ask that through the proxy."
             )
-        if not (backend.is_local or price_of(backend, prices)):
+        if not (backend.is_local or is_priced(backend, prices)):
             raise missing_price(backend.label)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...schema import Trajectory
 from ...traces import Store
 from ...traces.store.writer import Writer
-from ..boundary.prices import price_of
+from ..boundary.prices import is_priced
 from ..study.plan import MissingEpisodes
 
 ArmToPlay = tuple[str, str, str, int]
@@ -35,7 +35,7 @@ class Forecast:
         if estimate is None:
             return
         for backend in missing.to_play:
-            if price_of(backend, plan.study.prices):
+            if is_priced(backend, plan.study.prices):
                 self._unknown_models.add(backend.label)
                 counts = Counter(
                     job.arm.record.arm_id for job in missing.of(backend) if job.problem.skip is None
@@ -43,11 +43,11 @@ class Forecast:
                 self._arms += [(arm_id, backend.label, plan.env.name, n) for arm_id, n in counts.items()]
 
     @property
-    def is_priced(self) -> bool:
+    def has_prices(self) -> bool:
         return bool(self._arms)
 
     def at_start(self) -> CostEstimate | None:
-        return self._ask() if self.is_priced and self._has_episodes else None
+        return self._ask() if self.has_prices and self._has_episodes else None
 
     def after(self, episode: Trajectory, writer: Writer) -> CostEstimate | None:
         """Ask again if this is a model's first episode that tells what one costs."""

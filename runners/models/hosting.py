@@ -11,6 +11,9 @@ from ..messages import HttpRequest, Request
 from .abilities import Abilities
 from .base import Backend, OnText
 
+AS_ASKED = "as-asked"
+"""With this for a model's name, each request keeps the model that the agent named."""
+
 
 class NoReply(Exception):
     """An outside agent's request was refused, or its reply broke off."""

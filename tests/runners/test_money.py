@@ -124,14 +124,21 @@ def test_what_has_no_price_is_not_sent_and_what_tells_no_usage_is_sent_once(stor
             client.chat.completions.create(model="dear", messages=[{"role": "user", "content": "?"}])
 
     for agent, model in [(embedding, "embed"), (dearer, "dear")]:
+        study = study_of(agent, server, prices=per_call(1), max_cost=9)
         with pytest.raises(UserError, match=f"{model} has none"):
-            run(study_of(agent, server, prices=per_call(1), max_cost=9), store)
+            run(study.updated(models=f"openai:as-asked@{server.url}"), store)
     assert not server.requests
     study = study_of(embedding, server, prices=per_call(1, "m", "embed"), max_cost=9)
     server.answer = in_turn({"data": []})
     with pytest.raises(UserError, match="/embeddings reports no token usage"):
         run(study, store)
     assert len(server.requests) == 1
+
+
+def test_an_agent_that_chooses_its_model_pays_that_models_price(store, server):
+    study = study_of(ten_calls, server, prices=per_call(0.5)).updated(models=f"openai:as-asked@{server.url}")
+    assert run(study.updated(max_cost=2), store).spent_usd == 2
+    assert len(server.requests) == 4
 
 
 def test_a_limit_that_cannot_hold_is_refused_before_anything_is_paid(store, server, tmp_path):
