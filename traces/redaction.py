@@ -140,6 +140,15 @@ class Restorer(Redactor):
         return fitting[0]
 
 
+def require_secrets(settings: object) -> None:
+    """Refuse settings from a record that still lack a secret, since a command would run without its key."""
+    if lost := STAND_IN.search(str(settings)):
+        raise UserError(
+            f"This episode's study has a secret in a command or a setting, stored as {lost[0]}. "
+            "Put it in a variable whose name ends in _KEY, and try again."
+        )
+
+
 def is_redacted(value: Any) -> bool:
     """Say whether a JSON value has a stand-in at any depth."""
     return bool(re.search(_ANY_STAND_IN, to_json(value)))

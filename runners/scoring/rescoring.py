@@ -10,8 +10,9 @@ from ...schema import Score, Trajectory
 from ...schema.base import digest, storable
 from ...schema.run import Run
 from ...traces.cache import cache_file
+from ...traces.credentials import note_folder
 from ...traces.errors import UserError
-from ...traces.redaction import is_redacted
+from ...traces.redaction import Restorer, is_redacted, require_secrets
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ..boundary.budget import Budget
@@ -173,7 +174,11 @@ class _Rescoring:
         if given:
             return Study(env=given)
         cure = "Call rescore(store, env) from Python, with that environment."
-        return stored_study(self._stage.store, run_id, needs=["env"], cure=cure)
+        study = stored_study(self._stage.store, run_id, needs=["env"], cure=cure)
+        note_folder(study.folder)
+        settings = Restorer().value(study.set)
+        require_secrets([settings.get("scorer"), settings.get("mcp")])
+        return study.updated(set=settings)
 
     def _score(self, run: Run, condition: str, score: ScoreEpisode) -> Tally:
         async def changes(episode: Trajectory) -> list[Score]:

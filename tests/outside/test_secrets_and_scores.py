@@ -9,7 +9,7 @@ import pytest
 from mock_server import chunks, completion, in_turn, serving
 from support import command, rows
 
-from whyloop.runners import Scripted, Study, rescore, run
+from whyloop.runners import Scripted, Study, replay, rescore, run
 from whyloop.runners.commands.command import Command
 from whyloop.traces import UserError, credentials
 
@@ -122,6 +122,27 @@ def test_an_episode_keeps_its_score_once_the_secret_in_its_answer_is_gone(store,
     assert solved(store) == [(True,)]
 
 
+def test_a_scorers_key_comes_back_from_a_variable(store, monkeypatch):
+    Path("check.sh").write_text('test "$2" = made-up-e')
+    run(qa(models=[Scripted(lambda _: "done")], set={"scorer": "cmd:sh check.sh --token made-up-e"}), store)
+    credentials._noted.clear()  # As in a later command.
+    with pytest.raises(UserError, match="Put it in a variable"):
+        rescore(store)
+    monkeypatch.setenv("MY_KEY", "made-up-e")
+    assert (rescore(store).judged, solved(store)) == (0, [(True,)])
+
+
+@pytest.mark.slow
+def test_an_agents_key_comes_back_from_a_variable(program, store, monkeypatch):
+    run(qa(agent=program("print('done')", "--token made-up-f")), store)
+    [episode] = store.read()
+    credentials._noted.clear()
+    with pytest.raises(UserError, match="Put it in a variable"):
+        replay(store, episode.trajectory_id, allow_side_effects=True)
+    monkeypatch.setenv("MY_KEY", "made-up-f")
+    assert replay(store, episode.trajectory_id, allow_side_effects=True).solved
+
+
 @pytest.mark.parametrize(
     "given",
     [
@@ -152,3 +173,12 @@ def test_a_tasks_text_is_never_given_as_code(given):
 )
 def test_a_tasks_text_may_be_an_argument_of_code(given):
     assert Command.load(given, Path()).words[-1] == "{input}"
+
+
+@pytest.mark.slow
+def test_a_secret_in_a_tasks_own_folder_is_not_stored(store, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / ".env").write_text("SHOP_TOKEN=made-up-g")
+    Path("tasks.jsonl").write_text(json.dumps({"input": "?", "gold": "x", "folder": str(tmp_path / "shop")}))
+    run(Study(env="qa", data="tasks.jsonl", agent="cmd:sh -c 'cat .env'"), store)
+    assert store.read()[0].answer == f"SHOP_TOKEN={credentials.stand_in('made-up-g')}"

@@ -5,14 +5,16 @@ import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from ....schema import Arm, Step, Trajectory
 from ....schema.base import digest, new_id
 from ....schema.label import CONVERSATION
 from ....schema.run import Run
 from ....traces import Store
+from ....traces.credentials import note_folder
 from ....traces.errors import UserError, log
-from ....traces.redaction import Restorer
+from ....traces.redaction import Restorer, require_secrets
 from ....traces.store import StoreLike, as_store
 from ....traces.store.replayability import Replayability, ReplayNeeds
 from ....traces.store.writer import Writer
@@ -140,7 +142,9 @@ def _read(
     stored = store.query(lambda connection: Replayability.read(connection, store.path, episode))
     if refusal := stored.refusal(has_study=given is not None):
         raise UserError(refusal)
-    study = given or study_from(stored.config)
+    note_folder(Path(stored.config.get("folder", ".")))
+    study = given or study_from(Restorer().value(stored.config))
+    require_secrets([study.agent, study.set])
     return stored, study if max_cost is None else study.updated(max_cost=max_cost)
 
 
