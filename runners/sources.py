@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import lru_cache, partial
@@ -24,14 +24,15 @@ from ..traces.errors import UserError
 _OURS = Path(__file__).parent.resolve()
 _PLAIN = (str, bytes, int, float, complex, type(None), PurePath, Enum, range)
 _DEEPEST = 12
-_QUOTED_FILE = re.compile(r"""["']([\w./-]{1,200}\.(?:md|txt|jinja2?|j2|prompt|ya?ml|json|toml))["']""")
+_FILE_NAME = re.compile(r"[\w./-]{1,200}\.(?:md|txt|jinja2?|j2|prompt|ya?ml|json|toml)")
+_QUOTED_FILE = re.compile(f"[\"']({_FILE_NAME.pattern})[\"']")
 _PROMPT_LIKE = re.compile(
     r"prompt|system|instruction|template|config|settings|rules|agents\.|skill|\.j(inja|2)", re.I
 )
 
 _loaded: dict[Path, tuple[object, bytes]] = {}
 """For each module that a run has used, what Python made of its import, and its source at that time."""
-_closures: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
+_closures: WeakKeyDictionary[Any, tuple[object, list[Any], list[str]]] = WeakKeyDictionary()
 
 
 def source_hashes(things: Iterable[Any]) -> list[str]:
@@ -78,10 +79,14 @@ class Bindings:
     def __init__(self, function: Any) -> None:
         self.code: list[Any] = []
         """The functions, classes and modules among them."""
+        self.texts: list[str] = []
+        """The short texts and paths among them, which may name files."""
         self.hash = digest(self._describe(function, ()))
 
     def _describe(self, value: Any, outer: tuple[int, ...]) -> object:
         """Describe a value in a way that is the same in every process. A client or a lock is only named."""
+        if isinstance(value, str | PurePath) and _FILE_NAME.fullmatch(str(value)):
+            self.texts.append(str(value))
         if isinstance(value, _PLAIN):
             return ascii(value)
         if id(value) in outer or len(outer) > _DEEPEST:
@@ -99,13 +104,20 @@ class Bindings:
             return describe([value.__func__, value.__self__])
         self.code.append(value)
         if inspect.isfunction(value):
-            # A closure may count its calls, which is no change to the agent.
-            if value not in _closures:
-                _closures[value] = describe(_enclosed(value))
-            return [value.__qualname__, _closures[value], describe(_notebook_values(value))]
+            return [value.__qualname__, self._closure(value, describe), describe(_notebook_values(value))]
         if inspect.isclass(value) or inspect.ismodule(value):
             return value.__name__
         return [type(value).__name__, describe(_attributes(value))]
+
+    def _closure(self, function: Any, describe: Callable[[Any], object]) -> object:
+        """A closure may count its calls, which is no change to the agent, so it stays as first seen."""
+        if function not in _closures:
+            n_code, n_texts = len(self.code), len(self.texts)
+            _closures[function] = describe(_enclosed(function)), self.code[n_code:], self.texts[n_texts:]
+        description, code, texts = _closures[function]
+        self.code += code
+        self.texts += texts
+        return description
 
 
 def _enclosed(function: Any) -> list[Any]:
@@ -153,18 +165,17 @@ def local_modules(things: Iterable[Any]) -> dict[Path, bytes]:
     return sources
 
 
-def prompt_files(sources: Mapping[Path, bytes]) -> list[Path]:
-    """Find the prompts and settings that modules name in their source, such as "system.md"."""
-    found = set()
+def prompt_files(sources: Mapping[Path, bytes], bound: Iterable[str]) -> list[Path]:
+    """Find the prompts and settings, such as "system.md", that modules or bound values name."""
+    named = [(Path.cwd(), name) for name in bound]
     for module, source in sources.items():
-        for name in _QUOTED_FILE.findall(source.decode(errors="replace")):
-            # A path may be put together, as in HERE / "prompts" / "triage.md".
-            paths = [base / inner / name for base in (module.parent, Path.cwd()) for inner in ("", "prompts")]
-            found |= {
-                path.resolve()
-                for path in paths
-                if path.is_file() and (_PROMPT_LIKE.search(name) or path.parent.name == "prompts")
-            }
+        named += [(module.parent, name) for name in _QUOTED_FILE.findall(source.decode(errors="replace"))]
+    found = set()
+    for folder, name in named:
+        # A path may be put together, as in HERE / "prompts" / "triage.md".
+        for path in (base / inner / name for base in (folder, Path.cwd()) for inner in ("", "prompts")):
+            if path.is_file() and (_PROMPT_LIKE.search(path.name) or path.parent.name == "prompts"):
+                found.add(path.resolve())
     return sorted(found)
 
 

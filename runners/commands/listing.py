@@ -127,13 +127,13 @@ class Listing:
             self._walk(path, f"{name}/", is_ignored=is_ignored, followed=followed)
         elif path.is_file():
             size = path.stat().st_size
-            if not is_ignored or path in self._selection.wanted:
-                self._count(size)
-            elif size > _SMALL_BYTES:
+            if is_ignored and size > _SMALL_BYTES:
                 self.lent[name] = path
                 return
-            else:
+            if is_ignored and path not in self._selection.wanted:
                 self.ignored.add(name)
+            else:
+                self._count(size)
             self.files[name] = path
 
     def _count(self, size: int) -> None:

@@ -55,7 +55,7 @@ class Code:
             code += [each for each in bindings.code if callable(each) and not file_defining(each)]
             own = local_modules([*files[-1:], agent.function, *bindings.code, *read])
             levels = {locate(study.folder, name).resolve() for name in level_files(study)}
-            read += [path for path in prompt_files(own) if path not in levels]
+            read += [path for path in prompt_files(own, bindings.texts) if path not in levels]
             modules |= own
         elif isinstance(agent, CommandAgent):
             # A worker of a cluster has the snapshots, and may lack the files that they were made of.

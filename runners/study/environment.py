@@ -13,7 +13,7 @@ from ...traces.errors import UserError
 from ..agents.command import is_command
 from ..commands.command import PREFIX
 from ..envs.base import Environment, StudyFolder
-from ..files import file_of, locate
+from ..files import file_of, load, locate
 from ..sources import forget_if_edited
 from .registry import find
 from .study import Study
@@ -29,6 +29,7 @@ def load_environment(study: Study) -> tuple[Environment, Any]:
     _note_secrets(study)
     for spec in (study.env, study.agent):
         if isinstance(spec, str) and ":" in spec and not is_command(spec):
+            load(spec, study.folder)  # A mistake is then told with the name that the user wrote.
             forget_if_edited(file_of(spec, study.folder))
     code = find("environment", study.env, study.folder) if isinstance(study.env, str) else study.env
     if not (isinstance(code, Environment) or callable(code)):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import threading
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -16,7 +17,7 @@ from whyloop.runners import Study, replay, run
 pytestmark = pytest.mark.integration
 
 PEERS = ROOT / ".venv-agents" / "bin"
-AGENT = f"cmd:sh {Path(__file__).parent}/peers/any.sh {PEERS}"
+AGENT = f"cmd:sh peers/any.sh {PEERS}"
 NAMES = ["anthropic", "langgraph", "mini_swe_agent", "openai_agents", "pydantic_ai"]
 AT_ONCE = 32
 QUIET = {
@@ -38,6 +39,7 @@ def _offline(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.chdir(tmp_path)
     Path("work").mkdir()
+    shutil.copytree(Path(__file__).with_name("peers"), "peers")
 
 
 def save_tasks(count, names):

@@ -256,6 +256,19 @@ def test_a_functions_bound_values_are_part_of_its_arm(store, bound):
     assert [run(study(agent=bound(word)), store).played for word in "aba"] == [1, 1, 0]
 
 
+def test_a_closure_that_counts_its_calls_resumes_until_its_prompt_is_edited(store):
+    calls, prompt = [], Path("the_prompt.md")
+
+    def agent(task, components, client):
+        calls.append(task.id)
+        return prompt.read_text()
+
+    for text in ("a", "a", "b"):
+        prompt.write_text(text)
+        run(study(agent=agent), store)
+    assert calls == ["0", "0"]
+
+
 def test_a_home_folder_and_a_large_one_are_refused_with_what_to_do(store, monkeypatch):
     write({"a": "", "b": ""})
     monkeypatch.setattr(listing, "MOST_FILES", 2)
