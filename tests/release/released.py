@@ -26,6 +26,13 @@ class Break(NamedTuple):
 
 BREAKS: list[Break] = [
     Break(
+        "docs/tutorial.md",
+        "If you edit agent.py, orders.json, the next run plays the agent's episodes again. "
+        "Add other files with --source.\n",
+        "",
+        "runs in its own copy of the current folder",
+    ),
+    Break(
         "docs/tools.md", "localhost:8000/mcp\n", "localhost:8000/mcp --set mcp_fresh=true\n", "mcp_fresh=true"
     ),
 ]
