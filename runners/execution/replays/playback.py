@@ -1,7 +1,5 @@
 """Answer at the boundary from a stored episode up to a step, and let the model answer after it."""
 
-import json
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,10 +17,8 @@ from ....traces.wire.response import Json
 from ...agents.base import Agent
 from ...agents.outside import OutsideAgent
 from ...boundary.boundary import QUEUED, AskModel, Interceptor, Place, RunCalls
-from ...commands.scratch import COPY_PREFIX
 from ...messages import Action, Call, Request, Result, calls_shown, recorded_reply
 
-_COPY = re.compile(rf"{COPY_PREFIX}\w{{8}}")
 _QUOTED = 60
 _PAST_THE_RECORD = Place(segment=1)
 
@@ -124,10 +120,6 @@ class Playback(Interceptor):
         if step is None or place.attempt >= len(step.attempts):
             raise self._refuse("its replies no longer lead to the same steps")
         attempt = step.attempts[place.attempt]
-        # A reply that names the episode's copy of its folder now has to name this one.
-        if copy := request.http and _COPY.search(json.dumps(request.http.body)):
-            parts = attempt.parts and _COPY.sub(copy[0], attempt.parts)
-            attempt = attempt.model_copy(update={"reply": _COPY.sub(copy[0], attempt.reply), "parts": parts})
         seconds = step.timing.model_s and step.timing.model_s * self._unqueued / len(step.attempts)
         # An accepted reply that has a successor was a draft, which most often ends at a token limit.
         is_draft = attempt.verdict == "accepted" and place.attempt + 1 < len(step.attempts)
@@ -237,7 +229,6 @@ class _Finder:
 
 def _read(wire: Wire, body: Json) -> Reading:
     """Leave out a request's other fields, which hold ids that differ from run to run."""
-    body = json.loads(_COPY.sub(COPY_PREFIX, json.dumps(body)))
     messages = [
         (f"message {n} ({each.role})", _shown(each)) for n, each in enumerate(wire.read_request(body))
     ]
