@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from shutil import rmtree
 from typing import Any, Protocol, runtime_checkable
@@ -15,7 +16,7 @@ from ..traces.store import StoreLike
 from .attribution import JUDGED_CONTRASTS, Question, estimate, metric_named
 from .attribution.answer import unpaired
 from .attribution.factors import Baseline
-from .attribution.screens import proposed_cuts
+from .attribution.screens import standing_of_parts
 from .connection import ask, fetch
 
 
@@ -93,11 +94,13 @@ def decided(
 
 
 def proposal(store: StoreLike, design_id: str, *, metric: str = "solved") -> dict[str, list[str]]:
-    """Tell `run(study, store, confirm=proposal)` which parts each set leaves out.
+    """Tell `run(study, store, confirm=proposal)` where each part of a screen stands.
 
-    `lean` lacks every part that the screen did not show to help. `fallback` keeps the runners-up among those.
+    `lean` has the parts that the evidence lets go, and `needed` those that clearly help. `in_doubt` has
+    the other parts, and whatever else the screen varies.
     """
-    return ask(store, lambda connection: proposed_cuts(connection, design_id, metric_named(metric)))
+    question = partial(standing_of_parts, design_id=design_id, metric=metric_named(metric))
+    return ask(store, question, only=["_stored_designs", "_proposals"])
 
 
 def _as_list(one_or_many: str | Sequence[str]) -> Sequence[str]:

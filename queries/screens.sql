@@ -52,24 +52,126 @@ from (
 )
 group by all;
 
+-- The rows of `_measured` for the episodes in a table of `_placed`.
+create macro _measured_on_sides(episodes, placed, metric_name) as table
+from _measured(episodes, metric_name)
+join (select trajectory_id, design_id, sides, is_whole from query_table(placed)) using (trajectory_id);
+
 -- A design that solves under half of what the whole set does has little left in which to see a difference.
-create macro _design_facts(designs, measured, requests, metric_name) as table
-with
-    outcomes as (
-        select design_id, count(*) as n_episodes, sum(is_error::int)::bigint as n_errors,
-            avg(value) filter (is_whole) as whole_mean, avg(value) filter (not is_whole) as reduced_mean
-        from query_table(measured)
-        group by design_id
-    ),
-    usage as (
-        select design_id, coalesce(avg(n_requests) filter (is_whole), avg(n_requests)) as n_requests
-        from query_table(requests)
-        group by design_id
-    )
+create macro _design_facts(designs, measured, metric_name) as table
+with outcomes as (
+    select design_id, count(*) as n_episodes, sum(is_error::int)::bigint as n_errors,
+        avg(value) filter (is_whole) as whole_mean, avg(value) filter (not is_whole) as reduced_mean
+    from query_table(measured)
+    group by design_id
+)
 select design_id, kind, confirms, n_tries, n_held_out, at_once, shared_draws, input_price, cuts, margin as own_margin,
-    n_episodes, n_errors, whole_mean, reduced_mean, n_requests,
+    n_episodes, n_errors, whole_mean, reduced_mean,
     coalesce(kind = 'screen' and not _is_cost(metric_name) and reduced_mean < whole_mean / 2, false) as is_floored
-from query_table(designs) left join outcomes using (design_id) left join usage using (design_id);
+from query_table(designs) left join outcomes using (design_id);
+
+-- What cutting a part can be expected to lose, given its effect and the standard error of that.
+-- Beforehand a part is as likely to do nothing as to help, by an amount that is half-normal with the margin as its scale.
+create macro _expected_loss(effect, error, margin) as (
+    with posterior as (
+        select
+            error * margin / sqrt(error * error + margin * margin) as deviation,
+            -- Further below 0 the loss is nil, and its terms would underflow.
+            greatest(-6, effect * deviation / (error * error)) as z,
+            if(z < 0, _normal_p(z) / 2, 1 - _normal_p(z) / 2) as chance_of_loss,
+            exp(-z * z / 2) as height
+    )
+    select deviation * (z * chance_of_loss + height / sqrt(2 * pi())) / (chance_of_loss + height * margin / deviation / 2)
+    from posterior
+);
+
+-- From tables of `_measured` with its `sides`, `_design_contrasts` and `_design_facts`, this gives each contrast's
+-- effect and standard error. They only choose what is played and proposed, so they claim nothing.
+create macro _evidence(measured, contrasts, facts, given_margin) as table
+with
+    positions as (select design_id, position, factor from query_table(contrasts) where estimand != 'confirmation'),
+    by_task as (
+        select design_id, factor,
+            avg(if(sides[position] = '+', value, null)) - avg(if(sides[position] = '-', value, null)) as contrast
+        from query_table(measured) join _few('positions') using (design_id)
+        group by design_id, factor, position, task
+    ),
+    sums as (
+        select design_id, factor, count(contrast) as n_tasks, fsum(contrast) as total,
+            fsum(contrast * contrast) as squares, max(abs(contrast)) as largest
+        from by_task
+        group by all
+    )
+select
+    design_id, factor, n_tasks, coalesce(given_margin, own_margin, 0.05)::double as margin,
+    -- With other parts out the agent succeeds less often, and so has less to lose than the whole set has.
+    case
+        when kind = 'leave-one-out' or reduced_mean < 0 then 1
+        when reduced_mean > 0 then greatest(1, whole_mean / reduced_mean)
+    end as to_whole,
+    to_whole * _centre(n_tasks, total) as effect,
+    to_whole * _standard_error(n_tasks, total, squares, greatest(largest, margin)) as error
+from sums join query_table(facts) using (design_id);
+
+-- From a table of `_evidence`, this gives where each factor stands. Parts are let go, the safest first, while their
+-- expected losses add up to a third of the margin, which leaves the confirmation room to rule out the rest.
+create macro _standings(evidence, designs, acts) as table
+with
+    parts as (select design_id, unnest(pieces).name as factor, true as is_part from query_table(designs)),
+    idle as (select design_id, factor, sum(n_acted) = 0 as is_idle from query_table(acts) group by design_id, factor),
+    weighed as (
+        select *,
+            case when is_part and is_idle is not true and n_tasks >= 6 and error > 0
+                then _expected_loss(effect, error, margin) end as expected_loss,
+            -- This is five times as strict as a verdict, since it is asked after every round.
+            is_part and effect > 0 and _normal_p(effect / error) * count(*) over (partition by design_id) < 0.01 as is_needed
+        from query_table(evidence) left join parts using (design_id, factor) left join idle using (design_id, factor)
+    )
+select design_id, factor, expected_loss,
+    case
+        when is_idle then 'untested'
+        when expected_loss is not null
+            and sum(expected_loss) over (partition by design_id order by expected_loss, factor) <= margin / 3 then 'let go'
+        when is_needed then 'needed'
+        else 'in doubt'
+    end as standing
+from weighed;
+
+-- From a table of `_stored_designs`, this gives what a run asks between its rounds, and before a confirmation.
+create macro _proposals(designs, metric_name) as table
+with
+    chosen as materialized (select *, 0 as n_tries from query_table(designs)),
+    designed as materialized (from _design_contrasts('chosen')),
+    placed as materialized (from _placed('chosen', '_unsplit')),
+    measured as materialized (from _measured_on_sides('_unsplit', 'placed', metric_name)),
+    facts as (from _design_facts('chosen', 'measured', metric_name)),
+    acts as (from _design_acts('placed', '_unsplit')),
+    evidence as (from _evidence('measured', 'designed', 'facts', null))
+select
+    design_id,
+    coalesce(list(factor order by factor) filter (standing = 'let go'), []) as lean,
+    coalesce(list(factor order by factor) filter (standing = 'needed'), []) as needed,
+    coalesce(list(factor order by factor) filter (standing = 'in doubt'), []) as in_doubt
+from _standings('evidence', 'chosen', 'acts')
+group by design_id;
+
+-- From the rows of some confirmations, this gives the one set that answers each screen. An older store may have
+-- played two sets: a set passes if it is not worse than any other, and the leanest that passes is the answer.
+create macro _played_sets(confirmations) as table
+with played as (
+    select design.confirms as design_id, level as set_name, any_value(design.cuts[level]) as set_cut,
+        case
+            when bool_and(verdict is not distinct from 'not worse') then 'not worse'
+            when bool_or(verdict = 'worse') then 'worse'
+            else 'undecided'
+        end as set_verdict
+    from query_table(confirmations)
+    where estimand = 'confirmation'
+    group by all
+)
+select distinct on (design_id) *
+from played
+order by design_id, list_position(['not worse', 'undecided', 'worse'], set_verdict), len(set_cut) desc;
 
 -- From a table of `_latest_designs`, this gives the rows of `_estimates` with what follows from them for each part and set.
 create macro _screen(
@@ -78,10 +180,16 @@ create macro _screen(
 with
     designed as materialized (from _design_contrasts(designs)),
     placed as materialized (from _placed(designs, episodes)),
-    measured as materialized (
-        from _measured(episodes, metric_name) join (select trajectory_id, design_id, sides, is_whole from placed) using (trajectory_id)
-    ),
+    measured as materialized (from _measured_on_sides(episodes, 'placed', metric_name)),
     requests as materialized (from _first_requests('placed')),
+    usage as (
+        select design_id, coalesce(avg(n_requests) filter (is_whole), avg(n_requests)) as n_requests
+        from requests
+        group by design_id
+    ),
+    facts as materialized (from _design_facts(designs, 'measured', metric_name) left join usage using (design_id)),
+    acts as materialized (from _design_acts('placed', episodes)),
+    evidence as (from _evidence('measured', 'designed', 'facts', given_margin)),
     compared as materialized (from _side_weights('designed')),
     on_sides as not materialized (from _on_sides('measured', 'designed')),
     costed as (
@@ -94,77 +202,64 @@ with
                 and not _is_cost(metric_name) and len(sliced_by) = 0 as is_proposed
         from _estimates('compared', 'measured', 'on_sides', metric_name, given_margin, sliced_by, is_gate) as effects
         join (select effect_id, design_id from designed) on effect_id = details.effect_id
-        join _design_facts(designs, 'measured', 'requests', metric_name) as facts using (design_id)
+        join facts using (design_id)
         left join _part_tokens(designs, 'designed', 'requests') using (design_id, factor)
-        left join _design_acts('placed', episodes) as acts using (design_id, factor, split_by)
+        left join acts using (design_id, factor, split_by)
+    ),
+    judged as materialized (
+        select * exclude (is_idle, slack) replace (
+            case
+                when is_idle then 'never acted'
+                when estimand != 'confirmation' or verdict is null then verdict
+                when if(details.better > 0, -cautious_low, cautious_high) <= allowed_loss then 'not worse'
+                when if(details.better > 0, cautious_high, -cautious_low) < 0 then 'worse'
+                else 'undecided'
+            end as verdict,
+            case
+                when estimand != 'confirmation' then n_needed
+                when slack > 0 and if(details.better > 0, -cautious_low, cautious_high) > allowed_loss and cautious_low * cautious_high <= 0
+                    then ceil(n_tasks * pow((if(details.better > 0, effect - cautious_low, cautious_high - effect)) / slack, 2))::bigint
+            end as n_needed,
+            round(baseline_mean + effect, 10) + 0.0 as level_mean
+        )
+        from costed
     )
 select
-    * exclude (part_tokens, is_proposed, is_idle, slack) replace (
-        case
-            when is_idle then 'never acted'
-            when estimand != 'confirmation' or verdict is null then verdict
-            when if(details.better > 0, -cautious_low, cautious_high) <= allowed_loss then 'not worse'
-            when if(details.better > 0, cautious_high, -cautious_low) < 0 then 'worse'
-            else 'undecided'
-        end as verdict,
-        case
-            when estimand != 'confirmation' then n_needed
-            when slack > 0 and if(details.better > 0, -cautious_low, cautious_high) > allowed_loss and cautious_low * cautious_high <= 0
-                then ceil(n_tasks * pow((if(details.better > 0, effect - cautious_low, cautious_high - effect)) / slack, 2))::bigint
-        end as n_needed,
-        round(baseline_mean + effect, 10) + 0.0 as level_mean
-    ),
+    judged.* exclude (part_tokens, is_proposed), set_name, set_verdict,
+    -- A set that was played takes the place of the screen's own choice, from which `--keep` may have put parts back.
+    is_proposed and coalesce(list_contains(set_cut, factor), standing = 'let go', false) as is_left_out,
     part_tokens as tokens,  -- What the part adds to a request. NULL for a factor that is no part.
     round(1000 * tokens * design.n_requests)::bigint as tokens_per_1000,  -- What it adds to the requests of a thousand episodes. NULL if none was recorded.
     tokens_per_1000 * design.input_price / 1e6 as dollars_per_1000,  -- Those tokens at the price of input, before any cache. NULL without a price.
-    case when is_proposed then if(verdict = 'helps', 'keep', 'cut') end as proposal,  -- `keep` if it helps, or else `cut`. NULL for what is no part or was not judged, and for a cost.
-    coalesce(proposal = 'cut' and verdict = 'undecided', false) as is_unsure,  -- It is cut though its verdict is `undecided`.
-    is_unsure and effect > (ci_high - ci_low) / 2 / _z95() as is_runner_up  -- It is unsure, and more than one standard error above 0. The fallback set keeps it.
-from costed
+    case
+        when not is_proposed then null
+        when not is_left_out or set_verdict = 'worse' then 'keep'
+        when set_verdict = 'not worse' then 'cut'
+        else 'candidate'
+    end as proposal  -- `cut` if a confirmed set lacks it, `candidate` if a set without it is still to be confirmed, or else `keep`. NULL for what is no part or was not judged, and for a cost.
+from judged
+left join _standings('evidence', designs, 'acts') using (design_id, factor)
+left join _played_sets('judged') using (design_id)
 order by env, model, split_by, estimand = 'confirmation', details.effect_id;
 
--- From a table of `_screen`, this gives the parts that each of the two proposed sets leaves out.
-create macro _proposals(screened) as table
+-- From a table of `_screen`, this gives each design's lean set and what it would save. Its verdict is NULL until it is played.
+create macro _lean_sets(screened) as table
 select
-    design_id,
-    coalesce(list(factor) filter (proposal = 'cut'), []) as lean,
-    coalesce(list(factor) filter (proposal = 'cut' and not is_runner_up), []) as fallback
-from query_table(screened)
+    design_id, any_value(set_name) as name, any_value(set_verdict) as verdict,
+    coalesce(list(factor) filter (is_left_out), []) as left_out,
+    sum(tokens)::bigint as all_tokens,
+    sum(tokens * is_left_out::int)::bigint as tokens,
+    sum(tokens_per_1000 * is_left_out::int)::bigint as tokens_per_1000,
+    sum(dollars_per_1000 * is_left_out::int) as dollars_per_1000
+from query_table(screened) as parts
+where parts.tokens is not null
 group by design_id
 having count(proposal) > 0;
 
--- From a table of `_screen`, this gives what each proposal and each set of a confirmation would save. A set is confirmed if it is
--- not worse than any that it was played against, and the leanest of those is the one to use.
-create macro _sets(screened) as table
-with
-    parts as materialized (from query_table(screened) where tokens is not null),
-    played as (
-        select design.confirms as design_id, level as name, any_value(design.cuts[level]) as cut,
-            case when bool_and(verdict is not distinct from 'not worse') then 'not worse'
-                when bool_or(verdict = 'worse') then 'worse' else 'undecided' end as verdict
-        from query_table(screened)
-        where estimand = 'confirmation'
-        group by all
-    ),
-    sets as (
-        select design_id, 'proposed' as name, lean as cut from _proposals(screened)
-        union all by name
-        from played
-    )
-select
-    design_id, name, cut, sets.verdict, sum(tokens)::bigint as all_tokens,
-    sum(if(list_contains(cut, factor), tokens, 0))::bigint as tokens,
-    sum(tokens_per_1000 * list_contains(cut, factor)::int)::bigint as tokens_per_1000,
-    sum(dollars_per_1000 * list_contains(cut, factor)::int) as dollars_per_1000,
-    coalesce(len(cut) = max(len(cut)) filter (sets.verdict = 'not worse') over (partition by design_id), false)
-        and sets.verdict is not distinct from 'not worse' as is_confirmed
-from sets join parts using (design_id)
-group by design_id, name, cut, sets.verdict;
-
 -- A part that `--ablate` took out, or a level in a design that is no full grid, as `traces attribute` prints it. It has
--- the latest design of each environment and model. After `--confirm` it also has a row for each two sets that were
--- played, whose estimand is `confirmation` and whose verdict is `not worse`, `worse` or `undecided`.
+-- the latest design of each environment and model. After `--confirm` it also has a row for the lean set against the
+-- whole one, whose estimand is `confirmation` and whose verdict is `not worse`, `worse` or `undecided`.
 -- Example: from screen()
 create macro screen(metric := 'solved', margin := null) as table
-select effects.* exclude (split_by, details, design_id, design, tokens_are_counted, allowed_loss)
+select effects.* exclude (split_by, details, design_id, design, tokens_are_counted, allowed_loss, set_name, set_verdict, is_left_out)
 from _screen(_once_called('_unsplit', metric), _once_called('_latest_designs', metric), metric, margin) as effects;

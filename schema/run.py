@@ -77,7 +77,7 @@ class Design(Record):
     at_once: int | None = None
     """The most factors that vary in one episode, where that is not all."""
     shared_draws: int | None = None
-    """How many draws the tasks share, unless each has its own."""
+    """How many draws the tasks shared. Only older runs have it: each task now has its own."""
     input_price: float | None = None
     """Dollars for a million prompt tokens."""
     confirms: Text | None = None

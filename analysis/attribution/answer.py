@@ -46,7 +46,7 @@ ANSWER_SQL = (
     "cost_frontier",
     "_latest_designs",
     "_screen",
-    "_sets",
+    "_lean_sets",
 )
 _NAMED = 3
 _CAUSES = {

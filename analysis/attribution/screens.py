@@ -15,12 +15,13 @@ from ..connection import Row, fetch
 from .question import Estimate
 from .wording import as_sentence, counted, figure, listed, quantity, split_of
 
-Group = Literal["keep", "cut", "unsure", "other"]
+Group = Literal["helps", "keep", "candidate", "cut", "other"]
 
 GROUPS: dict[Group, str] = {
-    "keep": "Keep: shown to help",
-    "cut": "Cut: shown to hurt, or to do nothing",
-    "unsure": "Cut, but unsure: not shown to help",
+    "helps": "Keep: shown to help",
+    "keep": "Keep: not shown to be safe to cut",
+    "candidate": "Keep for now: a cut is proposed, and not confirmed",
+    "cut": "Cut: confirmed on held-out tasks",
     "other": "No proposal",
 }
 _MOST_NAMED = 5
@@ -34,8 +35,8 @@ class Screen:
     metric: str
     rows: list[Row]
     confirmations: list[Row]
-    sets: dict[str, Row]
-    """The rows of `_sets` are here by name: `proposed`, and the sets that were played."""
+    lean: Row | None
+    """This is the design's row of `_lean_sets`, if the question allows a proposal."""
     pieces: list[Row]
 
     @property
@@ -43,14 +44,9 @@ class Screen:
         return self.rows[0]["design"]
 
     @property
-    def confirmed(self) -> Row | None:
-        return next((each for each in self.sets.values() if each["is_confirmed"]), None)
-
-    @property
     def cut(self) -> list[str]:
-        """The confirmed set lacks these parts, or else the proposed one does."""
-        chosen = self.confirmed or self.sets.get("proposed")
-        return chosen["cut"] if chosen else []
+        """Name the parts that a confirmed set lacks."""
+        return self.lean["left_out"] if self.lean and self.lean["verdict"] == "not worse" else []
 
     def grouped(self) -> Iterator[tuple[Group, list[Row]]]:
         """Within a group, the most useful part comes first."""
@@ -68,7 +64,7 @@ class Screen:
 
     def advice(self) -> list[str]:
         """Say where the proposal stands."""
-        sentences = self.conclusion() or self.proposal()
+        sentences = self.conclusion()
         return [" ".join(sentences)] if sentences else []
 
     def method(self) -> list[str]:
@@ -86,6 +82,8 @@ class Screen:
                 f"{'left in or out' if self.pieces else 'set'} at random. It is no Shapley share: "
                 "the effects need not add up."
             ]
+            if len({row["n_tasks"] for row in self.rows}) > 1:
+                text.append("A part that clearly helped stayed in from then on, so it has fewer tasks.")
         if self.pieces and None not in (design["whole_mean"], design["reduced_mean"]):
             whole, reduced = figure(design["whole_mean"]), figure(design["reduced_mean"])
             text.append(f"With nothing out {quantity(self.metric)} is {whole}, and with parts out {reduced}.")
@@ -112,32 +110,12 @@ class Screen:
             yield "A ~ marks tokens that are estimated from the text's length."
         yield from map(as_sentence, dict.fromkeys(each for row in self.rows for each in row["remarks"]))
 
-    def proposal(self) -> list[str]:
-        if not (proposed := self.sets.get("proposed")):
-            return []
-        if not proposed["cut"]:
-            return ["There is nothing to cut: every part that was judged is shown to help."]
-        text = [f"Proposal: {self.saving(proposed)}"]
-        if n_unsure := sum(row["is_unsure"] for row in self.rows):
-            margin = figure(self.rows[0]["margin"])
-            text.append(
-                f"{n_unsure} of those {'is' if n_unsure == 1 else 'are'} unsure: "
-                f"it is not ruled out that each moves {quantity(self.metric)} by over {margin}."
-            )
-        if not self.confirmations:
-            flags = "--confirm" if self.design["n_held_out"] else "--holdout 0.5 --confirm"
-            text.append(
-                "Parts can stand in for each other, so check it on other tasks before you cut: "
-                f"repeat the run with {flags}."
-            )
-        return text
-
-    def saving(self, chosen: Row) -> str:
-        """Say what a row of `_sets` cuts and saves."""
+    def _saving(self, chosen: Row) -> str:
+        """Say what a row of `_lean_sets` cuts and saves."""
         n_parts = sum(row["tokens"] is not None for row in self.rows)
         tokens, share = chosen["tokens"], chosen["tokens"] / chosen["all_tokens"]
         text = (
-            f"cut {len(chosen['cut'])} of {counted(n_parts, 'part')}, "
+            f"cut {len(chosen['left_out'])} of {counted(n_parts, 'part')}, "
             f"or {tokens:,} of their {chosen['all_tokens']:,} tokens ({share:.0%})."
         )
         if chosen["tokens_per_1000"] is None:
@@ -148,43 +126,52 @@ class Screen:
     def confirmation_method(self) -> str:
         first = self.confirmations[0]
         text = (
-            f"Confirmation on {counted(first['n_tasks'], 'held-out task')}. A set is not worse than another "
-            f"if a loss of over {figure(first['allowed_loss'])} is ruled out."
+            f"Confirmation on {counted(first['n_tasks'], 'held-out task')}. The lean set is not worse than "
+            f"the whole if a loss of over {figure(first['allowed_loss'])} is ruled out."
         )
-        if spared := self._spared():
-            text += f" The fallback set is the lean one with {listed(spared, _MOST_NAMED)} put back."
         if (n_tries := first["design"]["n_tries"]) > 1:
             text += f" This is try {n_tries} on these tasks, and each is a new chance to pass by luck."
         return text
 
     def conclusion(self) -> list[str]:
-        if not (lean := self.sets.get("lean")):
+        """Give the one answer: what to cut, or why nothing is cut yet."""
+        if not (lean := self.lean):
             return []
-        if lean["is_confirmed"]:
-            return [f"The lean set is confirmed: {self.saving(lean)}"]
-        text = ["The lean set is worse." if lean["verdict"] == "worse" else "The lean set is not confirmed."]
-        if self.confirmed:
-            return [*text, f"The fallback set is confirmed: {self.saving(self.confirmed)}"]
-        needed = [row["n_needed"] for row in self._open("lean")]
+        if self.cut:
+            return [f"The lean set is confirmed: {self._saving(lean)}"]
+        if not lean["left_out"]:
+            return self._nothing_to_cut()
+        if lean["verdict"] is None:
+            flags = "--confirm" if self.design["n_held_out"] else "--holdout 0.5 --confirm"
+            return [
+                f"Proposal, not confirmed: {self._saving(lean)}",
+                f"Check it on other tasks before you cut: repeat the run with {flags}.",
+            ]
+        outcome = "worse" if lean["verdict"] == "worse" else "not confirmed"
+        text = [f"Cut nothing: the lean set, without {counted(len(lean['left_out']), 'part')}, is {outcome}."]
+        needed = [row["n_needed"] for row in self.confirmations]
         if needed and None not in needed:
             text.append(f"It would take about {max(needed):,} held-out tasks, or a wider --margin.")
-        elif suspects := self.to_try_again():
-            text.append(f"Try {listed(suspects, _MOST_NAMED)} again: add --keep PART to put one back.")
+        else:
+            text.append(
+                f"Try {listed(self._suspects(), _MOST_NAMED)} again: add --keep PART to put one back."
+            )
         return text
 
-    def to_try_again(self) -> list[str]:
+    def _nothing_to_cut(self) -> list[str]:
+        n_unsure = sum(group_of(row) == "keep" for row in self.rows)
+        if not n_unsure:
+            return ["There is nothing to cut: every part that was judged is shown to help."]
+        return [
+            "Cut nothing: the evidence lets no part go.",
+            f"More tasks or --samples may settle the {counted(n_unsure, 'part')} in doubt.",
+        ]
+
+    def _suspects(self) -> list[str]:
         """Name the parts that the lean set lacks and that did best in the screen."""
-        cut = [row for row in self.rows if row["factor"] in self.sets["lean"]["cut"] and row["n_tasks"]]
-        ranked = sorted(cut, key=lambda row: -row["effect"])
+        ranked = sorted((row for row in self.rows if row["is_left_out"]), key=lambda row: -row["effect"])
         best = [row for row in ranked if row["effect"] > 0] or ranked
         return [row["factor"] for row in best[:_MOST_NAMED]]
-
-    def _spared(self) -> list[str]:
-        fallback = self.sets.get("fallback")
-        return [name for name in self.sets["lean"]["cut"] if name not in fallback["cut"]] if fallback else []
-
-    def _open(self, name: str) -> list[Row]:
-        return [row for row in self.confirmations if row["level"] == name and row["verdict"] != "not worse"]
 
 
 def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[Screen]:
@@ -195,31 +182,42 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
     rows: list[Row] = [row | {"split": split_of(row)} for row in fetch(connection, query)]
     # What to cut is a question about all parts and all tasks, and no cost answers it.
     is_partial = estimate.question.by or estimate.question.factors or any(row["better"] < 0 for row in rows)
-    sets = [] if is_partial else fetch(connection, "from _sets('_screened')")
+    sets = [] if is_partial else fetch(connection, "from _lean_sets('_screened')")
+    lean_sets = {each["design_id"]: each for each in sets}
     pieces = dict(connection.execute("select design_id, pieces from _latest_designs").fetchall())
     screens = []
     for (design_id, _), group in groupby(rows, lambda row: (row["design_id"], row["split_key"])):
         if own := [row for row in group if row["estimand"] != "confirmation"]:
-            played = {each["name"]: each for each in sets if each["design_id"] == design_id}
-            checks = [row for row in rows if row["design"]["confirms"] == design_id and "lean" in played]
-            screens.append(Screen(estimate.metric, own, checks, played, pieces[design_id]))
+            lean = lean_sets.get(design_id)
+            checks = [row for row in rows if _confirms(row, lean)]
+            screens.append(Screen(estimate.metric, own, checks, lean, pieces[design_id]))
     return screens
 
 
-def proposed_cuts(connection: duckdb.DuckDBPyConnection, design_id: str, metric: str) -> dict[str, list[str]]:
+def _confirms(row: Row, lean: Row | None) -> bool:
+    """An older store may also have the rows of a second set, which is not the answer."""
+    return lean is not None and (row["design"]["confirms"], row["level"]) == (lean["design_id"], lean["name"])
+
+
+def standing_of_parts(
+    connection: duckdb.DuckDBPyConnection, design_id: str, metric: str
+) -> dict[str, list[str]]:
     query = f"""
-        with
-            design as materialized (
-                select *, 0 as n_tries from _stored_designs where design_id = {literal(design_id)}
-            ),
-            screened as (from _screen('_unsplit', 'design', {literal(metric)}, null))
-        select lean, fallback from _proposals('screened')
+        with design as materialized (from _stored_designs where design_id = {literal(design_id)})
+        select lean, needed, in_doubt from _proposals('design', {literal(metric)})
     """
     return next(iter(fetch(connection, query)), {})
 
 
 def group_of(row: Row) -> Group:
-    return "unsure" if row["is_unsure"] else row["proposal"] or "other"
+    if row["proposal"] == "keep" and row["verdict"] == "helps":
+        return "helps"
+    return row["proposal"] or "other"
+
+
+def set_label(row: Row) -> str:
+    """Name a confirmation's row. An older store may call its lean set the fallback."""
+    return f"lean vs {row['baseline']}"
 
 
 def part_label(row: Row) -> str:

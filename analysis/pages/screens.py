@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..attribution.answer import Answer
-from ..attribution.screens import GROUPS, Screen, cost_of, part_label, tokens_of
+from ..attribution.screens import GROUPS, Screen, cost_of, part_label, set_label, tokens_of
 from ..attribution.wording import (
     effect_figures,
     figure,
@@ -50,7 +50,7 @@ def parts(source: Source, answer: Answer) -> Section:
 def _parts(source: Source, screen: Screen, sql: str) -> Figure:
     lines, rows = [], []
     for group, own in screen.grouped():
-        if "proposed" in screen.sets:
+        if screen.lean:
             lines.append(Line(GROUPS[group]))
         for row in own:
             lines.append(effect_line(part_label(row), row))
@@ -61,14 +61,14 @@ def _parts(source: Source, screen: Screen, sql: str) -> Figure:
                     "verdict": verdict_of(row),
                     "tokens": tokens_of(row) or None,
                     "per 1,000 episodes": cost_of(row) or None,
-                    "proposal": f"{row['proposal']}, unsure" if row["is_unsure"] else row["proposal"],
+                    "proposal": row["proposal"],
                 }
             )
     axis = f"change in {quantity(screen.metric)}"
     made = source.figure(place_of(screen.rows[0]), sql, rows, charts.intervals, lines, axis)
     made.notes += [" ".join(screen.method()), *screen.warnings()]
-    if proposal := screen.proposal():
-        made.notes.append(" ".join(proposal))
+    if not screen.confirmations:
+        made.notes += screen.advice()
     made.texts = list(_texts(screen))
     return made
 
@@ -76,7 +76,7 @@ def _parts(source: Source, screen: Screen, sql: str) -> Figure:
 def _confirmation(source: Source, screen: Screen, sql: str) -> Figure:
     lines, rows = [], []
     for row in screen.confirmations:
-        label, cautious = f"{row['level']} vs {row['baseline']}", with_cautious_interval(row)
+        label, cautious = set_label(row), with_cautious_interval(row)
         lines.append(effect_line(label, cautious))
         rows.append({"sets": label, "effect": effect_figures(cautious), "verdict": verdict_of(row)})
     title, axis = f"{place_of(screen.rows[0])}: the confirmation", f"change in {quantity(screen.metric)}"
@@ -102,11 +102,7 @@ def _passage(piece: Row, scale: _Scale) -> Passage:
         return Passage(text, "pinned" if piece["is_pinned"] else None)
     worth = row["effect"] * row["better"] / (scale.largest or 1)
     is_cut = row["factor"] in scale.cut
-    fate = None
-    if is_cut:
-        fate = "cut"
-    elif scale.cut:
-        fate = "put back" if row["proposal"] == "cut" else "keep"
+    fate = row["proposal"] if scale.cut else None
     about = ", ".join(filter(None, [figure(row["effect"], "+"), f"{tokens_of(row)} tokens", fate]))
     # What is not shown is drawn faintly, whatever its size.
     strength = 1 if row["verdict"] in ("helps", "hurts") else 0.35

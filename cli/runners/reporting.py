@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from ...runners import Progress, Study
 from ...runners.execution.early_stopping import Until, in_plan
-from ...runners.execution.run import Propose
+from ...runners.execution.screening import Propose, has_rounds
 from ...runners.study.catalogue import ArmPreview
 from ...runners.study.plan import MissingEpisodes, Plan
 from ...traces import Store, UserError
@@ -164,7 +164,7 @@ def by_task(store: Store, plan_id: str) -> tuple[list[str], list[tuple[object, .
 
 
 def proposer(study: Study) -> Propose | None:
-    if not study.confirm:
+    if not study.ablate:
         return None
     from ...analysis import proposal
 
@@ -216,8 +216,10 @@ def print_design(study: Study, store: Store, form: Format) -> None:
         f"{many(len(per_task), 'task')}, at most {max(per_task.values(), default=0):,} a task. "
         f"{missing.to_play.total():,} are still to play."
     )
+    if has_rounds(study):
+        sentence += " It is played in rounds, and ends sooner if no part is left in doubt."
     if design.n_held_out:
-        sentence += f" Held out: {many(design.n_held_out, 'more task')}."
+        sentence += f" Held out: {many(design.n_held_out, 'more task')}, each for the lean set and the whole."
     if parts:
         sentence += " Tokens are estimated from the text's length until a model has counted them."
     notice(sentence)
@@ -246,12 +248,13 @@ def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is
             print()
             say(f"{model}: {screen.finding()} `traces attribute` has a row for each.")
             if not screen.confirmations:
-                why = "is left to cut" if "proposed" in screen.sets else "could be judged by its solve rate"
-                say(f"No part {why}, so there is nothing to confirm.")
+                say(f"{' '.join(screen.conclusion()) or 'No part could be judged.'} Nothing was written.")
                 continue
             print_confirmation(screen)
-            chosen = screen.confirmed or screen.sets["lean"]
-            own = folder / re.sub(r"[^\w.-]+|^\.+", "_", model) if len(screens) > 1 else folder
-            files = ", ".join(map(str, write_lean(screen.pieces, chosen["cut"], own)))
             print()
-            say(f"Wrote the {chosen['name']} set{'' if screen.confirmed else ', unconfirmed,'} to {files}.")
+            if not screen.cut:
+                say("Nothing was written.")
+                continue
+            own = folder / re.sub(r"[^\w.-]+|^\.+", "_", model) if len(screens) > 1 else folder
+            files = ", ".join(map(str, write_lean(screen.pieces, screen.cut, own)))
+            say(f"Wrote the lean set to {files}.")

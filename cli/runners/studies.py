@@ -130,12 +130,6 @@ def run(
     at_once: Annotated[
         int | None, _screen(metavar="N", help="A screen varies at most N factors in an episode.")
     ] = None,
-    draws: Annotated[
-        int | None,
-        _screen(
-            metavar="N", help="Use only N arrangements of a screen, so that tasks can share a prompt cache."
-        ),
-    ] = None,
     budget: Annotated[
         int | None,
         _screen(
@@ -158,7 +152,7 @@ def run(
         _confirm(metavar="LOSS", help="How much of the solve rate a confirmed set may lose. Default: 0.05."),
     ] = None,
     out: Annotated[
-        Path | None, _confirm(metavar="DIR", help="Where --confirm writes the lean set. Default: STORE/lean.")
+        Path | None, _confirm(metavar="DIR", help="Where a confirmed set is written. Default: STORE/lean.")
     ] = None,
     dry_run: Annotated[bool, _cost("--dry-run", help="Show the arms, and play nothing.")] = False,
     until_decided: Annotated[bool | None, _cost(help="Stop as soon as every effect has a verdict.")] = None,
@@ -211,7 +205,6 @@ def run(
         pin=pin,
         design=design,
         at_once=at_once,
-        draws=draws,
         budget=budget,
         holdout=holdout,
         confirm=confirm,
@@ -258,7 +251,8 @@ def run(
                 described,
                 opened,
                 until=reporting.stopping_rule(described),
-                confirm=reporting.proposer(described),
+                steer=reporting.proposer(described),
+                confirm=reporting.proposer(described) if described.confirm else None,
                 on_progress=display.show,
                 estimate=spending.estimate,
                 approve=display.approve,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...analysis.attribution.answer import without_repeated_contrasts
-from ...analysis.attribution.screens import GROUPS, Screen, cost_of, part_label, tokens_of
+from ...analysis.attribution.screens import GROUPS, Screen, cost_of, part_label, set_label, tokens_of
 from ...analysis.attribution.why import own_parts, tasks, why_sentence
 from ...analysis.attribution.wording import (
     OBSERVATIONAL,
@@ -117,20 +117,19 @@ def _print_screens(screens: Sequence[Screen], asides: dict[str, list[str]]) -> N
         _print_paragraphs(" ".join(screen.method()))
         _print_parts(screen)
         _print_paragraphs(*screen.warnings(), *asides.get(screen.rows[0]["env"], ()))
-        _print_paragraphs(" ".join(screen.proposal()))
-        print_confirmation(screen)
+        if screen.confirmations:
+            print_confirmation(screen)
+        else:
+            _print_paragraphs(*screen.advice())
 
 
 def print_confirmation(screen: Screen) -> None:
-    if not screen.confirmations:
-        return
     _print_paragraphs(screen.confirmation_method())
     print()
     for row in screen.confirmations:
-        label = f"{row['level']} vs {row['baseline']}"
         means = f"{figure(row['level_mean'])} vs {figure(row['baseline_mean'])}" if row["n_tasks"] else ""
         figures = effect_figures(with_cautious_interval(row))
-        print(f"  {label:17}  {means}  {figures}  {verdict_of(row)}")
+        print(f"  {set_label(row)}  {means}  {figures}  {verdict_of(row)}")
     _print_paragraphs(" ".join(screen.conclusion()))
 
 
@@ -153,7 +152,7 @@ def _print_parts(screen: Screen) -> None:
     if has_costs:
         print(_line(["", "", "", "", "episodes"], widths, drawn[0]))
     for group, own in groups:
-        if "proposed" in screen.sets:
+        if screen.lean:
             say(GROUPS[group])
         for _ in own:
             print(next(lines))

@@ -1,6 +1,6 @@
 """Run a study: play the episodes that its store lacks."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,21 +17,17 @@ from ..boundary.prices import check_limit_can_hold, price_of
 from ..concurrency import complete, in_thread
 from ..models.base import Backend
 from ..scoring.stage import PlanScoring, Tally
-from ..study.designs import sets_to_confirm
 from ..study.identity import ADDED_COMPONENTS
-from ..study.parts import Names
 from ..study.plan import Job, MissingEpisodes, Plan
 from ..study.replay_needs import replay_needs
-from ..study.stored import Findings, Proposal, config_of
+from ..study.stored import config_of
 from ..study.study import Study
 from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, is_settled, random_rounds, single_round
 from .executor import Executor
 from .forecast import CostEstimate, Estimate, Forecast
 from .monitors import CommonFaults, FirstCrashes, ServerChecks, UnrecordedAgent
-
-Propose = Callable[[Store, str], Mapping[str, Sequence[str]]]
-"""Given a design's id, it returns the parts that the sets `lean` and `fallback` leave out."""
+from .screening import Propose, stages
 
 
 @dataclass(kw_only=True)
@@ -79,6 +75,7 @@ def run(
     store: StoreLike,
     *,
     until: Until | None = None,
+    steer: Propose | None = None,
     confirm: Propose | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     ray: str | None = None,
@@ -88,7 +85,8 @@ def run(
     """Play what is missing. Interrupt it at any moment: the same call goes on from there.
 
     With `until=whyloop.analysis.decided` it plays in rounds, and stops once every contrast has a verdict.
-    With `confirm=whyloop.analysis.proposal` it follows a screen with the sets that the screen proposes.
+    With `steer=whyloop.analysis.proposal` an ablation spends its episodes on the parts that are in doubt.
+    With `confirm=whyloop.analysis.proposal` it does so too, and then checks the lean set on held-out tasks.
     `ray` is the address of a Ray cluster to play on, or "local" to start one.
     `estimate=whyloop.analysis.cost_estimate` works out `Progress.estimate`. With no `max_cost`, `approve` is
     asked before more than $5 is spent.
@@ -107,10 +105,11 @@ def run(
     study = study.updated(confirm=bool(confirm), until_decided=bool(until))
     plan, budget = Plan(study), Budget(study.max_cost, approve)
     try:
-        progress = play_plan(plan, store, budget, on_progress, until, ray, estimate)
-        is_whole = not (progress.remaining or progress.unscored)
-        if confirm and is_whole and (confirmation := _confirmation(plan, store, confirm)):
-            return progress.then(play_plan(confirmation, store, budget, on_progress, None, ray, estimate))
+        progress = Progress(plan_id=plan.plan_id)
+        for stage in stages(plan, store, steer or confirm, confirm):
+            progress = progress.then(play_plan(stage, store, budget, on_progress, until, ray, estimate))
+            if progress.remaining or progress.unscored:
+                break
         return progress
     finally:
         plan.env.close()
@@ -130,22 +129,6 @@ def play_plan(
     with claiming(store.path, partial(MissingEpisodes, plan, store)) as missing:
         missing.explain()
         return complete(StudyRun(plan, store, missing, budget, on_progress, until, estimate).play(ray))
-
-
-def _confirmation(screen: Plan, store: Store, propose: Propose) -> Plan | None:
-    """Plan the check of what a screen proposes, unless no model has anything to cut."""
-    kept = Names("--keep", screen.study.keep)
-    proposals = {}
-    for design in screen.designs.values():
-        proposed = propose(store, design.design_id)
-        lean = [part for part in proposed.get("lean", ()) if part not in kept]
-        fallback = [part for part in proposed.get("fallback", ()) if part not in kept]
-        if cuts := sets_to_confirm(lean, fallback):
-            proposals[design.arm_id] = Proposal(design_id=design.design_id, cuts=cuts)
-    if not proposals:
-        return None
-    findings = Findings(first_request=screen.findings.first_request, proposals=proposals)
-    return Plan(screen.study, findings, like=screen)
 
 
 def _executor(plan: Plan, budget: Budget, ray: str | None) -> Executor:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from math import ceil, isqrt, prod
+from math import ceil, isqrt, log2, prod
 
 from ...schema.base import digest
 from ...schema.run import Contrast
@@ -16,9 +16,13 @@ Block = dict[Row, str]
 """Each row has a side in each contrast: `+` if it has the level, `-` if the baseline, or else `.`."""
 
 WHOLE = "whole"
+LEAN = "lean"
 _MOST_IN_A_GRID = 4096
-# Against the fallback too, or cutting a part that hurts would hide the loss of one that helps.
-_CONFIRMED_BY = [("lean", WHOLE), ("lean", "fallback"), ("fallback", WHOLE)]
+# A screen's first round has this many tasks, and each later one doubles what has been spent.
+_FIRST_ROUND = 15
+# A part that one task in twenty needs has probably shown in this many, so no screen ends sooner.
+FEWEST_TASKS = 60
+CONFIRMATION = Contrast(factor="set", level=LEAN, baseline=WHOLE)
 
 
 @dataclass(frozen=True)
@@ -62,31 +66,34 @@ class Factors:
         changes = ({at: level} for at, factor in enumerate(self._factors) for level in factor.levels)
         return self._block((self._row(change), change) for change in changes)
 
-    def screen(self, seed: str, at_once: int | None = None, *, mirrored: bool = False) -> Block:
+    def screen(self, seed: str, at_once: int | None = None, settled: Collection[str] = ()) -> Block:
         """Lay a Hadamard design on each group of factors. Groups, columns and signs are drawn from `seed`.
 
         The signs make every row a uniform draw, so no interaction can lean on a factor that does nothing.
-        Where tasks share their draws, a draw's mirror image cancels what pairs of factors lend to others.
+        The parts that are `settled` stay in every row.
         """
-        order = sorted(range(len(self.names)), key=lambda at: digest(seed, self.names[at]))
+        order = sorted(self._varied(settled), key=lambda at: digest(seed, self.names[at]))
         marked = []
         for group in _groups(order, at_once):
             for turn in range(max(len(self._factors[at].levels) for at in group) - 1):
-                sides = [self._two_levels(at, turn, seed, mirrored) for at in group]
+                sides = [self._two_levels(at, turn, seed) for at in group]
                 for signs in hadamard(len(group)):
                     change = {at: two[sign] for at, two, sign in zip(group, sides, signs, strict=False)}
                     marked.append((self._row(change), change))
         return self._block(marked)
 
-    def most_in_a_screen(self, at_once: int | None = None) -> int:
+    def most_in_a_screen(self, at_once: int | None = None, settled: Collection[str] = ()) -> int:
         """Count the rows of a screen. It has fewer where two come out alike."""
         turns = max(len(factor.levels) for factor in self._factors) - 1
-        return turns * sum(len(hadamard(len(group))) for group in _groups(range(len(self.names)), at_once))
+        return turns * sum(len(hadamard(len(group))) for group in _groups(self._varied(settled), at_once))
 
-    def _two_levels(self, at: int, turn: int, seed: str, mirrored: bool) -> tuple[str, str]:
+    def _varied(self, settled: Collection[str]) -> list[int]:
+        return [at for at, name in enumerate(self.names) if name not in settled]
+
+    def _two_levels(self, at: int, turn: int, seed: str) -> tuple[str, str]:
         baseline, *levels = self._factors[at].levels
         level = levels[turn % len(levels)]
-        is_flipped = (int(digest(seed, turn, self.names[at]), 16) + mirrored) % 2
+        is_flipped = int(digest(seed, turn, self.names[at]), 16) % 2
         return (level, baseline) if is_flipped else (baseline, level)
 
     def _row(self, change: Mapping[int, str]) -> Row:
@@ -117,18 +124,25 @@ def full_grid(levels: Collection[Sequence[str]]) -> list[Row]:
     return list(product(*levels))
 
 
-def sets_to_confirm(lean: Sequence[str], fallback: Sequence[str]) -> dict[str, list[str]]:
-    """Return the parts that each set lacks. A set that repeats the whole or the lean one is left out."""
-    cuts = {"lean": sorted(lean), "fallback": sorted(fallback)}
-    return {name: cut for name, cut in cuts.items() if cut and (name == "lean" or cut != cuts["lean"])}
+def deal(n_tasks: int, samples: int, n_rows: int, rows_by_round: Sequence[int]) -> list[range]:
+    """Share out a screen's episodes among its rounds so far, and return each round's turns.
+
+    Turn t is sample `t // n_tasks` of task `t % n_tasks`. The whole screen may cost `n_rows` episodes for
+    each task and sample. A round whose turns take fewer rows gets more turns, and so further samples.
+    """
+    turns, start, spent = [], 0, 0
+    for number, rows in enumerate(rows_by_round):
+        allowed = min(_FIRST_ROUND * 2**number, n_tasks * samples) * n_rows
+        n_turns = (allowed - spent) // rows
+        turns.append(range(start, start + n_turns))
+        start += n_turns
+        spent += n_turns * rows
+    return turns
 
 
-def confirming(sets: Iterable[str]) -> tuple[list[Contrast], dict[str, str]]:
-    """Return the contrasts of a confirmation, and the sides of each set and of the whole one."""
-    names = [WHOLE, *sets]
-    pairs = [(a, b) for a, b in _CONFIRMED_BY if a in names and b in names]
-    sides = {name: "".join(_side(name, a, b) for a, b in pairs) for name in names}
-    return [Contrast(factor="set", level=a, baseline=b) for a, b in pairs], sides
+def most_rounds(n_turns: int) -> int:
+    """Count the rounds in which a screen of that many tasks and samples spends all that it may."""
+    return 1 + max(0, ceil(log2(n_turns / _FIRST_ROUND)))
 
 
 def _side(value: str | None, level: str, baseline: str) -> str:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
 
 from pydantic import ValidationError
 
@@ -88,6 +89,7 @@ class Plan:
         self._schedule = schedule(study, findings or Findings(), self.builder, self.backends, self.tasks)
         self.arms = self._schedule.arms
         self.findings = self._schedule.findings
+        self.standings = self._schedule.standings
         self._gold = self.builder.control("gold")
         self._chance = self.builder.control("chance")
         for name in sorted(study.vary.keys() | study.set.keys()):
@@ -206,6 +208,8 @@ class MissingEpisodes:
 
     def jobs(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:
         jobs = self.plan.jobs(backend, positions)
+        if backend in self.plan.standings:  # Earlier rounds of a screen have been tried in this run.
+            jobs = islice(jobs, self.plan.standings[backend].n_earlier, None)
         return (job for job in jobs if job.position in self.plan.shard)
 
     def of(self, backend: Backend | None, positions: Iterable[int] | None = None) -> Iterator[Job]:

@@ -1,7 +1,8 @@
 """Lay a study's design over its tasks: which arms there are, which each task meets, and in what order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from ...schema import Role
@@ -11,7 +12,19 @@ from ...traces.errors import UserError
 from ..messages import Reply
 from ..models.base import Backend
 from .arms import Arms, PlannedArm
-from .designs import WHOLE, Block, Factor, Factors, Row, confirming, full_grid
+from .designs import (
+    CONFIRMATION,
+    FEWEST_TASKS,
+    LEAN,
+    WHOLE,
+    Block,
+    Factor,
+    Factors,
+    Row,
+    deal,
+    full_grid,
+    most_rounds,
+)
 from .first_request import of_agent, of_our_loop
 from .parts import SYSTEM, TOOLS, components_of, pieces_of, sources_of
 from .stored import Findings, FirstRequest
@@ -33,6 +46,15 @@ class Assignment(NamedTuple):
     is_whole: bool | None = None
 
 
+class Standing(NamedTuple):
+    """How far a model's screen has come, once the latest of its rounds is played."""
+
+    n_earlier: int
+    """This many of its episodes, which come first, belong to earlier rounds."""
+    may_end: bool
+    is_last: bool
+
+
 class Schedule(ABC):
     """Making a schedule narrows `tasks` to those that it plays."""
 
@@ -52,6 +74,8 @@ class Schedule(ABC):
         self.samples = study.samples
         self.identity: list[str] = []
         """This hashes what decides the episodes, beside the arms, the tasks and the samples."""
+        self.standings: dict[Backend, Standing] = {}
+        """Only a screen that is played in rounds has these."""
         self._lay_out(backends)
 
     @abstractmethod
@@ -113,7 +137,8 @@ class FullGrid(Schedule):
 class Screen(Schedule):
     """Each task meets the rows of a design over the ablated parts and the varied components.
 
-    With proposals among the findings, the tasks that were held out meet the proposed sets instead.
+    With rounds among the findings, it has only the episodes of those rounds. With proposals, the tasks
+    that were held out meet the lean set and the whole one instead.
     """
 
     def _lay_out(self, backends: Sequence[Backend]) -> None:
@@ -132,14 +157,14 @@ class Screen(Schedule):
             self._assignments = {backend: list(self._confirming(backend)) for backend in backends}
         else:
             samples, n_wholes = self._afford()
-            self._assignments = {each: list(self._screening(each, samples, n_wholes)) for each in backends}
-        settings = [self._kind, study.at_once, study.draws, study.budget, self._n_held_out]
+            self._assignments = {each: self._screening(each, samples, n_wholes) for each in backends}
+        settings = [self._kind, study.at_once, study.budget, self._n_held_out, self.findings.rounds]
         proposed = {arm_id: each.model_dump() for arm_id, each in proposals.items()}
         pieces = [piece.model_dump() for piece in self._pieces]
         self.identity = [digest(settings, proposed, pieces, self._factors.names)]
 
     def assignments(self, backend: Backend, positions: Iterable[int] | None) -> Iterator[Assignment]:
-        """A screen has an order of its own, and no rounds."""
+        """A screen has an order of its own."""
         return iter(self._assignments[backend])
 
     def records(self, plan_id: str, env: str) -> dict[Backend, Design]:
@@ -154,7 +179,7 @@ class Screen(Schedule):
         if not self._study.agent:
             return of_our_loop(wholes, is_cut=SYSTEM in sources)
         sent = of_agent(wholes[0], backend, self._tasks[backend.replicate].problems)
-        self.findings = Findings(first_request=sent, proposals=self.findings.proposals)
+        self.findings = self.findings.model_copy(update={"first_request": sent})
         return sent
 
     def _find_factors(self) -> Factors:
@@ -193,46 +218,62 @@ class Screen(Schedule):
         if self._kind == "screen":
             n_rows = self._factors.most_in_a_screen(study.at_once)
         else:
-            n_rows = len(self._block(seed="", is_mirror=False))
+            n_rows = len(self._block(seed="", settled=()))
         per_row = sum(len(wholes) for wholes in self.arms.values())
         samples = self._spend_budget(n_rows * per_row)
         if study.budget is None:
             return samples, self._n_tasks
         return samples, study.budget // per_row - self._n_tasks * samples * n_rows
 
-    def _screening(self, backend: Backend, samples: int, n_wholes: int) -> Iterator[Assignment]:
-        """The tasks of a draw take each arm in turn, so that a model reads its prompt once for all."""
-        study, tasks, whole = self._study, self._tasks[backend.replicate], self._factors.whole
+    def _screening(self, backend: Backend, samples: int, n_wholes: int) -> list[Assignment]:
+        study, tasks = self._study, self._tasks[backend.replicate]
         meet_whole = set(tasks.shuffled(study.seed, "whole")[:n_wholes])
-        in_no_contrast = {whole: "." * len(self._factors.contrasts)}
-        n_draws = min(study.draws or len(tasks), len(tasks))
-        for draw in range(n_draws):
-            is_mirror = n_draws < len(tasks) and draw % 2 == 1
-            seeding_task = tasks.problems[draw - 1 if is_mirror else draw]
-            for sample in range(samples):
-                block = self._block(digest(study.seed, seeding_task.id, sample), is_mirror)
-                for row, sides in (in_no_contrast | block).items():
-                    label = f"draw-{digest(row)[:8]}" if self._kind == "screen" else None
-                    for arm in self._arms_of(backend, row, label):
-                        for position in range(draw, len(tasks), n_draws):
-                            if row in block or (sample == 0 and position in meet_whole):
-                                yield Assignment(position, sample, arm, sides=sides, is_whole=row == whole)
+
+        def turn(position: int, sample: int, settled: Collection[str]) -> Iterator[Assignment]:
+            whole = self._factors.whole
+            block = self._block(digest(study.seed, tasks.problems[position].id, sample), settled)
+            if sample == 0 and position in meet_whole:
+                block = {whole: "." * len(self._factors.contrasts)} | block
+            for row, sides in block.items():
+                label = f"draw-{digest(row)[:8]}" if self._kind == "screen" else None
+                for arm in self._arms_of(backend, row, label):
+                    yield Assignment(position, sample, arm, sides=sides, is_whole=row == whole)
+
+        rounds = self.findings.rounds.get(self._whole_id(backend))
+        if not rounds:
+            pairs = product(range(len(tasks)), range(samples))
+            return [each for position, sample in pairs for each in turn(position, sample, settled=())]
+        order = tasks.shuffled(study.seed, "rounds")
+        rows_by_round = [self._factors.most_in_a_screen(study.at_once, settled) for settled in rounds]
+        dealt = deal(len(tasks), samples, self._factors.most_in_a_screen(study.at_once), rows_by_round)
+        assignments, n_earlier = [], 0
+        for settled, turns in zip(rounds, dealt, strict=True):
+            n_earlier = len(assignments)
+            for number in turns:
+                sample, place = divmod(number, len(tasks))
+                assignments.extend(turn(order[place], sample, settled))
+        has_ended = len(rounds) < max(len(each) for each in self.findings.rounds.values())
+        self.standings[backend] = Standing(
+            n_earlier=len(assignments) if has_ended else n_earlier,
+            may_end=dealt[-1].stop >= min(FEWEST_TASKS, len(tasks)),
+            is_last=has_ended or len(rounds) >= most_rounds(len(tasks) * samples),
+        )
+        return assignments
 
     def _confirming(self, backend: Backend) -> Iterator[Assignment]:
         proposal = self.findings.proposals.get(self._whole_id(backend))
         if proposal is None:
             return
-        _, sides_by_set = confirming(proposal.cuts)
+        sets = [(WHOLE, self._factors.whole, "-"), (LEAN, self._factors.without(proposal.cuts[LEAN]), "+")]
         for position in range(len(self._tasks[backend.replicate])):
             for sample in range(self.samples):
-                for name, sides in sides_by_set.items():
-                    row = self._factors.without(proposal.cuts.get(name, ()))
+                for name, row, sides in sets:
                     for arm in self._arms_of(backend, row, name):
                         yield Assignment(position, sample, arm, sides=sides, is_whole=name == WHOLE)
 
-    def _block(self, seed: str, is_mirror: bool) -> Block:
+    def _block(self, seed: str, settled: Collection[str]) -> Block:
         if self._kind == "screen":
-            return self._factors.screen(seed, self._study.at_once, mirrored=is_mirror)
+            return self._factors.screen(seed, self._study.at_once, settled)
         return self._factors.full() if self._kind == "full" else self._factors.leave_one_out()
 
     def _arms_of(self, backend: Backend, row: Row, label: str | None) -> list[PlannedArm]:
@@ -254,17 +295,15 @@ class Screen(Schedule):
         study = self._study
         proposal = self.findings.proposals.get(self._whole_id(backend))
         price = study.prices[backend.label].of if backend.label in study.prices else backend.list_price()
-        shares_draws = study.draws is not None and study.draws < self._n_tasks
         return Design(
             design_id=digest(plan_id, self._whole_id(backend)),
             env=env,
             arm_id=self._whole_id(backend),
             kind=self._kind,
-            contrasts=confirming(proposal.cuts)[0] if proposal else self._factors.contrasts,
+            contrasts=[CONFIRMATION] if proposal else self._factors.contrasts,
             pieces=self._pieces,
             n_held_out=self._n_held_out,
             at_once=study.at_once if (study.at_once or 0) < len(self._factors.names) else None,
-            shared_draws=study.draws if shares_draws else None,
             input_price=1000 * price(Reply(prompt_tokens=1000, completion_tokens=0)) if price else None,
             confirms=proposal.design_id if proposal else None,
             cuts=proposal.cuts if proposal else {},

@@ -26,7 +26,7 @@ class Proposal(BaseModel):
 
     design_id: str
     cuts: dict[str, list[str]]
-    """Each set lacks these parts."""
+    """The parts to cut are under the name of the set that lacks them."""
 
 
 class Findings(BaseModel):
@@ -34,6 +34,8 @@ class Findings(BaseModel):
 
     first_request: FirstRequest | None = None
     """An outside agent's parts are found in its first request."""
+    rounds: dict[str, list[list[str]]] = {}
+    """A screen in rounds has the parts that stay in during each, under the id of each model's whole arm."""
     proposals: dict[str, Proposal] = {}
     """A confirmation has a proposal for each model, under the id of that model's whole arm."""
 
@@ -47,7 +49,7 @@ def config_of(study: Study, findings: Findings | None = None) -> dict[str, Any]:
 
 
 def study_from(config: Mapping[str, Any]) -> Study:
-    not_settings = {*Findings.model_fields, "stored_arms"}  # Runs of format 2 have the last.
+    not_settings = {*Findings.model_fields, "stored_arms", "draws"}  # Older runs have the last two.
     return Study(**{name: value for name, value in config.items() if name not in not_settings})
 
 

@@ -158,7 +158,6 @@ class DesignSettings(_Group):
     grain: Annotated[Grain | None, Word] = None
     pin: Annotated[list[str], OneOrMore] = []
     at_once: PositiveInt | None = None
-    draws: PositiveInt | None = None
     budget: PositiveInt | None = None
     holdout: PositiveNumber | None = None
     confirm: bool = False
@@ -174,7 +173,7 @@ class DesignSettings(_Group):
         if not self.ablate:
             self._refuse("grain", "pin", "holdout", "confirm", needs="--ablate")
         if not (self.has_design and self.design in (None, "screen")):
-            self._refuse("at_once", "draws", needs="a screen: --ablate, or --design screen")
+            self._refuse("at_once", needs="a screen: --ablate, or --design screen")
         if not self.confirm:
             self._refuse("keep", "margin", needs="--confirm")
         if not self.holdout:
