@@ -1,4 +1,4 @@
-"""A smart home's assistant with twelve tools. Its 120 model-written requests need three of them."""
+"""A smart home's assistant with six tools. Its 120 model-written requests need three of them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -34,17 +34,8 @@ FORECAST = [
 class Home:
     """Only the call is judged, so the tools do nothing."""
 
-    def get_news(self, topic: str) -> None:
-        """Read the headlines."""
-
     def lights_off(self, room: str) -> None:
         """Turn off the lights."""
-
-    def play_music(self, artist: str) -> None:
-        """Play music."""
-
-    def lock_door(self, door: str) -> None:
-        """Lock a door."""
 
     def get_weather(self, city: str) -> None:
         """Get the weather."""
@@ -55,20 +46,11 @@ class Home:
     def set_alarm(self, time: str) -> None:
         """Set an alarm."""
 
-    def add_to_list(self, item: str) -> None:
-        """Add to the shopping list."""
-
     def set_timer(self, minutes: int) -> None:
         """Start a timer."""
 
     def get_temperature(self, room: str) -> None:
         """Read a thermostat."""
-
-    def start_vacuum(self, room: str) -> None:
-        """Vacuum a room."""
-
-    def call_contact(self, name: str) -> None:
-        """Phone someone."""
 
 
 def cases() -> Iterator[dict[str, Any]]:
