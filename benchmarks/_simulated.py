@@ -20,7 +20,8 @@ ARM = Arm(arm_id="whole", model="simulated")
 
 _EPISODES = """
     select *, row_number() over ()::varchar as episode_key, episode_key as trajectory_id, 'whole' as arm_id,
-        'study' as role, 0 as replicate, 0 as sample, 'finished' as end_reason, 's' as scorer, $run as run_id
+        'study' as role, 0 as replicate, 0 as sample, 'finished' as end_reason, 's' as scorer, $run as run_id,
+        not contains(sides, '-') as is_whole
     from drawn
 """
 
@@ -30,20 +31,20 @@ class Played(NamedTuple):
 
     design: Design
     tasks: np.ndarray
-    sides: Sequence[str]
+    sides: np.ndarray
     solved: np.ndarray
 
 
 @contextmanager
-def judged(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection whose table `screened` has the rows of `_screen`."""
+def stored(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Store the studies, and connect to them."""
     sizes = [len(each.tasks) for each in studies]
     drawn = pa.table(
         {
             "env": np.repeat([each.design.env for each in studies], sizes),
             "design_id": np.repeat([each.design.design_id for each in studies], sizes),
             "task_id": np.concatenate([each.tasks for each in studies]),
-            "sides": [sides for each in studies for sides in each.sides],
+            "sides": np.concatenate([each.sides for each in studies]),
             "solved": np.concatenate([each.solved for each in studies]),
         }
     )
@@ -57,9 +58,6 @@ def judged(studies: Sequence[Played]) -> Iterator[duckdb.DuckDBPyConnection]:
         with connect(store) as connection:
             connection.execute("set enable_progress_bar = false")
             connection.execute("create or replace macro _family(env) as env")
-            connection.execute(
-                "create table screened as from _screen('_unsplit', '_latest_designs', 'solved', null)"
-            )
             yield connection
 
 

@@ -62,7 +62,9 @@ def test_a_file_is_cut_in_each_episodes_copy_and_the_lean_one_is_written_out(run
     Path("repo").mkdir()
     Path("repo/AGENTS.md").write_text(RULES)
     flags = ["--ablate", "repo/AGENTS.md", "--set", "folder=repo", "--design", "leave-one-out"]
-    said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.4)
+    said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.2)
+    assert "is not confirmed" in said and not Path("trace-store/lean").exists()
+    said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.55)
     assert "The lean set is confirmed: cut 1 of 2 parts" in said
     assert Path("trace-store/lean/AGENTS.md").read_text() == "# Key\nThe key is swordfish.\n\n"
     assert Path("repo/AGENTS.md").read_text() == RULES

@@ -105,7 +105,8 @@ def test_a_screen_is_balanced_in_every_pair_and_at_most_twice_leave_one_out(coun
         assert set(Counter((row[a], row[b]) for row in sides).values()) == {len(sides) // 4}
 
 
-def test_at_once_bounds_what_an_episode_lacks_and_a_mirror_has_the_other_half():
+def test_at_once_bounds_what_an_episode_lacks_and_settled_parts_stay_in():
     assert max(row.count("off") for seed in "abcdef" for row in switches(15).screen(seed, 4)) <= 4
-    flipped = {tuple({"on": "off", "off": "on"}[at] for at in row) for row in switches(7).screen("a")}
-    assert flipped == set(switches(7).screen("a", mirrored=True))
+    block = switches(7).screen("a", settled=["f0", "f2", "f4", "f6"])
+    assert len(block) == 4 and {row[::2] for row in block} == {("on",) * 4}
+    assert {sides[::2] for sides in block.values()} == {"...."}

@@ -25,7 +25,7 @@ def screened(store, estimand="screen"):
 @pytest.fixture(scope="module")
 def confirmed(study, tmp_path_factory):
     store = Store(tmp_path_factory.mktemp("confirmed"))
-    given = study(100, holdout=50, prices={"scripted": {"input": 2, "output": 0}})
+    given = study(90, holdout=40, prices={"scripted": {"input": 2, "output": 0}})
     return given, store, run(given, store, confirm=proposal)
 
 
@@ -37,7 +37,7 @@ def test_a_screen_finds_each_parts_worth_and_counts_its_tokens(confirmed):
     assert decided == {"section.Key": "helps", "tool.get_facts": "helps", "section.Tone": "hurts"}
     assert {name for name, row in parts.items() if row["proposal"] == "cut"} == IDLE | {"section.Tone"}
     key = parts["section.Key"]
-    assert key["ci_low"] < 0.4 < key["ci_high"] and key["n_tasks"] == 50
+    assert key["ci_low"] < 0.4 < key["ci_high"] and key["n_tasks"] < parts["section.Role"]["n_tasks"] == 50
     assert key["tokens"] == len(r"# Key\nThe key is swordfish.\n\n")
     assert key["dollars_per_1000"] == pytest.approx(key["tokens"] * 1000 * 2 / 1e6)
 
@@ -45,9 +45,10 @@ def test_a_screen_finds_each_parts_worth_and_counts_its_tokens(confirmed):
 @pytest.mark.slow
 def test_a_confirmation_meets_no_task_of_the_screen_and_a_second_run_plays_nothing(confirmed):
     given, store, progress = confirmed
-    query = "select list(distinct task_id) from plans where role = 'study' group by plan_id"
+    is_confirming = f"plan_id = '{progress.plan_id}'"
+    query = f"select list(distinct task_id) from plans where role = 'study' group by {is_confirming}"
     [(one,), (other,)] = rows(store, query)
-    assert len(one) == len(other) == 50 and not {*one} & {*other}
+    assert {len(one), len(other)} == {40, 50} and not set(one) & set(other)
     assert screened(store, "confirmation")["lean", "whole"]["verdict"] == "not worse"
     again = run(given, store, confirm=proposal)
     assert (again.played, again.stored_before) == (0, progress.played)
@@ -57,7 +58,7 @@ def test_a_confirmation_meets_no_task_of_the_screen_and_a_second_run_plays_nothi
 def test_the_terminal_and_the_report_say_what_to_cut_and_show_no_share(confirmed, shell):
     store = confirmed[1].path
     said = shell("traces", "attribute", "--store", store)
-    assert "Proposal: cut 4 of 6 parts" in said and "The lean set is confirmed" in said
+    assert "The lean set is confirmed: cut 4 of 6 parts" in said and "Proposal" not in said
     assert "It is no Shapley share" in said and "confounded" not in said
     shell("traces", "report", "--store", store, "--out", "report.html")
     page = Path("report.html").read_text()
@@ -85,36 +86,70 @@ def test_an_episode_of_a_screen_or_of_its_confirmation_can_be_replayed(confirmed
     assert replay(store, again.trajectory_id, study=given).answer == answer
 
 
-def test_stand_ins_are_kept_even_where_cutting_a_harmful_part_would_hide_their_loss(study, store):
-    def chance(sent):
-        return (
-            0.3
-            + 0.3 * ("get_facts" in sent or "get_jokes" in sent)
-            - 0.3 * ("rude" in sent)
-            + 0.3 * ("fish" in sent)
-        )
-
-    def propose(store, design_id):
-        return {"lean": ["section.Tone", "tool.get_facts", "tool.get_jokes"], "fallback": ["section.Tone"]}
-
-    run(study(84, chance, holdout=80), store, confirm=propose)
-    assert {pair: row["verdict"] for pair, row in screened(store, "confirmation").items()} == {
-        ("lean", "whole"): "not worse",
-        ("lean", "fallback"): "worse",
-        ("fallback", "whole"): "not worse",
-    }
+def needs_the_key(sent):
+    return "swordfish" in sent
 
 
 @pytest.mark.slow
-def test_a_worse_lean_set_names_what_to_try_again_and_keep_puts_it_back(study, store, shell):
-    given = study(33, lambda sent: "get_facts" in sent, holdout=30, ablate="tools", margin=0.2)
-    run(given, store, confirm=lambda *_: {"lean": ["tool.get_facts", "tool.get_jokes"]})
-    assert "The lean set is worse. Try tool.get_facts again" in shell(
-        "traces", "attribute", "--store", store.path
-    )
-    run(given.updated(keep=["GET_FACTS"]), store, confirm=proposal)
+def test_a_needed_part_stays_in_and_a_screen_ends_once_no_part_is_in_doubt(study, store):
+    progress = run(study(400, needs_the_key, ablate="system"), store, steer=proposal)
+    parts = screened(store)
+    assert parts["section.Key"]["n_tasks"] == 15
+    assert 60 <= parts["section.Role"]["n_tasks"] < 120 and progress.planned == progress.played < 120 * 5
+    assert {name for name, row in parts.items() if row["proposal"] == "keep"} == {"section.Key"}
+    assert {row["proposal"] for row in parts.values()} == {"keep", "candidate"}
+
+
+def test_what_a_settled_part_saves_buys_more_samples_of_the_others_and_no_more_episodes(study, store):
+    def steer(store, design_id):
+        return {"needed": ["section.Key"], "in_doubt": ["section.Tone"]}
+
+    played = run(study(30, ablate="system"), store, steer=steer).played
+    assert 30 * 8 - 30 < played <= 30 * 9
+    assert rows(store, "select max(sample) from trajectories") == [(1,)]
+
+
+def test_a_screen_that_shards_played_whole_is_not_played_again_in_rounds(study, store):
+    for shard in ("1/2", "2/2"):
+        run(study(20, needs_the_key, ablate="system", shard=shard), store, steer=proposal)
+    assert run(study(20, needs_the_key, ablate="system"), store, steer=proposal).played == 0
+
+
+@pytest.mark.parametrize(("n_tasks", "chance"), [(5, needs_the_key), (10, lambda sent: 0)])
+def test_too_few_tasks_or_no_success_let_no_part_go(study, store, n_tasks, chance):
+    run(study(n_tasks, chance, ablate="system"), store)
+    assert {row["proposal"] for row in screened(store).values()} == {"keep"}
+
+
+@pytest.mark.slow
+def test_a_worse_lean_set_is_cut_nowhere_and_keep_puts_a_part_back(study, store, shell):
+    given = study(43, lambda sent: "get_facts" in sent, holdout=40, ablate="tools", margin=0.2)
+
+    def propose(store, design_id):
+        return {"lean": ["tool.get_facts", "tool.get_jokes"]}
+
+    run(given, store, confirm=propose)
+    said = shell("traces", "attribute", "--store", store.path)
+    assert "Cut nothing: the lean set, without 2 parts, is worse. Try tool.get_facts again" in said
+    assert {row["proposal"] for row in screened(store).values()} == {"keep"}
+    shell("traces", "report", "--store", store.path, "--out", "report.html")
+    assert "passage is-cut" not in Path("report.html").read_text()
+    run(given.updated(keep=["GET_FACTS"]), store, confirm=propose)
     said = shell("traces", "attribute", "--store", store.path)
     assert "This is try 2" in said and "The lean set is confirmed: cut 1 of 2 parts" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("held_out", "fate"), [(90, "candidate"), (104, "cut")])
+def test_ties_confirm_a_set_once_a_loss_at_the_margin_would_hide_in_under_1_percent(
+    study, store, held_out, fate
+):
+    run(
+        study(held_out + 10, lambda sent: "get_facts" in sent, holdout=held_out, ablate="tools"),
+        store,
+        confirm=proposal,
+    )
+    assert screened(store)["tool.get_jokes"]["proposal"] == fate
 
 
 def test_a_floored_screen_says_so(study, store, shell):
@@ -149,11 +184,9 @@ def test_a_budget_buys_tasks_and_then_samples(study, store, budget, tasks, sampl
     ]
 
 
-def test_more_tasks_add_to_a_screen_and_shared_draws_share_their_arms(study, store, tmp_path):
+def test_more_tasks_add_to_a_screen(study, store):
     first = run(study(3), store)
     assert run(study(5), store).stored_before == first.played
-    run(study(6, draws=2), shared := Store(tmp_path / "shared"))
-    assert rows(shared, "select count(distinct arm_id) <= 17 from trajectories") == [(True,)]
 
 
 @pytest.mark.slow
@@ -202,5 +235,20 @@ def test_what_cannot_act_is_refused(study, store, fields, cause):
 def test_a_screen_finds_what_leave_one_out_misses():
     screens = benchmark("screens")
     found, _ = screens.findings(screens.MIXED, screens.Way(), 100)
-    missed, _ = screens.findings(screens.MIXED, screens.Way("leave-one-out"), 100)
+    missed, _ = screens.findings(screens.MIXED, screens.Way("leave-one-out", is_steered=False), 100)
     assert sum(found) / 4 > 0.85 and max(missed) < 0.2
+
+
+@pytest.mark.integration
+def test_eight_small_parts_are_kept_and_most_idle_ones_are_cut_within_8800_episodes():
+    screens = benchmark("screens")
+    found = screens.cuts(screens.EIGHT_SMALL, 330, [900], studies=20)[900]
+    assert found.confirmed >= 0.5 and found.idle_cut >= 0.7 and found.most_episodes <= 8800
+    assert found.confirmed_and_bad == 0
+
+
+@pytest.mark.integration
+def test_on_30_tasks_a_proposal_seldom_loses_more_than_the_margin():
+    screens = benchmark("screens")
+    found = screens.cuts(screens.EIGHT_SMALL, 30, [90], studies=100)[90]
+    assert found.proposed_and_bad < 0.15 and found.confirmed_and_bad <= 0.01

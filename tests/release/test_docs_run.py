@@ -129,7 +129,7 @@ def test_ablate(reader):
         "print(reply.choices[0].message.content)\n",
     )
     reader.follow()
-    assert Path("trace-store/lean/tools.json").read_text().strip() == "[]"
+    assert "Nothing was written" in reader.printed and not Path("trace-store/lean").exists()
     assert "section.Use tabs" in reader.printed
 
 
