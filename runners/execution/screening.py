@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from ...traces import Store
 from ..study.designs import LEAN
 from ..study.parts import Names
-from ..study.plan import MissingEpisodes, Plan
+from ..study.plan import Plan
 from ..study.stored import Findings, Proposal
 from ..study.study import Study
 
@@ -24,8 +24,8 @@ def has_rounds(study: Study) -> bool:
 def stages(plan: Plan, store: Store, steer: Propose | None, confirm: Propose | None) -> Iterator[Plan]:
     """Yield the plans of a study in order. Each has to be played before the next is asked for."""
     screen = plan
-    # Shards, or a run that nothing steered, may have left the whole screen in the store.
-    if steer and has_rounds(plan.study) and MissingEpisodes(plan, store).to_play:
+    # Shards, or a run that nothing steered, may have begun the screen without rounds. It goes on as it was.
+    if steer and has_rounds(plan.study) and not store.has_plan(plan.plan_id):
         rounds = {design.arm_id: [[]] for design in plan.designs.values()}
         while rounds != screen.findings.rounds:
             findings = Findings(first_request=plan.findings.first_request, rounds=rounds)
