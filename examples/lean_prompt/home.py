@@ -1,4 +1,4 @@
-"""A smart home's assistant with six tools. Its 120 model-written requests need three of them."""
+"""A smart home's assistant with four tools. Its 120 model-written requests need three of them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -40,17 +40,11 @@ class Home:
     def get_weather(self, city: str) -> None:
         """Get the weather."""
 
-    def close_blinds(self, room: str) -> None:
-        """Close the blinds."""
-
     def set_alarm(self, time: str) -> None:
         """Set an alarm."""
 
     def set_timer(self, minutes: int) -> None:
         """Start a timer."""
-
-    def get_temperature(self, room: str) -> None:
-        """Read a thermostat."""
 
 
 def cases() -> Iterator[dict[str, Any]]:
