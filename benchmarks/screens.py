@@ -82,7 +82,6 @@ TO_CUT_FROM = {
 
 class Way(NamedTuple):
     kind: DesignKind = "screen"
-    at_once: int | None = None
     is_steered: bool = True
 
 
@@ -96,7 +95,7 @@ def _blocks(way: Way, n_varied: int) -> list[np.ndarray]:
     """Draw the blocks among which tasks choose. Each has a row of sides, as letters, for each episode."""
     factors = _factors(n_varied)
     if way.kind == "screen":
-        blocks = [factors.screen(str(draw), way.at_once) for draw in range(_DRAWS)]
+        blocks = [factors.screen(str(draw)) for draw in range(_DRAWS)]
     else:
         blocks = [factors.leave_one_out()]
     return [np.array([list(sides) for sides in block.values()], dtype="S1") for block in blocks]
@@ -129,7 +128,7 @@ class Ablation:
     def play_round(self) -> None:
         n_tasks, n_parts = len(self._tasks), self._world.n_parts
         n_varied = n_parts - int(self._is_settled.sum())
-        self._rows_by_round.append(_factors(n_varied).most_in_a_screen(self._way.at_once))
+        self._rows_by_round.append(_factors(n_varied).most_in_a_screen())
         turns = range(n_tasks)
         if self._way.is_steered:
             turns = deal(n_tasks, 1, self._rows_by_round[0], self._rows_by_round)[-1]
@@ -174,10 +173,10 @@ class Ablation:
 
 def screened(world: World, way: Way, n_tasks: int, studies: int) -> Iterator[list[Ablation]]:
     """Play screens to their ends, in batches that share a store and a query."""
-    at_once = max(1, _EPISODES_IN_A_STORE // (n_tasks * 20))
-    for start in range(0, studies, at_once):
+    in_a_batch = max(1, _EPISODES_IN_A_STORE // (n_tasks * 20))
+    for start in range(0, studies, in_a_batch):
         batch = [
-            Ablation(number, world, way, n_tasks) for number in range(start, min(start + at_once, studies))
+            Ablation(number, world, way, n_tasks) for number in range(start, min(start + in_a_batch, studies))
         ]
         while going := {each.design.design_id: each for each in batch if not each.has_ended}:
             for each in going.values():
@@ -259,19 +258,16 @@ def print_row(*cells: object) -> None:
 def print_findings(studies: int) -> None:
     print_row("Tasks", "Design", "Each +0.10 found", "The -0.10 found", "Any false verdict")
     print_row(*["---"] * 5)
-    ways = {
-        "screen": Way(),
-        "screen with no rounds": Way(is_steered=False),
-        "leave-one-out": Way("leave-one-out", is_steered=False),
-    }
-    for name, world in {
-        "Some are easy, some hard": MIXED,
-        "Two more parts are essential": ESSENTIALS,
-    }.items():
-        for label, way in ways.items():
-            found, false = findings(world, way, studies)
-            helpers = ", ".join(f"{each:.1%}" for each in found[:3])
-            print_row(name, label, helpers, f"{found[3]:.1%}", f"{false:.1%}")
+    easy_and_hard, essential = "Some are easy, some hard", "Two more parts are essential"
+    for name, world, label, way in [
+        (easy_and_hard, MIXED, "screen", Way()),
+        (easy_and_hard, MIXED, "leave-one-out", Way("leave-one-out", is_steered=False)),
+        (essential, ESSENTIALS, "screen", Way()),
+        (essential, ESSENTIALS, "screen with no rounds", Way(is_steered=False)),
+    ]:
+        found, false = findings(world, way, studies)
+        helpers = ", ".join(f"{each:.1%}" for each in found[:3])
+        print_row(name, label, helpers, f"{found[3]:.1%}", f"{false:.1%}")
 
 
 def print_cuts(studies: int) -> None:
@@ -305,7 +301,7 @@ def print_cuts(studies: int) -> None:
 if __name__ == "__main__":
     tables = {"findings": print_findings, "cuts": print_cuts}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=400)
+    parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     chosen = parser.parse_args()
     for table in chosen.tables:
