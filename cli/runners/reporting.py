@@ -5,14 +5,14 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
 from ...runners import Progress, Study
 from ...runners.execution.early_stopping import Until, in_plan
-from ...runners.execution.screening import Propose, has_rounds
+from ...runners.execution.screening import Propose, has_rounds, stages
 from ...runners.study.catalogue import ArmPreview
 from ...runners.study.plan import MissingEpisodes, Plan
 from ...traces import Store, UserError
@@ -193,7 +193,10 @@ def print_design(study: Study, store: Store, form: Format) -> None:
     from ...analysis.attribution.power import tokens_by_length
 
     plan = Plan(study)
-    plan.env.close()
+    with closing(plan.env):
+        # Rounds may have ended short of the whole design, which is then not to be played.
+        rounds = stages(plan, store, proposer(study), confirm=None)
+        has_ended = has_rounds(study) and not any(MissingEpisodes(each, store).to_play for each in rounds)
     missing, design = MissingEpisodes(plan, store), next(iter(plan.designs.values()))
     missing.explain()
     parts = [piece for piece in design.pieces if piece.name]
@@ -214,7 +217,7 @@ def print_design(study: Study, store: Store, form: Format) -> None:
     sentence = (
         f"The {design.kind} design has {many(missing.planned, 'episode')} on "
         f"{many(len(per_task), 'task')}, at most {max(per_task.values(), default=0):,} a task. "
-        f"{missing.to_play.total():,} are still to play."
+        f"{0 if has_ended else missing.to_play.total():,} are still to play."
     )
     if has_rounds(study):
         sentence += " It is played in rounds, and ends sooner if no part is left in doubt."
@@ -223,7 +226,8 @@ def print_design(study: Study, store: Store, form: Format) -> None:
     if parts:
         sentence += " Tokens are estimated from the text's length until a model has counted them."
     notice(sentence)
-    print_estimate(missing)
+    if not has_ended:
+        print_estimate(missing)
 
 
 def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is_quiet: bool) -> None:
@@ -247,14 +251,18 @@ def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is
             model = screen.rows[0]["model"]
             print()
             say(f"{model}: {screen.finding()} `traces attribute` has a row for each.")
-            if not screen.confirmations:
-                say(f"{' '.join(screen.conclusion()) or 'No part could be judged.'} Nothing was written.")
-                continue
-            print_confirmation(screen)
+            if screen.confirmations:
+                print_confirmation(screen)
+            elif screen.lean and screen.lean["left_out"]:
+                say("No part is left to cut, so there is nothing to confirm.")
+            else:
+                say(" ".join(screen.conclusion()) or "No part could be judged by its solve rate.")
             print()
-            if not screen.cut:
-                say("Nothing was written.")
-                continue
             own = folder / re.sub(r"[^\w.-]+|^\.+", "_", model) if len(screens) > 1 else folder
-            files = ", ".join(map(str, write_lean(screen.pieces, screen.cut, own)))
-            say(f"Wrote the lean set to {files}.")
+            if screen.cut:
+                files = ", ".join(map(str, write_lean(screen.pieces, screen.cut, own)))
+                say(f"Wrote the lean set to {files}.")
+            elif own.exists():
+                say(f"Nothing was written. What is in {own} is not from this run.")
+            else:
+                say("Nothing was written.")

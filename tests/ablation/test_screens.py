@@ -1,5 +1,7 @@
 """A screen and its confirmation, in our own loop."""
 
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -150,6 +152,21 @@ def test_ties_confirm_a_set_once_a_loss_at_the_margin_would_hide_in_under_1_perc
         confirm=proposal,
     )
     assert screened(store)["tool.get_jokes"]["proposal"] == fate
+
+
+@pytest.mark.slow
+def test_a_released_screen_with_a_worse_lean_set_and_a_confirmed_fallback_gives_one_answer(shell):
+    from release.released import RELEASED_PAGES
+
+    if not RELEASED_PAGES:
+        pytest.skip("This checkout lacks the history.")
+    store = RELEASED_PAGES["ablate"].root / "examples" / "results" / "lean_prompt"
+    parts = screened(store)
+    assert Counter(row["proposal"] for row in parts.values()) == {"cut": 11, "keep": 8}
+    assert parts["tool.lights_off"]["proposal"] == parts["tool.set_timer"]["proposal"] == "keep"
+    shell("traces", "report", "--store", store, "--out", "report.html")
+    page = Path("report.html").read_text()
+    assert set(re.findall(r"cut (\d+) of 19", page)) == {"11"} and page.count("passage is-cut") == 11
 
 
 def test_a_floored_screen_says_so(study, store, shell):
