@@ -173,6 +173,12 @@ select distinct on (design_id) *
 from played
 order by design_id, list_position(['not worse', 'undecided', 'worse'], set_verdict), len(set_cut) desc;
 
+-- How many times as many tasks, with the same contrasts, would let the score test rule out a loss of `margin`.
+create macro _growth_to_confirm(test, margin, reach) as
+    pow(reach * test.cautious_scale / (test.total / test.n + margin), 2) / test.n * _variance_at(
+        -margin / test.cautious_scale, test.total / test.n / test.cautious_scale, test.squares / test.n / pow(test.cautious_scale, 2)
+    );
+
 -- From a table of `_latest_designs`, this gives the rows of `_estimates` with what follows from them for each part and set.
 create macro _screen(
     episodes, designs, metric_name, given_margin, sliced_by := []::varchar[], is_gate := false
@@ -206,23 +212,39 @@ with
         left join _part_tokens(designs, 'designed', 'requests') using (design_id, factor)
         left join acts using (design_id, factor, split_by)
     ),
+    -- A confirmation goes by the wider of the cautious interval and the score interval, whose one side errs once in
+    -- a hundred. Each further try on the same tasks gets less than that.
+    levelled as (
+        select *,
+            estimand = 'confirmation' as is_check, is_check and not _is_cost(metric_name) as is_strict,
+            _normal_z(0.02 / greatest(design.n_tries, 1)) as reach,
+            struct_insert(details.sums, cautious_scale := details.sums.scale) as test
+        from costed
+    ),
+    bounded as (
+        select * replace (
+            least(cautious_low, _suite_end(test, -1, reach, is_strict)) as cautious_low,
+            greatest(cautious_high, _suite_end(test, 1, reach, is_strict)) as cautious_high
+        )
+        from levelled
+    ),
     judged as materialized (
-        select * exclude (is_idle, slack) replace (
+        select * exclude (is_idle, slack, is_check, is_strict, reach, test) replace (
             case
                 when is_idle then 'never acted'
-                when estimand != 'confirmation' or verdict is null then verdict
-                when if(details.better > 0, -cautious_low, cautious_high) <= allowed_loss then 'not worse'
+                when not is_check or verdict is null then verdict
+                when not _may_be_worse(details.better, cautious_low, cautious_high, allowed_loss) then 'not worse'
                 when if(details.better > 0, cautious_high, -cautious_low) < 0 then 'worse'
                 else 'undecided'
             end as verdict,
             case
-                when estimand != 'confirmation' then n_needed
-                when slack > 0 and if(details.better > 0, -cautious_low, cautious_high) > allowed_loss and cautious_low * cautious_high <= 0
-                    then ceil(n_tasks * pow((if(details.better > 0, effect - cautious_low, cautious_high - effect)) / slack, 2))::bigint
+                when not is_check then n_needed
+                when is_strict and slack > 0 and cautious_low * cautious_high <= 0
+                    then nullif(greatest(ceil(n_tasks * _growth_to_confirm(test, allowed_loss, reach))::bigint, n_tasks), n_tasks)
             end as n_needed,
-            round(baseline_mean + effect, 10) + 0.0 as level_mean
+            round(baseline_mean + details.difference, 10) + 0.0 as level_mean
         )
-        from costed
+        from bounded
     )
 select
     judged.* exclude (part_tokens, is_proposed), set_name, set_verdict,

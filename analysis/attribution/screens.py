@@ -127,10 +127,10 @@ class Screen:
         first = self.confirmations[0]
         text = (
             f"Confirmation on {counted(first['n_tasks'], 'held-out task')}. The lean set is not worse than "
-            f"the whole if a loss of over {figure(first['allowed_loss'])} is ruled out."
+            f"the whole if its 98% interval rules out a loss of over {figure(first['allowed_loss'])}."
         )
         if (n_tries := first["design"]["n_tries"]) > 1:
-            text += f" This is try {n_tries} on these tasks, and each is a new chance to pass by luck."
+            text += f" This is try {n_tries} on these tasks, so the test is stricter still."
         return text
 
     def conclusion(self) -> list[str]:
