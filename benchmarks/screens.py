@@ -60,7 +60,10 @@ ESSENTIALS = World(
 EIGHT_SMALL = World(19, slice(8, None), _steady, lambda tasks, has: tasks * 0.96 ** (~has[:, :8]).sum(axis=1))
 # No screen sees these, and together they are worth just over the margin. Only the confirmation guards them.
 HIDDEN = World(
-    19, slice(6, None), lambda rng, n: np.ones(n), lambda tasks, has: 1 - 0.051 * ~has[:, :6].any(axis=1)
+    19,
+    slice(6, None),
+    lambda rng, n: np.ones(n),
+    lambda tasks, has: np.where(has[:, :6].any(axis=1), 1, 0.949),
 )
 TO_CUT_FROM = {
     "Eight parts are worth 0.03 each": EIGHT_SMALL,
