@@ -121,7 +121,7 @@ class Traffic:
     """The requests that one server is working on, or keeps waiting."""
 
     def __init__(self) -> None:
-        self._n_visits = 0
+        self._visits: list[Visit] = []
         self._last_ended_at = 0.0
         self._has_measured = False
         self._is_open, self._is_empty = asyncio.Event(), asyncio.Event()
@@ -136,7 +136,7 @@ class Traffic:
         if is_alone:
             self._is_open.clear()
         try:
-            while is_alone and self._n_visits:
+            while is_alone and self._visits:
                 self._is_empty.clear()
                 await self._is_empty.wait()
             with self._counted(Visit(speed)) as visit:
@@ -147,17 +147,19 @@ class Traffic:
                 self._is_open.set()
 
     def certain_s(self, visit: Visit) -> float:
+        if visit is not self._visits[0]:  # An earlier one may have ended, with its reply still on the way.
+            return 0.0
         return time.monotonic() - max(visit.began, self._last_ended_at)
 
     @contextmanager
     def _counted(self, visit: Visit) -> Iterator[Visit]:
-        self._n_visits += 1
+        self._visits.append(visit)
         try:
             yield visit
         finally:
             visit.certain_s = self.certain_s(visit)
             self._last_ended_at = time.monotonic()
             visit.elapsed_s = self._last_ended_at - visit.began
-            self._n_visits -= 1
-            if not self._n_visits:
+            self._visits.remove(visit)
+            if not self._visits:
                 self._is_empty.set()

@@ -68,8 +68,9 @@ def test_a_quick_agent_is_not_charged_for_the_slow_one_ahead_of_it_nor_is_its_re
         with slot:
             if body["messages"][0]["content"] == "Task 0, part 0":
                 has_begun.set()
-                time.sleep(5)
+                time.sleep(6)
                 return completion("done") | {"usage": {"prompt_tokens": 1000, "completion_tokens": 5000}}
+            time.sleep(0.2)
         return completion("done")
 
     def agent(task, components, client):
@@ -77,7 +78,7 @@ def test_a_quick_agent_is_not_charged_for_the_slow_one_ahead_of_it_nor_is_its_re
         return four_calls(task, components, client)
 
     with serving(answer) as server:
-        run(study := Study(env=Desk(tasks=2), agent=agent, models=server.chat, time_limit=2), store)
+        run(study := Study(env=Desk(tasks=2), agent=agent, models=server.chat, time_limit=4), store)
         episodes = {each.task.task_id: each for each in store.read()}
         again = replay(store, episodes["t1"].trajectory_id, step=2, study=study, allow_side_effects=True)
     assert [each.end_reason for each in (episodes["t0"], episodes["t1"], again)] == [
