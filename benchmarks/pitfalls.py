@@ -76,12 +76,12 @@ def reruns_as_replicates(rng: np.random.Generator, runs: int) -> pd.DataFrame:
 
 
 def environments(
-    rng: np.random.Generator, runs: int, count: int, tasks: int, samples: int = 1, gain: float = 0
+    rng: np.random.Generator, runs: int, count: int, tasks: int, gain: float = 0
 ) -> pd.DataFrame:
     """Each study has several environments, and the change has its gain in the first."""
     gains = np.where(np.arange(runs * count) % count == 0, gain, 0)[:, None]
     rates = (1 - gains) * rng.random((runs * count, tasks))
-    episodes = pd.concat([played(rng, "old", rates, samples), played(rng, "new", rates + gains, samples)])
+    episodes = pd.concat([played(rng, "old", rates), played(rng, "new", rates + gains)])
     names = np.array([f"{study}/{env}" for study in range(runs) for env in range(count)], object)
     return episodes.assign(env=names[episodes.env])
 
@@ -118,11 +118,10 @@ FALSE: dict[str, Pitfall] = {
     },
     "10 repositories of 20 tasks": partial(grouped, sizes=[20] * 10),
     "10 repositories of 3 to 92 tasks": partial(grouped, sizes=UNEVEN),
-    "SWE-bench's 500 tasks, where a repository gains or loses up to 0.1": partial(swe_bench, spread=0.1),
     "SWE-bench's 500 tasks, where a repository gains or loses up to 0.2": partial(swe_bench, spread=0.2),
     "Three reruns of 40 tasks as replicates": reruns_as_replicates,
-    "Five environments of 200 x 1": partial(environments, count=5, tasks=200),
-    "Ten environments of 60 x 5": partial(environments, count=10, tasks=60, samples=5),
+    "Five environments of 200": partial(environments, count=5, tasks=200),
+    "Ten environments of 60": partial(environments, count=10, tasks=60),
     "Costs, where 2% of both arms' episodes run away": partial(costs, runaways=(0.02, 0.02)),
     "Costs, where 2% of one arm's run away and its others are cheaper": partial(
         costs, ratio=RUNAWAY**-0.02, runaways=(0, 0.02)

@@ -8,7 +8,7 @@ from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
 from ..arms import level_name
 from ..connection import Row, fetch
-from .wording import figure, listed, place_of, too_close, verdict_of
+from .wording import change_figure, listed, place_of, too_close, verdict_of
 
 CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided", "never acted")
 
@@ -49,8 +49,9 @@ def _why(row: Row) -> str:
         case "errors":
             return f"errors rose from {row['baseline_errors']:,} to {row['level_errors']:,}"
         case "worse":
-            bounds = listed([figure(row[end], "+") for end in ("cautious_low", "cautious_high")])
-            why = f"it may be worse by more than {figure(row['margin'])}, as its effect lies between {bounds}"
+            bounds = listed([change_figure(row, row[end], "+") for end in ("cautious_low", "cautious_high")])
+            margin = change_figure(row, row["margin"])
+            why = f"it may be worse by more than {margin}, as its effect lies between {bounds}"
             return f"{why}. {too_close(row)}" if row["verdict"] == "undecided" and row["n_needed"] else why
         case "missing":
             return "missing or repeated samples could hide a loss"

@@ -10,6 +10,7 @@ from .wording import (
     effect_figures,
     effect_label,
     groups_phrase,
+    is_ratio,
     listed,
     place_of,
     quantity,
@@ -98,6 +99,8 @@ def _change(effect: Row, subject: str, measure: str) -> str:
         change = f"goes with {'a rise' if rises else 'a fall'} of {size} in {measure}"
     else:
         change = f"{'raises' if rises else 'lowers'} {measure} by {size}"
+    if is_ratio(effect):
+        change += " on a typical task"
     return f"{subject} {change} {_evidence(effect)}"
 
 

@@ -265,6 +265,8 @@ def verdict_sentence(effect: Row, metric: str) -> str:
         change = f"{quantity(metric).capitalize()} came out {size} {'higher' if rises else 'lower'}"
     else:
         change = f"{'Raises' if rises else 'Lowers'} {quantity(metric)} by {size}"
+    if is_ratio(effect):
+        change += " on a typical task"
     return f"{change}: wins {effect['wins']:,} and loses {effect['losses']:,} of {tasks}."
 
 

@@ -78,7 +78,7 @@ def test_more_samples_of_some_tasks_are_no_fault_in_themselves(store, play, reco
     [
         "30% of one arm's failures are errors, on 50 x 5",
         "10 repositories of 20 tasks",
-        "Five environments of 200 x 1",
+        "Five environments of 200",
         "Costs, where 2% of both arms' episodes run away",
     ],
 )
