@@ -13,7 +13,7 @@ import duckdb
 from ..traces import Store, UserError
 from ..traces.errors import log
 from ..traces.store import StoreLike
-from .attribution import JUDGED_CONTRASTS, Question, estimate, metric_named
+from .attribution import Question, estimate, metric_named, outlook
 from .attribution.answer import unpaired
 from .attribution.factors import Baseline
 from .attribution.screens import standing_of_parts
@@ -80,17 +80,18 @@ def decided(
     baseline: Baseline = None,
     margin: float | None = None,
     where: str | None = None,
+    gate: bool = False,
 ) -> list[tuple[str, ...]]:
     """Tell `run(study, store, until=decided)` when to stop. The options are those of `attribute`.
 
-    It gives each contrast's env, model, factor, level and verdict, or nothing while any is undecided.
+    It gives each contrast's env, model, factor, level and verdict, or nothing while the rest of the run may
+    yet decide one. With `gate` it asks what `--fail-on worse` asks, and answers `passes` or `fails`.
     """
-    effects = attribute(store, factors, baseline=baseline, margin=margin, where=where)
-    contrasts = effects.filter(JUDGED_CONTRASTS)
-    # A component that has not acted yet may well do so on a later task.
-    if contrasts.filter("verdict = 'undecided' or n_needed is not null").fetchall():
+    question = Question(_as_list(factors), baseline, margin=margin, is_gate=gate)
+    rows = ask(store, lambda connection: outlook(connection, question), where=where)
+    if any(row["is_open"] for row in rows):
         return []
-    return contrasts.select("env, model, factor, level, verdict").fetchall()
+    return [(row["env"], row["model"], row["factor"], row["level"], row["standing"]) for row in rows]
 
 
 def proposal(store: StoreLike, design_id: str, *, metric: str = "solved") -> dict[str, list[str]]:

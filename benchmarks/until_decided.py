@@ -1,96 +1,57 @@
-"""How often stopping early gives a wrong verdict, and what it saves on the graph study.
+"""What stopping early saves beside a fixed run of equal power, and how often it errs.
 
 NumPy draws the studies, and the product's own SQL judges them at the looks that a run takes.
-docs/statistics.md has the tables.
+docs/statistics.md has the table.
 """
 
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import duckdb
 import numpy as np
-from _judging import MARGIN, judge
+from _growing import at_each_look, changed, difficulties, is_wrong, mean_of, played
 
-from whyloop.analysis import attribute, connect, decided
+from whyloop.analysis import attribute, decided
 from whyloop.runners import Study, run
 from whyloop.runners.execution.early_stopping import round_ends
 from whyloop.traces import Store
 
 RUNS = 4000
-TASKS = 1000
-
-# Each contrast's chance of a win and of a loss in one sample, and the samples of a task.
-SCENARIOS = {
-    "No effect, half the tasks flip": ([(0.25, 0.25)], 1),
-    "No effect, a tenth flip": ([(0.05, 0.05)], 1),
-    "No effect, five samples": ([(0.25, 0.25)], 5),
-    "Three contrasts, no effect": ([(0.25, 0.25)] * 3, 1),
-    "Just past the margin: 0.051": ([(0.101, 0.05)], 1),
-    "Effect of 0.1": ([(0.2, 0.1)], 1),
-    "Effect of 0.3": ([(0.4, 0.1)], 1),
-    "Three contrasts: 0, 0.1 and 0.3": ([(0.01, 0.01), (0.2, 0.1), (0.4, 0.1)], 1),
-}
-
-# Whether each rule is that for repeated looks, and when it looks.
-RULES = {
-    "--until-decided": (True, list(round_ends(TASKS))),
-    "peeking": (False, list(round_ends(TASKS))),
-    "one look": (False, [TASKS]),
-}
+PLANNED_LOSS = 0.1
+# With about so many tasks, each agent's planned loss is found in four studies of five.
+CAPS = {"noisy": 300, "steady": 200}
 
 
-def simulate(
-    connection: duckdb.DuckDBPyConnection, contrasts: np.ndarray, truth: np.ndarray, rule: str
-) -> Counter[str]:
-    """Stop each run at its first look with no undecided contrast, and count how it stands there."""
-    is_watched, looks = RULES[rule]
-    counts: Counter[str] = Counter()
-    for tasks in looks:
-        if not len(contrasts):
-            break
-        found = judge(connection, contrasts[:, :, :tasks], is_watched=is_watched)
-        verdict = found["verdict"]
-        is_decided = (verdict != "undecided").all(axis=1)
-        stops = is_decided | (tasks == TASKS)
-        is_wrong = (
-            (verdict == "helps") & (truth <= 0)
-            | (verdict == "hurts") & (truth >= 0)
-            | (verdict == "no effect") & (abs(truth) > MARGIN)
-        )
-        covers = (found["ci_low"] <= truth) & (truth <= found["ci_high"])
-        counts.update(
-            wrong=is_wrong[stops].any(axis=1).sum(),
-            covered=covers[stops].mean(axis=1).sum(),
-            decided=is_decided.sum(),
-            tasks=tasks * stops.sum(),
-        )
-        contrasts = contrasts[~stops]
-    return counts
+def drawn(agent: str, loss: float, seed: int, runs: int = RUNS) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    old = difficulties(rng, agent, runs, CAPS[agent])
+    return played(rng, old, changed(old, -loss, mean_of(agent)))
 
 
-def error_rates(connection: duckdb.DuckDBPyConnection) -> None:
-    print(f"Each cell: {' / '.join(RULES)}\n")
-    print(
-        "| Truth | Wrong verdict, % | Interval covers, % | Decided, % | Mean tasks |\n|---|---|---|---|---|"
-    )
-    for number, (name, (chances, samples)) in enumerate(SCENARIOS.items()):
-        wins, losses = np.array(chances).T[:, :, None]
-        rng, contrasts = np.random.default_rng(number), np.zeros((RUNS, len(chances), TASKS))
-        for _ in range(samples):
-            draw = rng.random(contrasts.shape)
-            contrasts += (draw < wins).astype(float) - (draw >= 1 - losses)
-        counts = [simulate(connection, contrasts / samples, (wins - losses).ravel(), rule) for rule in RULES]
-        cells = [
-            *(
-                [f"{100 * each[key] / RUNS:.1f}" for each in counts]
-                for key in ("wrong", "covered", "decided")
-            ),
-            [f"{each['tasks'] / RUNS:,.0f}" for each in counts],
-        ]
-        print(f"| {name} | {' | '.join(map(' / '.join, cells))} |", flush=True)
+def stopped(solved: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each study's last verdict, and the tasks that it played."""
+    return at_each_look(solved, list(round_ends(solved.shape[2])), until_decided=True)
+
+
+def fixed_size(solved: np.ndarray, power: float) -> float:
+    """Find the tasks with which a plain run of the same studies has this power."""
+    sizes = [solved.shape[2] * tenths // 10 for tenths in (7, 8, 9, 10)]
+    powers = [np.mean(at_each_look(solved, [size])[0] == "hurts") for size in sizes]
+    assert powers[0] <= power <= powers[-1]
+    return float(np.interp(power, powers, sizes))
+
+
+def savings() -> None:
+    print("| Agent | Loss | Wrong verdict | `hurts` | Mean tasks | Fixed run | Saving |\n" + "|---" * 7 + "|")
+    for seed, agent in enumerate(CAPS):
+        results = {loss: stopped(drawn(agent, loss, seed)) for loss in (0, PLANNED_LOSS, 0.2, 0.3)}
+        power = np.mean(results[PLANNED_LOSS][0] == "hurts")
+        fixed = fixed_size(drawn(agent, PLANNED_LOSS, seed), power)
+        for loss, (verdicts, tasks) in results.items():
+            rates = f"{is_wrong(verdicts, -loss).mean():.1%} | {np.mean(verdicts == 'hurts'):.1%}"
+            sizes = f"{tasks.mean():.0f} of {CAPS[agent]} | {fixed:.0f} | {fixed / tasks.mean():.2f}x"
+            print(f"| {agent} | {loss} | {rates} | {sizes} |", flush=True)
 
 
 def graph_study(store: Store, until: Callable[..., object] | None, seed: int) -> str:
@@ -102,8 +63,8 @@ def graph_study(store: Store, until: Callable[..., object] | None, seed: int) ->
 
 
 def main() -> None:
+    savings()
     with tempfile.TemporaryDirectory() as scratch:
-        error_rates(connect(Store(scratch)))
         run(Study.load("graph", limit=1), Store(Path(scratch, "policies")))
         print(f"\ngraph, plain: {graph_study(Store(Path(scratch, 'plain')), None, 0)}")
         for seed in range(3):

@@ -1,6 +1,6 @@
 """What each factor was worth. The figures are SQL: see queries/attribution.sql."""
 
 from .power import study_power
-from .question import JUDGED_CONTRASTS, METRICS, Estimate, Question, estimate, metric_named
+from .question import METRICS, Estimate, Question, estimate, metric_named, outlook
 
-__all__ = ["JUDGED_CONTRASTS", "METRICS", "Estimate", "Question", "estimate", "metric_named", "study_power"]
+__all__ = ["METRICS", "Estimate", "Question", "estimate", "metric_named", "outlook", "study_power"]

@@ -20,7 +20,7 @@ from .wording import (
     noise_sentence,
     nothing_varies_sentence,
     place_of,
-    repeated_looks_sentence,
+    repeated_looks_sentences,
     scope_phrase,
     several_studies_sentence,
     slices_sentences,
@@ -167,8 +167,7 @@ def asides_on(
     studies = fetch(connection, "select distinct study from runs where study is not null")
     for env in {effect["env"] for effect in effects}:
         own, sentences = [effect for effect in effects if effect["env"] == env], asides.get(env, [])
-        if any(effect["is_watched"] for effect in own):
-            sentences.insert(0, repeated_looks_sentence(own))
+        sentences = repeated_looks_sentences(own) + sentences
         if "model" in factors and any(effect["factor"] != "model" for effect in own):
             sentences.append(POOLED_OVER_MODELS)
         sentences += slices_sentences(own, estimate.question.by)

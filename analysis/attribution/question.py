@@ -8,14 +8,11 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
-from ..connection import fetch
+from ..connection import Row, fetch
 from .factors import METADATA, Baseline, Choice, choose, cluster_sql, column_sql, quoted, stored_factors
 
 METRICS = ("solved", "score", "tokens", "prompt_tokens", "completion_tokens", "steps", "seconds", "dollars")
 _METRIC_OF_COLUMN = {"n_steps": "steps", "duration_s": "seconds", "cost_usd": "dollars"}
-
-# No number of tasks decides a confounded one.
-JUDGED_CONTRASTS = "estimand = 'contrast' and verdict is not null"
 
 
 @dataclass(frozen=True)
@@ -121,6 +118,12 @@ def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estim
         from _explained where estimand != 'gap'
     """)
     return found
+
+
+def outlook(connection: duckdb.DuckDBPyConnection, question: Question) -> list[Row]:
+    """Say where each contrast of a run stands, and whether the run should go on for its sake."""
+    estimate(connection, question)
+    return fetch(connection, "from _outlook('_explained') order by effect_id")
 
 
 def _designed_factors(connection: duckdb.DuckDBPyConnection) -> list[str]:

@@ -208,8 +208,14 @@ def split_of(row: Row) -> str | None:
     return ", ".join(f"{name}={level_name(str(value))}" for name, value in values) or None
 
 
-def _tasks_of(effect: Row) -> str:
+def tasks_meant(effect: Row) -> str:
+    """A gate speaks of the very tasks that were played, and any other answer of tasks like them."""
     tasks = counted(effect["n_tasks"], "task")
+    return f"these {tasks}" if effect["is_suite"] and effect["n_tasks"] > 1 else tasks
+
+
+def _tasks_of(effect: Row) -> str:
+    tasks = tasks_meant(effect)
     if effect["n_dropped"]:
         tasks += f" ({effect['n_dropped']:,} more dropped)"
     return tasks + groups_phrase(effect)
@@ -226,6 +232,9 @@ def too_close(effect: Row) -> str:
     needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
     if effect["grouped_by"]:
         needed += ", with the added tasks in new groups"
+    elif effect["is_suite"] and effect["n_needed"]:
+        samples = math.ceil(effect["n_needed"] * effect["n_units"] / effect["n_tasks"] ** 2)
+        needed = f"about {samples:,} samples of each (--samples), or {effect['n_needed']:,} tasks"
     return f"Too close to call on {_tasks_of(effect)}: it would take {needed}"
 
 
@@ -340,15 +349,23 @@ def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
             )
 
 
-def repeated_looks_sentence(effects: Sequence[Row]) -> str:
-    """Say which of one environment's effects are judged by the rule for repeated looks."""
-    watched = [effect for effect in effects if effect["is_watched"]]
-    labels = listed(list(dict.fromkeys(map(effect_label, watched))))
-    return (
-        "After --until-decided, the rule for repeated looks judges "
-        f"{'these effects' if len(watched) == len(effects) else labels}: the intervals are confidence "
-        "sequences, which are wider than usual, and they and the p-values hold wherever the run stopped."
-    )
+def repeated_looks_sentences(effects: Sequence[Row]) -> list[str]:
+    """Say which of one environment's effects are judged more strictly, as they were looked at before."""
+    looked_at: dict[str, list[Row]] = {}
+    for effect in effects:
+        if effect["look"] > 1:
+            cause = f"The study grew in steps, and this is look {effect['look']} at it"
+            looked_at.setdefault(cause, []).append(effect)
+        elif effect["is_watched"]:
+            looked_at.setdefault("--until-decided looked after each round", []).append(effect)
+    sentences = []
+    for cause, own in looked_at.items():
+        labels = listed(list(dict.fromkeys(map(effect_label, own))))
+        sentences.append(
+            f"{cause}. Each look gives chance another try, so the rule for repeated looks judges "
+            f"{'these effects' if len(own) == len(effects) else labels}, with wider intervals than usual."
+        )
+    return sentences
 
 
 def several_studies_sentence(studies: Sequence[Row]) -> str:

@@ -14,6 +14,8 @@ from ..attribution.wording import (
     figure,
     place_of,
     quantity,
+    repeated_looks_sentences,
+    tasks_meant,
     verdict_of,
 )
 from ..connection import Row, fetch
@@ -41,7 +43,7 @@ def comment(
         yield from _table(connection, estimate, shown)
         yield ""
         remarks = dict.fromkeys(remark for row in shown for remark in row["remarks"])
-        reasons = [as_sentence(remark) for remark in remarks] + notes
+        reasons = [as_sentence(remark) for remark in remarks] + repeated_looks_sentences(shown) + notes
         notes = [_broken(connection, estimate, shown), *reasons[:_MOST_REASONS]]
     if n_hidden := len(contrasts) - len(shown):
         notes.append(f"Not shown: {counted(n_hidden, 'more row')}.")
@@ -55,7 +57,7 @@ def _table(connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: l
     yield "|---" * 6 + "|"
     for row in effects:
         cells = [
-            _text(f"{effect_label(row)}, on {counted(row['n_tasks'], 'task')} of {place_of(row)}"),
+            _text(f"{effect_label(row)}, on {tasks_meant(row)} of {place_of(row)}"),
             f"{figure(row['baseline_mean'])} → {figure(row['level_mean'])}" if row["n_tasks"] else "",
             effect_figures(row),
             verdict_of(row),

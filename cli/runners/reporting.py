@@ -63,7 +63,7 @@ def _lines() -> Iterator[Spending]:
 
     def show(progress: Progress) -> None:
         nonlocal logged
-        if time.monotonic() - logged > _LOG_EVERY_S:
+        if time.monotonic() - logged > _LOG_EVERY_S and not progress.saved:
             logged, total = time.monotonic(), progress.planned - progress.stored_before
             notice(f"{total - progress.remaining} of the {total} episodes to play are done.")
 
@@ -112,7 +112,7 @@ def power_sentence(arms: Sequence[ArmPreview], until_decided: bool) -> str:
         f"one of {power.likely_effect:.3f} would show in four studies of five."
     )
     if until_decided:
-        sentence += " That is for a plain run: --until-decided needs larger effects."
+        sentence += " That is for a plain run: --until-decided needs slightly larger effects."
     return sentence
 
 
@@ -124,27 +124,33 @@ def stopping_rule(study: Study) -> Until | None:
     return decided
 
 
-def decision(store: Store, progress: Progress) -> Iterator[str]:
+def decision(study: Study, store: Store, progress: Progress) -> Iterator[str]:
     """Say where the contrasts stand after `--until-decided`."""
-    from ...analysis.attribution import JUDGED_CONTRASTS, Question, estimate
-    from ...analysis.attribution.wording import effect_figures, effect_label, place_of
-    from ...analysis.connection import Row, ask, fetch
+    from ...analysis.attribution import Question, outlook
+    from ...analysis.attribution.wording import (
+        effect_figures,
+        effect_label,
+        place_of,
+        tasks_meant,
+        with_cautious_interval,
+    )
+    from ...analysis.connection import ask
 
-    def judged(connection: DuckDBPyConnection) -> list[Row]:
-        estimate(connection, Question())
-        return fetch(connection, f"from _explained where {JUDGED_CONTRASTS}")
-
-    contrasts = ask(store, judged, where=in_plan(progress.plan_id))
-    n_decided = sum(row["verdict"] != "undecided" for row in contrasts)
-    if progress.saved:
-        share = progress.saved / progress.planned
-        yield f"Every contrast is decided, which saved {share:.0%} of the episodes."
+    question = Question(margin=study.margin, is_gate=study.gate)
+    contrasts = ask(store, lambda connection: outlook(connection, question), where=in_plan(progress.plan_id))
+    n_decided = sum(row["standing"] != "undecided" for row in contrasts)
+    tally = f"{n_decided} of {many(len(contrasts), 'contrast')} decided"
+    saving = f"saved {progress.saved / progress.planned:.0%} of the episodes"
+    if not progress.saved:
+        yield f"{'So far' if progress.remaining else 'With nothing left to play'}, {tally}."
+    elif n_decided == len(contrasts):
+        yield f"Every contrast is decided, which {saving}."
     else:
-        ending = "So far" if progress.remaining else "With no task left to play"
-        yield f"{ending}, {n_decided} of {many(len(contrasts), 'contrast')} decided."
+        yield f"Stopped with {tally}, as the rest were unlikely to decide more. That {saving}."
     for row in contrasts:
-        figures = f", {effect_figures(row)} over {many(row['n_tasks'], 'task')}" if row["n_tasks"] else ""
-        yield f"  {place_of(row)}, {effect_label(row)}: {row['verdict']}{figures}"
+        shown = with_cautious_interval(row) if study.gate else row
+        figures = f", {effect_figures(shown)} over {tasks_meant(row)}" if row["n_tasks"] else ""
+        yield f"  {place_of(row)}, {effect_label(row)}: {row['standing']}{figures}"
 
 
 def warn_of_settings(store: Store, plan_id: str) -> None:

@@ -149,13 +149,25 @@ def run(
     ] = None,
     margin: Annotated[
         float | None,
-        _confirm(metavar="LOSS", help="How much of the solve rate a confirmed set may lose. Default: 0.05."),
+        _confirm(
+            metavar="LOSS",
+            help="The loss that --confirm and --until-decided accept. Default: 0.05.",
+        ),
     ] = None,
     out: Annotated[
         Path | None, _confirm(metavar="DIR", help="Where a confirmed set is written. Default: STORE/lean.")
     ] = None,
     dry_run: Annotated[bool, _cost("--dry-run", help="Show the arms, and play nothing.")] = False,
-    until_decided: Annotated[bool | None, _cost(help="Stop as soon as every effect has a verdict.")] = None,
+    until_decided: Annotated[
+        bool | None, _cost(help="Stop as soon as every effect has a verdict, or is unlikely to get one.")
+    ] = None,
+    gate: Annotated[
+        bool,
+        _cost(
+            "--gate",
+            help="With --until-decided, add samples up to --samples until `--fail-on worse` has its answer.",
+        ),
+    ] = False,
     max_cost: Annotated[
         float | None, _cost(metavar="USD", help="Spend at most this, on all models together.")
     ] = None,
@@ -228,6 +240,7 @@ def run(
         concurrency=concurrency,
         aa=aa or None,
         until_decided=until_decided,
+        gate=gate or None,
         share=False if no_share else None,
         retry_crashes=retry_crashes or None,
         share_agent=share_agent or None,
@@ -265,7 +278,7 @@ def run(
     if progress.played:
         reporting.warn_of_settings(opened, progress.plan_id)
     if described.until_decided:
-        notice("\n".join(reporting.decision(opened, progress)))
+        notice("\n".join(reporting.decision(described, opened, progress)))
     if described.has_design and not (progress.remaining or progress.unscored):
         reporting.conclude(described, opened, progress, lean_folder, is_quiet=bool(form))
     if form:

@@ -23,7 +23,7 @@ from ..study.replay_needs import replay_needs
 from ..study.stored import config_of
 from ..study.study import Study
 from ..waiting import Watch, waiting_for
-from .early_stopping import Round, Until, is_settled, random_rounds, single_round
+from .early_stopping import Round, Until, check_decidable, is_settled, rounds_until_decided, single_round
 from .executor import Executor
 from .forecast import CostEstimate, Estimate, Forecast
 from .monitors import CommonFaults, FirstCrashes, ServerChecks, UnrecordedAgent
@@ -44,8 +44,10 @@ class Progress:
     """The episodes that the next run tries again."""
     crashes: int = 0
     """Of the episodes that were played or stored before, those in which the agent crashed."""
+    may_stop: bool = False
+    """The run plays until it is decided, so `planned` is only its cap."""
     saved: int = 0
-    """The episodes that were left unplayed, as the study was decided."""
+    """The episodes that were left unplayed, as the study was decided or they were unlikely to decide it."""
     scored: int = 0
     """Stored episodes that got a new score, from a scorer that had changed or failed, or from the judge."""
     unscored: int = 0
@@ -65,7 +67,7 @@ class Progress:
         sums = {
             name: value + vars(later)[name]
             for name, value in vars(self).items()
-            if isinstance(value, int | float)
+            if type(value) in (int, float)
         }
         return replace(later, **sums, last_error=later.last_error or self.last_error)
 
@@ -125,6 +127,8 @@ def play_plan(
     estimate: Estimate | None = None,
 ) -> Progress:
     """Play what the store lacks of a plan. Others may spend from `budget` too."""
+    if until:
+        check_decidable(plan)
     make_folder(store)  # Before models train or load, which takes long and may be interrupted.
     with claiming(store.path, partial(MissingEpisodes, plan, store)) as missing:
         missing.explain()
@@ -155,7 +159,7 @@ class StudyRun:
         self._store = store
         self._on_progress = on_progress or (lambda _: None)
         self._until = until
-        self._rounds = list(random_rounds(plan)) if until else single_round(plan)
+        self._rounds = rounds_until_decided(plan) if until else single_round(plan)
         self._budget = budget
         self._spent_before = self._budget.spent_usd
         self._scoring = PlanScoring(plan, store)
@@ -175,6 +179,7 @@ class StudyRun:
         }
         self.progress = Progress(
             plan_id=plan.plan_id,
+            may_stop=bool(until),
             planned=missing.planned,
             stored_before=missing.planned - missing.to_play.total(),
         )
@@ -277,12 +282,11 @@ class StudyRun:
             return False
         await self._judge(executor, writer)
         writer.flush()
-        return await in_thread(
-            partial(is_settled, self._until, self._store, self._plan.plan_id, round_.drawn_before)
-        )
+        return await in_thread(partial(is_settled, self._until, self._store, self._plan, round_.drawn_before))
 
     def _jobs(self, backend: Backend, round_: Round) -> Iterator[Job]:
-        return self.missing.of(backend, round_.positions[backend.replicate])
+        jobs = self.missing.of(backend, round_.positions[backend.replicate])
+        return (job for job in jobs if round_.has(job.sample))
 
     async def _play_model(
         self, executor: Executor, backend: Backend, jobs: Iterator[Job], writer: Writer

@@ -175,7 +175,7 @@ class DesignSettings(_Group):
         if not (self.has_design and self.design in (None, "screen")):
             self._refuse("at_once", needs="a screen: --ablate, or --design screen")
         if not self.confirm:
-            self._refuse("keep", "margin", needs="--confirm")
+            self._refuse("keep", needs="--confirm")
         if not self.holdout:
             self._refuse("confirm", needs="tasks that the screen has not seen: add --holdout, such as 0.5")
 
@@ -187,6 +187,8 @@ class SamplingSettings(_Group):
     seed: Annotated[int, Field(ge=0, lt=2**62)] = 0
     aa: bool = False
     until_decided: bool = False
+    gate: bool = False
+    """The run waits for the answer of `--fail-on worse`, and its rounds add samples."""
     shard: str | None = None
 
     def shard_positions(self) -> range:
@@ -199,6 +201,10 @@ class SamplingSettings(_Group):
     def _check_sampling(self, design: DesignSettings) -> None:
         if design.has_design:
             self._refuse("until_decided", "aa", needs="a full grid of --vary")
+        if not self.until_decided:
+            self._refuse("gate", needs="--until-decided")
+            if not design.confirm:
+                design._refuse("margin", needs="--confirm or --until-decided")
         if design.confirm:
             self._refuse("shard", needs="a run without --confirm, as a proposal takes the whole screen")
 

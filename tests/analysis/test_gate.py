@@ -56,8 +56,9 @@ def test_an_outage_is_no_crash_even_if_the_agent_wraps_it(store):
 
 def test_errors_that_rise_fail_the_gate_and_cannot_make_a_verdict(traces, store, play):
     store.write(play([(1, 0, 0, 0, 1)] * 20, arm=OLD) + play([(1, None, None, None, 1)] * 20, arm=NEW))
+    assert "undecided Cannot be called on 20 tasks" in " ".join(traces(store, *GATE[:-1]).split())
     printed = " ".join(traces(store, *GATE, "hurts", code=1).split())
-    assert "undecided Cannot be called on 20 tasks" in printed
+    assert "undecided Too close to call on these 20 tasks" in printed
     assert "0 of 100 episodes at the baseline, 60 of 100 at this level" in printed
 
 
@@ -82,7 +83,9 @@ def test_what_is_missing_cannot_hide_a_loss(traces, store, play, old, new, hurts
 
 def test_a_gate_that_fails_for_want_of_tasks_says_so(traces, store, play):
     store.write(play([1] * 6, arm=OLD) + play([1] * 6, arm=NEW))
-    assert "it would take about 54." in traces(store, *GATE, "worse", "--format", "comment", code=1)
+    assert "about 13 samples of each (--samples), or 73 tasks." in traces(
+        store, *GATE, "worse", "--format", "comment", code=1
+    )
 
 
 def test_a_gate_and_plain_attribute_correct_over_all_their_rows(traces, store, play):

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 from desk import Desk, call
+from scipy.stats import norm
 from support import ROOT, rows
 
 from whyloop.analysis import attribute, connect, decided
@@ -28,6 +29,11 @@ def model(helped=TASKS, broken=()):
         return Reply(text, prompt_tokens=1, completion_tokens=0)
 
     return Scripted(script)
+
+
+def stuck_model():
+    """It fails every task in both arms, each time at the limit of steps."""
+    return Scripted(lambda request: Reply(call("read")))
 
 
 def broken_model():
@@ -73,13 +79,14 @@ def study_file(folder, factory):
 def test_the_command_stops_and_every_reader_names_the_rule(cli, store, tmp_path):
     at = ["--store", store.path]
     said = cli(runners, "run", study_file(tmp_path, "model"), "--until-decided", *at)
+    assert said.startswith("--until-decided plays at most 200 episodes. Expect about 140 if")
     assert "200 episodes: 40 played, 160 not needed. Every contrast is decided, which saved 80%" in said
-    assert "max_steps 2 vs 1: helps, +1.000 [+0.562, +1.000] over 20 tasks" in said
+    assert "max_steps 2 vs 1: helps, +1.000 [+0.617, +1.000] over 20 tasks" in said
     assert "repeated looks judges these effects" in cli(traces, "attribute", *at)
     cli(traces, "report", "--out", tmp_path / "report.html", *at)
     assert "repeated looks judges these effects" in (tmp_path / "report.html").read_text()
     in_sql = connect(store).sql("select round(ci_low, 3), n_dropped, note from attribution('max_steps')")
-    assert in_sql.fetchall() == [(0.562, 0, LOOKS)]
+    assert in_sql.fetchall() == [(0.617, 0, LOOKS)]
 
 
 def test_a_run_of_nothing_but_errors_fails(cli, store, tmp_path):
@@ -87,7 +94,7 @@ def test_a_run_of_nothing_but_errors_fails(cli, store, tmp_path):
     assert "2 ended in an error" in cli(runners, "run", path, "--limit", 1, "--store", store.path, code=1)
 
 
-def test_it_resumes_then_rests_and_a_plain_run_takes_it_back(store):
+def test_it_resumes_then_rests_and_a_plain_run_is_its_last_round(store):
     priced = study(limit=30, samples=2, share=False, prices={"scripted": {"input": 1e6, "output": 0}})
     short = priced.updated(max_cost=10, concurrency=1)
     cut = run(short, store, until=at_once)
@@ -96,10 +103,10 @@ def test_it_resumes_then_rests_and_a_plain_run_takes_it_back(store):
     assert (cut.played + resumed.played, resumed.saved, resumed.remaining) == (80, 40, 0)
     assert (again.played, again.saved) == (0, 40)
     assert run(short, store).remaining
-    assert effect(store)["note"].startswith(LOOKS), "an unfinished plain run fixes no size"
     run(priced, store)
     whole = effect(store)
-    assert (whole["n_tasks"], whole["p_value"], whole["note"]) == (30, pytest.approx(2 / 2**30), None)
+    assert (whole["n_tasks"], whole["note"]) == (30, LOOKS)
+    assert whole["p_value"] == pytest.approx(2 / 2**30 * 0.05 / (2 * norm.sf(2.2)))
 
 
 def test_tasks_are_drawn_by_the_seed_across_replicates(tmp_path):
@@ -144,14 +151,50 @@ def test_no_effect_is_decided_and_running_out_of_tasks_keeps_the_rule(store):
     assert [found[key] for key in ("verdict", "n_tasks", "n_needed", "note")] == [
         "never acted",
         40,
-        98,
+        54,
         LOOKS,
     ]
+
+
+def test_a_run_gives_up_once_the_rest_is_unlikely_to_decide(cli, store, tmp_path):
+    said = cli(
+        runners,
+        "run",
+        study_file(tmp_path, "stuck_model"),
+        "--until-decided",
+        "--margin",
+        0.01,
+        "--store",
+        store.path,
+    )
+    assert "Stopped with 0 of 1 contrast decided, as the rest were unlikely to decide more." in said
+    assert "max_steps 2 vs 1: undecided" in said
+
+
+def test_a_gate_adds_samples_to_the_whole_suite_until_it_passes(cli, store, tmp_path):
+    at = ["--store", store.path]
+    flags = ["--limit", 25, "--samples", 20, "--until-decided", "--gate"]
+    said = cli(runners, "run", study_file(tmp_path, "stuck_model"), *flags, *at)
+    assert "max_steps 2 vs 1: passes" in said and "over these 25 tasks" in said
+    [(tasks, samples, episodes)] = rows(
+        store, "select count(distinct task_id), count(distinct sample), count(*) from trajectories"
+    )
+    assert tasks == 25 and 1 < samples < 20 and episodes == 2 * tasks * samples
+    assert "whyloop: passed" in cli(traces, "attribute", "--fail-on", "worse", "--format", "comment", *at)
+
+
+def test_a_larger_plan_is_a_second_look_and_its_shards_are_one(store):
+    for shard in ("1/2", "2/2"):
+        run(study(limit=16, shard=shard), store)
+    assert (effect(store)["p_value"], effect(store)["note"]) == (pytest.approx(2 / 2**16), None)
+    run(study(limit=20), store)
+    assert (effect(store)["p_value"], effect(store)["note"]) == (pytest.approx(16 * 2 / 2**20), LOOKS)
 
 
 @pytest.mark.parametrize(
     ("fields", "until", "cure"),
     [
+        ({"gate": True}, None, "--until-decided"),
         ({"shard": "1/2"}, decided, "Leave out --shard"),
         ({"vary": {}}, decided, "one arm"),
         ({"until_decided": True}, None, "until=decided"),

@@ -1,0 +1,52 @@
+"""How often a study that grows while it is `undecided` ends in a wrong verdict, or finds a true effect.
+
+NumPy draws the studies, and the product's own SQL judges them at each look.
+docs/statistics.md has the table.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from _growing import at_each_look, changed, difficulties, is_wrong, mean_of, played
+
+RUNS = 10_000
+DOUBLING = [50, 100, 200, 400]
+BY_TWENTY = list(range(40, 401, 20))
+
+
+class Habit(NamedTuple):
+    looks: list[int]
+    agent: str
+    effect: float
+    samples: int = 1
+    reshuffles: bool = False
+    """The change suits some tasks and harms others as much."""
+
+
+HABITS = {
+    "4 looks, noisy agent, no effect": Habit(DOUBLING, "noisy", 0),
+    "4 looks, noisy agent, a gain of 0.1": Habit(DOUBLING, "noisy", 0.1),
+    "4 looks, uniform tasks, a gain of 0.1": Habit(DOUBLING, "uniform", 0.1),
+    "4 looks, steady agent, a loss of 0.051": Habit(DOUBLING, "steady", -0.051),
+    "4 looks, 3 samples, gains and losses cancel out": Habit(DOUBLING, "noisy", 0, 3, reshuffles=True),
+    "19 looks, noisy agent, no effect": Habit(BY_TWENTY, "noisy", 0),
+}
+
+
+def verdicts(habit: Habit, seed: int, runs: int = RUNS) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    old, other = (difficulties(rng, habit.agent, runs, habit.looks[-1]) for _ in range(2))
+    new = other if habit.reshuffles else changed(old, habit.effect, mean_of(habit.agent))
+    return at_each_look(played(rng, old, new, habit.samples), habit.looks)[0]
+
+
+def main() -> None:
+    print("| Study | Wrong verdict | `helps` or `hurts` |\n|---|---|---|")
+    for seed, (name, habit) in enumerate(HABITS.items()):
+        found = verdicts(habit, seed)
+        shown = np.isin(found, ["helps", "hurts"])
+        print(f"| {name} | {is_wrong(found, habit.effect).mean():.1%} | {shown.mean():.1%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
