@@ -10,7 +10,6 @@ from itertools import pairwise
 from ...schema import Trajectory
 from ...traces import Store
 from ...traces.errors import UserError, log
-from ..boundary.budget import Budget
 from ..models.base import Backend
 from ..study.plan import Job, MissingEpisodes, Plan
 from .episode import Keep
@@ -144,31 +143,6 @@ class FirstCrashes:
             f"{(last.error or '').rstrip('.')}. Mend that, and the same command goes on. "
             f"For more, see: traces show {last.trajectory_id}"
         )
-
-
-class UnrecordedAgent:
-    """Names an outside agent that finds its model by some other way than the proxy."""
-
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
-        self._n_episodes = 0
-
-    def see(self, episode: Trajectory) -> None:
-        if episode.end_reason != "finished" or any(step.attempts for step in episode.steps):
-            return
-        self._n_episodes += 1
-        has_limit = self._budget.max_cost is not None
-        effect = "no component acted and --max-cost cannot hold" if has_limit else "no component acted"
-        message = (
-            f"The agent {episode.arm.strategy} made no recorded call in task {episode.task.task_id}. If it "
-            f"asked a model there, that was not {episode.arm.model} behind the proxy, so {effect}. "
-            "A command has to take its server from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and a function "
-            "from task.base_url in each episode."
-        )
-        if has_limit and self._n_episodes >= _FIRST_FEW and not self._budget.spent_usd:
-            raise UserError(message)
-        if self._n_episodes == 1:
-            log.warning(message)
 
 
 class ServerChecks:

@@ -26,7 +26,7 @@ from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, check_decidable, is_settled, rounds_until_decided, single_round
 from .executor import Executor
 from .forecast import CostEstimate, Estimate, Forecast
-from .monitors import CommonFaults, FirstCrashes, ServerChecks, UnrecordedAgent
+from .monitors import CommonFaults, FirstCrashes, ServerChecks
 from .screening import Propose, stages
 
 
@@ -170,7 +170,6 @@ class StudyRun:
         self._first_crashes = FirstCrashes(plan, missing)
         self._watch = Watch()
         self._server_checks = ServerChecks(store)
-        self._unrecorded = UnrecordedAgent(self._budget)
         self._faults = {
             backend: CommonFaults(
                 missing.begun_arms, len(plan.tasks[backend.replicate]), as_one=plan.study.has_design
@@ -292,7 +291,6 @@ class StudyRun:
         self, executor: Executor, backend: Backend, jobs: Iterator[Job], writer: Writer
     ) -> set[str]:
         """Return the keys of the episodes that ended."""
-        study = self._plan.study
         faults = self._faults[backend]
         ended: set[str] = set()
 
@@ -308,8 +306,6 @@ class StudyRun:
             writer.check_room()
             self._server_checks.see(trajectory)
             faults.see(trajectory)
-            if study.agent and study.models:
-                self._unrecorded.see(trajectory)
 
         await executor.play(backend, self._first_crashes.watching(backend, faults.watching(jobs)), keep)
         self.progress.spent_usd = self._budget.spent_usd - self._spent_before
