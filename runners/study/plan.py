@@ -20,7 +20,7 @@ from ..commands.frozen import FrozenCommand
 from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
-from ..models.hosting import NoModel
+from ..models.hosting import AS_ASKED, NoModel
 from .arms import Arms, PlannedArm
 from .environment import environment_options, load_environment
 from .identity import explain
@@ -170,7 +170,7 @@ class Plan:
             )
         _label_apart(backends, study.model_label)
         priced = study.prices.keys() & {backend.label for backend in backends}
-        if study.prices and not priced:
+        if study.prices and not priced and all(each.label != AS_ASKED for each in backends):
             log.warning(
                 f"prices names {', '.join(study.prices)}, and this run's model is {backends[0].label}."
             )
