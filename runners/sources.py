@@ -239,7 +239,9 @@ def importing_from(sources: Mapping[Path, bytes]) -> Iterator[None]:
 
 def _modules_in(sources: Mapping[Path, bytes]) -> Iterator[tuple[Path, ModuleType]]:
     names = {path.name for path in sources}
-    for module in list(sys.modules.values()) if names else []:
+    if not names:
+        return
+    for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.rpartition("/")[2] in names and Path(file).resolve() in sources:
             yield Path(file).resolve(), module

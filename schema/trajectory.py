@@ -39,13 +39,13 @@ class Task(Record):
     env: Text
     """The environment that it belongs to."""
     task_id: Text
-    """Its name. Episodes are paired by `env`, `replicate` and this."""
+    """The task's name. Episodes are paired by `env`, `replicate` and this."""
     replicate: int = 0
     """Which repeat of the study it is in, where each repeat has tasks of its own."""
     split: Text | None = None
     """The part of a data set that it is in, such as `test`."""
     kind: Text | None = None
-    """Its type, as the environment or your table gives it."""
+    """The task's type, as the environment or your table gives it."""
     input: Text | None = None
     """What the agent was asked."""
     gold: Text | None = None

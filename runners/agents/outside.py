@@ -22,7 +22,7 @@ from ..envs.base import Environment, Outcome, Problem, Session
 from ..messages import ContextOverflow, changed, derived_seed
 from ..models.base import Backend
 from ..models.hosting import AS_ASKED, AgentHost
-from ..models.served.failures import RejectedCall, ServerError
+from ..models.served.failures import RejectedCall
 from ..prompts import notes
 from ..waiting import waiting_for
 from .base import Agent, Crash, Episode
@@ -194,7 +194,8 @@ class OutsideEpisode(Episode):
             with waiting_for("the agent, which has no request or call under way", is_outer=True):
                 outcome = await self._run(session, route)
             # Many an agent says that its server failed, and calls that an answer.
-            if not self.supervisor.outcome and isinstance(route.fault, ServerError | UserError):
+            is_its_own = isinstance(route.fault, ContextOverflow | RejectedCall)
+            if route.fault and not is_its_own and not self.supervisor.outcome:
                 raise Crash("The agent ended with its last request unanswered.")
         except EpisodeOver:
             raise AgentError("It used the tools of another episode, which had ended.") from None

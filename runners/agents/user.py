@@ -27,7 +27,7 @@ class User:
     model: AuxiliaryModel | None
     """None for one who follows the task's script."""
     most_turns: int
-    """Its messages after the first, if it is a model."""
+    """A user who is a model sends at most this many messages after the first."""
 
     @property
     def identity(self) -> str:

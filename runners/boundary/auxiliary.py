@@ -37,7 +37,7 @@ class AuxiliaryModel:
 
     backend: Backend
     arm: Arm
-    """Its `strategy` says what the model is asked as."""
+    """The arm's `strategy` says what the model is asked as."""
     max_tokens: int = DEFAULT_TOKENS
     thinking: bool | None = False
     """Whether a local model thinks. None leaves it to the chat template."""

@@ -135,7 +135,7 @@ class Supervisor:
         if self._outage and not self._n_in_flight:  # It may be waiting to try again.
             self.interrupt(self._outage.error)
         else:
-            self.end(Outcome("budget"))
+            self.end(Outcome("budget"))  # As an end reason, `budget` is the time limit.
 
     def interrupt(self, error: Exception) -> None:
         if self.outcome is None:

@@ -43,7 +43,7 @@ class _Storage:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Its files stay in a temporary folder for as long as it, or one that is made of it, is in use."""
+    """The files stay in a temporary folder while the snapshot, or one that is made of it, is in use."""
 
     origin: Path
     """The folder that it stands in for. Paths that lead there are led to an episode's copy."""

@@ -30,7 +30,7 @@ class Problem:
     skip: str | None = None
     """Why it cannot be played."""
     metadata: Mapping[str, str] = field(default_factory=dict)
-    """Its other columns, for the agent, the scorer and `--by`."""
+    """The task's other columns are for the agent, the scorer and `--by`."""
     folder: Path | None = None
     """A command plays it in a copy of this. Its path is no part of the task, so `data` covers its content."""
 
@@ -91,9 +91,9 @@ class Scorer:
     code: Sequence[object] = ()
     """The user's functions and files. A change to these, the name or the version scores episodes again."""
     runs_command: bool = False
-    """It runs a command, in the folder that the episode left if there is one."""
+    """The scorer runs a command, in the folder that the episode left if there is one."""
     needs_session: bool = False
-    """It needs what only the episode's session had, so an episode that it fails on is played again."""
+    """The scorer needs what only the session had, so an episode that it fails on is played again."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Environment(ABC):
     instructions: str = ""
     tools: Sequence[Tool] = ()
     side_effects: bool = False
-    """Its tools that mutate act on the real world, so a replay does not call them unasked."""
+    """The tools that mutate act on the real world, so a replay does not call them unasked."""
     defaults: Mapping[str, str] = {}
     """Component values that replace the general defaults."""
     loop_options: LoopOptions = LoopOptions()

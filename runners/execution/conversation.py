@@ -30,7 +30,7 @@ class _Pending:
 
 @dataclass
 class _Caller(Interceptor):
-    """It hands the calls to the program that holds the conversation."""
+    """The caller hands the calls to the program that holds the conversation."""
 
     handed: "queue.SimpleQueue[_Pending | None]"
     on_text: OnText | None
@@ -47,7 +47,7 @@ class _Caller(Interceptor):
 
 
 class Conversation:
-    """It uses the tools, the first model and the first arm of a study.
+    """A conversation uses the tools, the first model and the first arm of a study.
 
     with Conversation(study, "Reopen my ticket") as conversation:
         while calls := conversation.pending_calls():

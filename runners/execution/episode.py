@@ -76,8 +76,9 @@ async def play_job(job: Job, episode: Episode, keep: Keep, **extra: Any) -> None
             **episode.boundary.metadata,
             **given.get("metadata", {}),
         }
-        for asked in episode.dialogue.asked if episode.dialogue else ():
-            keep(asked)
+        if episode.dialogue:
+            for asked in episode.dialogue.asked:
+                keep(asked)
         keep(Trajectory(**given))
 
     if job.problem.skip is not None:

@@ -14,7 +14,7 @@ ArmToPlay = tuple[str, str, str, int]
 """An arm's id, its model and its environment, and how many of its episodes are to be played."""
 
 Estimate = Callable[[Store, Sequence[ArmToPlay]], tuple[float | None, int, int]]
-"""It returns the first three fields of a `CostEstimate`, with None for dollars if nothing tells them."""
+"""An estimator returns the first three fields of a `CostEstimate`. The dollars may be unknown."""
 
 
 class CostEstimate(NamedTuple):
@@ -22,7 +22,7 @@ class CostEstimate(NamedTuple):
     n_covered: int
     """The dollars are for this many episodes. The others are of a model that has played none yet."""
     n_basis: int
-    """It goes by this many stored episodes."""
+    """The estimate goes by this many stored episodes."""
     n_to_play: int
 
 

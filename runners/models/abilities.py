@@ -10,7 +10,7 @@ from ..syntax.chat_template import CHATML, ChatTemplate
 @dataclass(frozen=True, kw_only=True)
 class Abilities:
     text: bool = True
-    """It continues a prompt. If not, it takes messages."""
+    """The model continues a prompt. If not, it takes messages."""
     template: Callable[[], ChatTemplate] = field(default=lambda: CHATML)
     """How messages become a prompt. It is asked for only by a dialect that has messages."""
     special_tokens: Collection[str] = ()
@@ -18,9 +18,9 @@ class Abilities:
     native_tools: bool = False
     """Whether it takes tools beside the messages."""
     thinks: bool = False
-    """It takes messages, and may think before it replies. For a prompt, the template tells."""
+    """The model takes messages, and may think before it replies. For a prompt, the template tells."""
     request_fields: bool = False
-    """It sends `Request.fields` to a server."""
+    """The backend sends `Request.fields` to a server."""
     constraints: tuple[ConstraintKind, ...] = ()
     only: tuple[str, str] | None = None
     """The one environment and dialect that the model was trained for."""

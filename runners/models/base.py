@@ -57,7 +57,7 @@ class Backend(ABC):
     key_variable: str = ""
     """The environment variable that holds its API key, which a cluster's workers need too."""
     is_local: bool = False
-    """It runs in this process, so it costs nothing unless the study gives it a price."""
+    """The model runs in this process, so it costs nothing unless the study gives it a price."""
     replicate: int = 0
     concurrency: int = 16
     environment: Mapping[str, str] = {}
@@ -94,7 +94,8 @@ class StopStrings:
     def add(self, piece: str) -> bool:
         """Return whether a stop string has been reached."""
         self._held += piece
-        if hits := [at for stop in self._stops if (at := self._held.find(stop)) >= 0]:
+        hits = [self._held.index(stop) for stop in self._stops if stop in self._held]
+        if hits:
             self._held = self._held[: min(hits)]
             return True
         self._release(len(self._held) - self._longest + 1)

@@ -13,7 +13,7 @@ from ...traces.cache import is_noted_output
 from ...traces.errors import UserError
 from ..agents.base import Agent
 from ..agents.command import FOLDER, IN_PLACE, OWN_COPY, CommandAgent
-from ..boundary.edits import edit_named
+from ..boundary.edits import edit_named, on_or_off
 from ..boundary.edits.prompt import FILE_SECTION
 from ..boundary.edits.sections import every_section, without
 from ..commands import git
@@ -50,10 +50,7 @@ def command_agent(study: Study, env: Environment) -> CommandAgent:
 
 
 def _runs_in_place(study: Study) -> bool:
-    given = study.set.get(IN_PLACE, "off")
-    if given.lower() not in ("on", "true", "off", "false"):
-        raise UserError(f"{IN_PLACE} cannot be {given!r}. Write on or off.")
-    return given.lower() in ("on", "true")
+    return on_or_off(IN_PLACE, study.set.get(IN_PLACE, "off")) == "on"
 
 
 def level_files(study: Study) -> list[str]:

@@ -43,11 +43,11 @@ class PlannedArm:
     """The components among them that are not defaults."""
     scoring: Scoring
     shares: bool
-    """Its generations may be those of another arm."""
+    """The arm's generations may be those of another arm."""
     user: User | None = None
 
 
-class Arms:
+class ArmBuilder:
     def __init__(
         self,
         study: Study,

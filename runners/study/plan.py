@@ -21,7 +21,7 @@ from ..envs.base import Problem
 from ..models import open_model
 from ..models.base import Backend, Settings
 from ..models.hosting import AS_ASKED, NoModel
-from .arms import Arms, PlannedArm
+from .arms import ArmBuilder, PlannedArm
 from .environment import environment_options, load_environment
 from .identity import explain
 from .schedule import FullGrid, Screen
@@ -79,7 +79,7 @@ class Plan:
         self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
         settings = [*Settings.model_fields, *settings_of("judge"), *settings_of("user")]
         settings += environment_options(env_code)
-        self.builder = Arms(study, self.env, env_code, settings, like.builder.code if like else frozen)
+        self.builder = ArmBuilder(study, self.env, env_code, settings, like.builder.code if like else frozen)
         self.backends = like.backends if like else self._open_models()
         replicates = sorted({backend.replicate for backend in self.backends})
         self.tasks = {each: Tasks(self.env, each, study) for each in replicates}

@@ -11,7 +11,7 @@ from ...schema.run import Design, DesignKind
 from ...traces.errors import UserError
 from ..messages import Reply
 from ..models.base import Backend
-from .arms import Arms, PlannedArm
+from .arms import ArmBuilder, PlannedArm
 from .designs import (
     CONFIRMATION,
     FEWEST_TASKS,
@@ -62,7 +62,7 @@ class Schedule(ABC):
         self,
         study: Study,
         findings: Findings,
-        builder: Arms,
+        builder: ArmBuilder,
         backends: Sequence[Backend],
         tasks: Mapping[int, Tasks],
     ) -> None:

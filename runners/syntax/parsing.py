@@ -19,7 +19,7 @@ _LOOSE_TRIES = 8
 
 
 class Malformed(Exception):
-    """Its message is for the model to read."""
+    """A call cannot be read. The message is for the model to read."""
 
 
 class Found(NamedTuple):

@@ -110,7 +110,7 @@ class Episode:
         return self._with_steps(request=need.request.as_json(), tags=self._tags(need))
 
     def _tags(self, need: Generate) -> list[str]:
-        """Those of a call and of a thought. An engine hides a special token unless it is told not to."""
+        """List the tags of calls and thoughts, since an engine hides special tokens unless told not to."""
         example = need.say(Action([Call("name", {"key": "value"})])).text
         return _TAG.findall(f"{example} {self._dialect.template and self._dialect.template.think_tags}")
 

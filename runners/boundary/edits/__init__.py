@@ -39,7 +39,7 @@ class Edit:
     neutral: str | None = UNCHANGED
     """At this value it edits nothing, and an arm has the same id as without the component."""
     replaces: bool = False
-    """It gives a prompt or a description a whole new text, which an ablation or a search then starts from."""
+    """The edit gives a prompt or a description a new text, which an ablation or a search starts from."""
     spell: Callable[[str, str], str] = lambda name, value: value
     """Checks a component's value, and gives it one spelling."""
 

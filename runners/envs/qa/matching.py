@@ -24,6 +24,8 @@ _NUMBER = re.compile(
     re.I,
 )
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_EXPONENT = re.compile("[\u00b2\u00b3\u00b9\u2070\u2074-\u207b]+")
+_VULGAR_FRACTION = re.compile("(?<=\\d)[\u00bc-\u00be\u2150-\u215e]")
 _LONGEST_NUMBER = 1000
 _JSON_TRIES = 20
 
@@ -159,7 +161,9 @@ def _without_prose_brackets(bracketed: re.Match[str]) -> str:
 def _plain(word: str) -> str:
     """Python sorts a run of accents in quadratic time, so text far longer than any word stays as it is."""
     if len(word) < 1000:
-        word = unicodedata.normalize("NFKC", word)
+        # Left to NFKC, 10² would be 102, and 1½ would be 11/2.
+        word = _VULGAR_FRACTION.sub(r" \g<0>", _EXPONENT.sub(r"^\g<0>", word))
+        word = unicodedata.normalize("NFKC", word).replace("\u2044", "/")
     return re.sub("[\u2010-\u2013\u2212]", "-", word)
 
 

@@ -48,7 +48,7 @@ class Connection:
         await self._client.close()
 
     async def events(self, path: str, body: Json) -> AsyncGenerator[Json]:
-        """Those of a stream, or the whole response of a server that sends none. It raises `Failure`."""
+        """Yield a stream's events, or the whole response if there is no stream. It raises `Failure`."""
         try:
             stream = await self._client.post(
                 path, body=body, cast_to=object, stream=True, stream_cls=self._sdk.AsyncStream[Any]

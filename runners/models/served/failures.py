@@ -58,7 +58,7 @@ class Failure(Exception):
     status: int | None = None
     """None if the server did not answer, or failed in the middle of a stream."""
     unreachable: bool = False
-    """It has never answered, so its address may be the mistake."""
+    """The server has never answered, so its address may be the mistake."""
 
     @property
     def is_refusal(self) -> bool:
@@ -78,7 +78,7 @@ class Failure(Exception):
         return f"{self.said[:300].strip().rstrip('.')}."
 
     def names(self, fields: Iterable[str]) -> list[str]:
-        """Those that it names, in its order. It may name only the first part of `thinking.type`."""
+        """Pick the fields that the server names, in its order. `thinking` names `thinking.type` too."""
         found = {name: re.search(rf"\b{re.escape(name.split('.')[0])}\b", self.said, re.I) for name in fields}
         return [name for _, name in sorted((match.start(), name) for name, match in found.items() if match)]
 

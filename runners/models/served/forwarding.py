@@ -27,8 +27,17 @@ from .server import BEARER_VARIABLE
 
 # These describe one connection, or a body that is passed on decoded.
 _FRAMING = {
-    *("host", "connection", "keep-alive", "upgrade", "expect", "te", "proxy-authorization"),
-    *("content-length", "content-encoding", "transfer-encoding", "accept-encoding"),
+    "host",
+    "connection",
+    "keep-alive",
+    "upgrade",
+    "expect",
+    "te",
+    "proxy-authorization",
+    "content-length",
+    "content-encoding",
+    "transfer-encoding",
+    "accept-encoding",
 }
 KEY_HEADERS = {"authorization", "x-api-key", "api-key"}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
