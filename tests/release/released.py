@@ -25,6 +25,7 @@ class Break(NamedTuple):
 
 
 BREAKS: list[Break] = [
+    Break("examples/lean_prompt/study.toml", "draws = 2\n", "", "`--draws` is gone"),
     Break(
         "docs/tutorial.md",
         "If you edit agent.py, orders.json, the next run plays the agent's episodes again. "
