@@ -25,6 +25,18 @@ class Break(NamedTuple):
 
 
 BREAKS: list[Break] = [
+    Break(
+        "docs/tutorial.md",
+        "--factor system --fail-on",
+        "--factor system --margin 0.1 --fail-on",
+        "give a wider `--margin`",
+    ),
+    Break(
+        "docs/tutorial.md",
+        '--tag commit="$commit"',
+        '--samples 2 --tag commit="$commit"',
+        "add `--samples 2`",
+    ),
     Break("examples/lean_prompt/study.toml", "draws = 2\n", "", "`--draws` is gone"),
     Break(
         "docs/tutorial.md",
