@@ -13,7 +13,7 @@ from ...traces.store import StoreLike, as_store, make_folder
 from ...traces.store.claims import claiming
 from ...traces.store.writer import Writer
 from ..boundary.budget import Budget
-from ..boundary.prices import check_limit_can_hold, price_of
+from ..boundary.prices import check_limit_can_hold, is_priced
 from ..concurrency import complete, in_thread
 from ..models.base import Backend
 from ..scoring.stage import PlanScoring, Tally
@@ -192,7 +192,7 @@ class StudyRun:
             models.append(judge.model.backend)
         if judge and plan.study.max_cost is not None:
             check_limit_can_hold(models, plan.study.prices)
-        if self._budget.approve and not any(price_of(each, plan.study.prices) for each in models):
+        if self._budget.approve and not any(is_priced(each, plan.study.prices) for each in models):
             self._budget.approve = None
 
     async def play(self, ray: str | None = None) -> Progress:
@@ -263,7 +263,7 @@ class StudyRun:
     async def _play_judged(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         """Under a limit, half of what is left is kept for the judge, and what it leaves is halved again."""
         budget, judge, study = self._budget, self._scoring.judge, self._plan.study
-        if study.max_cost is None or not (judge and price_of(judge.model.backend, study.prices)):
+        if study.max_cost is None or not (judge and is_priced(judge.model.backend, study.prices)):
             await self._play_model(executor, backend, self._jobs(backend, round_), writer)
             return
         ended: set[str] = set()
