@@ -87,6 +87,29 @@ def test_an_agent_is_compared_across_providers_and_reaches_its_own_as_written(st
     assert {body["model"] for body in small.requests} == {"small"}
 
 
+def test_a_refusal_of_the_format_that_comes_after_a_translation_is_translated_too(store):
+    has_asked, has_translated = threading.Event(), threading.Event()
+
+    def answer(body):
+        if format_of(body) == "chat":
+            return says_done(body)
+        if "t1" in json.dumps(body):
+            has_asked.set()
+            has_translated.wait(60)
+        else:
+            has_asked.wait(60)
+        return 404, {"error": {"message": "Not Found"}}
+
+    def agent(task, components, client):
+        post(task, "messages", {"max_tokens": 9, "messages": [{"role": "user", "content": task.id}]}).read()
+        has_translated.set()
+        return "done"
+
+    with serving(answer) as server:
+        run(Study(env=Desk(tasks=2), agent=agent, models=server.chat), store)
+    assert [each.solved for each in store.read()] == [True, True]
+
+
 def test_a_server_that_answers_an_unknown_path_with_a_200_gets_a_translation(store):
     def answer(body):
         return searches_once(body) if format_of(body) == "chat" else {"error": "Unexpected endpoint."}

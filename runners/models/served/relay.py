@@ -49,7 +49,7 @@ class Relay:
             try:
                 reply = await upstream.forward(http)
             except NoReply as refused:
-                if http.wire in self._speaks or not _is_unknown_path(refused.response, http):
+                if self._speaks.get(http.wire) or not _is_unknown_path(refused.response, http):
                     raise
             else:
                 self._speaks[http.wire] = True
