@@ -36,8 +36,14 @@ with
             count(*) over (partition by env, label) = 1 and label != '' as is_unique,
             if(is_unique, label, concat(label, '@', left(arm_id, 8))) as arm,
             -- The same arm was planned later with edited code or prompts.
-            map_contains(fingerprints, 'versions') and last_planned < max(last_planned) over (
-                partition by env, strategy, components, tags, fingerprints['model'], fingerprints['environment']
+            map_contains(fingerprints, 'versions') and (
+                last_planned < max(last_planned) over (
+                    partition by env, strategy, components, tags, fingerprints['model'], fingerprints['environment']
+                )
+                -- Another version hashes an arm's parts in its own way, so there only the labels tell an arm's successor.
+                or fingerprints['versions'] != arg_max(fingerprints['versions'], last_planned) over (
+                    partition by env, model, strategy, scaffold, tags
+                )
             ) as is_outdated
         from labelled
     ),

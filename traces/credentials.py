@@ -25,7 +25,7 @@ _HASH_ROUNDS = 100_000
 
 _PASSWORD_WORD = re.compile(r"\w*(password|passwd|passphrase|secret)s?|pass|pwd|pw")
 _KEY_WORD = re.compile(
-    r"(api|access|private)?keys?|\w*token|credentials?|auth|authorization|pat|dsn|cookie|webhook"
+    r"(api|access|private|\w*ai)?keys?|\w*token|credentials?|auth|authorization|pat|dsn|cookie|webhook"
 )
 # These say where a secret is or how it is used, as in TOKEN_FILE and AUTH_TYPE.
 _ABOUT_A_SECRET = re.compile(r"file|path|dir|sock|env|name|user|username|type|mode|method|host|domain|limit")
@@ -41,6 +41,9 @@ _PLACEHOLDERS = re.compile(
 _IN_A_URL = re.compile(r"://[^\s/:@]*:([^\s/]+)@|://([^\s/:@]{20,})@")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)["']?\s*[=:]\s*["']?(?:(?:Bearer|Basic) )?(?=([^\s"'&]+))""")
 _WELL_KNOWN = re.compile(r"\b(?:sk-|gh[pousr]_|github_pat_|hf_|xox[abp]-|AIza)[\w-]{20,}")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*KEY-----(.*?)-----END", re.S)
+_AFTER_A_SCHEME = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]{8,})")
+_USER_FLAGS = ("-u", "--user", "--proxy-user")
 _TEMPLATE_ENDINGS = (".example", ".sample", ".template", ".dist")
 
 _noted: set[str] = set()
@@ -131,6 +134,9 @@ def _in_files(paths: Iterable[Path]) -> Iterator[str]:
 def _in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in variables:
         yield from _if_secret(name, value.strip(), written=f"{name}={value.strip()}")
+        if "," in value and " " not in value:  # An agent may take turns with several keys.
+            for each in value.split(","):
+                yield from _if_secret(name, each, written=f"{name}={each}")
         if name != "WHYLOOP_REDACT":
             yield from _in_text(value)
 
@@ -145,6 +151,8 @@ def _in_command(command: str) -> Iterator[str]:
         names_a_secret = _KEY_WORD.fullmatch(last) or _PASSWORD_WORD.fullmatch(last)
         if flag.startswith("-") and names_a_secret and not value.startswith("-"):
             yield from _if_secret(flag, value, written=f"{flag} {value}")
+        if flag in _USER_FLAGS and ":" in value:
+            yield from _if_secret("password", value.partition(":")[2], written=f"{flag} {value}")
     for word in words:
         yield from _in_text(word)
         if " " in word and word != command:  # It may be a script for a shell.
@@ -154,6 +162,9 @@ def _in_command(command: str) -> Iterator[str]:
 def _in_text(text: str) -> Iterator[str]:
     """Find the keys in a URL, a header, a connection string or some JSON."""
     yield from _WELL_KNOWN.findall(text)
+    yield from (token for token in _AFTER_A_SCHEME.findall(text) if re.search(r"\d", token))
+    for body in _PRIVATE_KEY.findall(text):  # Its line breaks may be escaped, so each line is a secret.
+        yield from filter(_stands_alone, re.split(r"\\[nr]|\s", body))
     for match in _IN_A_URL.finditer(text):
         password = match[1] or match[2]
         yield from _if_secret("password", password, written=f":{password}@")
@@ -170,6 +181,8 @@ def _if_secret(name: str, value: str, written: str) -> Iterator[str]:
     if not (is_password or any(_KEY_WORD.fullmatch(word) for word in words)):
         return
     if _ABOUT_A_SECRET.fullmatch(words[-1]) or _OTHER_SENSES.search("_".join(words)):
+        return
+    if value == "-----BEGIN":
         return
     is_reference = re.fullmatch(r"\$[A-Z_]+|\$?\{\w+\}", value) or os.path.lexists(value)
     if is_reference or _PLACEHOLDERS.fullmatch(value):

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -18,6 +19,9 @@ PATTERNS_VARIABLE = "WHYLOOP_REDACT"
 
 _REDACTED = "[redacted]"
 _ANY_STAND_IN = r"\[redacted(?: [0-9a-f]{4,8})?\]"
+
+# An imported record may have any text for a request.
+_UNREADABLE_EDIT = (ValueError, IndexError)
 
 
 class Redactor:
@@ -104,7 +108,10 @@ class Redactor:
         fields = self._fields(attempt, "reply", "served_by")
         fields["parts"] = attempt.parts and self.json_text(attempt.parts)
         if attempt.request_edit:
-            fields["request_edit"] = new.edit(self.value(json.loads(old.apply(attempt.request_edit))))
+            try:
+                fields["request_edit"] = new.edit(self.value(json.loads(old.apply(attempt.request_edit))))
+            except _UNREADABLE_EDIT:
+                fields["request_edit"] = self.text(attempt.request_edit)
         return attempt.model_copy(update=fields)
 
     def _fields(self, record: object, *names: str) -> dict[str, Any]:
@@ -161,7 +168,8 @@ def _texts(steps: Sequence[Step]) -> Iterator[str]:
         yield step.model_dump_json()
         for attempt in step.attempts:
             if attempt.request_edit:
-                yield logs[step.segment].apply(attempt.request_edit)
+                with suppress(*_UNREADABLE_EDIT):
+                    yield logs[step.segment].apply(attempt.request_edit)
         logs[step.segment].advance(step)
 
 

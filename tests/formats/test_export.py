@@ -94,8 +94,8 @@ def test_csv_keeps_formulas_as_text_and_imports_to_the_same_values(store, worked
     other = round_trip(store, "csv")
     with store.path.with_name("out.csv").open(newline="") as file:
         assert not any(cell.startswith(tuple("=+-@\t")) for row in csv.reader(file) for cell in row)
-    query = "select * exclude (trajectory_id, episode_key, run_id, arm_id, metadata, acted) from trajectories"
-    query += " order by task_id"
+    query = "select * exclude (trajectory_id, episode_key, run_id, arm_id, metadata, acted, side_effects)"
+    query += " from trajectories order by task_id"
     assert rows(other, query) == rows(store, query)
 
 

@@ -132,7 +132,7 @@ def test_the_store_of_format_2_has_every_table_that_its_release_wrote():
 def test_old_arms_stay_comparable_after_their_study_is_run_with_new_ids(store, script):
     def effects(where=None):
         found = attribute(store, "scratchpad", baseline="on", study="desk", where=where)
-        return found.select("level, round(effect * n_tasks), n_tasks, basis").fetchall()
+        return found.select("level, round(effect * n_tasks, 6), n_tasks, basis").fetchall()
 
     old = store.read(study="desk")
     old_arms = tuple({each.arm.arm_id for each in old})

@@ -10,7 +10,7 @@ from whyloop.schema import Attempt, Step
 from whyloop.schema.request_log import RequestLog
 from whyloop.traces import import_traces, record, redact_traces
 from whyloop.traces.cache import cache_folder
-from whyloop.traces.credentials import stand_in
+from whyloop.traces.credentials import note_command, stand_in
 
 
 def stored_text(store):
@@ -92,3 +92,25 @@ def test_a_reply_with_a_key_is_not_cached(study, store, monkeypatch):
     assert not any(b"gsk-never" in path.read_bytes() for path in cache_folder().rglob("*") if path.is_file())
     assert "Emptied" in command("traces", "info", "--empty-cache", "--store", store.path).stderr
     assert not any(cache_folder().glob("generations/*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "command"),
+    [
+        (
+            "ACCOUNT_JSON",
+            '{"private_key": "-----BEGIN PRIVATE KEY-----\\n{}\\n-----END PRIVATE KEY-----"}',
+            "",
+        ),
+        ("API_KEYS", "{},made2up2other", ""),
+        ("OPENAIKEY", "{}", ""),
+        ("UNUSED", "", "agent --user me:{}"),
+        ("UNUSED", "", "agent --auth-header 'Bearer {}'"),
+    ],
+)
+def test_a_secret_is_found_inside_a_longer_value(store, monkeypatch, name, value, command):
+    secret = f"made1up{len(value + command)}{name.lower()}"
+    monkeypatch.setenv(name, value.replace("{}", secret))
+    note_command(command.replace("{}", secret))
+    store.write([episode(answer=f"It is {secret}.")])
+    assert store.read()[0].answer == f"It is {stand_in(secret)}."
