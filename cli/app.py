@@ -6,12 +6,15 @@ import logging
 import os
 import signal
 import sys
+import time
 import traceback
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from stat import S_ISREG
+from stat import S_ISFIFO, S_ISREG
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -129,6 +132,28 @@ def _note_redirections() -> None:
                 note_output(stream.fileno())
 
 
+def _watch_pipes() -> None:
+    """What `tee` saves of a command's output must not count as an edit either."""
+    printed, started = deque[str](maxlen=2000), time.time()
+
+    def keep(write: Callable[[str], int], text: str) -> int:
+        written = write(text)
+        printed.append(text[-100_000:])
+        return written
+
+    def note() -> None:
+        from ..traces.cache import note_piped
+
+        if printed:
+            note_piped("".join(printed), started)
+
+    with suppress(OSError, ValueError, AttributeError):
+        if S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            for stream in (sys.stdout, sys.stderr):
+                vars(stream)["write"] = partial(keep, stream.write)
+            atexit.register(note)
+
+
 def launch(app: typer.Typer) -> None:
     """Run a command. A user's mistake is one message and exit code 2."""
     # Collecting garbage during imports and at exit finds none, and takes a sixth of a short command.
@@ -139,6 +164,7 @@ def launch(app: typer.Typer) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # A closed terminal stops a run, but for nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     atexit.register(_note_redirections)
+    _watch_pipes()
     logger = logging.getLogger("whyloop")
     logger.handlers, logger.propagate = [_Notices()], False
     logger.setLevel(logging.INFO)

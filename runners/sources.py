@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import glob
 import importlib.util
 import inspect
 import re
@@ -25,7 +26,8 @@ _OURS = Path(__file__).parent.resolve()
 _PLAIN = (str, bytes, int, float, complex, type(None), PurePath, Enum, range)
 _DEEPEST = 12
 _FILE_NAME = re.compile(r"[\w./-]{1,200}\.(?:md|txt|jinja2?|j2|prompt|ya?ml|json|toml)")
-_QUOTED_FILE = re.compile(f"[\"']({_FILE_NAME.pattern})[\"']")
+_QUOTED_PATH = re.compile(r"""(?<=["'])[\w./{}*-]{1,200}(?=["'])""")
+_PROMPT_FOLDER = re.compile(r"(\w+_)?(prompts?|templates|instructions|skills)", re.I)
 _PROMPT_LIKE = re.compile(
     r"prompt|system|instruction|template|config|settings|rules|agents\.|skill|\.j(inja|2)", re.I
 )
@@ -169,14 +171,27 @@ def prompt_files(sources: Mapping[Path, bytes], bound: Iterable[str]) -> list[Pa
     """Find the prompts and settings, such as "system.md", that modules or bound values name."""
     named = [(Path.cwd(), name) for name in bound]
     for module, source in sources.items():
-        named += [(module.parent, name) for name in _QUOTED_FILE.findall(source.decode(errors="replace"))]
-    found = set()
-    for folder, name in named:
-        # A path may be put together, as in HERE / "prompts" / "triage.md".
-        for path in (base / inner / name for base in (folder, Path.cwd()) for inner in ("", "prompts")):
-            if path.is_file() and (_PROMPT_LIKE.search(path.name) or path.parent.name == "prompts"):
-                found.add(path.resolve())
-    return sorted(found)
+        named += [(module.parent, name) for name in _QUOTED_PATH.findall(source.decode(errors="replace"))]
+    found: set[Path] = set()
+    for folder, name in set(named):
+        for base in {folder, Path.cwd()}:
+            found.update(_prompts_named(base, name))
+    return sorted({path.resolve() for path in found if path.is_file()})
+
+
+def _prompts_named(base: Path, name: str) -> Iterator[Path]:
+    """A path may be put together, as in HERE / "prompts" / f"{role}.md", so a folder counts whole."""
+    parts = PurePath(name).parts
+    for depth, part in enumerate(parts, 1):
+        if _PROMPT_FOLDER.fullmatch(part):
+            inside = base.joinpath(*parts[:depth]).rglob("*")
+            yield from (path for path in inside if _FILE_NAME.fullmatch(f"any{path.suffix}"))
+    pattern = re.sub(r"(\{[\w.]*\}|\*)+", "*", name)
+    if _FILE_NAME.fullmatch(pattern.replace("*", "any")):
+        for folder in (base, base / "prompts"):
+            for each in glob.glob(pattern, root_dir=folder):  # noqa: PTH207 (it may be absolute)
+                if _PROMPT_LIKE.search((path := folder / each).name) or path.parent.name == "prompts":
+                    yield path
 
 
 def as_loaded(sources: Mapping[Path, bytes]) -> dict[Path, bytes]:

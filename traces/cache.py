@@ -4,20 +4,22 @@ import hashlib
 import os
 import secrets
 import shutil
-import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from stat import S_ISREG
 from typing import TYPE_CHECKING
 
-from ..schema.base import digest
 from .errors import UserError
 
 if TYPE_CHECKING:
     from .redaction import Redactor
 
 GENERATIONS = "generations"
+
+_PIPE_DELAY_S = 2
+_LONGEST_LINE = 4096
 
 
 def cache_folder() -> Path:
@@ -46,6 +48,8 @@ def empty_cache() -> None:
 
 def forget_secrets(redactor: "Redactor") -> int:
     """Delete the cached replies that hold a secret, and return how many they were."""
+    import sqlite3
+
     forgotten = 0
     for path in (cache_folder() / GENERATIONS).glob("*.sqlite"):
         try:
@@ -83,6 +87,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def content_hash(path: Path) -> str:
     """Hash a file, which may take minutes, and remember that until the file changes."""
+    from ..schema.base import digest  # Any command may note its output, and should not wait for pydantic.
+
     stat = path.stat()
     memo = cache_file("hashes", digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     if not memo.exists():
@@ -106,6 +112,39 @@ def is_noted_output(path: Path) -> bool:
     except OSError:
         return False
     return is_printed_into or (cache_folder() / "outputs" / _version_of(stat)).exists()
+
+
+def note_piped(text: str, since: float) -> None:
+    """Remember the lines that whyloop printed into a pipe, at whose end `tee` may have saved them."""
+    with suppress(OSError, UserError):
+        name = f"{int(since) - 1}-{int(time.time()) + 1 + _PIPE_DELAY_S}-{os.getpid()}"
+        marks = {_mark(line) for line in text.encode(errors="replace").splitlines()}
+        cache_file("piped", _mark(bytes(Path.cwd())), name).write_text("\n".join(marks))
+
+
+def piped_outputs() -> Callable[[Path], bool]:
+    """Make a test of whether a file was last written while whyloop printed its last line, in this folder."""
+    notes = {}
+    for note in (cache_folder() / "piped" / _mark(bytes(Path.cwd()))).glob("*-*-*"):
+        start, end, _ = note.name.split("-")
+        notes[note] = int(start), int(end)
+
+    def was_piped_into(path: Path) -> bool:
+        with suppress(OSError):
+            stat = path.stat()
+            during = [note for note, (start, end) in notes.items() if start <= stat.st_mtime <= end]
+            if during and S_ISREG(stat.st_mode):
+                with path.open("rb") as file:
+                    file.seek(max(0, stat.st_size - _LONGEST_LINE))
+                    last = file.read().rstrip().rpartition(b"\n")[2]
+                return bool(last) and any(_mark(last) in note.read_text() for note in during)
+        return False
+
+    return was_piped_into
+
+
+def _mark(line: bytes) -> str:
+    return hashlib.sha256(line.strip()).hexdigest()[:16]
 
 
 def _version_of(stat: os.stat_result) -> str:

@@ -66,6 +66,11 @@ class Command:
         return [spelled(word) for word in self.words]
 
 
+def mention_of(folder: Path) -> re.Pattern[str]:
+    """Match a folder's whole path where it starts a path in some code."""
+    return re.compile(rf"(?<![\w./~}})*-]){re.escape(str(folder))}(?![\w.+@-])")
+
+
 def task_variables(task_id: str, columns: Mapping[str, str]) -> dict[str, str]:
     """A command learns of its task from variables. The column `due date` is WHYLOOP_TASK_DUE_DATE."""
     told = {**columns, "id": task_id}

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from . import git
 from .command import Command
-from .listing import Selection, place_of
+from .listing import SCRIPTS, Selection, place_of
 from .snapshot import Snapshot
 from .workspace import Workspace
 
-_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
 _INSTALLED = {"site-packages", "dist-packages", "node_modules"}
 
 
@@ -31,7 +30,8 @@ class FrozenCommand:
         own = self._homes | ({self.folder} if self.folder else set())
         # A folder inside another has a snapshot of its own, which takes its place there.
         apart = {*own, *(each.resolve() for each in of_tasks)}
-        self._own = {each: Snapshot.of(each, replace(selection, apart=apart)) for each in sorted(own)}
+        of_agent = replace(selection, apart=apart, scripts=scripts)
+        self._own = {each: Snapshot.of(each, of_agent) for each in sorted(own)}
         # All of a task's files are the task, so a log among them is no output of ours.
         self._task_selection = Selection(withheld=selection.withheld, apart=self._homes)
         self._of_tasks: dict[Path, Snapshot] = {}
@@ -80,7 +80,7 @@ def _is_script(path: Path) -> bool:
     if _INSTALLED.intersection(path.parts) or (path.parent.name == "bin" and not path.suffix):
         return False
     with path.open("rb") as file:
-        return path.suffix in _SCRIPTS or file.read(2) == b"#!"
+        return path.suffix in SCRIPTS or file.read(2) == b"#!"
 
 
 def _home_of(script: Path, likely: list[Path | None]) -> Path:

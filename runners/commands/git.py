@@ -35,12 +35,16 @@ _FIXED = {
 
 def repository_of(folder: Path) -> Path | None:
     """Return the top of the work tree that a folder belongs to. One that git ignores belongs to none."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    top = next((each for each in (folder, *folder.parents) if _is_top(each)), None)
     if top is None or not shutil.which("git"):
         return None
     if top != folder and _git(folder, "check-ignore", ".", may_fail=True):
         return None
     return top
+
+
+def _is_top(folder: Path) -> bool:
+    return (folder / ".git").is_file() or (folder / ".git/HEAD").exists()
 
 
 def ignored_in(folder: Path) -> set[Path]:

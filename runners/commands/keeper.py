@@ -51,7 +51,7 @@ def main(lifeline: int, mounts: list[str], command: list[str]) -> int:
 
 
 def _mount_all(mounts: list[str]) -> None:
-    """Mount the user's folders as overlays and their files read-only, for the command alone."""
+    """Mount the user's folders as overlays, their files read-only and the copies, for the command alone."""
     libc = ctypes.CDLL(None, use_errno=True)
 
     def check(result: int) -> None:
@@ -71,7 +71,9 @@ def _mount_all(mounts: list[str]) -> None:
                 file.write(text)
     mount("none", "/", _MS_REC | _MS_SLAVE)
     for source, target, layer in zip(mounts[::3], mounts[1::3], mounts[2::3], strict=True):
-        if os.path.isdir(source):  # noqa: PTH112
+        if not layer:
+            mount(source, target, _MS_BIND | _MS_REC)
+        elif os.path.isdir(source):  # noqa: PTH112
             lower = os.open(source, os.O_RDONLY)  # Its path may hold the commas that separate options.
             options = f"lowerdir=/proc/self/fd/{lower},upperdir={layer}/upper,workdir={layer}/work,userxattr"
             mount("overlay", target, 0, "overlay", options)

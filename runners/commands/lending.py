@@ -10,17 +10,22 @@ import shutil
 import sys
 import threading
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 
 from ...traces.errors import UserError, log
+from .listing import is_database, place_of
 from .process import Mount, can_mount
 from .scratch import COPY_PREFIX, SNAPSHOT_PREFIX, Scratch, copy_tree, make_read_only
 
+STARTUP = Path(__file__).with_name("startup")
+
 
 class Lender:
-    def __init__(self, lent: Mapping[str, Path]) -> None:
+    def __init__(self, origin: Path, lent: Mapping[str, Path]) -> None:
         """`lent` has the user's files and folders, by their paths within a workspace."""
         self._lent = {name: path for name, path in lent.items() if path.exists()}
+        self._origin = origin
         self._lock = threading.Lock()
         self._can_mount: bool | None = None
         self._shared: Scratch | None = None
@@ -28,37 +33,74 @@ class Lender:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another machine lends what it has at the same paths."""
-        return Lender, (self._lent,)
+        return Lender, (self._origin, self._lent)
 
     def lend(self, copy: Path, layers: Path) -> list[Mount]:
         """Put the things in `copy`, and return those that a command must mount. Writes go to `layers`."""
-        if self._lent and self._may_mount():
+        if self._lent and self.may_mount():
             return self._mounts(copy, layers)
         for name, path in self._lent.items():
-            if not _clone(path, copy / name):
+            if _clone(path, copy / name):
+                self._lead_inward(name, copy / name)
+            else:
                 _link(self._shared_copy(name), copy / name)
         return []
 
-    def _may_mount(self) -> bool:
+    def may_mount(self) -> bool:
         with self._lock:
             if self._can_mount is None:
                 trial = Scratch(COPY_PREFIX)
-                self._can_mount = can_mount(self._mounts(trial.path / "copy", trial.path / "layers"))
+                mounts = self._mounts(trial.path / "copy", trial.path / "layers")
+                self._can_mount = can_mount([*mounts, Mount(trial.path, trial.path)])
                 trial.close()
             return self._can_mount
 
     def _mounts(self, copy: Path, layers: Path) -> list[Mount]:
         mounts = []
         for number, (name, path) in enumerate(self._lent.items()):
-            mount = Mount(path, copy / name, layers / str(number))
+            layer = layers / str(number)
+            mount = Mount(path, copy / name, layer)
             mount.target.parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir():
-                for folder in (mount.target, mount.layer / "upper", mount.layer / "work"):
+                for folder in (mount.target, layer / "upper", layer / "work"):
                     folder.mkdir(parents=True)
             else:
                 mount.target.touch()
             mounts.append(mount)
         return mounts
+
+    @cached_property
+    def _whole_links(self) -> dict[Path, Path]:
+        """Find the links into the user's folder by a whole path, and spell both ends from there."""
+        found = {}
+        for name, path in self._lent.items():
+            for folder, folders, files in os.walk(path):
+                for each in (f"{folder}/{inner}" for inner in folders + files):
+                    if os.path.islink(each) and (target := Path(each).readlink()).is_absolute():  # noqa: PTH114
+                        target = place_of(target)
+                        if target.is_relative_to(self._origin):
+                            found[name / Path(each).relative_to(path)] = target.relative_to(self._origin)
+        return found
+
+    def _lead_inward(self, name: str, copy: Path) -> None:
+        """Keep the links and the Python in a copy from leading back to the user's folder."""
+        for link, target in self._whole_links.items():
+            if not link.is_relative_to(name):
+                continue
+            if not (target.is_relative_to(name) or link.parent == Path(name)):
+                raise UserError(
+                    f"An episode could write to your own {target} through the link {link}. "
+                    "Put a copy in the link's place."
+                )
+            inner = copy / link.relative_to(name)
+            inner.unlink()
+            inner.symlink_to(os.path.relpath(target, link.parent))
+        # A script may set PYTHONPATH anew, which is how any other Python finds our start-up file.
+        for packages in copy.glob("lib/python*/site-packages"):
+            if packages.resolve().is_relative_to(copy):
+                (packages / "whyloop-workspace.pth").write_text(
+                    f"import sys; sys.path.insert(0, {str(STARTUP)!a})\n"
+                )
 
     def _shared_copy(self, name: str) -> Path:
         with self._lock:
@@ -79,6 +121,7 @@ class Lender:
                         f"Cannot copy {path}: {error}. Point TMPDIR to a disk with room for it, "
                         "or move it out of the agent's folder."
                     ) from error
+                self._lead_inward(name, copy)
                 make_read_only(copy)
                 self._copies[name] = copy
             return self._copies[name]
@@ -101,5 +144,7 @@ def _link(shared: Path, copy: Path) -> None:
             (copy / inner.name).symlink_to(inner.readlink())
         elif inner.name.startswith("@"):
             _link(inner, copy / inner.name)
+        elif is_database(inner) and inner.is_file():
+            shutil.copyfile(inner, copy / inner.name)
         elif inner.name != ".cache":
             (copy / inner.name).symlink_to(inner)

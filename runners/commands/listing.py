@@ -11,17 +11,22 @@ from pathlib import Path
 
 from ...schema.base import digest
 from ...traces.cache import cache_folder, content_hash
+from ...traces.credentials import known_secrets, note_variables, spellings
 from ...traces.errors import UserError
 from . import git
 
 MOST_FILES, MOST_BYTES = 20_000, 500 << 20
 # Something ignored that is within both of these is copied, as lending it would cost more.
 _SMALL_FILES, _SMALL_BYTES = 200, 4 << 20
+# A single file can only be lent read-only, so more is worth copying.
+_LARGEST_COPIED = 32 << 20
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb")
 
 _CACHES = re.compile(
     r"\.git|__pycache__|\.(pytest|mypy|ruff)_cache|\.ipynb_checkpoints|\.DS_Store|\..+\.sw[op]"
 )
 _ALWAYS_IGNORED = re.compile(r"node_modules|\.cache|\.tox|\.idea|\.env(\.local)?|.+\.gguf")
+_DATABASE = re.compile(r".+\.(db|sqlite3?|duckdb)([-.]wal)?")
 _CURE = (
     "Run this in a folder that holds only the agent, or name one with --set folder=DIR. "
     "In a git repository, what .gitignore lists does not count."
@@ -42,6 +47,10 @@ class Selection:
     """Says whether a file came of a run, as a report does. No episode gets those."""
     apart: Collection[Path] = ()
     """These folders have snapshots of their own."""
+    scripts: Collection[Path] = ()
+    """An ignored folder that holds one of these, as `dist` may, is part of the snapshot."""
+    is_log: Callable[[Path], bool] = lambda path: False
+    """Says whether a file counts as ignored because it may grow at any time."""
 
 
 class Listing:
@@ -65,6 +74,7 @@ class Listing:
             parent for path in (*selection.withheld, *selection.apart) for parent in path.parents
         }
         self._git_ignored: set[Path] = set()
+        self._dotenvs: set[str] = set()
         self._n_files = self._n_bytes = 0
         if folder == Path.home().resolve():
             raise UserError(f"Each episode gets a copy of {folder}, which is your home folder. {_CURE}")
@@ -75,20 +85,24 @@ class Listing:
     @cached_property
     def counted(self) -> list[str]:
         """The files and links that the hash covers."""
-        names = (self.files.keys() | self.links.keys()) - self.ignored
+        names = (self.files.keys() | self.links.keys()) - (self.ignored - self._dotenvs)
         unhashed = {str(path) for path in self._selection.unhashed}
         return sorted(name for name in names if f"{self.folder}/{name}" not in unhashed)
 
     def hashes(self, copy: Path | None = None) -> dict[str, str]:
         """Hash each file that counts, as it is in the folder or in a copy of it."""
-        return {
-            name: self.links.get(name) or _file_hash(copy / name if copy else self.files[name])
-            for name in self.counted
-        }
+        hashes = {}
+        for name in self.counted:
+            hash_of = settings_hash if name in self._dotenvs else _file_hash
+            if mark := self.links.get(name) or hash_of(copy / name if copy else self.files[name]):
+                hashes[name] = mark
+        return hashes
 
     def _enter_repository(self, name: str, folder: Path) -> None:
         self.repositories[name] = folder
-        self._git_ignored |= git.ignored_in(folder)
+        ignored = git.ignored_in(folder)
+        built = ignored & {parent for script in self._selection.scripts for parent in script.parents}
+        self._git_ignored |= {path for path in ignored if built.isdisjoint([path, *path.parents])}
 
     def _walk(self, folder: Path, prefix: str, *, is_ignored: bool, followed: list[Path]) -> None:
         for path in sorted(folder.iterdir()):
@@ -101,6 +115,7 @@ class Listing:
                 self.left_out.append(name)
                 continue
             ignored = is_ignored or path in self._git_ignored or _is_installed(path)
+            ignored = ignored or self._selection.is_log(path)
             if not path.is_symlink():
                 self._add(path, name, ignored, followed)
                 continue
@@ -122,16 +137,18 @@ class Listing:
                 self.lent[name] = path
                 return
             self.folders.append(name)
-            if not is_ignored and (path / ".git").exists() and git.repository_of(path):
+            if not is_ignored and (path / ".git").exists() and git.repository_of(path) == path:
                 self._enter_repository(name, path)
             self._walk(path, f"{name}/", is_ignored=is_ignored, followed=followed)
         elif path.is_file():
             size = path.stat().st_size
-            if is_ignored and size > _SMALL_BYTES:
+            if is_ignored and size > _LARGEST_COPIED and not is_database(path):
                 self.lent[name] = path
                 return
             if is_ignored and path not in self._selection.wanted:
                 self.ignored.add(name)
+                if is_dotenv(Path(name)):
+                    self._dotenvs.add(name)
             else:
                 self._count(size)
             self.files[name] = path
@@ -164,6 +181,31 @@ def folder_hash(folder: Path) -> str:
 def place_of(path: Path) -> Path:
     """Resolve all of a path but its last part, since a link has a place of its own in a folder."""
     return path.resolve() if path.name in ("", "..") else path.parent.resolve() / path.name
+
+
+def is_database(path: Path) -> bool:
+    return bool(_DATABASE.fullmatch(path.name))
+
+
+def is_dotenv(path: Path) -> bool:
+    return path.name.startswith(".env.") or path.name.endswith(".env")
+
+
+def settings_hash(dotenv: Path) -> str | None:
+    """Hash what a `.env` file sets, but for its secrets, since a new key makes no new agent."""
+    from dotenv import dotenv_values
+
+    with dotenv.open(encoding="utf-8-sig", errors="replace") as file:
+        values = {name: text or "" for name, text in dotenv_values(stream=file, interpolate=False).items()}
+    note_variables(values)
+    secrets, settings = spellings(known_secrets()), []
+    for name, text in sorted(values.items()):
+        line = f"{name}={text}"
+        for secret in secrets:
+            line = line.replace(secret, "")
+        if line.partition("=")[2]:
+            settings.append(line)
+    return digest(settings) if settings else None
 
 
 def _file_hash(path: Path) -> str:

@@ -21,11 +21,11 @@ _LONGEST_VARIABLE, _ALL_VARIABLES = 128_000, 800_000
 
 
 class Mount(NamedTuple):
-    """A command sees the user's `source` at `target`, and what it writes there goes to `layer`."""
+    """A command sees `source` at `target`. What it writes there goes to `layer`, or else to `source`."""
 
     source: Path
     target: Path
-    layer: Path
+    layer: Path | None = None
 
 
 def can_mount(mounts: Sequence[Mount]) -> bool:
@@ -66,7 +66,7 @@ def _fitted(variables: Mapping[str, str]) -> Iterator[Mapping[str, str]]:
 
 
 def _keeper(lifeline: int, mounts: Sequence[Mount]) -> list[str | Path]:
-    paths = [path for mount in mounts for path in mount]
+    paths = [path or "" for mount in mounts for path in mount]
     return [sys.executable, "-I", "-S", _KEEPER, str(lifeline), *paths, "--"]
 
 

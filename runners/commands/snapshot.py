@@ -4,6 +4,7 @@ import hashlib
 import io
 import shutil
 import tarfile
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -12,8 +13,9 @@ from typing import Self
 from ...schema.base import digest
 from ...traces.errors import UserError
 from . import git
+from .command import mention_of
 from .lending import Lender
-from .listing import Listing, Selection
+from .listing import SCRIPTS, Listing, Selection, is_dotenv
 from .scratch import SNAPSHOT_PREFIX, Scratch, copy_tree, sweep
 
 
@@ -54,6 +56,8 @@ class Snapshot:
     lender: Lender
     """What gives an episode the large things that are ignored."""
     left_out: list[str]
+    needs_cover: bool
+    """Says whether a script may lead back to the user's folder, unless the copy is mounted over that."""
     _repositories: list[str]
     _ignored: set[str]
     _storage: _Storage
@@ -71,11 +75,13 @@ class Snapshot:
             raise UserError(
                 f"Cannot copy {folder}: {error}. If the temporary folder is full, point TMPDIR elsewhere."
             ) from error
+        lender = Lender(listing.folder, listing.lent)
         return cls(
             origin=listing.folder,
             repository=git.repository_of(listing.folder),
             hashes=listing.hashes(storage.tree),  # Of the copy, as the folder may be edited at any moment.
-            lender=Lender(listing.lent),
+            lender=lender,
+            needs_cover=_needs_cover(listing, storage.tree, lender),
             left_out=listing.left_out,
             _repositories=list(listing.repositories),
             _ignored=listing.ignored,
@@ -85,6 +91,10 @@ class Snapshot:
     @property
     def hash(self) -> str:
         return digest(self.hashes)
+
+    @property
+    def can_be_covered(self) -> bool:
+        return not _holds_our_copies(self.origin)
 
     def file(self, name: str) -> Path | None:
         """Find one of the files as it was frozen, before any change."""
@@ -127,6 +137,29 @@ class Snapshot:
         names = _by_repository([inner.relative_to(copy).as_posix()], self._repositories)
         for repository, hidden in names.items():
             git.exclude(copy / repository, hidden)
+
+
+def _holds_our_copies(folder: Path) -> bool:
+    return Path(tempfile.gettempdir()).resolve().is_relative_to(folder)
+
+
+def _needs_cover(listing: Listing, tree: Path, lender: Lender) -> bool:
+    """Look for scripts that lead back to the folder, and refuse its path where nothing can be mounted."""
+    if _holds_our_copies(listing.folder):
+        return False
+    origin, sets_python_path = str(listing.folder), False
+    for name in listing.counted:
+        if name in listing.files and (name.endswith(SCRIPTS) or is_dotenv(listing.files[name])):
+            code = (tree / name).read_bytes().decode(errors="replace")
+            sets_python_path |= "PYTHONPATH" in code
+            if origin in code and mention_of(listing.folder).search(code):
+                if lender.may_mount():
+                    return True
+                raise UserError(
+                    f"{name} names {origin}, so episodes would work on your own files. "
+                    "Make that path relative, or add --set in_place=on."
+                )
+    return sets_python_path
 
 
 def _freeze(listing: Listing, storage: _Storage) -> None:

@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import git
-from .command import Command
+from .command import Command, mention_of
+from .lending import STARTUP
 from .listing import place_of
 from .process import Mount, Process
 from .scratch import COPY_PREFIX, Scratch
 from .snapshot import Snapshot
-
-_STARTUP = Path(__file__).with_name("startup")
 
 
 class Workspace:
@@ -28,6 +27,7 @@ class Workspace:
         self._first = snapshots[0]
         self.folder = self._copy_of(snapshots[0].origin)
         self._mounts: list[Mount] = []
+        self._covers: list[Mount] = []
 
     def fill(self) -> None:
         """Make the copies. This takes long enough to belong in a thread, as does `close`."""
@@ -42,6 +42,10 @@ class Workspace:
                 for outer in self._snapshots[:number]:
                     if snapshot.origin.is_relative_to(outer.origin):
                         outer.hide_from_git(self._copy_of(outer.origin), copy)
+            if self._mounts or any(each.needs_cover and each.lender.may_mount() for each in self._snapshots):
+                # With each copy mounted over its original, no path leads to the user's files.
+                origins = [each.origin for each in self._snapshots if each.can_be_covered]
+                self._covers = [Mount(self._copy_of(origin), origin) for origin in origins if origin.is_dir()]
 
     def close(self) -> None:
         with self._lock:
@@ -78,6 +82,7 @@ class Workspace:
     def words(self, command: Command, given: str) -> list[str]:
         """Spell the agent's command so that the paths in it lead to the copies."""
         words = ["=".join(self._moved(part) for part in word.split("=")) for word in command.words]
+        words = [self._moved_within(word) for word in words]
         files = {name: self.path_of(path) for name, path in command.files.items()}
         return replace(command, words=words, files=files).words_for(given, self.folder)
 
@@ -85,8 +90,12 @@ class Workspace:
         self, process: Process, words: Sequence[str], *, stdin: str, variables: Mapping[str, str]
     ) -> int:
         variables = self._variables(variables)
+        # A scorer may name a file that the agent did not get, which a cover would hide.
+        covers = [
+            each for each in self._covers if not any(_names_only_original(word, each) for word in words)
+        ]
         return await process.run(
-            words, stdin=stdin, folder=self.folder, variables=variables, mounts=self._mounts
+            words, stdin=stdin, folder=self.folder, variables=variables, mounts=[*self._mounts, *covers]
         )
 
     def _variables(self, given: Mapping[str, str]) -> dict[str, str]:
@@ -103,13 +112,20 @@ class Workspace:
             "PWD": str(self.folder),
             "TMPDIR": str(self._scratch.path / "tmp"),
             "GIT_CEILING_DIRECTORIES": str(self._scratch.path),
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), variables.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(STARTUP), variables.get("PYTHONPATH")])),
             "WHYLOOP_COPIES": "\n".join(f"{origin}\t{copy}" for origin, copy in copies),
             "WHYLOOP_REPOSITORY": str(self._first.repository or ""),
         }
 
     def _copy_of(self, place: Path) -> Path:
         return self._scratch.path / "work" / place.relative_to(self._top)
+
+    def _moved_within(self, code: str) -> str:
+        """Lead the paths in a word such as `cd /project && make` to the copies."""
+        for snapshot in self._snapshots:
+            if snapshot.can_be_covered:
+                code = str(self._copy_of(snapshot.origin)).join(mention_of(snapshot.origin).split(code))
+        return code
 
     def _moved(self, text: str) -> str:
         try:
@@ -123,3 +139,10 @@ class Workspace:
         if moved == Path(text):
             return text
         return f"{moved}/" if text.endswith("/") else str(moved)
+
+
+def _names_only_original(word: str, cover: Mount) -> bool:
+    path = Path(word.rpartition("=")[2])
+    if not path.is_relative_to(cover.target):
+        return False
+    return os.path.lexists(path) and not os.path.lexists(cover.source / path.relative_to(cover.target))

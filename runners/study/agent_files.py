@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from ...traces.cache import is_noted_output
+from ...traces.cache import is_noted_output, piped_outputs
 from ...traces.errors import UserError
 from ..agents.base import Agent
 from ..agents.command import FOLDER, IN_PLACE, OWN_COPY, CommandAgent
@@ -27,6 +27,7 @@ from ..messages import changed
 from .study import Study
 
 _LOG = re.compile(r"((logs?/)?[^/]+\.log(\.\d+)?|nohup\.out|slurm-[\d_]+\.(out|err))")
+_TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
 _TEXT = re.compile(r"[^/]+\.(txt|out|err)")
 
 
@@ -72,20 +73,53 @@ def _selection(study: Study, env: Environment, command: Command) -> Selection:
     scorer = env.make_scorer()
     of_scoring = [study.judge] if scorer.runs_command else [study.judge, *scorer.code]
     models = [each for each in study.models if isinstance(each, str) and each.endswith(".gguf")]
-    withheld = (places([study.data]) - named) | (places([*of_scoring, *models]) - wanted)
+    others = [*of_scoring, *models, *_tables_like(study)]
+    withheld = (places([study.data]) - named) | (places(others) - wanted)
     here = Path.cwd()
 
     @cache
     def tracked() -> set[Path]:
         return git.tracked_in(here) if git.repository_of(here) else set()
 
-    def is_output(path: Path) -> bool:
+    def has_landed(path: Path, pattern: re.Pattern[str]) -> bool:
         # Logs land where the run is started. One that lies elsewhere, or is committed, is an input.
-        name = str(path).removeprefix(f"{here}{os.sep}")
-        is_log = _LOG.fullmatch(name) or (_TEXT.fullmatch(name) and _holds_our_messages(path))
-        return bool(is_log and path not in tracked()) or _is_study_file(path) or is_noted_output(path)
+        return bool(pattern.fullmatch(str(path).removeprefix(f"{here}{os.sep}"))) and path not in tracked()
 
-    return Selection(withheld, wanted, places(level_files(study)) - wanted, is_output)
+    def is_log(path: Path) -> bool:
+        return has_landed(path, _LOG)
+
+    def is_output(path: Path) -> bool:
+        is_ours = (is_log(path) or has_landed(path, _TEXT)) and _holds_our_messages(path)
+        return is_ours or _is_study_file(path) or is_noted_output(path) or was_piped_into(path)
+
+    was_piped_into = piped_outputs()
+    return Selection(withheld, wanted, places(level_files(study)) - wanted, is_output, is_log=is_log)
+
+
+def _tables_like(study: Study) -> list[Path]:
+    """Find the other tables of tasks, by their columns, beside the study's own and in the current folder."""
+    if not study.data or not (own := locate(study.folder, study.data)).is_file():
+        return []
+    files = {path.absolute() for folder in (own.parent, Path.cwd()) for path in folder.glob("*.*")}
+    kinds = {*_TABLES, own.suffix.lower()}
+    others = [path for path in files - {own.absolute()} if path.suffix.lower() in kinds and path.is_file()]
+    if not others or not (columns := _task_columns(own)):
+        return []
+    return [path for path in others if _task_columns(path) == columns]
+
+
+def _task_columns(table: Path) -> set[str]:
+    """Name a table's columns of inputs and of answers, or all of them if that is not clear."""
+    from ...traces.source import TraceFile
+    from ...traces.tables.columns import column_name, find_columns, synonyms
+    from ...traces.tables.reader import FAULTS, read_rows
+
+    headers = []
+    with suppress(UserError, StopIteration, *FAULTS):
+        headers = list(next(read_rows(TraceFile(table, synonyms("id", "input", "gold")))).columns)
+        if len(found := find_columns(headers, ["input", "gold"])) == 2:
+            headers = list(found.values())
+    return {column_name(header) for header in headers}
 
 
 def _holds_our_messages(path: Path) -> bool:

@@ -16,7 +16,7 @@ from ..agents.base import Agent
 from ..agents.command import IN_PLACE, CommandAgent, is_command
 from ..agents.function import FunctionAgent
 from ..commands.frozen import FrozenCommand
-from ..commands.listing import place_of
+from ..commands.listing import place_of, settings_hash
 from ..envs.base import Environment, Problem
 from ..files import file_of, locate
 from ..sources import (
@@ -32,6 +32,8 @@ from ..sources import (
 from .agent_files import level_files
 from .study import Study
 
+_NOT_COUNTED = "it counted as part of the agent, and now is ignored, withheld or read by a component"
+
 
 class Code:
     def __init__(self, study: Study, env: Environment, env_code: Any, agent: Agent) -> None:
@@ -46,6 +48,7 @@ class Code:
         of_scorer = {file_defining(each) for each in scorer} - {file_defining(each) for each in code}
         modules = {path: text for path, text in local_modules(code).items() if path not in of_scorer}
         self._other: list[object] = []
+        self._settings: dict[Path, str] = {}
         self.command: FrozenCommand | None = None
         """The snapshots of an agent that is a command, unless it runs in place."""
         read = study.source_files()
@@ -57,6 +60,10 @@ class Code:
             levels = {locate(study.folder, name).resolve() for name in level_files(study)}
             read += [path for path in prompt_files(own, bindings.texts) if path not in levels]
             modules |= own
+            dotenvs = [path for path in (Path(".env"), Path(".env.local")) if path.is_file()]
+            readable = [path.absolute() for path in dotenvs if os.access(path, os.R_OK)]
+            self._settings = {path: mark for path in readable if (mark := settings_hash(path))}
+            self._other += self._settings.values()
         elif isinstance(agent, CommandAgent):
             # A worker of a cluster has the snapshots, and may lack the files that they were made of.
             read += [path for path in agent.command.files.values() if path.exists()]
@@ -90,7 +97,7 @@ class Code:
         if fingerprint in self._remembered:
             return
         self._remembered.add(fingerprint)
-        files = self._in_snapshots | self.module_hashes | self._live
+        files = self._in_snapshots | self.module_hashes | self._live | self._settings
         with suppress(OSError, UserError):
             if files and not (path := cache_file("sources", fingerprint)).exists():
                 with replacing(path) as draft:
@@ -133,8 +140,9 @@ def changed_files(old: str, new: str) -> list[str]:
     except (OSError, ValueError, UserError):
         return []
     changed = [name for name in before.keys() & after.keys() if before[name] != after[name]]
+    gone = sorted(before.keys() - after.keys())
     return [
         *sorted(changed),
         *(f"{name} (new)" for name in sorted(after.keys() - before.keys())),
-        *(f"{name} (gone)" for name in sorted(before.keys() - after.keys())),
+        *(f"{name} ({_NOT_COUNTED if Path(name).exists() else 'gone'})" for name in gone),
     ]

@@ -11,6 +11,7 @@ from ...schema import Arm
 from ...schema.base import digest
 from ...traces.errors import log
 from ..agents.command import listed
+from ..boundary.edits import UNCHANGED
 from ..envs.base import Environment
 from .code import changed_files
 
@@ -54,7 +55,7 @@ def explain(to_play: Sequence[Arm], stored: Sequence[Arm], chosen: Collection[st
 def _is_version_of(old: Arm, new: Arm, chosen: Collection[str]) -> bool:
     had = ADDED_COMPONENTS | old.components
     return (old.model, old.strategy, old.tags) == (new.model, new.strategy, new.tags) and all(
-        had.get(name) == new.components[name] for name in chosen if name in new.components
+        had.get(name, UNCHANGED) == new.components[name] for name in chosen if name in new.components
     )
 
 

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 import venv
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import pytest
 from support import BIN
 
 from whyloop.runners import Study, run
-from whyloop.runners.commands import lending, listing
+from whyloop.runners.commands import git, lending, listing
 from whyloop.runners.commands.snapshot import Snapshot
 from whyloop.traces import Store, UserError
 from whyloop.traces.exporter import export_traces
@@ -123,6 +125,7 @@ def test_ignored_things_are_there_and_no_write_reaches_the_users(store, monkeypa
     if not may_mount:
         monkeypatch.setattr(lending, "can_mount", lambda mounts: False)
     mine = {"node_modules/a/index.js": "a", ".env": "b", "build/out": "c", "../shared.txt": "d", "own": "e"}
+    monkeypatch.setattr(listing, "_LARGEST_COPIED", 4 << 20)
     mine["weights.bin"] = "f" * (5 << 20)
     write({".gitignore": "node_modules/\n.env\nbuild\n*.bin\n", **mine})
     shell('git init -q; ln -s ../shared.txt outer; ln -s "$PWD/own" inner')
@@ -169,6 +172,126 @@ def test_an_editable_install_and_a_script_of_the_venv_lead_to_the_workspace(stor
     assert answers(store) == ["src/listed.py lib/mapped.py .venv"]
 
 
+@pytest.fixture(params=[True, False], ids=["mounts", "no mounts"])
+def may_mount(request, monkeypatch):
+    if not request.param:
+        monkeypatch.setattr(lending, "can_mount", lambda mounts: False)
+    return request.param and lending.Lender(Path.cwd(), {}).may_mount()
+
+
+def test_a_script_that_sets_the_python_path_runs_the_copy(store, may_mount):
+    editable_install()
+    write(
+        {"src/listed.py": "print(open(__file__ + '.notes', 'a').tell(), file=open(__file__ + '.notes', 'a'))"}
+    )
+    script = "PYTHONPATH=. .venv/bin/python -c 'import listed'; cat src/listed.py.notes"
+    run(study(script, tasks=2, concurrency=1), store)
+    assert answers(store) == ["0", "0"]
+    assert not Path("src/listed.py.notes").exists()
+
+
+def test_a_path_inside_a_word_of_the_command_leads_to_the_workspace(store):
+    run(study(tasks=2, agent=f"cmd:sh -c 'cd {Path.cwd()} && cat >> notes; cat notes'"), store)
+    assert answers(store) == ["task0", "task1"]
+    assert not Path("notes").exists()
+
+
+def test_a_path_in_a_script_leads_to_the_workspace_or_is_refused(store, may_mount):
+    whole = study(f"cd {Path.cwd()}; cat >> notes; cat notes", tasks=2)
+    if may_mount:
+        run(whole, store)
+        assert answers(store) == ["task0", "task1"]
+    else:
+        with pytest.raises(UserError, match=r"agent\.sh names .* Make that path relative"):
+            run(whole, store)
+    assert not Path("notes").exists()
+
+
+def test_a_link_in_a_large_ignored_folder_does_not_lead_to_the_users_file(store, may_mount):
+    write({".gitignore": "data", "data/big": "x" * (5 << 20), "data/v2/notes": "mine"})
+    shell('git init -q; ln -s "$PWD/data/v2" data/latest')
+    run(study("cat data/latest/notes; echo agent | tee data/latest/notes >&2; true"), store)
+    assert (answers(store), Path("data/v2/notes").read_text()) == (["mine"], "mine")
+
+
+def test_a_scorer_can_name_a_file_that_the_agent_does_not_get(store):
+    write({"node_modules/a": ""})
+    run(study("cat", set={"scorer": "cmd:grep -q task0 tasks.csv"}), store)
+    assert [each.solved for each in store.read()] == [True]
+
+
+@pytest.mark.parametrize("name", ["shop.db", "data/shop.db"])
+def test_each_episode_can_write_to_its_own_ignored_database(store, monkeypatch, may_mount, name):
+    monkeypatch.setattr(listing, "_LARGEST_COPIED", 4 << 20)
+    source = f"import sqlite3\nprint(sqlite3.connect({name!r}, isolation_level=None)"
+    write(
+        {
+            ".gitignore": "*.db\ndata",
+            "data/a": "",
+            "a.py": source + ".execute('insert into t values (1)').lastrowid)",
+        }
+    )
+    with closing(sqlite3.connect(name)) as database:
+        database.execute("create table t as select zeroblob(5000000)")
+    shell("git init -q")
+    run(study(agent=f"cmd:{sys.executable} a.py", tasks=2, concurrency=1), store)
+    assert answers(store) == ["2", "2"]
+
+
+def test_a_log_is_there_to_read_outside_git(store):
+    write({"logs/app.log": "ERROR"})
+    run(study("cat logs/*"), store)
+    assert answers(store) == ["ERROR"]
+
+
+def test_an_empty_git_folder_is_no_repository():
+    Path(".git").mkdir()
+    assert git.repository_of(Path.cwd()) is None
+
+
+def test_the_ignored_folder_of_a_named_script_is_part_of_the_agent(store):
+    write({".gitignore": "dist/", "dist/agent.sh": "cat dist/lib/text"})
+    shell("git init -q")
+    for text in ("old", "new"):
+        write({"dist/lib/text": text})
+        run(study(agent="cmd:sh dist/agent.sh"), store)
+    assert sorted(answers(store)) == ["new", "old"]
+
+
+@pytest.mark.parametrize("agent", ["cmd:sh agent.sh", lambda *_: "a"])
+def test_a_setting_in_dotenv_is_part_of_the_agent_and_a_key_is_not(store, agent):
+    played = []
+    for style, key in [("old", "first-key-123"), ("old", "second-key-456"), ("new", "second-key-456")]:
+        write({".env": f"STYLE={style}\nSHOP_API_KEY={key}\n"})
+        played.append(run(study("cat", agent=agent), store).played)
+    assert played == [1, 0, 1]
+
+
+def test_a_prompt_whose_name_is_put_together_is_part_of_a_function(store, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = (
+        "import pathlib\ndef agent(*_, name='a'): return (pathlib.Path('prompts') / f'{name}.md').read_text()"
+    )
+    write({"put_together.py": source})
+    for text in ("old", "new"):
+        write({"prompts/a.md": text})
+        run(study(agent="put_together:agent"), store)
+    assert sorted(answers(store)) == ["new", "old"]
+
+
+def test_other_tables_of_tasks_stay_out_and_switching_plays_nothing_again(store):
+    write({"full.tsv": "Gold\tInput\tkind\nb\ta\tc\n", "prices.csv": "item,price\na,1\n"})
+    played = [run(study("ls", data=data), store).played for data in ("tasks.csv", "full.tsv", "tasks.csv")]
+    assert (played, set(answers(store))) == ([1, 1, 0], {"agent.sh\nprices.csv"})
+
+
+def test_a_run_says_that_a_varied_file_was_part_of_the_agent(store, caplog):
+    write({"new.md": "New."})
+    run(study("cat"), store)
+    run(study("cat", vary={"system": ["unchanged", "@new.md"]}), store)
+    assert "new.md (it counted as part of the agent" in caplog.text
+
+
 def test_an_import_of_the_live_checkout_is_refused(store, monkeypatch):
     python = editable_install()
     shell("git init -q; mkdir evals")
@@ -184,6 +307,7 @@ def test_outputs_and_varied_files_do_not_undo_a_resume(tmp_path):
     write({"run.log": "2 played", "logs/a.log": "", "study.toml": 'env = "qa"', "__pycache__/a.pyc": ""})
     export_traces(store, Path("episodes.jsonl"), format="jsonl")
     shell(f"{BIN / 'traces'} sql --store results 'select 1' > answer.md")
+    shell(f"{BIN / 'traces'} rates --store results | tee rates.md")
     assert run(varied, store).played == 0
     write({"new.md": "Newer."})
     assert run(varied, store).played == 1
