@@ -17,7 +17,7 @@ from .episode import Keep
 # How many episodes must show a fault before a run stops for it.
 _FIRST_FEW = 5
 # An agent may well crash by chance, so that takes more.
-_FIRST_CRASHES = 10
+_FIRST_CRASHES = 20
 # Tokens are about four characters long, so fewer than this cannot hold a list of tools.
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -141,7 +141,7 @@ class FirstCrashes:
         return UserError(
             f"The agent crashed in every episode so far, so the run has stopped and counts none of them: "
             f"{(last.error or '').rstrip('.')}. Mend that, and the same command goes on. "
-            f"For more, see: traces show {last.trajectory_id}"
+            f"To count such crashes, add --retry-crashes. For more, see: traces show {last.trajectory_id}"
         )
 
 

@@ -20,8 +20,8 @@ def test_a_commit_that_crashes_fails_and_a_second_try_is_named(traces, store):
             raise ValueError("a bug")
         return "done"
 
-    def play(commit):
-        return run(Study(env=Desk(tasks=20), agent=agent, tags={"commit": commit}), store)
+    def play(commit, **fields):
+        return run(Study(env=Desk(tasks=20), agent=agent, tags={"commit": commit}, **fields), store)
 
     crashing = ()
     play("z")
@@ -34,7 +34,8 @@ def test_a_commit_that_crashes_fails_and_a_second_try_is_named(traces, store):
     assert sorted((arm["solve_rate"], arm["n_crashes"]) for arm in rates) == [(0.5, 10), (1, 0)]
 
     crashing = ()
-    assert play("a").played == 10
+    assert play("a").played == 0
+    assert play("a", retry_crashes=True).played == 10
     assert "10 episodes were played again after a crash" in traces(store, "attribute", "--fail-on", "hurts")
 
 

@@ -118,7 +118,7 @@ def test_a_command_that_cannot_run_as_meant_is_refused(program, store, command, 
 def test_a_failure_is_the_servers_if_the_last_request_got_no_reply(program, store, reply, ending, end_reason):
     with serving(in_turn(reply)) as server:
         agent = program(f"post('/chat/completions', messages=[]); {ending}")
-        run(Study(**numbered(1), agent=agent, models=server.chat), store)
+        run(Study(**numbered(1), agent=agent, models=server.chat, retry_crashes=True), store)
     assert store.read()[0].end_reason == end_reason
 
 

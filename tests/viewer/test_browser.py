@@ -64,7 +64,7 @@ def test_the_form_and_the_sql_box_keep_their_state_in_the_address(visit, serve, 
     click(page, "button:text('Ask')")
     page.wait_for_url("**metric=steps*")
     page.reload()
-    assert "regenerate on vs off raises an episode's steps by 2.000" in page.inner_text("h1")
+    assert "regenerate on vs off raises an episode's steps by 200%" in page.inner_text("h1")
     click(page, "a:text('SQL')")
     page.fill("textarea", "select count(*) from trajectories")
     page.keyboard.press("Control+Enter")
