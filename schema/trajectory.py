@@ -130,7 +130,7 @@ class Trajectory(Record):
     completion_tokens: int | None = None
     """The tokens that the model wrote, over all attempts."""
     cost_usd: float | None = None
-    """What those tokens cost, in dollars."""
+    """What those tokens cost, in dollars. It is unknown if some of them have no price."""
     duration_s: float | None = None
     """Seconds in the model and in tools, so that waiting behind other episodes does not count."""
 
@@ -144,6 +144,8 @@ class Trajectory(Record):
             "cost_usd": (attempt.cost_usd for attempt in attempts),
             "duration_s": (s for step in self.steps for s in (step.timing.model_s, step.timing.tool_s)),
         }
+        if any(each.cost_usd is None and (each.prompt_tokens or each.completion_tokens) for each in attempts):
+            del parts["cost_usd"]  # A part of the cost would pass for the whole.
         for name, values in parts.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, known_sum(values))  # The record is frozen to everyone else.

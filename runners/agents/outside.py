@@ -12,6 +12,7 @@ from ...traces.capture.chat_log import ChatLog
 from ...traces.errors import UserError
 from ...traces.plugins import describe
 from ..boundary.boundary import Boundary
+from ..boundary.budget import Uncounted
 from ..boundary.edits import Edits, edit_named, on_or_off
 from ..boundary.edits.fields import REQUEST_PREFIX, fields_set_by
 from ..boundary.edits.prompt import FILE_SECTION
@@ -193,6 +194,7 @@ class OutsideEpisode(Episode):
         try:
             with waiting_for("the agent, which has no request or call under way", is_outer=True):
                 outcome = await self._run(session, route)
+            route.fault = route.fault or route.queueing(has_answered=True)
             # Many an agent says that its server failed, and calls that an answer.
             is_its_own = isinstance(route.fault, ContextOverflow | RejectedCall)
             if route.fault and not is_its_own and not self.supervisor.outcome:
@@ -205,12 +207,16 @@ class OutsideEpisode(Episode):
             return self._failed(error, route)
         outcome = self.supervisor.outcome or outcome
         if self._needs_model and outcome.end_reason == "finished" and not route.was_reached:
+            if self.boundary.pool.budget.max_cost is not None:
+                raise Uncounted(
+                    f"--max-cost cannot hold, as what the agent spends is not seen. {_WENT_ROUND}"
+                )
             raise AgentError(_WENT_ROUND)
         return outcome
 
     def _failed(self, error: Exception, route: "Route") -> Outcome:
         """An agent that fails after a request that got no reply has failed because of that."""
-        chat, fault = self._chat, route.fault
+        chat, fault = self._chat, route.fault or route.queueing(has_answered=False)
         match fault:
             case ContextOverflow():
                 return Outcome("context_overflow")

@@ -123,7 +123,9 @@ class Boundary:
             f"{named or model.backend.label} at {endpoint}", named, price, len(body)
         ) as payment:
             async with model.traffic.visit(model.speed) as visit:
+                payment.was_cut_off = True  # It stays so if the agent hangs up.
                 response = await model.backend.pass_on(method, path, headers, body)
+                payment.was_cut_off = False
             if response.status in _PASSING_FAILURES:
                 raise NoReply(
                     response, ServerError(f"{endpoint} answered {response.status}: {response.body[:500]}")
@@ -223,7 +225,11 @@ class Boundary:
         budget = self.pool.budget
         if price:
             async with budget.paying(account, size) as payment:
-                yield payment
+                try:
+                    yield payment
+                finally:
+                    if payment.was_cut_off and not price(Reply(prompt_tokens=1, completion_tokens=1)):
+                        payment.usd = 0.0  # A free model need not tell.
             return
         if other_model and budget.max_cost is not None:
             raise Uncounted(f"The agent asked for {other_model}. {missing_price(other_model)}")

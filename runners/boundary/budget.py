@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _MARGIN = 2
 _PRESUMED_REQUESTS = 100
 # If this many episodes have cost nothing, so may the rest.
 _FREE_EPISODES = 5
+# A model may have this many replies cut off before one tells what they cost.
+_MOST_UNTOLD = 2
 _ROUNDING_USD = 1e-9
 
 
@@ -76,6 +78,8 @@ class Budget:
         self.approve = approve if max_cost is None else None
         self._approval: asyncio.Future[None] | None = None
         self._untold_usd = 0.0
+        self._n_untold: Counter[str] = Counter()
+        """These requests were cut off, and are charged once their model has a known cost."""
         self._in_flight: dict[Payment, float] = {}
         self._requests: dict[str, _Requests] = {}
         self._episodes: defaultdict[str, _Episodes] = defaultdict(_Episodes)
@@ -140,8 +144,15 @@ class Budget:
         while self.is_limited:
             known = self._requests.get(model)
             is_covered = _covers(self.left_usd, known.dearest_usd if known else 0)
-            if self.approve and (self.expected_usd > ASK_ABOVE_USD or not is_covered):
+            is_blind = self._n_untold[model] >= _MOST_UNTOLD
+            if self.approve and (self.expected_usd > ASK_ABOVE_USD or is_blind or not is_covered):
                 await self._seek_approval()
+            elif is_blind:
+                raise Uncounted(
+                    f"The first {_MOST_UNTOLD} replies of {model} were cut off before they told their usage, "
+                    "so --max-cost cannot hold. Have the agent wait for each reply and read it to its end, "
+                    "or leave the limit out."
+                )
             elif not is_covered:
                 self.has_stopped = True
                 raise LimitReached
@@ -158,16 +169,20 @@ class Budget:
         return 0.0
 
     def _settle(self, payment: Payment, model: str, size: int) -> None:
-        if payment.usd is None:
-            if payment.was_cut_off and model in self._requests:
-                self._untold_usd += self._requests[model].dearest_usd
-            return
-        self.spent_usd += payment.usd
+        if payment.usd is not None:
+            self._spend(payment.usd, model, size)
+        elif payment.was_cut_off:
+            self._n_untold[model] += 1
+        if known := self._requests.get(model):
+            self._untold_usd += self._n_untold.pop(model, 0) * known.dearest_usd
+
+    def _spend(self, usd: float, model: str, size: int) -> None:
+        self.spent_usd += usd
         known = self._requests.setdefault(model, _Requests())
-        known.dearest_usd, known.longest = max(known.dearest_usd, payment.usd), max(known.longest, size)
+        known.dearest_usd, known.longest = max(known.dearest_usd, usd), max(known.longest, size)
         if (episodes := self._playing).n_open:
-            episodes.spent_usd += payment.usd
-            episodes.dearest_request_usd = max(episodes.dearest_request_usd, payment.usd)
+            episodes.spent_usd += usd
+            episodes.dearest_request_usd = max(episodes.dearest_request_usd, usd)
 
     async def _seek_approval(self) -> None:
         """All who need the answer wait for one question, which outlives whoever raised it."""

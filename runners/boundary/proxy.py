@@ -27,10 +27,28 @@ _COUNTING = ("/count_tokens", "/input_tokens")
 _LARGEST_REQUEST = 256 << 20
 # An agent that hangs up sooner than this was not kept waiting by the server.
 _PATIENCE_S = 10
+# An agent that leaves a request sooner than this never meant to wait for it, even in a queue.
+_LEAST_PATIENCE_S = 0.4
 # A shorter input may be in any text by chance.
 _SHORTEST_TELLING = 20
 # Anthropic's SDK adds a /v1 of its own to the one that OpenAI's needs.
 _PATH = re.compile(r"/([^/]*)(?:/+v1(?=/))*(.*)")
+
+
+@dataclass(eq=False)
+class _Wait:
+    """A request for a generation of which the agent has heard nothing."""
+
+    may_be_queued: bool
+    """Another episode was being played meanwhile."""
+    began: float = field(default_factory=time.monotonic)
+    hung_up_at: float | None = None
+    is_overtaken: bool = False
+    """Another of the agent's requests has been answered meanwhile."""
+
+    @property
+    def seconds(self) -> float:
+        return (self.hung_up_at or time.monotonic()) - self.began
 
 
 @dataclass(eq=False)
@@ -60,6 +78,25 @@ class Route:
     requests: int = 0
     threads: Threads = field(default_factory=Threads)
     handlers: set[asyncio.Task[Any]] = field(default_factory=set)
+    waits: list[_Wait] = field(default_factory=list)
+
+    def answered(self, wait: _Wait) -> None:
+        """Forget this wait, and those that the agent gave up before it got this answer."""
+        self.waits = [each for each in self.waits if each is not wait and each.hung_up_at is None]
+        for each in self.waits:
+            each.is_overtaken = True
+
+    def queueing(self, *, has_answered: bool) -> TimeoutError | None:
+        """Return the fault, if the agent has ended by giving up on a request that may have been queued."""
+        for wait in self.waits:
+            # An agent that has what it needs may leave a request on the side, such as one for a title.
+            is_spare = has_answered and wait.is_overtaken
+            if wait.may_be_queued and wait.seconds > _LEAST_PATIENCE_S and not is_spare:
+                return TimeoutError(
+                    f"The agent hung up after {wait.seconds:.1f} s on a request that may have been queued "
+                    "behind other episodes. Give it a longer timeout, or add --concurrency 1."
+                )
+        return None
 
 
 class Proxy:
@@ -78,6 +115,9 @@ class Proxy:
         """Open a route for a while. When it closes, the requests that are under way end."""
         secret = secrets.token_hex(16)
         route.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/{secret}"
+        for other in self._open.values():
+            for wait in other.waits:
+                wait.may_be_queued |= wait.hung_up_at is None
         self._open[secret] = route
         try:
             yield route
@@ -145,10 +185,12 @@ class Proxy:
         self, request: web.BaseRequest, route: Route, wire: Wire, body: dict[str, Any]
     ) -> web.StreamResponse:
         stream, relayed = web.StreamResponse(headers={"content-type": STREAM}), 0
+        wait = _Wait(may_be_queued=len(self._open) > 1)
         restore = route.alias.restorer() if route.alias else str
 
         async def relay(text: str) -> None:
             nonlocal relayed
+            route.answered(wait)
             with suppress(ConnectionError):  # The handler is about to be cancelled.
                 await stream.prepare(request)
                 data = restore(text).encode()
@@ -163,7 +205,7 @@ class Proxy:
             self._note_stray("another task's episode")
             return _response(refusal(409, f"This is the address of another episode. {_KEPT_CLIENT}"))
         route.requests += 1
-        began = time.monotonic()
+        route.waits.append(wait)
         try:
             with route.supervisor.requesting():
                 answer = await route.generate(asked)
@@ -173,11 +215,13 @@ class Proxy:
         except NoReply as refused:
             route.fault, answer = refused.meaning, refused.response
         except asyncio.CancelledError:
-            if not relayed and (waited := time.monotonic() - began) > _PATIENCE_S:
-                route.fault = TimeoutError(f"The agent waited {waited:.0f} s for a reply, and hung up.")
+            wait.hung_up_at = time.monotonic()
+            if not relayed and wait.seconds > _PATIENCE_S:
+                route.fault = TimeoutError(f"The agent waited {wait.seconds:.0f} s for a reply, and hung up.")
             raise
         except Exception as error:  # Ours, and so never the agent's.
             route.fault, answer = error, refusal(500, str(error))
+        route.answered(wait)
         if route.alias:
             answer = answer._replace(body=route.alias.restorer()(answer.body))
         if not stream.prepared:

@@ -5,7 +5,7 @@ import json
 import anthropic
 import pytest
 from desk import Desk
-from mock_server import chunks, in_turn, refusal, serving
+from mock_server import chunks, in_turn, native, refusal, serving
 from outside.speaking import speaking_only
 from outside.test_proxy import on_messages, speaking
 from outside.test_translation import IMAGE, QUESTION, look, post, says_done, translated
@@ -124,3 +124,42 @@ def test_tokens_are_estimated_for_a_server_that_cannot_count_them(store, caplog)
         run(Study(env=Desk(), agent=agent, models=server.model), store)
     assert 1000 < int(store.read()[0].answer) < 1100
     assert "count_tokens=estimated" in caplog.text
+
+
+def shaped(field, **format):
+    schema = {"type": "object", "properties": {"counts": field}, "additionalProperties": False}
+    wanted = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema, **format}}
+    return {"messages": QUESTION, "response_format": wanted}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"type": "object", "additionalProperties": {"type": "integer"}},
+        {"type": "array", "items": {"anyOf": [{"type": "object"}, {"type": "null"}]}},
+        {},
+    ],
+)
+def test_a_schema_that_messages_cannot_hold_is_refused(store, field):
+    with pytest.raises(UserError, match="'counts' may hold any keys or values"):
+        translated(store, "chat", "messages", shaped(field))
+
+
+def test_a_schemas_description_is_kept_and_its_limits_and_an_images_detail_are_named(store):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}}
+    body = shaped({"type": "integer", "minimum": 1}, description="Count.")
+    [sent], _ = translated(store, "chat", "messages", body | {"messages": [look(image, image)]})
+    assert sent["output_config"]["format"]["schema"]["description"] == "Count."
+    assert store.read()[0].arm.adjustments == {
+        "format": "anthropic-messages",
+        "minimum of the schema": "loosened",
+        "detail of images": "omit",
+    }
+
+
+def test_a_call_with_broken_arguments_never_reaches_an_agent_as_one_with_none(store):
+    broken = chunks(native("search", '{"query": "it",}'), finish="tool_calls")
+    with speaking_only("chat", in_turn(broken)) as server:
+        run(Study(env=Desk(), agent=speaking(on_messages, False), models=server.model), store)
+    [episode] = store.read()
+    assert (episode.end_reason, episode.completion_tokens, len(server.requests)) == ("invalid_action", 5, 1)

@@ -253,3 +253,74 @@ def test_at_a_terminal_it_asks_as_soon_as_the_estimate_is_over_five_dollars(
     os.close(ours)
     assert shown.count("[y/N]") == 1 and ending in shown
     assert (seen_by_then, len(server.requests), process.returncode) == ((True, 1), n_calls, 0)
+
+
+def first_piece(task, components, client):
+    body = {"model": "m", "messages": [{"role": "user", "content": task.input}], "stream": True}
+    with urllib.request.urlopen(f"{task.base_url}/chat/completions", json.dumps(body).encode()) as response:
+        response.readline()
+    return "done"
+
+
+@pytest.fixture
+def unfinished():
+    """This server's streams never get as far as their usage."""
+    released = threading.Event()
+
+    def answer(body):
+        yield chunks("done")[0]
+        released.wait(60)
+
+    with serving(answer) as server:
+        yield server
+        released.set()
+
+
+def test_replies_that_are_all_cut_off_stop_a_run_with_a_limit(store, unfinished):
+    with pytest.raises(UserError, match="cut off before they told their usage"):
+        run(study_of(first_piece, unfinished, prices=per_call(1), max_cost=2), store)
+    assert len(unfinished.requests) == 2
+
+
+def test_a_free_models_replies_may_all_be_cut_off(store, unfinished):
+    run(study_of(first_piece, unfinished, tasks=4, prices=per_call(0), max_cost=2), store)
+    assert endings(store) == {("finished", True): 4}
+
+
+def test_a_reply_that_was_cut_off_is_charged_once_another_tells_its_cost(store, server):
+    def agent(task, components, client):
+        first_piece(task, components, client)
+        return ten_calls(task, components, client)
+
+    released = threading.Event()
+
+    def stream():
+        yield chunks("done")[0]
+        released.wait(60)
+
+    study = study_of(agent, server, prices=per_call(1), max_cost=2)
+    server.answer = lambda body: stream() if body.get("stream") else completion("done")
+    run(study, store)
+    released.set()
+    assert len(server.requests) == 2
+
+
+def test_the_first_episode_that_goes_round_the_proxy_stops_a_run_with_a_limit(store, server):
+    started = []
+    study = study_of(lambda task, *_: started.append(task.id), server, prices=per_call(1), max_cost=2)
+    with pytest.raises(UserError, match=r"cannot hold.*sent nothing to the proxy"):
+        run(study, store)
+    assert len(started) == 1
+
+
+def test_an_episode_has_no_cost_if_one_of_its_models_has_no_price(store, server):
+    def agent(task, components, client):
+        for model, system in [("m", "You are the shop's clerk. Answer well."), ("side", "Title.")]:
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": task.input}]
+            post(task, model=model, messages=messages)
+        return "done"
+
+    run(study_of(agent, server, tasks=1, prices=per_call(1, "side")), store)
+    [episode] = store.read()
+    assert [each.cost_usd for step in episode.steps for each in step.attempts] == [None, 1]
+    assert (episode.prompt_tokens, episode.cost_usd) == (2000, None)

@@ -150,3 +150,35 @@ def test_an_episode_has_a_cap_on_requests(store, given, cap):
     endings, n_requests = played(store, in_turn(completion("done")), endless, max_requests=given)
     assert (endings, n_requests) == ({("step_limit", False): 1}, cap)
     assert store.read()[0].arm.components.get("max_requests") == (given and str(given))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("concurrency", "excuse", "ending"),
+    [(2, None, ("error", None)), (2, "No reply.", ("error", None)), (1, None, ("crashed", False))],
+)
+def test_an_agent_that_hangs_up_behind_another_episode_has_no_score(store, concurrency, excuse, ending):
+    has_asked, has_hung_up = threading.Event(), threading.Event()
+
+    def answer(body):
+        is_second = body["messages"][0]["content"] == "Task 1"
+        has_asked.set()
+        if is_second or concurrency > 1:
+            has_hung_up.wait(60)
+        return completion("done")
+
+    def agent(task, components, client):
+        if task.id == "t0":
+            return ask(task) or "done"
+        has_asked.wait(60)
+        body = json.dumps({"model": "m", "messages": [{"role": "user", "content": task.input}]}).encode()
+        try:
+            urllib.request.urlopen(f"{task.base_url}/chat/completions", body, timeout=1.5)
+        except TimeoutError:
+            if not excuse:
+                raise
+        finally:
+            threading.Timer(0.5, has_hung_up.set).start()
+        return excuse
+
+    assert played(store, answer, agent, 2, concurrency=concurrency)[0] == {("finished", True): 1, ending: 1}

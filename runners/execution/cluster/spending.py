@@ -8,7 +8,7 @@ from typing import Any
 
 from ray.exceptions import RayError
 
-from ...boundary.budget import Budget, LimitReached, Payment
+from ...boundary.budget import Budget, LimitReached, Payment, Uncounted
 
 
 class WorkerBudget(Budget):
@@ -19,7 +19,7 @@ class WorkerBudget(Budget):
         self.wanted: asyncio.Queue[tuple[int, str, int]] = asyncio.Queue()
         """Each request that waits has a ticket, its model and its size here."""
         self._tickets = count()
-        self._open: dict[int, tuple[asyncio.Future[bool], asyncio.Future[Payment]]] = {}
+        self._open: dict[int, tuple[asyncio.Future[Exception | None], asyncio.Future[Payment]]] = {}
 
     @property
     def is_limited(self) -> bool:
@@ -32,20 +32,20 @@ class WorkerBudget(Budget):
     @asynccontextmanager
     async def paying(self, model: str, size: int) -> AsyncIterator[Payment]:
         loop, ticket, payment = asyncio.get_running_loop(), next(self._tickets), Payment()
-        allowed, paid = self._open[ticket] = loop.create_future(), loop.create_future()
+        answered, paid = self._open[ticket] = loop.create_future(), loop.create_future()
         self.wanted.put_nowait((ticket, model, size))
         try:
-            if not await allowed:
-                raise LimitReached
+            if refusal := await answered:
+                raise refusal
             yield payment
         finally:
             paid.set_result(payment)
 
-    async def answer(self, ticket: int, is_allowed: bool) -> Payment:
+    async def answer(self, ticket: int, refusal: Exception | None) -> Payment:
         """Let a request go or refuse it, and return its payment once it has ended."""
-        allowed, paid = self._open.pop(ticket)
-        if not allowed.done():
-            allowed.set_result(is_allowed)
+        answered, paid = self._open.pop(ticket)
+        if not answered.done():
+            answered.set_result(refusal)
         return await paid
 
 
@@ -80,7 +80,7 @@ class Teller:
             try:
                 async with self._budget.paying(model, size) as payment:
                     payment.was_cut_off = True  # It stays so if the worker dies.
-                    made = await worker.answer.remote(ticket, True)
+                    made = await worker.answer.remote(ticket, None)
                     payment.usd, payment.was_cut_off = made.usd, made.was_cut_off
-            except LimitReached:
-                await worker.answer.remote(ticket, False)
+            except (LimitReached, Uncounted) as refusal:
+                await worker.answer.remote(ticket, refusal)

@@ -222,9 +222,9 @@ class Worker:
         assert isinstance(self._unreported, WorkerBudget)
         return await self._unreported.wanted.get()
 
-    async def answer(self, ticket: int, is_allowed: bool) -> Payment:
+    async def answer(self, ticket: int, refusal: Exception | None) -> Payment:
         assert isinstance(self._unreported, WorkerBudget)
-        return await self._unreported.answer(ticket, is_allowed)
+        return await self._unreported.answer(ticket, refusal)
 
     async def stop(self) -> None:
         """Let sessions and the environment clean up: they may hold processes and sandboxes."""

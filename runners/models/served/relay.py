@@ -14,6 +14,7 @@ from ....traces.wire.response import JSON, object_in
 from ...messages import ContextOverflow, HttpRequest
 from ..hosting import NoReply, refusal
 from ..translation import COUNT_TOKENS, Translation, Translator, overflow
+from ..translation.writing import has_broken_arguments
 from .failures import RejectedCall, ServerError
 from .forwarding import Upstream
 
@@ -103,7 +104,9 @@ class Relay:
             if http.exchange:
                 http.exchange.ended = time.monotonic()
         for call in reply.calls:
-            if call.name is None and not reply.truncated:
+            # With empty arguments in place of broken ones, the agent would run a call that nobody made.
+            is_unfit = call.name is None or (http.wire is MESSAGES and has_broken_arguments(call))
+            if is_unfit and not reply.truncated:
                 said = f"The server could not take the model's call: {call.arguments}"
                 raise NoReply(refusal(400, said), RejectedCall(str(call.arguments)))
         self._translator.name(reply.adjustments or {})

@@ -18,7 +18,7 @@ from ....traces.wire.rewriting import OMIT
 from ...messages import ContextOverflow, HttpRequest, Request
 from ..hosting import NoReply, refusal
 from .reading import Reading, Untranslatable, read
-from .writing import FIELDS, fields_for, messages_for, refuse_media
+from .writing import FIELDS, fields_for, messages_for, refuse_media, schema_for
 
 # Messages need a limit. A server that finds this one too high gets half of it.
 _UNASKED_LIMIT = 32000
@@ -121,7 +121,7 @@ class Translator:
     def _request(self, reading: Reading, messages: list[Message], model: str | None) -> Request:
         options, schema = dict(reading.options), None
         if self._wire and options.get("response_format", {}).get("type") == "json_schema":
-            schema = options.pop("response_format")["json_schema"]["schema"]
+            schema = schema_for(self._wire, options.pop("response_format")["json_schema"], reading.changes)
         reading.changes |= {name: OMIT for name in options if name not in self._settings}
         limit = options.get("max_tokens")
         if self._wire:

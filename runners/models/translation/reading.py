@@ -116,9 +116,21 @@ def _read_chat(body: Json, reading: Reading) -> None:
     turns = body.pop("messages")
     if any(turn.get("name") and turn["role"] != "tool" for turn in turns):
         reading.changes["names of speakers"] = OMIT
+    _note_detail(turns, reading)
     reading.messages = CHAT.read_request({"messages": turns})
     if isinstance(body.get("stop"), str):
         body["stop"] = [body["stop"]]
+
+
+def _note_detail(turns: Sequence[Json], reading: Reading) -> None:
+    for turn in turns:
+        content = turn.get("content") or turn.get("output")
+        if not isinstance(content, list):
+            continue
+        for block in content:
+            match block:
+                case {"detail": str(detail)} | {"image_url": {"detail": str(detail)}} if detail != "auto":
+                    reading.changes["detail of images"] = OMIT
 
 
 def _read_messages(body: Json, reading: Reading) -> None:
@@ -219,6 +231,7 @@ def _read_responses(body: Json, reading: Reading, earlier: Sequence[Exchange]) -
     items = [*_history(body.pop("previous_response_id", None), earlier), *turns_in(body, "input")]
     body.pop("input", None)
     plain = [each for item in items if (each := _plain_item(item, reading))]
+    _note_detail(plain, reading)
     reading.messages = RESPONSES.read_request(
         {"instructions": body.pop("instructions", None), "input": plain}
     )

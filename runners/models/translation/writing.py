@@ -1,13 +1,13 @@
 """Fit a request that was read from another format to the one that its model takes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 
-from ....schema.messages import MediaPart, Message, OpaquePart, Part, ReasoningPart, TextPart
+from ....schema.messages import CallPart, MediaPart, Message, OpaquePart, Part, ReasoningPart, TextPart
 from ....traces.capture.exchange import Exchange
 from ....traces.wire.formats import CHAT, MESSAGES, RESPONSES, Wire
-from ....traces.wire.response import Json
+from ....traces.wire.response import Json, object_in
 from ....traces.wire.rewriting import OMIT
 from .reading import Reading, Untranslatable
 
@@ -37,6 +37,57 @@ FIELDS = {
         "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
     },
 }
+
+# The Messages API enforces these keywords of a schema, or has no need to. Its SDK describes the others.
+_ENFORCED = {"type", "properties", "additionalProperties", "required", "items", "enum", "const"}
+_ENFORCED |= {"anyOf", "allOf", "$ref", "$defs", "$schema", "title", "description", "default"}
+_TYPING = {"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
+
+
+def schema_for(wire: Wire, wanted: Json, changes: dict[str, str]) -> Json:
+    """Return the schema of a response format, with the format's description in it."""
+    schema = wanted["schema"]
+    if about := wanted.get("description"):
+        schema = schema | {"description": "\n\n".join(filter(None, [about, schema.get("description")]))}
+    if wire is not MESSAGES:
+        return schema
+    for place, part in _parts_of(schema, "the reply"):
+        if _is_open(part):
+            raise Untranslatable(
+                f"its response schema, in which {place!r} may hold any keys or values, "
+                "while the Messages API takes only types with named properties"
+            )
+        if "properties" in part and "additionalProperties" not in part:
+            changes["unnamed keys of the schema"] = OMIT
+        changes |= {f"{keyword} of the schema": "loosened" for keyword in sorted(part.keys() - _ENFORCED)}
+    return schema
+
+
+def _parts_of(schema: object, place: str) -> Iterator[tuple[str, Json]]:
+    schema = schema if isinstance(schema, dict) else {}
+    yield place, schema
+    for keyword in ("properties", "$defs", "definitions"):
+        for name, part in schema.get(keyword, {}).items():
+            yield from _parts_of(part, name)
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        for part in schema.get(keyword, ()):
+            yield from _parts_of(part, place)
+    if "items" in schema:
+        yield from _parts_of(schema["items"], place)
+
+
+def _is_open(schema: Json) -> bool:
+    if not schema.keys() & _TYPING or "patternProperties" in schema:
+        return True
+    is_object = "object" in schema.get("type", ())
+    return is_object and schema.get("additionalProperties", "properties" not in schema) is not False
+
+
+def has_broken_arguments(call: CallPart) -> bool:
+    """Tell whether a call's arguments are no JSON object, which is all that Messages have a place for."""
+    return (
+        isinstance(call.arguments, str) and call.arguments.strip() != "" and object_in(call.arguments) is None
+    )
 
 
 def fields_for(wire: Wire, options: Mapping[str, object]) -> Json:
@@ -76,6 +127,8 @@ def messages_for(wire: Wire | None, reading: Reading, earlier: Sequence[Exchange
     for message in reading.messages[len(opening) :]:
         if message.role == "assistant":
             message = _with_own_thinking(message, given.get(_mark(message)), wire, reading.changes)
+            if wire is MESSAGES and any(has_broken_arguments(call) for call in message.calls):
+                reading.changes["broken arguments of earlier calls"] = OMIT
         elif message.role == "system" and wire is MESSAGES:
             message = Message("user", message.parts)
             reading.changes["late_system"] = "user"
