@@ -82,7 +82,9 @@ class Redactor:
         task = episode.task.model_copy(update=self._fields(episode.task, "task_id", "input", "gold"))
         scores = [score.model_copy(update=self._fields(score, "feedback")) for score in episode.scores]
         parts = {"task": task, "scores": scores, "steps": self.steps(episode.steps)}
-        return episode.model_copy(update=self._fields(episode, "answer", "error", "metadata") | parts)
+        return episode.model_copy(
+            update=self._fields(episode, "answer", "error", "metadata", "side_effects") | parts
+        )
 
     def steps(self, steps: Sequence[Step]) -> Sequence[Step]:
         """Redact steps, and encode their requests anew. Return the same object if they hold no secret."""

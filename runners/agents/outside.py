@@ -132,7 +132,9 @@ class OutsideEpisode(Episode):
         boundary.clock.left_s = agent.time_limit
         self.supervisor = Supervisor(boundary.clock, agent.max_requests or DEFAULT_MAX_REQUESTS)
         self._chat = ChatLog()
-        self._main, self._needs_model = MainRequests(arms_model(self._host), agent.habits), agent.needs_model
+        which = (problem.id, boundary.seed, *agent.values.items())
+        self._main = MainRequests(arms_model(self._host), agent.habits, which)
+        self._needs_model = agent.needs_model
         self.gateway = Gateway(
             boundary, self.supervisor, self._chat, lambda: self.agent_at(None).treatment, self._main
         )

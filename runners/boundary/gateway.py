@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -22,9 +23,10 @@ from ..syntax.chat_template import THINK
 from ..syntax.parsing import Malformed, call_of, fault_in
 from .boundary import Boundary
 from .edits import Edits
+from .edits.prompt import without_copies
 from .edits.results import refuse_history_at_server
 from .edits.tools import deferred_in
-from .main_requests import Habits, MainRequests, Restart
+from .main_requests import Habits, MainRequests
 from .repairs import TRUNCATED, regenerate, rejection_in, rescue
 from .supervisor import Supervisor
 
@@ -33,11 +35,19 @@ WITHHELD_PREFIX = "withheld_"
 _OPENER = re.compile(r"(```\w*|<\w+>)$")
 # Newer Claude models bind their thinking to all that came before it, which these change in later requests.
 _REWRITE_HISTORY = {"window", "regenerate"}
+# Not every server says with a 404 that it lacks a model, and a translated request's failure is a 502.
+_NO_SUCH_MODEL = re.compile(
+    r"model\b.{0,80}(not[ _](exist|found|available|allowed))|model_not_(found|supported)"
+    r"|(unknown|invalid|unsupported|no such|not a valid|access to)[ _]model",
+    re.I,
+)
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 _ONLY_MAIN_PROMPT = "reached the agent's main prompt, and not its other prompts"
 _ONLY_MAIN_MODEL = "reached only the requests for the agent's main model"
 _ALL_MODELS = "also stood in for a model of the agent's that the server lacks"
+_SIDE_FAILED = "did not reach a request for another of the agent's models, which the server failed"
+_LATER_MESSAGES = "also took out the agent's later system messages, with any context that they held"
 _THINKING_DROPPED = "also lets the server drop the model's earlier thinking"
 
 
@@ -69,10 +79,23 @@ class Gateway:
         self._treatment = treatment
         self.main = main or MainRequests("", Habits())
         self.acted: set[str] = set()
-        self.side_effects: dict[str, str] = {}
-        """For a component or the model, what it did other than change every request as its name says."""
+        self._side_effects: dict[str, set[str]] = defaultdict(set)
+        self._side_requests: list[Request] = []
+        """These are kept as they were sent, for as long as a later one may turn out to be the main one."""
         self.main_request: Request | None = None
         """The first request of the main conversation, as it was sent."""
+
+    @property
+    def side_effects(self) -> dict[str, str]:
+        """For a component or the model, this says what it did other than change every request as named."""
+        found = {name: set(effects) for name, effects in self._side_effects.items()}
+        if self.main.arms_model and self.main.has_several_models:
+            found.setdefault("model", {_ONLY_MAIN_MODEL})
+        told = {name: ", and ".join(sorted(effects)) for name, effects in found.items()}
+        for name, effects in found.items():
+            if name == "model" or _ONLY_MAIN_PROMPT in effects:
+                told[name] += f" ({self.main.described()})"
+        return told
 
     async def generate(self, request: Request) -> HttpResponse:
         """Return the response for the agent, or raise `NoReply`."""
@@ -88,24 +111,31 @@ class Gateway:
             self._stop(error)
         if has_main_prompt and self.main.has_just_begun:
             self.main_request = edited
+        elif not has_main_prompt and not (self.main_request and self.main_request.tools):
+            self._side_requests.append(edited)
         withheld = _offered(request) - _offered(edited) if treatment.edits.of("tools").values else set()
         model = self.main.model_for(str(request.http.body.get("model") or ""))
         if not self.main.arms_model or model == self.main.arms_model:
             return await self._answer(_for_model(edited, model), treatment, withheld)
         try:
-            answer = await self._answer(edited, treatment, withheld)
+            return await self._answer(edited, treatment, withheld)
         except NoReply as error:
-            if error.response.status != 404:
+            if error.response.status != 404 and not _NO_SUCH_MODEL.search(error.response.body):
+                self._side_effects["model"].add(_SIDE_FAILED)
                 raise
-            self.side_effects["model"] = _ALL_MODELS
-            return await self._answer(_for_model(edited, self.main.arms_model), treatment, withheld)
-        self.side_effects.setdefault("model", _ONLY_MAIN_MODEL)
-        return answer
+        self._side_effects["model"].add(_ALL_MODELS)
+        return await self._answer(_for_model(edited, self.main.arms_model), treatment, withheld)
 
     def _stop_if_mistaken(self, treatment: Treatment) -> None:
-        edited_a_prompt = self.acted & treatment.edits.of("system").values.keys()
-        if self.main.swapped_wrongly or (self.main.mistook_a_prompt and edited_a_prompt):
-            self._stop(Restart("A request on the side was taken for the agent's main one."))
+        edits = treatment.edits.of("system")
+        if self.main.swapped_wrongly or (self.main.mistook_a_prompt and edits.values):
+            self._stop(self.main.restart())
+        if self.main.has_just_begun:
+            missed: set[str] = set()
+            for earlier in self._side_requests:
+                without_copies(earlier, edits, self.main.system, missed)
+            if missed:
+                self._stop(self.main.restart())
 
     def _stop(self, error: Exception) -> NoReturn:
         self.supervisor.interrupt(error)
@@ -114,17 +144,34 @@ class Gateway:
     def _edited(self, request: Request, edits: Edits, has_main_prompt: bool) -> Request:
         if not request.messages:
             return request
+        of_prompt, is_edited = edits.of("system"), bool(edits.values)
+        if not has_main_prompt:
+            edits = edits.without(*of_prompt.values)
+        elif "system" in edits.values:
+            edits = self._replacing(request, edits)
+        if is_edited:
+            request = edits.apply(request, self.acted)
+            request = _written(without_copies(request, of_prompt, self.main.system, self.acted))
         if not has_main_prompt:
             passed_over: set[str] = set()
-            edits.of("system").apply(request, passed_over)
-            self.side_effects |= dict.fromkeys(passed_over, _ONLY_MAIN_PROMPT)
-            edits = edits.without(*edits.of("system").values)
-        if edits.values:
-            request = _written(edits.apply(request, self.acted))
+            of_prompt.apply(request, passed_over)
+            for name in passed_over:
+                self._side_effects[name].add(_ONLY_MAIN_PROMPT)
         if (rewriters := self.acted & _REWRITE_HISTORY) and _has_signed_thinking(request):
-            self.side_effects |= dict.fromkeys(rewriters, _THINKING_DROPPED)
+            for name in rewriters:
+                self._side_effects[name].add(_THINKING_DROPPED)
             return _with_loose_thinking(request)
         return request
+
+    def _replacing(self, request: Request, edits: Edits) -> Edits:
+        """Return the edits for a request whose prompt is replaced. What the agent has added to it stays."""
+        first, text = self.main.system, edits.values["system"]
+        if first and request.system.startswith(first):
+            text += request.system.removeprefix(first)
+        messages = {index for (index, _), block in request.system_blocks.items() if block.strip() not in text}
+        if messages - {index for index, _ in list(request.system_blocks)[:1]}:
+            self._side_effects["system"].add(_LATER_MESSAGES)
+        return Edits(edits.values | {"system": text})
 
     async def _answer(self, request: Request, treatment: Treatment, withheld: set[str]) -> HttpResponse:
         if withheld or (request.tools and (treatment.regenerate or treatment.rescue)):

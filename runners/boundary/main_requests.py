@@ -1,118 +1,183 @@
 """Tell an outside agent's main conversation from its requests on the side, as for a title or by a sub-agent.
 
-The main one is the first that offers tools or, if none does, the one with the longest system prompt. The
-arm's model takes the place of the model that it names, and the arm's prompt that of its prompt.
+An episode's main one is the first that lets the model choose among tools or, if none does, the one with the
+longest system prompt. The arm's model takes the place of the model that it names, and the arm's prompt that
+of its prompt.
 """
 
 import re
+import textwrap
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ...schema import Trajectory
 from ...traces.wire.tools import read_tools
 from ..messages import Request
 
-MOST_STARTS = 4
+MOST_STARTS = 8
+
+# Words stay whole, since a part of a secret would not be redacted.
+_START = textwrap.TextWrapper(
+    50, max_lines=1, placeholder="...", break_long_words=False, break_on_hyphens=False
+)
+_MOST_QUOTED = 3
 
 
 class Restart(Exception):
-    """A side request was changed as if it were the main one, so the episode has to begin again."""
+    """A request was treated wrongly before the main one had come, so the episode has to begin again."""
+
+
+@dataclass(frozen=True)
+class _Conversation:
+    model: str
+    system: str = ""
+    has_choice: bool = False
+    tools: frozenset[str] = frozenset()
+    task: str | None = None
+    has_history: bool = False
+
+    @property
+    def prompt(self) -> str:
+        """The system prompt has no digits here, since those of a date or a count change."""
+        return re.sub(r"\d+", "", self.system).strip()
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        return (True, 0) if self.has_choice else (False, len(self.prompt))
+
+    def continues(self, earlier: "_Conversation") -> bool:
+        """Say whether this is a later turn of a conversation whose agent keeps its state in its prompt."""
+        if not self.has_history or (self.model, self.task) != (earlier.model, earlier.task):
+            return False
+        if self.has_choice and self.tools == earlier.tools:
+            return True
+        half = min(len(self.prompt), len(earlier.prompt)) // 2 + 1
+        return self.prompt[:half] == earlier.prompt[:half]
 
 
 @dataclass
 class Habits:
     """What an agent's episodes have shown, by which a side request is known before the main one has come."""
 
-    model: str | None = None
-    prompt: str | None = None
-    offers_tools: bool = False
-    side_prompts: set[str] = field(default_factory=set)
+    latest: _Conversation | None = None
+    openers: set[tuple[str, str]] = field(default_factory=set)
+    """These are the models and prompts of the side requests that have come before a main one."""
+    restarted: dict[Hashable, _Conversation] = field(default_factory=dict)
+    """For each episode that has had to begin again, this is the main conversation that it found."""
+    replayed: _Conversation | None = None
+    quoted: set[str] = field(default_factory=set)
 
     def recall(self, episode: Trajectory) -> None:
         """Learn from a stored episode, whose replay has to send the same requests from its start."""
         requests = (episode.request(number) for number in range(len(episode.steps)))
-        if any(read_tools(request) for request in requests if request):
-            self.model, self.offers_tools = episode.asked_model, True
+        has_choice = any(offers_choice(request) for request in requests if request)
+        self.replayed = _Conversation(episode.asked_model or "", has_choice=True) if has_choice else None
 
 
-@dataclass(frozen=True)
-class _Conversation:
-    model: str
-    prompt: str
-    """The system prompt has no digits here, since those of a date or a count change."""
-    tools: frozenset[str]
-    task: str | None
-
-    @property
-    def rank(self) -> tuple[bool, int]:
-        return (True, 0) if self.tools else (False, len(self.prompt))
+def offers_choice(body: Mapping[str, Any]) -> bool:
+    """Say whether a request lets the model choose among tools. A forced call only gives a reply its shape."""
+    choice = body.get("tool_choice") or "auto"
+    kind = choice.get("type") if isinstance(choice, dict) else choice
+    n_tools = len(read_tools(dict(body)))
+    if kind in ("required", "any"):
+        return n_tools > 1
+    return n_tools > 0 and kind in ("auto", "allowed_tools")
 
 
 class MainRequests:
     """Sorts the requests of one episode as they come."""
 
-    def __init__(self, arms_model: str, habits: Habits) -> None:
-        """With an empty `arms_model`, the agent keeps each model that it names."""
-        self.arms_model, self._habits = arms_model, habits
+    def __init__(self, arms_model: str, habits: Habits, episode: Hashable = None) -> None:
+        """With an empty `arms_model`, the agent keeps each model that it names.
+
+        `episode` is the same at each start of one episode.
+        """
+        self.arms_model, self._habits, self._episode = arms_model, habits, episode
+        self._awaited = habits.restarted.get(episode) or habits.replayed
+        self._guess = self._awaited or habits.latest
         self._main: _Conversation | None = None
         self._side_prompts: set[str] = set()
         self._sent_for: dict[str, str] = {}
-        self._n_prompts = 0
         self.has_just_begun = False
         """The latest request was the first of the main conversation."""
+        self.mistook_a_prompt = False
+        """The latest request showed that an earlier one's prompt was sorted wrongly."""
 
     @property
     def asked_model(self) -> str | None:
-        return self._main.model if self._main else self._habits.model
+        main = self._main or self._guess
+        return main.model if main else None
 
     @property
-    def mistook_a_prompt(self) -> bool:
-        """Whether a prompt that was taken for the main one has turned out not to be."""
-        return self._n_prompts > 1
+    def system(self) -> str:
+        """The main prompt is given as the agent first wrote it, or as it is expected to."""
+        main = self._main or self._guess
+        return main.system if main else ""
+
+    @property
+    def has_several_models(self) -> bool:
+        return len(self._sent_for) > 1
 
     @property
     def swapped_wrongly(self) -> bool:
         """Whether an earlier request went to another model than it would now."""
         return any(self.model_for(asked) != sent for asked, sent in self._sent_for.items())
 
+    def described(self) -> str:
+        """Name the main conversation, so that a reader can tell whether it was the right one."""
+        if self._main is None:
+            return "some episodes had only side requests"
+        start = _START.fill(" ".join(self._main.system.split(maxsplit=30)[:30]))
+        told = f'taken as main: {self._main.model or "no model"}, with the prompt "{start}"'
+        # A prompt may start with its task, and a note must not list them all.
+        if len(self._habits.quoted) < _MOST_QUOTED:
+            self._habits.quoted.add(told)
+        return told if told in self._habits.quoted else "taken as main: further prompts"
+
     def model_for(self, asked: str) -> str:
         is_main = not asked or self.asked_model in (None, asked)
         return self.arms_model if is_main and self.arms_model else asked
+
+    def restart(self) -> Restart:
+        """Keep what this start has found for the next one, and return the error that ends it."""
+        if self._main:
+            self._habits.restarted[self._episode] = self._main
+        return Restart("A request on the side was taken for the agent's main one.")
 
     def see(self, request: Request) -> bool:
         """Take note of a request, and say whether it has the main prompt."""
         assert request.http
         conversation = _Conversation(
             str(request.http.body.get("model") or ""),
-            re.sub(r"\d+", "", request.system).strip(),
+            request.system,
+            offers_choice(request.http.body),
             frozenset(tool.name for tool in request.tools),
             next((message.text for message in request.messages if message.role == "user"), None),
+            any(message.role == "assistant" for message in request.messages),
         )
-        has_history = any(message.role == "assistant" for message in request.messages)
-        is_main = self._sort(conversation, has_history)
+        self.mistook_a_prompt = False
+        is_main = self._sort(conversation)
         self.has_just_begun = self._main is conversation
         if not is_main:
             self._side_prompts.add(conversation.prompt)
         self._sent_for.setdefault(conversation.model, self.model_for(conversation.model))
         return is_main
 
-    def _sort(self, new: _Conversation, has_history: bool) -> bool:
-        main, habits = self._main, self._habits
+    def _sort(self, new: _Conversation) -> bool:
+        main, prompt = self._main, new.prompt
+        is_opener = not new.has_choice and (new.model, prompt) in self._habits.openers
         if main is None:
-            is_known_side = habits.offers_tools or new.prompt in habits.side_prompts
-            if is_known_side and not new.tools:
-                return new.prompt == habits.prompt
+            awaited = self._awaited
+            if is_opener or (awaited and awaited.has_choice and not new.has_choice):
+                return bool(awaited and prompt and prompt == awaited.prompt)
+            self.mistook_a_prompt = prompt in self._side_prompts and bool(prompt)
         else:
-            # An agent may keep its state in its prompt.
-            goes_on = has_history and (new.task, new.tools) == (main.task, main.tools)
-            has_prompt = new.prompt == main.prompt or (goes_on and new.prompt not in self._side_prompts)
-            is_settled = not new.tools and (has_prompt or main.prompt == habits.prompt)
-            if is_settled or new.rank <= main.rank:
+            has_prompt = prompt == main.prompt or (new.continues(main) and prompt not in self._side_prompts)
+            if new.rank <= main.rank or (not new.has_choice and (has_prompt or is_opener)):
                 return has_prompt
-            habits.model, habits.prompt = new.model, new.prompt
-            habits.offers_tools |= bool(new.tools)
-            if main.prompt != new.prompt:
-                habits.side_prompts.add(main.prompt)
-        if main is None or main.prompt != new.prompt:
-            self._n_prompts += 1
-        self._main = new
+            if not has_prompt:
+                self._habits.openers.add((main.model, main.prompt))
+                self.mistook_a_prompt = True
+        self._main = self._habits.latest = new
         return True

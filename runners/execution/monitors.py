@@ -151,26 +151,39 @@ class ServerChecks:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._reported: dict[str, set[str]] | None = None
+        self._asked_for: dict[str, dict[str, str | None]] = {}
+        """For each arm and each name that its server has reported in this run, the model that was asked."""
         self._shrinking: set[str | None] = set()
         self._tools_checked: set[str | None] = set()
 
     def see(self, episode: Trajectory) -> None:
-        names = {each.served_by for step in episode.steps for each in step.attempts if each.served_by}
-        if names:
-            self._same_model(episode, names)
+        if any(each.served_by for step in episode.steps for each in step.attempts):
+            self._same_model(episode)
             self._whole_history(episode)
             self._tools_arrive(episode)
 
-    def _same_model(self, episode: Trajectory, names: set[str]) -> None:
+    def _same_model(self, episode: Trajectory) -> None:
+        """An agent may ask for several models, so only the answers for one of them are compared."""
         if self._reported is None:
             self._reported = self._store.servers()
-        known = self._reported.setdefault(episode.arm.arm_id, set())
-        if not names <= known and len(known | names) > 1:
-            log.warning(
-                f"The server behind {episode.arm.model} has changed within one arm. It has reported: "
-                f"{', '.join(sorted(known | names))}. Keep different models apart with --tag revision=..."
-            )
-        known |= names
+        stored = self._reported.get(episode.arm.arm_id, set())
+        asked_for = self._asked_for.setdefault(episode.arm.arm_id, {})
+        new = []
+        for number, step in enumerate(episode.steps):
+            for index, attempt in enumerate(step.attempts):
+                if attempt.served_by and attempt.served_by not in asked_for:
+                    request = episode.request(number, index) if episode.asked_model else None
+                    asked_for[attempt.served_by] = (request or {}).get("model")
+                    new.append(attempt.served_by)
+        for model in {asked_for[name] for name in new if name not in stored}:
+            names = {name for name, asked in asked_for.items() if asked == model}
+            if model in (None, episode.sent_model):  # The store does not say what each name answered for.
+                names |= stored - asked_for.keys()
+            if len(names) > 1:
+                log.warning(
+                    f"The server behind {episode.arm.model} has changed within one arm. It has reported: "
+                    f"{', '.join(sorted(names))}. Keep different models apart with --tag revision=..."
+                )
 
     def _whole_history(self, episode: Trajectory) -> None:
         """With no window our prompts only grow. One that does not was cut by the server, as Ollama does."""

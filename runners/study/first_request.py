@@ -15,7 +15,7 @@ from ..boundary.budget import Budget
 from ..boundary.edits.sections import every_section
 from ..boundary.edits.tools import deferred_in, out_of_reach_in
 from ..boundary.gateway import Treatment
-from ..boundary.main_requests import MOST_STARTS, Restart
+from ..boundary.main_requests import MOST_STARTS, Restart, offers_choice
 from ..boundary.pool import Pool
 from ..concurrency import complete
 from ..envs.base import Outcome, Problem
@@ -76,7 +76,7 @@ class _Listener(NoModel):
 
     async def generate(self, request: Request, on_text: OnText | None = None) -> Reply:
         self.n_requests += 1
-        if request.tools or self.n_requests >= _MOST_REQUESTS:
+        if (request.http and offers_choice(request.http.body)) or self.n_requests >= _MOST_REQUESTS:
             self.episode.supervisor.end(Outcome("aborted"))
         return Reply("Done.")
 

@@ -89,14 +89,145 @@ def test_a_prompt_that_holds_the_agents_state_stays_the_main_one(store):
     assert sent(server) == [("m", "New.")] * 2
 
 
-def test_the_arms_model_stands_in_for_a_side_model_that_the_server_lacks(store):
+@pytest.mark.parametrize(("status", "said"), [(404, "No."), (400, "Model Not Exist")])
+def test_the_arms_model_stands_in_for_a_side_model_that_the_server_lacks(store, status, said):
     def agent(task, components, client):
         return [ask(task, "big", MAIN, tools=TOOLS), ask(task, "tiny", TITLE)][0]
 
-    with serving(lambda body: completion("ok") if body["model"] != "tiny" else refusal(404, "No.")) as server:
+    with serving(
+        lambda body: completion("ok") if body["model"] != "tiny" else refusal(status, said)
+    ) as server:
         run(Study(env=tasks(), agent=agent, models=[server.chat, f"openai:n@{server.url}"]), store)
     [(n_tasks, note)] = attribute(store).select("n_tasks, note").fetchall()
     assert n_tasks == 1 and "model also stood in for a model of the agent's that the server lacks" in note
+
+
+def test_the_arms_model_stands_in_for_a_side_model_in_a_translated_request(store):
+    def agent(task, components, client):
+        body = {"max_tokens": 9, "messages": [{"role": "user", "content": "Ask."}]}
+        post(task, "/messages", model="big", **body)
+        return post(task, "/messages", model="tiny", **body)["content"][0]["text"]
+
+    def answer(body):
+        if server.paths[-1].endswith("/messages"):
+            return refusal(404, "No such path.")
+        return chunks("ok") if body["model"] == "m" else refusal(400, "Model Not Exist")
+
+    with serving(answer) as server:
+        run(Study(env=tasks(), agent=agent, models=[server.chat]), store)
+    [episode] = store.read()
+    assert episode.solved and "stood in" in episode.side_effects["model"]
+
+
+def test_a_secret_in_the_quoted_prompt_is_not_stored(store, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-a-long-and-real-key")
+
+    def agent(task, components, client):
+        return [ask(task, "big", "Use sk-a-long-and-real-key here."), ask(task, "tiny", TITLE)][0]
+
+    played(store, agent)
+    note = store.read()[0].side_effects["model"]
+    assert '"Use [redacted' in note and "real-key" not in note
+
+
+def played(store, agent, env=None, answer=None, **options):
+    """Return the model and the messages of each request in the episodes that finished."""
+    with serving(answer or in_turn(completion("ok"))) as server:
+        run(Study(env=env or tasks(), agent=agent, models=[server.chat], concurrency=1, **options), store)
+    finished = [each for each in store.read() if each.end_reason == "finished"]
+    bodies = [each.request(number) for each in finished for number in range(len(each.steps))]
+    return [(body["model"], body["messages"][0]["content"]) for body in bodies if body]
+
+
+SAID = {"role": "assistant", "content": "Hm."}
+ROLE, FACTS = "# Role\nClerk.", "# Facts\nThe sky is blue."
+
+
+def test_a_section_is_cut_wherever_its_text_is(store):
+    def agent(task, components, client):
+        ask(task, "tiny", f"Plan.\n\n{FACTS}")
+        ask(task, "big", f"{FACTS}\n\n{ROLE}", tools=TOOLS)
+        ask(task, "tiny", "# Facts\nOthers.", {"role": "user", "content": f"Recall: {FACTS}"})
+        return ask(task, "big", f"{FACTS}\n\n{ROLE}\n\nAnswer now.", SAID)
+
+    found = played(store, agent, set={"section.Facts": "off"})
+    assert [text.strip() for _, text in found] == [
+        "Plan.",
+        ROLE,
+        "# Facts\nOthers.",
+        f"{ROLE}\n\nAnswer now.",
+    ]
+    [episode] = [each for each in store.read() if each.end_reason == "finished"]
+    assert "blue" not in json.dumps([episode.request(number) for number in range(len(episode.steps))])
+
+
+def test_a_new_prompt_keeps_what_the_agent_adds_to_its_own(store):
+    def agent(task, components, client):
+        ask(task, "big", MAIN, tools=TOOLS)
+        return ask(task, "big", f"{MAIN} Answer now.", SAID)
+
+    assert played(store, agent, set={"system": "New."}) == [("m", "New."), ("m", "New. Answer now.")]
+
+
+def test_the_last_of_three_prompts_can_be_the_main_one(store):
+    def agent(task, components, client):
+        return [ask(task, "tiny", "Sort."), ask(task, "tiny", TITLE), ask(task, "big", MAIN)][-1]
+
+    expected = [("tiny", "Sort."), ("tiny", TITLE), ("m", "New.")]
+    assert played(store, agent, tasks(3), set={"system": "New."}) == expected * 3
+
+
+@pytest.mark.parametrize(("model", "expected"), [("tiny", "tiny"), ("big", "m")])
+def test_a_checker_that_is_given_the_conversation_keeps_its_prompt(store, model, expected):
+    def agent(task, components, client):
+        return [ask(task, "big", MAIN), ask(task, model, "Is it safe?", SAID)][0]
+
+    assert played(store, agent, set={"system": "New."}) == [("m", "New."), (expected, "Is it safe?")]
+
+
+@pytest.mark.parametrize("with_tools", ["0", "1", "2"])
+def test_an_edit_does_not_depend_on_which_task_has_tools(store, with_tools):
+    def agent(task, components, client):
+        ask(task, "tiny", TITLE)
+        if task.id == with_tools:
+            return ask(task, "big", HELPER, tools=TOOLS)
+        return ask(task, "big", MAIN)
+
+    assert played(store, agent, tasks(3), set={"system": "New."}) == [("tiny", TITLE), ("m", "New.")] * 3
+
+
+def test_a_router_with_a_forced_call_is_on_the_side_and_the_main_one_is_named(store):
+    def agent(task, components, client):
+        ask(task, "tiny", "Route.", tools=TOOLS, tool_choice=TOOLS[0])
+        return ask(task, "big", MAIN, tools=TOOLS)
+
+    assert played(store, agent) == [("tiny", "Route."), ("m", MAIN)]
+    [episode] = [each for each in store.read() if each.end_reason == "finished"]
+    assert f'taken as main: big, with the prompt "{MAIN}"' in episode.side_effects["model"]
+
+
+def test_the_answer_says_that_a_new_prompt_took_out_a_second_system_message(store):
+    def agent(task, components, client):
+        messages = [{"role": "system", "content": text} for text in (MAIN, "Context: blue.")]
+        post(task, "/chat/completions", model="big", messages=[*messages, {"role": "user", "content": "?"}])
+        return "ok"
+
+    played(store, agent, vary={"system": ["unchanged", MAIN]})
+    [(note,)] = attribute(store).select("note").fetchall()
+    assert "system also took out the agent's later system messages" in note
+
+
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_two_models_of_an_agent_are_no_change_of_server(store, caplog, has_changed):
+    def agent(task, components, client):
+        return [ask(task, "big", MAIN + task.id), ask(task, "tiny", TITLE)][0]
+
+    def answer(body):
+        revision = body["messages"][0]["content"][-1] if has_changed else ""
+        return completion("ok") | {"model": body["model"] + revision}
+
+    played(store, agent, tasks(2), answer)
+    assert ("has changed within one arm" in caplog.text) == has_changed
 
 
 def test_a_count_of_tokens_is_for_the_arms_model(store):

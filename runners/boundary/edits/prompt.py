@@ -1,13 +1,53 @@
 """Edits of the system prompt."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ....schema.messages import Message, TextPart
 from ....traces.wire.rewriting import history_is_at_server
 from ...messages import BETWEEN_BLOCKS, Request
-from . import Edit, switch
-from .sections import without
+from . import Edit, Edits, switch
+from .sections import every_section, without
+
+# A shorter passage, such as "Answer:", may be in a user's message by chance.
+_FEWEST_QUOTED_WORDS = 5
+
+
+def without_copies(request: Request, edits: Edits, prompt: str, acted: set[str]) -> Request:
+    """Cut the text of each section that `edits` take out of `prompt`, wherever else a request has it."""
+    if "system" in edits.values:  # The sections are then those of the arm's own text.
+        return request
+    cuts = {heading: name for name in edits.values if (heading := SECTION.target_in(name))}
+    if not cuts:
+        return request
+    for section in every_section(prompt):
+        if section.name in cuts:
+            cut = _without_passage(request, prompt[section.start : section.end])
+            if cut != request:
+                acted.add(cuts[section.name])
+            request = cut
+    return request
+
+
+def _without_passage(request: Request, passage: str) -> Request:
+    words = passage.split()
+    # A copy may be indented or wrapped otherwise, and have another date or count.
+    pattern = r"\s+".join(r"\d+".join(map(re.escape, re.split(r"\d+", word))) for word in words)
+    if len(words) >= _FEWEST_QUOTED_WORDS:
+        roles, copy = ("system", "user"), re.compile(rf"{pattern}\s*")
+    else:
+        roles, copy = ("system",), re.compile(rf"^[ \t]*{pattern}[ \t\r]*$\n*", re.M)
+    messages = list(request.messages)
+    for index, message in enumerate(messages):
+        if message.role in roles:
+            parts = [
+                TextPart(copy.sub("", part.text)) if isinstance(part, TextPart) else part
+                for part in message.parts
+            ]
+            if parts != list(message.parts):
+                messages[index] = replace(message, parts=parts)
+    return replace(request, messages=messages)
 
 
 def _with_blocks(request: Request, texts: Sequence[str]) -> Request:
@@ -59,15 +99,13 @@ MODULE_PROMPT = Edit(
     neutral=None,
     replaces=True,
 )
+SECTION = switch(
+    "section.HEADING", "system", _cut_sections, about="off: the system prompt lacks this section"
+)
 FILE_SECTION = switch("file.PATH#HEADING", "system", None, about="off: a command's file lacks this section")
 EDITS = [
     Edit("system", "system", _replace, about="the system prompt", replaces=True),
-    switch(
-        "section.HEADING",
-        "system",
-        _cut_sections,
-        about="off: the system prompt lacks this section",
-    ),
+    SECTION,
     Edit("system.add", "system", _add, about="a paragraph at the end of the system prompt"),
     FILE_SECTION,
     MODULE_PROMPT,
