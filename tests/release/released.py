@@ -37,6 +37,12 @@ BREAKS: list[Break] = [
         '--samples 2 --tag commit="$commit"',
         "add `--samples 2`",
     ),
+    Break(
+        "docs/agents.md",
+        "--vary verify",
+        "--set needs_model=off --vary verify",
+        "add `--set needs_model=off`",
+    ),
     Break("examples/lean_prompt/study.toml", "draws = 2\n", "", "`--draws` is gone"),
     Break(
         "docs/tutorial.md",
