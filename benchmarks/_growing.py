@@ -33,6 +33,7 @@ _OUTLOOK = """
         contrasts as (select *, null as cluster, contrast as low, contrast as high, 0 as errors from drawn),
         effects as materialized (
             select *, row_id as family, 0.05::double as margin, 1 as better, 1::double as bound, 1 as span,
+                1 as task_share, {is_gate} as is_gated,
                 true as is_sound, {is_gate} as is_suite, false as is_incomplete, false as has_errors,
                 {share} as played_share, _alpha(look, played_share) as alpha
             from studies

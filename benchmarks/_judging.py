@@ -28,7 +28,8 @@ def judge(
             ),
             effects as (
                 select row_id, row_id // {effects} as family, {margin} as margin, 1 as better,
-                    {bound}::double as bound, 1 as span, true as is_sound, false as is_suite, 0.05 as alpha,
+                    {bound}::double as bound, 1 as span, 1 as task_share, false as is_gated,
+                    true as is_sound, false as is_suite, 0.05 as alpha,
                     false as is_incomplete, false as has_errors
                 from range({studies * effects}) as rows(row_id)
             )

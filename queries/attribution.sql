@@ -37,7 +37,10 @@ with
     corrections as materialized (from _corrections('row_tasks', compared, in_arms, metric_name)),
     corrected as not materialized (from _corrected('contrasts', 'corrections')),
     by_task as not materialized (from _unfolded('row_tasks', is_gate)),
-    looks as (from _looks(compared, 'designs', 'folded', 'row_tasks', coalesce(given_margin, 0.05), is_gate) where in_arms = measured),
+    looks as (
+        from _looks(compared, 'designs', 'folded', 'contrasts', 'groupings', metric_name, coalesce(given_margin, 0.05), is_gate)
+        where in_arms = measured
+    ),
     effects as materialized (
         select
             coalesce(n_labelled >= _fewest_labelled(), false) as is_corrected,
@@ -46,7 +49,8 @@ with
                 if(is_corrected, round(trust * effect + shift, 14), effect) as effect,
                 if(is_corrected, round(trust * effect + shift, 14), difference) as difference,
                 -- A cost has no bound, so a task that the study missed is taken to change it by a factor of e.
-                if(_is_cost(metric_name), span, bound) * coalesce(task_share, 1) as bound
+                if(_is_cost(metric_name), span, bound) as bound,
+                coalesce(task_share, 1) as task_share
             ),
             weights_differ and not spans_models as mixes_weights,
             len(confounders) = 0 and not (judges_differ or mixes_weights) as is_sound,
@@ -62,9 +66,10 @@ with
             if(_is_cost(metric_name), ln(1 + shown_margin), shown_margin) as margin,
             if(_is_cost(metric_name), -1, 1) as better,
             _is_suite(is_gate, metric_name) as is_suite,
+            is_gate as is_gated,
             coalesce(n_looks, 1) as look,
             _alpha(look, played_share) as alpha,
-            _look_alpha(look + _could_decide(n_compared, n_moved, shown_margin / span, is_gate)::int) as next_alpha
+            _look_alpha(coalesce(n_all_looks, 1) + _could_decide(n_compared, n_moved, shown_margin / span, is_gate)::int) as next_alpha
         from _task_facts('by_task')
         join (select row_id, count(contrast) as n_compared, count(nullif(contrast, 0)) as n_moved from row_tasks group by row_id) using (row_id)
         left join looks using (effect_id, part)
@@ -92,6 +97,7 @@ with
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
         left join _side_effects(compared) using (effect_id)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
+        left join _bills(compared, in_arms, metric_name) using (effect_id, part)
         left join _runaways(compared, in_arms, metric_name) using (effect_id, part)
     ),
     noted as (
@@ -141,7 +147,7 @@ select
     struct_pack(
         effect_id, margin := shown_margin, better, difference, hangs_on_missing, is_widened, is_watched, grouped_by, n_units := scored.n, n_met, is_selective,
         baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected,
-        is_suite, look, played_share, n_rivals, sums := _sums_of(scored)
+        is_suite, look, played_share, n_rivals, sums := _sums_of(scored), task_sums := scored.tasks
     ) as details
 from noted
 order by env, model, split_by, effect_id;

@@ -156,7 +156,7 @@ with
     groupings as (from _groupings('row_tasks', false)),
     filled as materialized (
         select effect_id, part, kind, hash(effect_id, part, kind) as test_id, cluster, coalesce(contrast, 0) as contrast,
-            at_baseline, labellers, 1.0::double as bound
+            at_baseline, labellers, 1.0::double as bound, 1 as task_share
         from (select effect_id, part, task, cluster from _in_units('row_tasks', 'groupings'))
         join (select distinct effect_id, part, kind from by_task) using (effect_id, part)
         left join by_task using (effect_id, part, task, kind)

@@ -125,6 +125,27 @@ select
 from by_replicate
 group by row_id, effect_id, part;
 
+-- From a table of `_measured`, this gives for each contrast and gap of a cost what each side spent on the tasks that both played,
+-- at one episode a task. A crash has no cost to compare, but it is paid for.
+create macro _bills(comparisons, measured, metric_name) as table
+with
+    sides as (
+        select effect_id, comparison_id, hash(env, arm_id) as arm, weight > 0 as is_level
+        from query_table(comparisons)
+        where estimand in ('contrast', 'gap') and weight != 0
+    ),
+    by_pair as (
+        select effect_id, part, task, avg(if(is_level, null, spent)) as at_baseline, avg(if(is_level, spent, null)) as at_level
+        from query_table(measured) join _few('sides') using (arm)
+        where _is_cost(metric_name)
+        group by effect_id, comparison_id, part, task
+        having at_baseline is not null and at_level is not null
+    ),
+    by_task as (
+        select effect_id, part, avg(at_baseline) as at_baseline, avg(at_level) as at_level from by_pair group by effect_id, part, task
+    )
+select effect_id, part, fsum(at_baseline) as baseline_bill, fsum(at_level) as level_bill from by_task group by effect_id, part;
+
 -- From a table of `_measured`, this gives for each contrast and gap of a cost the few episodes that dominate a side's bill, if any
 -- do: they cost over five times its median, are at most one in twenty, and make up a fifth of it or more.
 create macro _runaways(comparisons, measured, metric_name) as table

@@ -3,9 +3,12 @@
 -- A column of one of these names says where a task came from. Any other, such as `difficulty`, is taken for a category.
 create macro _is_origin(column_name) as regexp_full_match(
     lower(column_name),
-    '(repo|repository|project|codebase|folder|dir|directory|conversation|dialog|dialogue|thread|session'
-    || '|document|doc|article|passage|database|db|template|scenario|group|cluster)[ _-]?(id|name|url|path)?'
+    '(repo|repository|project|codebase|folder|dir|directory|conversation|conv|convo|chat|dialog|dialogue|thread|session'
+    || '|document|doc|article|passage|database|db|template|group|cluster)[ _-]?(id|name|url|path)?|scenario[ _-]?id'
 );
+
+-- These names say least about what the tasks of a group share.
+create macro _is_vague(grouping_name) as regexp_matches(grouping_name, '^(template|scenario|group|cluster)');
 
 -- Fewer groups could show no effect at all, so they are the setting of a study and not a sample.
 create macro _fewest_groups() as 6;
@@ -41,7 +44,7 @@ then [
 ] end;
 
 -- From a table of `_measured`, this gives each grouped task's group, in the one grouping that its environment goes by:
--- the coarsest that has enough groups.
+-- of those with enough groups, one that lies within no other. Where several cross, a repository comes first.
 create macro _task_groups(measured) as table
 with
     named as (select env_key, task, unnest(groups, recursive := true) from query_table(measured)),
@@ -51,12 +54,24 @@ with
         group by env_key, task, grouped_by, is_given
     ),
     -- A value that differs between the episodes of a task, as a session's id does, says nothing about tasks.
-    chosen as (
-        select distinct on (env_key) env_key, grouped_by
+    usable as materialized (
+        select env_key, grouped_by, count(distinct cluster) as n_groups
         from by_task
         group by env_key, grouped_by, is_given
-        having is_given or avg(is_of_task::int) > 0.5 and count(distinct cluster) between 2 and count(*) - 1
-        order by env_key, count(distinct cluster) < _fewest_groups(), count(distinct cluster), grouped_by
+        having is_given or avg(is_of_task::int) > 0.5 and n_groups between 2 and count(*) - 1
+    ),
+    placed as (from by_task join usable using (env_key, grouped_by) where n_groups >= _fewest_groups()),
+    nested as (
+        select env_key, fine.grouped_by
+        from placed as fine join placed as coarse using (env_key, task)
+        where coarse.n_groups < fine.n_groups
+        group by env_key, fine.grouped_by, fine.n_groups, coarse.grouped_by
+        having count(distinct (fine.cluster, coarse.cluster)) = count(distinct fine.cluster)
+    ),
+    chosen as (
+        select distinct on (env_key) env_key, grouped_by
+        from usable anti join nested using (env_key, grouped_by)
+        order by env_key, n_groups < _fewest_groups(), not contains(grouped_by, 'repo'), _is_vague(grouped_by), n_groups, grouped_by
     )
 select task, grouped_by, is_given, cluster from by_task semi join chosen using (env_key, grouped_by);
 
@@ -75,8 +90,8 @@ select
     row_id, origin, n_origins,
     is_given or n_origins >= _fewest_groups() and n_clusters < n_distinct as by_origin,
     case when by_origin then origin when n_distinct < n then 'task id' end as grouped_by,
-    -- One task is this part of a group.
-    if(by_origin, least(1, n_clusters / n_distinct), 1) as task_share
+    -- One task is this part of a group. With the two pseudo-tasks counted, ties get the interval that they have without groups.
+    if(by_origin, least(1, (n_clusters + 2) / (n_distinct + 2)), 1) as task_share
 from counted
 where is_given or not is_gate;
 

@@ -112,10 +112,10 @@ end;
 
 -- A ratio speaks of the typical task, and the bill may go the other way.
 create macro _bill_notes(e, metric_name) as [
-    case when _is_cost(metric_name) and e.estimand in ('contrast', 'gap') then format(
+    case when e.baseline_bill is not null then format(
         'the whole bill, at one episode a task, goes from {} to {} {}{}',
-        _amount(e.n_tasks * e.baseline_mean), _amount(e.n_tasks * (e.baseline_mean + e.difference)), replace(metric_name, '_', ' '),
-        coalesce(format(' ({:+.0f}%)', round(100 * e.difference / nullif(e.baseline_mean, 0)) + 0.0), '')
+        _amount(e.baseline_bill), _amount(e.level_bill), replace(metric_name, '_', ' '),
+        coalesce(format(' ({:+.0f}%)', round(100 * (e.level_bill / nullif(e.baseline_bill, 0) - 1)) + 0.0), '')
     ) end
 ] || [
     format(

@@ -27,6 +27,7 @@ with
                 (select min(_metric('score', other)) from query_table(episodes) as other),
                 _metric(metric_name, t)
             ) as value,
+            case when end_reason not in ('error', 'aborted') then _spent(metric_name, t) end as spent,
             case
                 when _metric(metric_name, t) is null or _is_cost(metric_name) then null
                 when metric_name = 'solved' then solved_by
@@ -53,9 +54,11 @@ select * exclude (only_content) replace (coalesce(content, only_content) as cont
     hash(hash(task_name, replicate), coalesce(content, only_content)) as task
 from hashed left join only_contents using (task_name, replicate);
 
--- Costs are compared as ratios, so by their logarithms. No ratio can be taken to 0, so that counts as `cheapest`.
-create macro _on_scale(amount, cheapest) as
-    if(cheapest is null or amount is null, amount, ln(greatest(amount, cheapest) / cheapest));
+-- Costs are compared as ratios, so by their logarithms. No ratio can be taken to 0, so that counts as `if_free`.
+create macro _on_scale(amount, cheapest, if_free := null) as
+    if(cheapest is null or amount is null, amount, ln(if(amount > 0, amount, coalesce(if_free, cheapest)) / cheapest));
+
+create macro _as_amount(value, cheapest) as if(cheapest is null, value, cheapest * exp(value));
 
 -- A difference on that scale, as it is read: -0.38 is a cost that is 38% lower.
 create macro _as_change(difference, metric_name) as if(_is_cost(metric_name), exp(difference) - 1, difference);
@@ -71,23 +74,32 @@ from query_table(measured)
 group by env_key;
 
 -- From tables of `_measured` and `_ranges`, this gives each arm's mean on each task: `amount` in the metric's unit,
--- and `value` on the scale of `_on_scale`. With every sample known, and none added by
+-- and `value`, which is that mean on the scale of `_on_scale`. With every sample known, and none added by
 -- choice, it would lie in a part of the metric's range: `narrowing` shorter than the whole, and `shift` from its
 -- middle. Both are 0 where nothing is known, so an arm that never met a task needs no row.
 create macro _outcomes(measured, ranges) as table
 with
-    scaled as (
-        select * replace (_on_scale(value, cheapest) as value), value as amount
-        from query_table(measured) join query_table(ranges) using (env_key)
-    ),
     by_task as materialized (
         select
-            arm, part, task, any_value(env_key) as env_key,
+            arm, part, task, env_key,
             count(*) as n_samples, count(value) as n_values, sum(is_error::int) as n_errors,
-            avg(amount) as amount, avg(value) as value, min(value) as lowest, max(value) as highest, arg_min(value, turn) as first,
+            avg(value) as amount, min(value) as lowest, max(value) as highest, _on_scale(arg_min(value, turn), cheapest) as first,
             min(judge_key) as judge_min, max(judge_key) as judge_max, min(weights) as weights_min, max(weights) as weights_max
-        from scaled
-        group by arm, part, task
+        from query_table(measured) join query_table(ranges) using (env_key)
+        group by arm, part, task, env_key, cheapest
+    ),
+    costs as (
+        select part, task, amount, avg((amount > 0)::int) over (partition by arm, part) as paid_share
+        from by_task join query_table(ranges) using (env_key)
+        where cheapest is not null
+    ),
+    -- A free task counts as half of what it costs elsewhere, so a few cannot outweigh the rest. In an arm that is mostly
+    -- free they are the typical task, and count as the share of tasks that it pays for.
+    free as (
+        select part, task, min(if(amount > 0, amount, null)) * greatest(0.001, least(0.5, min(if(amount > 0, 1, paid_share)))) as if_free
+        from costs
+        group by part, task
+        having min(amount) <= 0
     ),
     by_size as (
         select arm, part, n_samples, count(*) as n, sum(first) as firsts, sum(first * first) as squares,
@@ -109,12 +121,17 @@ with
     ),
     bounded as (
         select *, coalesce(n_samples > fewest, false) as is_selected, n_values / n_samples as known,
-            if(is_selected, if(known = 1, lowest, bottom), known * coalesce(value, 0) + (1 - known) * bottom) as low,
-            if(is_selected, if(known = 1, highest, top), known * coalesce(value, 0) + (1 - known) * top) as high
-        from by_task join query_table(ranges) using (env_key) left join selective using (arm, part)
+            _as_amount(bottom, cheapest) as least_amount, _as_amount(top, cheapest) as most_amount,
+            known * coalesce(amount, 0) as known_amount,
+            if(is_selected, if(known = 1, lowest, least_amount), known_amount + (1 - known) * least_amount) as low_amount,
+            if(is_selected, if(known = 1, highest, most_amount), known_amount + (1 - known) * most_amount) as high_amount,
+            _on_scale(low_amount, cheapest, if_free := if_free) as low,
+            _on_scale(high_amount, cheapest, if_free := if_free) as high
+        from by_task join query_table(ranges) using (env_key) left join selective using (arm, part) left join free using (part, task)
     )
 select
-    arm, part, task, amount, value, is_selected, judge_min, judge_max, weights_min, weights_max,
+    arm, part, task, amount, _on_scale(amount, cheapest, if_free := if_free) as value,
+    is_selected, judge_min, judge_max, weights_min, weights_max,
     (low + high - bottom - top) / 2 as shift,
     top - bottom - (high - low) as narrowing,
     n_errors / n_samples as error_rate

@@ -4,6 +4,16 @@ create macro _is_cost(metric_name) as metric_name not in ('solved', 'score');
 
 create macro _is_error(t) as t.end_reason in ('crashed', 'error', 'aborted');
 
+-- What the episode `t` used of a cost, however it ended.
+create macro _spent(metric_name, t) as case metric_name
+    when 'tokens' then t.prompt_tokens + t.completion_tokens
+    when 'prompt_tokens' then t.prompt_tokens
+    when 'completion_tokens' then t.completion_tokens
+    when 'steps' then t.n_steps
+    when 'seconds' then if(isfinite(t.duration_s), t.duration_s, null)
+    when 'dollars' then if(isfinite(t.cost_usd), t.cost_usd, null)
+end;
+
 -- A metric of the episode `t`. NULL if it is unknown, or the episode's end was not the agent's doing.
 -- A crash is a failure, but it has no cost: cut short, it would look cheap.
 create macro _metric(metric_name, t) as case
@@ -11,12 +21,7 @@ when t.end_reason not in ('error', 'aborted', 'skipped') and not (t.end_reason =
     case metric_name
         when 'solved' then t.solved::double
         when 'score' then if(isfinite(t.score), t.score, null)
-        when 'tokens' then t.prompt_tokens + t.completion_tokens
-        when 'prompt_tokens' then t.prompt_tokens
-        when 'completion_tokens' then t.completion_tokens
-        when 'steps' then t.n_steps
-        when 'seconds' then if(isfinite(t.duration_s), t.duration_s, null)
-        when 'dollars' then if(isfinite(t.cost_usd), t.cost_usd, null)
+        else _spent(metric_name, t)
     end
 end;
 

@@ -218,7 +218,7 @@ with
         select *,
             estimand = 'confirmation' as is_check, is_check and not _is_cost(metric_name) as is_strict,
             _normal_z(0.02 / greatest(design.n_tries, 1)) as reach,
-            struct_insert(details.sums, cautious_scale := details.sums.scale) as test
+            details.task_sums as test
         from costed
     ),
     bounded as (

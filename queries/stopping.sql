@@ -38,37 +38,84 @@ left join (select episode_key from played) as played using (episode_key)
 where role = 'study'
 group by env, arm_id;
 
+-- What a row of `_tests` shows at the level `alpha`, as a text that is empty if it shows nothing. `p` allows for its family.
+create macro _finding(test, p, alpha, better, margin, is_gate) as [concat(
+    case when p < alpha then if(test.total > 0, 'above', 'below') end,
+    case
+        when not is_gate and p >= alpha and abs(test.centre) + reach * test.cautious_error <= margin then 'within'
+        when is_gate and reach * test.cautious_error - better * test.centre <= margin and (better < 0 or _is_refuted(
+            -margin / test.cautious_scale, test.n, test.total / test.cautious_scale, test.squares / pow(test.cautious_scale, 2), reach
+        )) then 'passes'
+    end
+) for reach in [_normal_z(alpha)]][1];
+
 -- For each effect whose arms grew in stages, this counts the looks: the earlier stages that could have given a verdict, and the
--- last. It takes tables of `_comparisons`, `_designs`, `_measured` and `_task_contrasts`. Where no arm grew, no episode is paired.
-create macro _looks(comparisons, designs, measured, contrasts, margin, is_gate) as table
+-- last. `n_looks` stops at the first whose verdict still stands at its level, since more of the same gives chance no new try.
+-- It takes tables of `_comparisons`, `_designs`, `_measured`, `_in_units` and `_groupings`. Where no arm grew, no episode is paired.
+create macro _looks(comparisons, designs, measured, contrasts, groupings, metric_name, margin, is_gate) as table
 with
     grown as (select arm from query_table(measured) group by arm having min(stage) < max(stage)),
     all_sides as (select distinct effect_id, hash(env, arm_id) as arm, weight > 0 as is_level from query_table(comparisons)),
     sides as materialized (from _few('all_sides') qualify bool_or(arm in (from grown)) over (partition by effect_id)),
     numbered as (
-        select arm, part, task, stage, row_number() over (partition by arm, part, task order by turn) as nth
+        select arm, part, task, stage, value, row_number() over (partition by arm, part, task order by turn) as nth
         from query_table(measured) semi join sides using (arm)
     ),
     -- Nothing can be compared until both sides have it, so one commit's run after another's is a single look.
-    paired as (
-        select effect_id, part, task, nth, max(stage) as stage
+    paired as materialized (
+        select effect_id, part, task, nth, max(stage) as stage,
+            avg(if(is_level, value, null)) as at_level, avg(if(is_level, null, value)) as at_baseline
         from numbered join sides using (arm)
         group by effect_id, part, task, nth
         having count(distinct is_level) = 2
     ),
-    by_stage as (
-        select effect_id, part,
-            sum(count(*) filter (nth = 1)) over so_far as n_units,
-            sum(count(*) filter (nth = 1 and contrast != 0)) over so_far as n_moved,
+    stages as materialized (
+        select effect_id, part, stage, hash(effect_id, part, stage) as test_id, hash(_family(env)) as family, span, bound,
             stage = max(stage) over (partition by effect_id, part) as is_last
-        from paired join query_table(contrasts) using (effect_id, part, task)
-        group by effect_id, part, stage
-        window so_far as (partition by effect_id, part order by stage)
+        from (select distinct effect_id, part, stage from paired) join query_table(designs) using (effect_id)
+    ),
+    -- Each task as it stood after each stage.
+    so_far as (
+        select test_id, effect_id, part, task, if(_is_cost(metric_name), span, bound) as bound, round(span * if(
+            _is_cost(metric_name),
+            if(avg(at_level) = avg(at_baseline), 0, ln(nullif(greatest(avg(at_level), 0), 0) / nullif(greatest(avg(at_baseline), 0), 0))),
+            avg(at_level) - avg(at_baseline)
+        ), 12) as contrast
+        from paired join _few('stages') as later using (effect_id, part)
+        where paired.stage <= later.stage
+        group by test_id, effect_id, part, task, span, bound
+    ),
+    seen as materialized (
+        select test_id, cluster, so_far.contrast, so_far.bound, coalesce(task_share, 1) as task_share
+        from so_far join query_table(contrasts) using (effect_id, part, task) left join query_table(groupings) using (row_id)
+        where so_far.contrast is not null
+    ),
+    tested as (
+        select *, test.p_value * count(*) over (partition by family, stage order by test.p_value desc) as p
+        from stages
+        join (select test_id, test from _tests('seen') as test) using (test_id)
+        join (select test_id, count(nullif(contrast, 0)) as n_moved from seen group by test_id) using (test_id)
+    ),
+    looks as materialized (
+        select effect_id, part, test, p, row_number() over own as look, count(*) over (partition by effect_id, part) as n_all_looks,
+            first({'test': test, 'p': p}) over (partition by effect_id, part order by stage desc) as latest
+        from tested
+        where is_last or _could_decide(test.tasks.n, n_moved, margin / span, is_gate)
+        window own as (partition by effect_id, part order by stage)
+    ),
+    found as (
+        select *, [
+            _finding(
+                each.test, each.p, _look_alpha(look), if(_is_cost(metric_name), -1, 1),
+                if(_is_cost(metric_name), ln(1 + margin), margin), is_gate
+            )
+            for each in [{'test': test, 'p': p}, latest]
+        ] as findings
+        from looks
     )
-select effect_id, part, count(*) as n_looks
-from by_stage join (select effect_id, span from query_table(designs)) using (effect_id)
-where is_last or _could_decide(n_units, n_moved, margin / span, is_gate)
-group by effect_id, part;
+select effect_id, part, n_all_looks, coalesce(min(look) filter (findings[1] != '' and findings[1] = findings[2]), n_all_looks) as n_looks
+from found
+group by effect_id, part, n_all_looks;
 
 -- What `_outlook` needs of a row of `_tests`.
 create macro _sums_of(test) as

@@ -4,18 +4,37 @@
 create macro _is_suite(is_gate, metric_name) as is_gate and not _is_cost(metric_name);
 
 -- From a table of `_measured`, this deals each task's samples into folds, and makes each fold a task of its own. All tasks of an
--- environment get as many folds as the least sampled one can fill, so they keep their equal weights. Unless `is_wanted`, it changes nothing.
+-- environment get as many folds, so they keep their equal weights, and a fold that a task cannot fill is a missing sample.
+-- Unless `is_wanted`, it changes nothing.
 create macro _folded(measured, comparisons, is_wanted) as table
 with
-    by_task as (
-        select env_key, count(distinct sample) as n_samples
+    ranked as materialized (
+        select *, dense_rank() over (partition by arm, part, task order by sample) - 1 as nth
         from query_table(measured)
         where is_wanted and arm in (select hash(env, arm_id) from query_table(comparisons))
-        group by env_key, arm, part, task
     ),
-    folds as (select env_key, min(n_samples) as n_folds from by_task group by env_key)
-select * exclude (n_folds) replace (xor(task, coalesce(sample % n_folds, 0)::ubigint) as task), task as whole_task
-from query_table(measured) left join folds using (env_key);
+    by_arm as materialized (select env_key, arm, part, task, max(nth) + 1 as n_samples from ranked group by env_key, arm, part, task),
+    by_size as (
+        select env_key, n_samples, count(*) as n
+        from (select env_key, min(n_samples) as n_samples from by_arm group by env_key, part, task)
+        group by env_key, n_samples
+    ),
+    -- An interval grows by the share of folds that are missing, and shrinks with the root of their number.
+    folds as materialized (
+        select distinct on (env_key) env_key, tried.n_samples as n_folds
+        from by_size as tried join by_size as own using (env_key)
+        group by env_key, tried.n_samples
+        order by env_key, sum(own.n * greatest(0, 1 - own.n_samples / n_folds)) / sum(own.n) + 1 / sqrt(sum(own.n) * n_folds), n_folds
+    ),
+    unfilled as (select arm, part, task, unnest(range(n_samples, n_folds)) as fold from by_arm join folds using (env_key))
+select *, task as whole_task from query_table(measured) where not is_wanted
+union all by name
+select * exclude (nth, n_folds) replace (xor(task, (nth % n_folds)::ubigint) as task), task as whole_task
+from ranked join folds using (env_key)
+union all by name
+select * exclude (nth, fold) replace (xor(task, fold::ubigint) as task, null as value, false as is_error), task as whole_task
+from ranked join unfilled using (arm, part, task)
+where nth = 0;
 
 -- From a table of `_task_contrasts` on such folds, this gives a row for each whole task again.
 create macro _unfolded(contrasts, is_folded) as table

@@ -58,3 +58,30 @@ def test_a_cost_of_nothing_or_one_that_never_changes_is_judged(records, old, new
     [row] = records(attribute(bills(old, new), metric="dollars"))
     assert row["verdict"] == verdict
     assert -1 < row["ci_low"] < row["ci_high"] < np.inf
+
+
+def test_a_few_free_tasks_cannot_outweigh_the_rest(records):
+    old = np.append(0.0001, OLD[1:])
+    [row] = records(attribute(bills(old, np.where(OLD % 4, 2 * old, 0)), metric="dollars"))
+    assert (row["effect"], row["verdict"]) == (pytest.approx(2 ** (0.75 - 0.25) - 1), "hurts")
+
+
+def test_a_free_arm_saves_all(records):
+    [row] = records(attribute(bills(OLD / 7, 0 * OLD), metric="dollars"))
+    assert row["effect"] == pytest.approx(-1, abs=0.002)
+    assert "to 0 dollars (-100%)" in row["note"]
+
+
+def test_a_tasks_cost_is_the_mean_of_its_samples(records):
+    samples = [
+        bills([1] * 60, [cost] * 60).assign(sample=n) for n, cost in enumerate([5, 0.5, 0.5, 0.5, 0.5])
+    ]
+    [row] = records(attribute(pd.concat(samples), metric="dollars"))
+    assert (row["effect"], row["verdict"]) == (pytest.approx(0.4), "hurts")
+
+
+def test_the_bill_has_what_crashes_cost(records):
+    table = bills([10] * 3 + [1] * 7, [50] * 3 + [1] * 7)
+    table["end_reason"] = np.where(table.cost_usd == 50, "crashed", "finished")
+    [row] = records(attribute(table.assign(solved=table.cost_usd < 50), metric="dollars"))
+    assert "goes from 37 to 157 dollars" in row["note"]

@@ -11,6 +11,10 @@ CASES = {
     "column": (lambda group, n, arm: {"Repo": group}, "repo"),
     "conversation": (lambda group, n, arm: {"conversation_id": group}, "conversation_id"),
     "nested": (lambda group, n, arm: {"conversation_id": n // 2, "Repo": group}, "repo"),
+    "conv": (lambda group, n, arm: {"conv_id": group}, "conv_id"),
+    "crossing": (lambda group, n, arm: {"template": n % 6, "Repo": group}, "repo"),
+    "within": (lambda group, n, arm: {"Repo": n // 2, "group": group}, "group"),
+    "scenario": (lambda group, n, arm: {"scenario": group}, None),
     "swe": (
         lambda group, n, arm: {"task_id": f"scikit-learn__r{group}-{n}"},
         "the repository in their ids",
@@ -44,6 +48,10 @@ def grouped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("groups")
     rows = [row for env, (describe, _) in CASES.items() for row in table(env, describe)]
     rows += table("ties", CASES["column"][0], won=0)
+    rows += table("ungrouped ties", lambda group, n, arm: {}, won=0)
+    rows += table("even", lambda group, n, arm: {"Repo": n % 8}, tasks=400, won=40)
+    rows += table("ungrouped even", lambda group, n, arm: {}, tasks=400, won=40)
+    rows += table("one big", lambda group, n, arm: {"Repo": max(n, 74)}, won=60)
     pd.DataFrame(rows).to_csv(folder / "results.csv", index=False)
     import_traces(folder / "results.csv", store := Store(folder / "store"))
     return store
@@ -66,6 +74,18 @@ def test_wins_in_two_groups_of_eight_are_no_verdict(effects, case):
         assert "by repo the tasks are in only 3 groups" in row["note"]
     else:
         assert row["note"] is None
+
+
+@pytest.mark.parametrize("case", ["ties", "even"])
+def test_groups_never_narrow_an_interval(effects, case):
+    row, ungrouped = effects[case], effects[f"ungrouped {case}"]
+    for low, high in [("ci_low", "ci_high"), ("cautious_low", "cautious_high")]:
+        assert row[low] <= ungrouped[low] + 1e-12
+        assert row[high] >= ungrouped[high] - 1e-12
+
+
+def test_an_interval_of_uneven_groups_stays_in_the_metrics_range(effects):
+    assert effects["one big"]["ci_high"] == 1
 
 
 def test_no_effect_takes_no_more_tasks_where_no_group_moves(effects):

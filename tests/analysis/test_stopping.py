@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize_scalar
-from scipy.stats import norm
+from scipy.stats import binomtest, norm
 from support import benchmark
 
 from whyloop.analysis import attribute, connect
@@ -22,28 +22,54 @@ def write(store, episodes, command="run", plan_id=None):
             writer.write(episode)
 
 
+def grow(store, old, new, ends, command="run"):
+    for start, end in zip([0, *ends], ends, strict=False):
+        for number, episodes in enumerate([old, new]):
+            write(store, episodes[start:end], command, f"{end}/{number}")
+
+
 @pytest.mark.parametrize(
     ("ends", "command", "price"),
     [
-        ([20], "run", 1),
-        ([5, 20], "run", 1),
-        ([6, 20], "run", 16),
-        ([6, 20], "import", 16),
-        ([6, 20], "record", 1),
-        ([6, 8, 10, 12, 20], "run", 25),
+        ([40], "run", 1),
+        ([5, 40], "run", 1),
+        ([6, 40], "run", 16),
+        ([6, 40], "import", 16),
+        ([6, 40], "record", 1),
+        ([6, 8, 10, 12, 40], "run", 25),
     ],
 )
 def test_each_stage_that_could_have_given_a_verdict_is_a_look(store, play, ends, command, price):
-    arms = play([0] * 20, arm=OLD), play([1] * 20, arm=NEW)
-    for start, end in zip([0, *ends], ends, strict=False):
-        for number, episodes in enumerate(arms):
-            write(store, episodes[start:end], command, f"{end}/{number}")
+    # The first ten tasks are won and lost in turn, so no early look has a verdict.
+    won = [task % 2 or task >= 10 for task in range(40)]
+    grow(store, play([not each for each in won], arm=OLD), play(won, arm=NEW), ends, command)
     [(p_value,)] = attribute(store, baseline="old").select("p_value").fetchall()
-    assert p_value == pytest.approx(price * 2 / 2**20)
+    assert p_value == pytest.approx(price * binomtest(5, 40).pvalue)
+
+
+@pytest.mark.parametrize(("new", "verdict"), [([0] * 7 + [1] * 52 + [0], "hurts"), ([1] * 60, "no effect")])
+def test_a_verdict_is_not_lost_to_more_of_the_same(store, play, new, verdict):
+    grow(store, play([1] * 60, arm=OLD), play(new, arm=NEW), [55, 60])
+    assert attribute(store, baseline="old").select("verdict").fetchall() == [(verdict,)]
+
+
+def test_a_gate_sees_harm_at_a_second_look_as_at_a_first(traces, store, play):
+    old, new = [0] + [1] * 54, [1] + [0] * 5 + [1] * 45 + [0] * 4
+    grow(store, play(old, arm=OLD), play(new, arm=NEW), [50, 55])
+    [row] = traces(store, "attribute", "--baseline", "old", "--fail-on", "hurts", "--format", "json", code=1)
+    assert (row["verdict"], row["p_value"]) == ("hurts", pytest.approx(binomtest(1, 10).pvalue))
+    assert row["ci_high"] < 0
+    assert attribute(store, baseline="old").select("verdict").fetchall() == [("undecided",)]
+
+
+def test_a_gate_that_passed_passes_on_more_of_the_same(traces, store, play):
+    grow(store, play([1] * 80, arm=OLD), play([1] * 80, arm=NEW), [75, 80])
+    [row] = traces(store, *WORSE)
+    assert row["cautious_low"] == pytest.approx(tango_low(0, 0, 80), abs=1e-5)
 
 
 def test_more_samples_are_a_look_too_and_the_answer_says_so(traces, store, play):
-    episodes = play([(0, 0)] * 20, arm=OLD) + play([(1, 1)] * 20, arm=NEW)
+    episodes = play([(0, 0), (1, 0)] * 10, arm=OLD) + play([(1, 1), (0, 1)] * 10, arm=NEW)
     for sample in range(2):
         write(store, [each for each in episodes if each.sample == sample], plan_id=str(sample))
     assert "this is look 2 at it" in " ".join(traces(store, "attribute", "--baseline", "old").split())
@@ -83,6 +109,26 @@ def test_a_gate_takes_73_tied_pairs_from_tasks_or_from_samples(traces, store, pl
     store.write(play([(1,) * samples] * tasks, arm=OLD) + play([(1,) * samples] * tasks, arm=NEW))
     [row] = traces(store, *WORSE, code=code)
     assert row["n_tasks"] == tasks
+
+
+@pytest.mark.parametrize("case", ["short task", "dropped task", "seeds"])
+def test_a_gate_keeps_its_samples_where_they_are_uneven_or_oddly_numbered(traces, store, play, case):
+    full = [(1,) * 10] * 50
+    old = play([*full, 1] if case == "short task" else full, arm=OLD)
+    new = play(full if case == "seeds" else [*full, 1], arm=NEW)
+    store.write([each.model_copy(update={"sample": 100 * each.sample}) for each in old + new])
+    [row] = traces(store, *WORSE)
+    assert (row["effect"], row["n_dropped"]) == (0, case == "dropped task")
+    if case == "seeds":
+        assert row["cautious_low"] == pytest.approx(tango_low(0, 0, 500), abs=1e-5)
+    else:
+        assert row["cautious_low"] < -0.9 / 51
+
+
+def test_a_gates_interval_agrees_with_its_result(traces, store, play):
+    store.write(play([1] * 245, arm=OLD) + play([0] * 6 + [1] * 239, arm=NEW))
+    [row] = traces(store, *WORSE, code=1)
+    assert row["ci_low"] == row["cautious_low"] < -0.05
 
 
 def test_only_a_gate_speaks_of_these_very_tasks(traces, store, play):
