@@ -44,8 +44,8 @@ def study(**fields):
     return Study(**{"env": Desk(tasks=TASKS), "models": [model()], "vary": {"max_steps": [1, 2]}} | fields)
 
 
-def effect(store):
-    found = attribute(store)
+def effect(store, **options):
+    found = attribute(store, **options)
     return dict(zip(found.columns, found.fetchall()[0], strict=True))
 
 
@@ -184,11 +184,14 @@ def test_a_gate_adds_samples_to_the_whole_suite_until_it_passes(cli, store, tmp_
 
 
 def test_a_larger_plan_is_a_second_look_and_its_shards_are_one(store):
+    # At this margin each shard is large enough to be a look, and four wins decide nothing.
     for shard in ("1/2", "2/2"):
-        run(study(limit=16, shard=shard), store)
-    assert (effect(store)["p_value"], effect(store)["note"]) == (pytest.approx(2 / 2**16), None)
-    run(study(limit=20), store)
-    assert (effect(store)["p_value"], effect(store)["note"]) == (pytest.approx(16 * 2 / 2**20), LOOKS)
+        run(study(models=[model(helped=4)], limit=32, shard=shard), store)
+    first = effect(store, margin=0.2)
+    assert (first["p_value"], first["note"]) == (pytest.approx(2 / 2**4), None)
+    run(study(models=[model(helped=4)], limit=36), store)
+    second = effect(store, margin=0.2)
+    assert (second["p_value"], second["note"]) == (1, LOOKS)
 
 
 @pytest.mark.parametrize(
