@@ -188,10 +188,10 @@ def test_a_larger_plan_is_a_second_look_and_its_shards_are_one(store):
     for shard in ("1/2", "2/2"):
         run(study(models=[model(helped=4)], limit=32, shard=shard), store)
     first = effect(store, margin=0.2)
-    assert (first["p_value"], first["note"]) == (pytest.approx(2 / 2**4), None)
+    assert (first["p_value"], first["note"]) == (pytest.approx(2 / 2**4), "it acted in only 4 episodes")
     run(study(models=[model(helped=4)], limit=36), store)
     second = effect(store, margin=0.2)
-    assert (second["p_value"], second["note"]) == (1, LOOKS)
+    assert (second["p_value"], second["note"]) == (1, f"{LOOKS}; it acted in only 4 episodes")
 
 
 @pytest.mark.parametrize(
