@@ -43,6 +43,16 @@ BREAKS: list[Break] = [
         "--set needs_model=off --vary verify",
         "add `--set needs_model=off`",
     ),
+    Break(
+        "docs/tutorial.md",
+        "-51.783 [-53.830, -46.396]",
+        "27% cheaper [25, 28]",
+        "The effect on a cost is a ratio",
+    ),
+    Break("docs/tutorial.md", "by 51.783:", "by 27% on a typical task:", "The effect on a cost is a ratio"),
+    Break(
+        "docs/tutorial.md", ", on 60 tasks of", ", on these 60 tasks of", "verdicts are about your own tasks"
+    ),
     Break("examples/lean_prompt/study.toml", "draws = 2\n", "", "`--draws` is gone"),
     Break(
         "docs/tutorial.md",
