@@ -55,7 +55,7 @@ class Functions(Toolbox):
                 "Give its class, or a function that makes one."
             )
         self._fresh = callable(given)
-        self._make = given if self._fresh else lambda: given
+        self._make: Callable[[], Any] = given if callable(given) else lambda: given
         try:
             state = self._make()
             functions = _functions(state)
