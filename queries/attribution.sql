@@ -145,6 +145,7 @@ select
     p_slices,  -- With `--by`, the test that this effect is the same in every slice. NULL otherwise.
     n_acted,  -- The episodes in which the component changed a request or a reply. NULL if unknown, as for a model, an import or an older store.
     struct_pack(
+        baseline_bill, level_bill,
         effect_id, margin := shown_margin, better, difference, hangs_on_missing, is_widened, is_watched, grouped_by, n_units := scored.n, n_met, is_selective,
         baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected,
         is_suite, look, played_share, n_rivals, sums := _sums_of(scored), task_sums := scored.tasks

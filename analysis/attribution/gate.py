@@ -53,6 +53,8 @@ def _why(row: Row) -> str:
             margin = change_figure(row, row["margin"])
             why = f"it may be worse by more than {margin}, as its effect lies between {bounds}"
             return f"{why}. {too_close(row)}" if row["verdict"] == "undecided" and row["n_needed"] else why
+        case "bill":
+            return f"its whole bill rose by more than {change_figure(row, row['margin'])}"
         case "missing":
             return "missing or repeated samples could hide a loss"
     return verdict_of(row)

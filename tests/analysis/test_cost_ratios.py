@@ -49,6 +49,13 @@ def test_the_answer_has_percentages_the_bill_and_its_runaway(traces, billed):
     assert "such as 0.05 for 5%" in traces(billed, "attribute", "--metric", "dollars", "--margin", 5, code=2)
 
 
+def test_a_gate_fails_on_a_bill_that_rose_though_the_typical_task_is_cheaper(traces, billed):
+    said = traces(
+        billed, "attribute", "--metric", "dollars", "--fail-on", "worse", "--format", "comment", code=1
+    )
+    assert "its whole bill rose by more than 5" in said
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "verdict"),
