@@ -89,4 +89,13 @@ def test_outcomes_give_an_observational_attribution(store):
             "observational",
         )
     opus = effects["claude-opus-4-7", "claude-code"]
-    assert [round(opus[name], 4) for name in ("effect", "ci_low", "ci_high")] == [0.058, 0.0293, 0.0863]
+    figures = ("effect", "ci_low", "ci_high")
+    # By default a repository's tasks count as one group, which widens the interval.
+    assert [round(opus[name], 4) for name in figures] == [0.058, -0.0094, 0.1089]
+    asked = ("--factor", "scaffold", "--baseline", "claude-code", "--cluster", "task_id")
+    (apart,) = (
+        row
+        for row in printed_rows("traces", "attribute", *asked, "--store", store.path)
+        if (row["env"], row["level"], row["model"]) == ("swe-bench", "openhands", "claude-opus-4-7")
+    )
+    assert [round(apart[name], 4) for name in figures] == [0.058, 0.0293, 0.0863]

@@ -56,7 +56,7 @@ def test_the_headline_names_the_largest_share_and_both_ends_of_the_gap(visit, se
     assert f"gap of +0.258 [+0.170, +0.338], {ends}." in page.inner_text(".second")
     words = page.text_content("main")
     assert "+0.00069 [-0.002, +0.003]" in words and not re.search(r"\de-\d", words)
-    assert re.search(r"p is 0\.05\d+, and a verdict needs under 0\.05", words)
+    assert re.search(r"p is 0\.10, and a verdict needs under 0\.05", words)
 
 
 def test_arms_that_differ_in_a_component_or_a_tag_have_a_column_and_menus(visit, serve, store):
@@ -141,7 +141,7 @@ def test_the_headlines_environment_has_a_figure_and_any_can_be_chosen(visit, ser
     monkeypatch.setattr("whyloop.analysis.pages.figure.MOST_ENVS", 1)  # Each one that is drawn takes time.
     store.write(
         played(task, env == 13 and scaffold == "b", scaffold=scaffold, env=f"e{env:02}")
-        for env, scaffold, task in itertools.product(range(14), "ab", range(8))
+        for env, scaffold, task in itertools.product(range(14), "ab", range(14))
     )
     page = visit(serve(store))
     assert (
