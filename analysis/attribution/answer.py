@@ -9,6 +9,7 @@ import duckdb
 from ..arms import arm_namer, tell_apart
 from ..connection import Row, fetch
 from .headline import by_importance, findings, first_of_each_factor
+from .prose import listed
 from .question import Estimate
 from .screens import Screen, screens_of
 from .wording import (
@@ -16,7 +17,6 @@ from .wording import (
     effect_figures,
     frontier_sentence,
     gap_ends,
-    listed,
     noise_sentence,
     nothing_varies_sentence,
     place_of,

@@ -8,7 +8,8 @@ from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
 from ..arms import level_name
 from ..connection import Row, fetch
-from .wording import change_figure, listed, place_of, too_close, verdict_of
+from .prose import listed
+from .wording import change_figure, place_of, too_close, verdict_of
 
 CONDITIONS = ("worse", "helps", "hurts", "no effect", "undecided", "never acted")
 

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from ..arms import level_name
 from ..connection import Row
+from .prose import counted, listed
 from .wording import (
     change_figure,
-    counted,
     effect_figures,
     effect_label,
     groups_phrase,
     is_ratio,
-    listed,
     place_of,
     quantity,
     within_and_across,

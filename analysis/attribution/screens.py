@@ -12,8 +12,9 @@ import duckdb
 from ...traces.errors import UserError
 from ...traces.store.sql import literal
 from ..connection import Row, fetch
+from .prose import as_sentence, counted, figure, listed
 from .question import Estimate
-from .wording import as_sentence, counted, figure, listed, quantity, split_of
+from .wording import quantity, split_of
 
 Group = Literal["helps", "keep", "candidate", "cut", "other"]
 

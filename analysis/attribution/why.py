@@ -6,8 +6,8 @@ import duckdb
 
 from ...traces.errors import UserError
 from ..connection import Row, fetch
+from .prose import listed
 from .question import Estimate
-from .wording import listed
 
 _NAMED = 3
 _NAMING = ("env", "model", "estimand", "factor", "level", "split_key")

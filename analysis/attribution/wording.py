@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ..arms import level_name
 from ..connection import Row
 from .factors import Choice
+from .prose import counted, figure, listed, p_figure, percent
 
 OBSERVATIONAL = "Observational: arms match by their names only, so more than the factor may differ."
 POOLED_OVER_MODELS = (
@@ -48,23 +49,6 @@ def quantity(metric: str) -> str:
     return _QUANTITIES[metric]
 
 
-def figure(value: float, sign: str = "") -> str:
-    """Write three decimals, but whole numbers for the large and two digits for the tiny."""
-    if abs(value) >= 100:
-        return f"{value:{sign},.0f}"
-    if not 1e-12 < abs(value) < 0.001:
-        return f"{round(value, 3) + 0.0:{sign}.3f}"
-    return f"{value:{sign}.{1 - math.floor(math.log10(abs(value)))}f}".rstrip("0")
-
-
-def percent(share: float, sign: str = "") -> str:
-    """Write a share as a number of percent: whole, but with a digit of its own if it is under 1."""
-    points = round(100 * share, 9) + 0.0
-    if 0 < abs(points) < 1:
-        return f"{points:{sign}.{-math.floor(math.log10(abs(points)))}f}"
-    return f"{points:{sign},.0f}"
-
-
 def is_ratio(effect: Row) -> bool:
     """Tell whether an effect is on a cost, whose changes are shares of it."""
     return effect.get("better") == -1
@@ -73,29 +57,6 @@ def is_ratio(effect: Row) -> bool:
 def change_figure(effect: Row, change: float, sign: str = "") -> str:
     """Write a change in the metric of an effect."""
     return f"{percent(change, sign)}%" if is_ratio(effect) else figure(change, sign)
-
-
-def p_figure(p: float) -> str:
-    """Write a p-value with enough digits to show on which side of 0.05 it is."""
-    if p < 0.001:
-        return "under 0.001"
-    digits = next((n for n in range(2 if p >= 0.01 else 3, 6) if round(p, n) != 0.05), 2)
-    return f"{p:.{digits}f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
-def listed(items: Sequence[str], most: int | None = None, rest: str = "{:,} more") -> str:
-    """Join items as a sentence does. Those after the first `most` are only counted, in the form of `rest`."""
-    if most is not None and len(items) > most:
-        items = [*items[:most], rest.format(len(items) - most)]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def as_sentence(text: str) -> str:
-    return text[0].upper() + text[1:] + "."
 
 
 def totals_sentence(totals: Row) -> str:

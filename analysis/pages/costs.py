@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 
-from ..attribution.wording import counted, listed, quantity
+from ..attribution.prose import counted, listed
+from ..attribution.wording import quantity
 from ..connection import Row, fetch
 from . import charts
 from .charts import Line, Point

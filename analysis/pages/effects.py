@@ -12,13 +12,12 @@ from ..arms import level_name
 from ..attribution import Estimate
 from ..attribution.answer import Answer
 from ..attribution.headline import is_decided
+from ..attribution.prose import as_sentence, figure
 from ..attribution.wording import (
     OBSERVATIONAL,
-    as_sentence,
     change_figure,
     effect_figures,
     effect_label,
-    figure,
     is_named_by_level,
     place_of,
     quantity,

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from ...schema import display
 from ..arms import level_name
-from ..attribution import wording
+from ..attribution import prose, wording
 from .differences import excerpt, pieces
 from .steps import fields_of, uncoloured
 
@@ -43,7 +43,7 @@ def cell(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, float):
-        return wording.figure(value)
+        return prose.figure(value)
     return "" if value is None else display.shorten(str(value), 400)
 
 
@@ -130,8 +130,8 @@ def _templates(packages: tuple[str, ...], **options: Any) -> jinja2.Environment:
         numeric_among,
         uncoloured,
         display.shorten,
-        wording.counted,
+        prose.counted,
     ]
     environment.filters.update({each.__name__: each for each in filters})
-    environment.globals.update(MOST_ENVS=MOST_ENVS, display=display, wording=wording)
+    environment.globals.update(MOST_ENVS=MOST_ENVS, display=display, prose=prose, wording=wording)
     return environment

@@ -6,15 +6,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ..attribution.answer import Answer
+from ..attribution.prose import figure
 from ..attribution.screens import GROUPS, Screen, cost_of, part_label, set_label, tokens_of
-from ..attribution.wording import (
-    effect_figures,
-    figure,
-    place_of,
-    quantity,
-    verdict_of,
-    with_cautious_interval,
-)
+from ..attribution.wording import effect_figures, place_of, quantity, verdict_of, with_cautious_interval
 from ..connection import Row
 from . import charts
 from .charts import Line

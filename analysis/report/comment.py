@@ -6,12 +6,10 @@ import duckdb
 
 from ..attribution import Estimate
 from ..attribution.answer import Answer
+from ..attribution.prose import as_sentence, counted, figure
 from ..attribution.wording import (
-    as_sentence,
-    counted,
     effect_figures,
     effect_label,
-    figure,
     place_of,
     quantity,
     repeated_looks_sentences,

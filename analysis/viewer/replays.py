@@ -9,7 +9,7 @@ from ...schema import Trajectory
 from ...traces.store.replayability import Replayability, first_change
 from ...traces.store.sql import literal
 from ..arms import level_name
-from ..attribution.wording import listed
+from ..attribution.prose import listed
 from ..connection import Row, fetch
 from ..pages.markup import visible
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from ...analysis.attribution.answer import without_repeated_contrasts
+from ...analysis.attribution.prose import as_sentence, figure
 from ...analysis.attribution.screens import GROUPS, Screen, cost_of, part_label, set_label, tokens_of
 from ...analysis.attribution.why import own_parts, tasks, why_sentence
 from ...analysis.attribution.wording import (
     OBSERVATIONAL,
-    as_sentence,
     effect_figures,
     effect_label,
-    figure,
     quantity,
     remarks_on,
     verdict_of,
