@@ -155,7 +155,7 @@ class Request:
     temperature: float = 0.0
     seed: int = 0
     fields: Mapping[str, Any] | None = None
-    """These are set in the body that a server is sent, over all else. None leaves a field out."""
+    """Fields to set in the body that a server is sent, over all else. None leaves a field out."""
     optional: frozenset[str] = frozenset({"temperature"})
     """Of `temperature` and `max_tokens`, those that no one chose, which give way if a server refuses them."""
     options: Mapping[str, Any] | None = None
@@ -185,7 +185,7 @@ class Request:
 
     @property
     def system_blocks(self) -> dict[tuple[int, int], str]:
-        """These are the texts of the system prompt, by the numbers of their message and part."""
+        """The texts of the system prompt, by the numbers of their message and part."""
         opening = takewhile(lambda message: message.role == "system", self.messages)
         return {
             (index, number): part.text

@@ -75,7 +75,7 @@ class Source:
     link: Callable[..., str | None] = lambda page, **query: None
     """This gives the address of one of the viewer's pages."""
     leading: Sequence[str] = ()
-    """These environments get figures first, where not all can."""
+    """The environments that get figures first, where not all can."""
     only: str | None = None
     """If the reader chose one environment, no other is shown."""
 
@@ -85,7 +85,7 @@ class Source:
 
     @cached_property
     def envs(self) -> list[str]:
-        """These environments get figures."""
+        """The environments that get figures."""
         every = (row["env"] for row in self.rates)
         return [self.only] if self.only else list(dict.fromkeys([*self.leading, *every]))[:MOST_ENVS]
 

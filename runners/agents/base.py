@@ -75,7 +75,7 @@ class Episode(ABC):
 
     @property
     def observed(self) -> Mapping[str, Any]:
-        """These are the fields of its `Trajectory` that only some kinds of agent can fill."""
+        """The fields of its `Trajectory` that only some kinds of agent can fill."""
         return {}
 
     @property

@@ -79,7 +79,7 @@ class Budget:
         self._approval: asyncio.Future[None] | None = None
         self._untold_usd = 0.0
         self._n_untold: Counter[str] = Counter()
-        """These requests were cut off, and are charged once their model has a known cost."""
+        """The requests that were cut off, which are charged once their model has a known cost."""
         self._in_flight: dict[Payment, float] = {}
         self._requests: dict[str, _Requests] = {}
         self._episodes: defaultdict[str, _Episodes] = defaultdict(_Episodes)

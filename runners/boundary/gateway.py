@@ -61,7 +61,7 @@ class Treatment:
 
     @property
     def components(self) -> list[str]:
-        """These are the components that can act."""
+        """The components that can act."""
         return [*self.edits.values, *(name for name in ("regenerate", "rescue") if getattr(self, name))]
 
 
@@ -81,7 +81,7 @@ class Gateway:
         self.acted: set[str] = set()
         self._side_effects: dict[str, set[str]] = defaultdict(set)
         self._side_requests: list[Request] = []
-        """These are kept as they were sent, for as long as a later one may turn out to be the main one."""
+        """Kept as they were sent, for as long as a later request may turn out to be the main one."""
         self.main_request: Request | None = None
         """The first request of the main conversation, as it was sent."""
 

@@ -62,7 +62,7 @@ class Habits:
 
     latest: _Conversation | None = None
     openers: set[tuple[str, str]] = field(default_factory=set)
-    """These are the models and prompts of the side requests that have come before a main one."""
+    """The models and prompts of the side requests that have come before a main one."""
     restarted: dict[Hashable, _Conversation] = field(default_factory=dict)
     """For each episode that has had to begin again, this is the main conversation that it found."""
     replayed: _Conversation | None = None

@@ -31,7 +31,7 @@ class Clock:
         self._n_requests = 0
         self._counted_until = 0.0
         self._presumed: list[tuple[Visit, float]] = []
-        """These replies were each counted for so many seconds more than is certain."""
+        """Replies, each with the seconds that it was counted for beyond what is certain."""
 
     @contextmanager
     def running(self, on_expiry: Callable[[], None]) -> Iterator[None]:

@@ -38,7 +38,7 @@ class FrozenCommand:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        """These are part of every arm. A task's own is part of the task."""
+        """The snapshots that are part of every arm. A task's own is part of the task."""
         return list(self._own.values())
 
     @property

@@ -40,13 +40,13 @@ class Selection:
     withheld: Collection[Path] = ()
     """No episode gets these."""
     wanted: Collection[Path] = ()
-    """These are part of the snapshot, though git ignores them or they look like outputs."""
+    """Paths that are part of the snapshot, though git ignores them or they look like outputs."""
     unhashed: Collection[Path] = ()
     """An episode gets these, but they are no part of the snapshot's hash."""
     is_output: Callable[[Path], bool] = lambda path: False
     """Says whether a file came of a run, as a report does. No episode gets those."""
     apart: Collection[Path] = ()
-    """These folders have snapshots of their own."""
+    """Folders that have snapshots of their own."""
     scripts: Collection[Path] = ()
     """An ignored folder that holds one of these, as `dist` may, is part of the snapshot."""
     is_log: Callable[[Path], bool] = lambda path: False
@@ -64,9 +64,9 @@ class Listing:
         """Each leads to this relative path, which stays within the folder."""
         self.folders: list[str] = []
         self.ignored: set[str] = set()
-        """These of the files and links are copied, but are neither hashed nor committed."""
+        """The files and links that are copied, but neither hashed nor committed."""
         self.lent: dict[str, Path] = {}
-        """These are ignored too, and too large to copy for each episode."""
+        """Ignored paths that are too large to copy for each episode."""
         self.left_out: list[str] = []
         self.repositories: dict[str, Path] = {}
         self._ours = {cache_folder().resolve(), Path(tempfile.gettempdir()).resolve()}

@@ -77,7 +77,7 @@ class Code:
         self._in_snapshots = self.command.hashes if self.command else {}
         is_frozen = self._in_snapshots.keys() | (() if is_command(study.agent) else self._modules.keys())
         self._live = {path.absolute(): content_hash(path) for path in read if place_of(path) not in is_frozen}
-        """These files are read where they are, so an edit to one would reach the episodes."""
+        """The files that are read in place, where an edit to one would reach the episodes."""
         self._has_agent = bool(study.agent)
         self._remembered: set[str] = set()
         self._hashes: dict[tuple[object, ...], str] = {}

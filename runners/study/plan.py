@@ -192,7 +192,7 @@ class MissingEpisodes:
         self.keys = bytearray()
         """The keys of the episodes to play, a line each."""
         self.begun_arms: set[str] = set()
-        """These arms have finished an episode."""
+        """The arms that have finished an episode."""
         self._arms_to_play: dict[str, Arm] = {}
         for backend in plan.backends:
             for job in self.jobs(backend):

@@ -18,7 +18,7 @@ class FirstRequest(BaseModel):
     system: str = ""
     tools: list[dict[str, Any]] = []
     passing: list[str] = []
-    """These sections are missing from another task's prompt."""
+    """The sections that are missing from another task's prompt."""
 
 
 class Proposal(BaseModel):

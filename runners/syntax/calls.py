@@ -229,9 +229,9 @@ class Syntax:
     keys: tuple[str, str] | None = None
     """Where a call is one JSON object, these keys hold its name and its arguments, in any order."""
     answer: tuple[str, str] = ("", "")
-    """These marks stand around a reply that is no call."""
+    """The marks that stand around a reply that is no call."""
     variants: tuple[str, str] | None = None
-    """These patterns match `opening` and `middle`, where the model has more spellings than its template."""
+    """Patterns that match `opening` and `middle`, where the model has more spellings than its template."""
 
     def write(self, calls: Sequence[Call]) -> str:
         text = ""

@@ -42,7 +42,7 @@ class ReplayNeeds(Record):
     files: Files
     """The study names these files."""
     changing_tools: list[Text]
-    """These real tools may change things."""
+    """The real tools that may change things."""
     whole_episode: list[Text]
     """An outside agent reads these components itself, so they cannot change on the way."""
     given: dict[Text, Spelling]

@@ -32,7 +32,7 @@ _SPARE_BATCHES = 4
 _CURE = "Free some space, or choose another folder with --store."
 
 STEP_TABLES = ("steps", "tool_calls", "attempts")
-"""These tables point into one another's texts, so `Redactor.steps` cleans them before they are rows."""
+"""Tables that point into one another's texts, so `Redactor.steps` cleans them before they are rows."""
 
 # We make the values of these columns, and a pattern for hexadecimal keys must not take them.
 _NEVER_REDACTED = {

@@ -84,7 +84,7 @@ class Edits:
     def __init__(self, values: Mapping[str, str]) -> None:
         self.neutral: dict[str, str] = {}
         self.values: dict[str, str] = {}
-        """These are the components that can act."""
+        """The components that can act."""
         groups: dict[tuple[Edit, str], dict[str, str]] = defaultdict(dict)
         for name, value in sorted(values.items()):
             edit = edit_named(name)

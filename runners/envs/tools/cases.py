@@ -64,7 +64,7 @@ class Acceptance(BaseModel):
     expected: Annotated[list[Expected], BeforeValidator(_listed)] = []
     accept: Mode = "subset"
     arg_ranges: Ranges = {}
-    """These ranges hold for each expected call whose tool has the parameter."""
+    """Ranges that hold for each expected call whose tool has the parameter."""
     answer_contains_any: Phrases = []
     answer_contains_all: Phrases = []
 

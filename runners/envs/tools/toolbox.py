@@ -141,7 +141,7 @@ class Canned(Session):
 
 
 class Mock(Toolbox):
-    """These tools act on nothing, and answer from the folder's results/NAME.json."""
+    """Tools that act on nothing, and answer from the folder's results/NAME.json."""
 
     side_effects = False
 

@@ -107,7 +107,7 @@ class Generation:
 class Slot:
     sequence: int
     tokens: list[int] = field(default_factory=list)
-    """These tokens are in the cache."""
+    """The tokens in the cache."""
     prompt_length: int = 0
     riders: list[Generation] = field(default_factory=list)
     started: int = 0

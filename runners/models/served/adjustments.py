@@ -42,7 +42,7 @@ _ASKED_FOR = [
 ]
 
 FOR_ONE_REQUEST = ("token_limit", "thoughts")
-"""These adjustments depend on the conversation. The others hold for a model from then on."""
+"""The adjustments that depend on the conversation. The others hold for a model from then on."""
 
 
 def asked_for(failure: Failure, request: Request) -> Iterator[tuple[str, str]]:

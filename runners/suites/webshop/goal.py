@@ -131,7 +131,7 @@ def _problem(
 class Reward(NamedTuple):
     value: float
     lacking: list[str]
-    """These phrases name what the purchase does not meet."""
+    """Phrases that name what the purchase does not meet."""
 
 
 def reward(bought: Product, options: Iterable[str], price: float, goal: Goal, wanted: Product) -> Reward:
