@@ -1,7 +1,7 @@
 """The `runners` command."""
 
 from ..app import launch, new_app
-from . import one_request, replays, scoring, studies
+from . import one_request, replays, scoring, skill, studies
 
 app = new_app(
     "runners",
@@ -11,6 +11,7 @@ app = new_app(
         "Try one request": one_request.app,
         "Confirm a cause": replays.app,
         "Score stored episodes": scoring.app,
+        "Let a coding agent do it": skill.app,
     },
 )
 
