@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from ...schema.base import digest
+from ...traces.cache import is_noted_output
 from ...traces.errors import UserError, log
 from . import git
 from .checkout import Checkout
@@ -48,6 +49,8 @@ class Project:
         """A task gets one of these included files or folders only if it lacks it, as it may be code."""
         self._n_bytes = 0
         nested = git.files_named(self.folder, RULE_FILES) if git.repository_of(self.folder) else []
+        # An improved copy of the rules, which we wrote into a folder here, is no rule yet.
+        nested = [name for name in nested if not is_noted_output(self.folder / name)]
         for name in (*self._placed(RULE_FILES), *self._placed(_SETTINGS), *nested):
             self._add(name)
         for name in also:

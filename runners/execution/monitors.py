@@ -85,7 +85,7 @@ class FirstCrashes:
     """
 
     def __init__(self, plan: Plan, missing: MissingEpisodes) -> None:
-        self._can_run = not plan.study.agent or plan.study.retry_crashes
+        self._can_run = not plan.study.agent or plan.study.retry_crashes or plan.has_run
         self._has_run_before = bool(missing.begun_arms)
         self._as_one, self._unbegun_models = plan.study.has_design, set(missing.to_play)
         self._held: list[Trajectory] = []

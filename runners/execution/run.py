@@ -71,13 +71,9 @@ def run(
     study = study.updated(confirm=bool(confirm), until_decided=bool(until))
     plan, budget = Plan(study), Budget(study.max_cost, approve)
     try:
-        if plan.env.project:
-            if ray:
-                raise UserError("A repository's tasks cannot be sent to Ray. Use --shard on each machine.")
-            from .statements import with_statements
-
-            _keep_out_of_git(store, plan.env.project)
-            plan = with_statements(plan, store, budget)
+        if plan.env.project and ray:
+            raise UserError("A repository's tasks cannot be sent to Ray. Use --shard on each machine.")
+        plan = ready_to_play(plan, store, budget)
         progress = Progress(plan_id=plan.plan_id)
         for stage in stages(plan, store, steer or confirm, confirm, budget):
             progress = progress.then(play_plan(stage, store, budget, on_progress, until, ray, estimate))
@@ -87,6 +83,16 @@ def run(
     finally:
         plan.env.close()
         plan.builder.commits.close()
+
+
+def ready_to_play(plan: Plan, store: Store, budget: Budget) -> Plan:
+    """A repository's tasks may need their statements written first."""
+    if not plan.env.project:
+        return plan
+    from .statements import with_statements
+
+    _keep_out_of_git(store, plan.env.project)
+    return with_statements(plan, store, budget)
 
 
 def play_plan(

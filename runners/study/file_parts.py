@@ -9,7 +9,7 @@ from ..agents.base import Agent
 from ..agents.command import IN_PLACE, CommandAgent
 from ..agents.cut_files import WHOLE_FILE
 from ..boundary.edits import Edit, edit_named
-from ..boundary.edits.prompt import FILE_SECTION, MCP_SERVER, SKILL
+from ..boundary.edits.prompt import FILE, FILE_SECTION, MCP_SERVER, SKILL
 from ..boundary.edits.sections import every_section, without
 from ..commands.frozen import FrozenCommand
 from ..commands.listing import place_of
@@ -26,6 +26,11 @@ SYSTEM, TOOLS, SKILLS, MCP = "system", "tools", "skills", "mcp"
 
 def is_file(source: str) -> bool:
     return source.lower() not in (SYSTEM, TOOLS, SKILLS, MCP)
+
+
+def as_file(value: str) -> str:
+    """A value that opens with `@` names a file, so a text that does is given behind a byte order mark."""
+    return value.removeprefix("\ufeff") + "\n"
 
 
 def varied_parts(study: Study) -> set[Edit]:
@@ -97,17 +102,22 @@ class AgentFiles:
         return self._texts[name]
 
     def cut(self, agent: Agent) -> Agent:
-        """Give an arm's agent the files that lack what its values switch off."""
+        """Give an arm's agent the files that its values rewrite, without what they switch off."""
         off = defaultdict[Edit | None, list[str]](list)
+        rewritten = {}
         for component, value in agent.values.items():
             edit, name = edit_named(component), component.partition(".")[2]
             if edit is SKILL and name not in self.project.skills:
                 raise unknown("skill", name, self.project.skills)
             if edit is MCP_SERVER and name not in self.project.servers:
                 raise unknown("MCP server", name, self.project.servers)
-            if value == "off":
+            if edit is FILE and value != FILE.neutral:
+                rewritten[name] = value
+            elif value == "off":
                 off[edit].append(name)
         changes = dict(self._without_sections(off[FILE_SECTION]))
+        for name, text in rewritten.items():
+            changes |= self._with_text(name, text, changes)
         for skill in off[SKILL]:
             changes |= dict.fromkeys(self.project.files_of(skill))
         if servers := off[MCP_SERVER]:
@@ -129,6 +139,15 @@ class AgentFiles:
             left = b"" if WHOLE_FILE in cut else without(self.text(name), cut).encode()
             changes[name] = Entry(left, laid[name].mode) if name in laid else left
         return changes
+
+    def _with_text(self, name: str, text: str, others: Changes) -> Changes:
+        self.text(name)  # This refuses a file that the episodes do not get.
+        laid = self._project.files if self._project else {}
+        target = self.project.target(name) if name in laid else name
+        if target in others:
+            raise UserError(f"{name} cannot be both rewritten and cut. Leave out file.{name}.")
+        content = as_file(text).encode()
+        return {target: Entry(content, laid[target].mode) if name in laid else content}
 
     def _snapshots(self, name: str) -> list[Snapshot]:
         if not isinstance(self._agent, CommandAgent):

@@ -64,6 +64,9 @@ class Job:
 
 
 class Plan:
+    has_run = False
+    """The agent has played here in an earlier plan, so a crash is its own and no fault of the machine."""
+
     def __init__(
         self,
         study: Study,
@@ -78,7 +81,7 @@ class Plan:
         self.shard = study.shard_positions()
         self.env, env_code = self._loaded = like._loaded if like else load_environment(study)
         settings = [*Settings.model_fields, *settings_of("judge"), *settings_of("user")]
-        settings += environment_options(env_code)
+        settings += [*settings_of("reflector"), *environment_options(env_code)]
         self.builder = ArmBuilder(study, self.env, env_code, settings, like.builder if like else frozen)
         self.builder.commits.ids |= findings.commits if findings else {}
         self.backends = like.backends if like else self._open_models()

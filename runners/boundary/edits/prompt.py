@@ -103,9 +103,10 @@ SECTION = switch(
     "section.HEADING", "system", _cut_sections, about="off: the system prompt lacks this section"
 )
 FILE_SECTION = switch("file.PATH#HEADING", "system", None, about="off: a command's file lacks this section")
+FILE = Edit("file.PATH", "system", None, about="the text of a command's file")
 SKILL = switch("skill.NAME", "system", None, about="off: a command's folder lacks this skill")
 MCP_SERVER = switch("mcp.NAME", "system", None, about="off: a command's settings lack this MCP server")
-IN_FILES = (FILE_SECTION, SKILL, MCP_SERVER)
+IN_FILES = (FILE_SECTION, FILE, SKILL, MCP_SERVER)
 """The edits that change a command's files, and no request."""
 EDITS = [
     Edit("system", "system", _replace, about="the system prompt", replaces=True),
