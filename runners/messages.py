@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal, Self, TypeVar
 
@@ -217,11 +218,17 @@ class Request:
         }
         return {name: value for name, value in stored.items() if value is not None}
 
+    @cached_property
+    def json_text(self) -> str:
+        """The record, the budget and the log of steps all read this text, so it is written once."""
+        return json.dumps(self.as_json())
+
 
 def changed(original: T, **fields: Any) -> T:
     """Do what `dataclasses.replace` does. That is slow, and every step makes several copies."""
     copy = object.__new__(type(original))
     vars(copy).update(vars(original), **fields)
+    vars(copy).pop("json_text", None)  # What a request has cached does not hold for the copy.
     return copy
 
 

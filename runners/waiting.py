@@ -2,33 +2,28 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import NamedTuple, Self
+from typing import Self
 
 from ..traces.errors import log
 
 QUIET_S = 60.0
 
 
-class _Wait(NamedTuple):
-    what: str
-    began: float
-    is_outer: bool
+class waiting_for:
+    """A context manager. It is a class since every request and call enters one, and a generator is slower."""
+
+    def __init__(self, what: str, *, is_outer: bool = False) -> None:
+        """An outer wait, such as for an agent, is told only when nothing inside any is known."""
+        self.what, self.is_outer = what, is_outer
+
+    def __enter__(self) -> None:
+        _began[self] = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        del _began[self]
 
 
-_waits: dict[object, _Wait] = {}
-
-
-@contextmanager
-def waiting_for(what: str, *, is_outer: bool = False) -> Iterator[None]:
-    """An outer wait, such as for an agent, is told only when nothing inside any is known."""
-    key = object()
-    _waits[key] = _Wait(what, time.monotonic(), is_outer)
-    try:
-        yield
-    finally:
-        del _waits[key]
+_began: dict[waiting_for, float] = {}
 
 
 class Watch:
@@ -58,11 +53,11 @@ class Watch:
 
 
 def _described(now: float) -> str:
-    waits = list(_waits.copy().values())
+    waits = _began.copy()
     inner = [wait for wait in waits if not wait.is_outer]
     seconds: dict[str, list[float]] = {}
     for wait in inner or waits:
-        seconds.setdefault(wait.what, []).append(now - wait.began)
+        seconds.setdefault(wait.what, []).append(now - waits[wait])
     phrases = []
     for what, each in seconds.items():
         several = f"{len(each)} at once, the longest " if len(each) > 1 else ""

@@ -1,7 +1,6 @@
 """The boundary of one episode. Every generation and every call crosses it, whichever agent plays."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -185,7 +184,7 @@ class Boundary:
         budget, label = self.pool.budget, model.backend.label
         named = request.http and _other_model(request.http.body, model)
         price = model.price_of(named)
-        size = len(json.dumps(request.as_json())) if price and budget.is_limited else 0
+        size = len(request.json_text) if price and budget.is_limited else 0
         async with self._paying(named or label, named, price, size) as payment:
             try:
                 with waiting_for(f"a reply from {label}"):
@@ -211,6 +210,8 @@ class Boundary:
 
     async def _timed(self, request: Request, model: Model) -> tuple[Reply, float]:
         """Generate, and count that time toward an outside agent's limit."""
+        if request.http is None and not self.pool.has_outside_agents:  # No one's time depends on a queue.
+            return await model.backend.generate(request, self._on_text), 0
         async with model.traffic.visit(model.speed, is_in_doubt=self.clock.is_in_doubt) as visit:
             reply = await model.backend.generate(self._counting_pieces(request, model, visit), self._on_text)
         if request.http is None:

@@ -27,7 +27,6 @@ from .edits.prompt import without_copies
 from .edits.results import refuse_history_at_server
 from .edits.tools import deferred_in
 from .main_requests import Habits, MainRequests
-from .record import as_asked
 from .repairs import TRUNCATED, regenerate, rejection_in, rescue
 from .supervisor import Supervisor
 
@@ -101,8 +100,8 @@ class Gateway:
     async def generate(self, request: Request) -> HttpResponse:
         """Return the response for the agent, or raise `NoReply`."""
         assert request.http
-        if self.boundary.tape:
-            self.boundary.tape.note(as_asked(request))
+        if tape := self.boundary.tape:
+            tape.note(tape.as_asked(request))
         treatment = self._treatment()
         if treatment.rescue:
             refuse_history_at_server(request, "rescue")

@@ -75,6 +75,10 @@ class Pool:
 
         return Proxy()
 
+    @property
+    def has_outside_agents(self) -> bool:
+        return "proxy" in vars(self)
+
     @cached_property
     def aside(self) -> OtherLoop:
         """Where the user's async agents run."""

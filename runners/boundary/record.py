@@ -70,6 +70,9 @@ class Tape:
         self._used: list[Recorded] = []
         self._own: list[Recorded] = []
         self._needs_server = False
+        self._id_ending = secrets.token_hex(3)
+        self._written: dict[str, tuple[object, str]] = {}
+        """Each field of an outside agent's latest request, with its JSON."""
         self.metadata: dict[str, str] = {}
 
     @property
@@ -91,11 +94,28 @@ class Tape:
         """Add to what the episode's `asked_hash` covers."""
         self._asked.append(_hash(text))
 
+    def as_asked(self, request: Request) -> str:
+        """Write all of a request that can change its reply, such as the order of a schema's keys."""
+        if request.http is None:
+            return request.json_text
+        http = request.http
+        betas = [http.headers.get(name) for name in _BETA_HEADERS]
+        head = ", ".join(json.dumps(each) for each in (http.wire.format, http.query, betas))
+        names = sorted(http.body.keys() - UNREAD_FIELDS)
+        body = ", ".join(self._field(name, http.body[name]) for name in names)
+        return f"[{head}, {{{body}}}]"
+
+    def _field(self, name: str, value: object) -> str:
+        """A request comes here before and after its edits, which leave most of its fields as they were."""
+        if name not in self._written or self._written[name][0] is not value:
+            self._written[name] = value, f"{json.dumps(name)}: {json.dumps(value)}"
+        return self._written[name][1]
+
     async def answer(
         self, request: Request, model: str, generate: Generate, is_current: Callable[[Reply], Awaitable[bool]]
     ) -> Recorded:
         """`model` names what answers, and `is_current` says whether that model would give a stored reply."""
-        asked = _hash(as_asked(request))
+        asked = _hash(self.as_asked(request))
         if request.http is None:  # The gateway notes an outside agent's request, before it is edited.
             self._asked.append(asked)
         # An episode that repeats a request wants another reply, so the nth matches only the nth.
@@ -143,19 +163,8 @@ class Tape:
 
     async def _generate(self, key: str, generate: Generate) -> Recorded:
         reply, generating_s = await generate()
-        self._own.append(Recorded(key + secrets.token_hex(3), reply, time.time(), generating_s))
+        self._own.append(Recorded(key + self._id_ending, reply, time.time(), generating_s))
         return self._own[-1]
-
-
-def as_asked(request: Request) -> str:
-    """Write all of a request that can change its reply. The order of a schema's keys can, so it is kept."""
-    if request.http is None:
-        return json.dumps(request.as_json())
-    http = request.http
-    body = {name: http.body[name] for name in sorted(http.body) if name not in UNREAD_FIELDS}
-    return json.dumps(
-        [http.wire.format, http.query, [http.headers.get(name) for name in _BETA_HEADERS], body]
-    )
 
 
 def keys_of(reply_ids: Iterable[str]) -> set[str]:

@@ -187,7 +187,7 @@ class LoopEpisode(Episode):
             while True:
                 wanted = program.send(await self._carry_out(wanted))
         except StopIteration as stop:
-            return replace(stop.value, steps=self.steps)
+            return changed(stop.value, steps=self.steps)
 
     async def _carry_out(self, wanted: Sequence[Segment] | Step) -> Sequence[Outcome]:
         if isinstance(wanted, Step):

@@ -51,7 +51,10 @@ class StepLog:
     def attempt(self, request: Request, reply: Reply, parsed: Action | Fault | Draft) -> None:
         self._open.seconds.append(reply.seconds)
         verdict = parsed.kind if isinstance(parsed, Fault) else "accepted"
-        edit = self._requests.edit(request.as_json(reply.adjustments))
+        if reply.adjustments is None:
+            edit = self._requests.edit_of_json(request.json_text)
+        else:
+            edit = self._requests.edit(request.as_json(reply.adjustments))
         self._open.attempts.append(attempt_of(reply, verdict, edit))
 
 
