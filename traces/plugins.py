@@ -13,12 +13,29 @@ from .errors import UserError, unknown
 _imported: dict[Path, bytes] = {}
 
 
+class _NoPandas:
+    @staticmethod
+    def find_spec(fullname: str, path: object = None, target: object = None) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError("This process does without pandas.", name=fullname)
+
+
+def keep_pandas_out() -> None:
+    """Refuse to import pandas until code of the user's is loaded.
+
+    pyarrow imports it wherever it is installed, which adds a quarter to a short command that writes.
+    """
+    sys.meta_path.insert(0, _NoPandas)
+
+
 def load_attribute(spec: str, *, beside: Path | None = None) -> Any:
     """Load what `spec` names from the folder `beside`, or else the current one, or else the packages."""
     where, _, attribute = spec.rpartition(":")
     if not where or not attribute:
         raise UserError(f"{spec!r} names no attribute. Write module:attribute or path/to/file.py:attribute.")
     folder = (beside or Path.cwd()).absolute()
+    if _NoPandas in sys.meta_path:
+        sys.meta_path.remove(_NoPandas)
     try:
         found: Any = _import(where, folder)
     except UserError:

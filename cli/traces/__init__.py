@@ -1,5 +1,6 @@
 """The `traces` command."""
 
+from ...traces.plugins import keep_pandas_out
 from ..app import launch, new_app
 from . import answers, audit, episodes, exchange, upkeep
 
@@ -17,4 +18,5 @@ app = new_app(
 
 
 def main() -> None:
+    keep_pandas_out()
     launch(app)

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from whyloop.cli.traces import main
+from whyloop.cli.app import launch
+from whyloop.cli.traces import app
 from whyloop.schema import Arm, Score, Task, Trajectory
 from whyloop.schema.base import digest
 
@@ -48,7 +49,7 @@ def traces(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["traces", *map(str, args), "--store", str(store.path)])
         monkeypatch.setattr("logging.Logger.manager.loggerDict", {})  # The command takes over our logger.
         with pytest.raises(SystemExit) as ended:
-            main()
+            launch(app)
         out, err = capsys.readouterr()
         assert ended.value.code == code, err
         return err if code == 2 else json.loads(out) if "json" in args else out

@@ -1,9 +1,12 @@
 """The command, and what it does with bad files."""
 
 import json
+import os
+import subprocess
 import zipfile
 
-from support import command, rows
+import pytest
+from support import BIN, command, rows
 
 from whyloop.traces import import_traces, json_stream, source
 from whyloop.traces.formats import inspect
@@ -113,3 +116,20 @@ def test_a_format_from_outside_may_give_steps_as_dicts_and_an_alias_any_value(br
     (tmp_path / "steps.py").write_text("def read(path): yield {'solved': 2, 'steps': [{'action': 'Go.'}]}")
     bring("x", format=f"{tmp_path}/steps.py:read", aliases={"solved": {2: True}})
     assert rows(store, "select answer, solved from trajectories") == [("Go.", True)]
+
+
+@pytest.mark.slow
+def test_a_reader_of_your_own_has_pandas_though_the_command_does_without(store, tmp_path):
+    (tmp_path / "chats.jsonl").write_text(LINE)
+    (tmp_path / "mine.py").write_text(
+        "def read(path):\n"
+        "    import pandas, pyarrow\n"
+        "    print('nulls:', pyarrow.array(pandas.Series([1.0, None])).null_count)\n"
+        "    return []\n"
+    )
+    words = [BIN / "traces", "import", "chats.jsonl", "--store", store.path]
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    plain = subprocess.run(words, cwd=tmp_path, env=timed, capture_output=True, text=True, check=True)
+    assert "pyarrow.lib" in plain.stderr and "pandas.core" not in plain.stderr
+    own = subprocess.run([*words, "--from", "mine:read"], cwd=tmp_path, capture_output=True, text=True)
+    assert "nulls: 1" in own.stdout
