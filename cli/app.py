@@ -157,7 +157,7 @@ def _watch_pipes() -> None:
 def launch(app: typer.Typer) -> None:
     """Run a command. A user's mistake is one message and exit code 2."""
     # Collecting garbage during imports and at exit finds none, and takes a sixth of a short command.
-    gc.set_threshold(20_000)
+    gc.set_threshold(50_000, 50)
     atexit.register(gc.freeze)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to 60 MB more.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # It is how CI and Slurm press Ctrl-C.

@@ -275,7 +275,7 @@ def run(
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from None
     notice("\n".join(reporting.summary(progress, display.was_declined)))
-    if progress.played:
+    if progress.cut_short:
         reporting.warn_of_settings(opened, progress.plan_id)
     if described.until_decided:
         notice("\n".join(reporting.decision(described, opened, progress)))

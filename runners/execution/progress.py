@@ -14,6 +14,8 @@ class Progress:
     planned: int = 0
     stored_before: int = 0
     played: int = 0
+    cut_short: int = 0
+    """Of the episodes that were played, those that did not end as `finished`."""
     skipped: int = 0
     errors: int = 0
     """The episodes that the next run tries again."""

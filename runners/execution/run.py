@@ -1,6 +1,6 @@
 """Run a study: play the episodes that its store lacks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, nullcontext
 from functools import partial
 from pathlib import Path
@@ -21,15 +21,16 @@ from ..scoring.stage import PlanScoring, Tally
 from ..study.groups import Group
 from ..study.identity import ADDED_COMPONENTS
 from ..study.missing import MissingEpisodes
-from ..study.plan import Plan
+from ..study.plan import Job, Plan
 from ..study.replay_needs import replay_needs
 from ..study.stored import config_of
 from ..study.study import Study
 from ..waiting import Watch, waiting_for
 from .early_stopping import Round, Until, check_decidable, is_settled, rounds_until_decided, single_round
+from .episode import Keep
 from .executor import Executor
 from .forecast import CostEstimate, Estimate, Forecast
-from .forks import Forks
+from .forks import Forks, Rehearsals
 from .monitors import CommonFaults, FirstCrashes, ServerChecks
 from .progress import Progress
 from .rehearsals import Notices
@@ -240,9 +241,11 @@ class StudyRun:
         missing = self.missing
         self._forks = {
             backend: Forks(
+                Rehearsals(
+                    partial(self._keep, backend, writer), partial(restore, self._store, writer=writer)
+                ),
                 share=self._plan.study.share,
                 is_unsteady=backend in missing.unsteady,
-                restore=partial(restore, self._store, writer=writer),
             )
             for backend in missing.to_play
         }
@@ -282,18 +285,20 @@ class StudyRun:
     async def _rehearse(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         if backend not in self.missing.records:
             return
-        forks, keep = self._forks[backend], partial(self._keep, backend, writer)
+        forks, missing = self._forks[backend], self.missing
         self._notices.say_starts(filter(forks.needs_rehearsal, self._groups(backend, round_)))
 
-        def see(episode: Trajectory) -> None:
-            self._watch.moved()
-            forks.see_rehearsal(episode, keep)
+        async def play(jobs: Iterable[Job], keep: Keep) -> None:
+            def see(episode: Trajectory) -> None:
+                self._watch.moved()
+                keep(episode)
 
-        await executor.play(backend, forks.rehearsals(self._groups(backend, round_)), see)
-        if failed := forks.failed_rehearsals():
-            await executor.play(backend, failed, see)
-        forks.end_rehearsals(keep)
-        if forks.start_afresh(self._groups(backend, round_)):
+            await executor.play(backend, jobs, see)
+
+        groups = filter(forks.needs_rehearsal, self._groups(backend, round_))
+        await forks.rehearsals.play(groups, play, is_unsteady=forks.is_unsteady)
+        every_job = missing.jobs(backend, round_.positions[backend.replicate])
+        if forks.start_afresh(missing.groups(backend, (job for job in every_job if round_.has(job.sample)))):
             writer.flush()  # The rehearsals that were kept are about to be replaced.
             self._notices.say_afresh()
         self._budget.forget_episodes(backend.label)
@@ -324,7 +329,7 @@ class StudyRun:
             for job in forks.to_play(group):
                 if job.key not in self.missing:
                     self.progress.stored_before -= 1
-                elif forks.was_kept(group):
+                elif group.comparison and group.place in forks.rehearsals.unparted:
                     self.progress.played -= 1
 
     async def _is_decided_before(self, round_: Round, executor: Executor, writer: Writer) -> bool:
@@ -335,8 +340,11 @@ class StudyRun:
         return await in_thread(partial(is_settled, self._until, self._store, self._plan, round_.drawn_before))
 
     def _groups(self, backend: Backend, round_: Round) -> Iterator[Group]:
-        groups = self.missing.groups(backend, round_.positions[backend.replicate])
-        return (group for group in groups if round_.has(group.jobs[0].sample))
+        """Yield the groups of a round that may have something to play. No other is looked up."""
+        forks = self._forks[backend]
+        jobs = self.missing.open_jobs(backend, round_.positions[backend.replicate])
+        left = (job for job in jobs if round_.has(job.sample) and not forks.is_settled(job))
+        return self.missing.groups(backend, left)
 
     async def _play_model(self, executor: Executor, backend: Backend, round_: Round, writer: Writer) -> None:
         forks = self._forks[backend]
@@ -380,4 +388,5 @@ class StudyRun:
             self.progress.skipped += 1
         elif trajectory.end_reason != "aborted":
             self.progress.played += 1
+            self.progress.cut_short += trajectory.end_reason != "finished"
         self._on_progress(self.progress)

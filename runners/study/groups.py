@@ -11,10 +11,7 @@ from typing import Any
 from ...schema.base import digest
 from ...traces.store.record import Execution
 from ..boundary.record import Record, Recorded, by_key, load_replies
-from .plan import Job
-
-Place = tuple[int, int]
-"""A task's position in the plan, and a sample."""
+from .plan import Job, Place
 
 
 @dataclass
@@ -29,7 +26,7 @@ class Group:
 
     @property
     def place(self) -> Place:
-        return self.jobs[0].position, self.jobs[0].sample
+        return self.jobs[0].place
 
     @cached_property
     def comparison(self) -> str | None:

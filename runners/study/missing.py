@@ -39,18 +39,27 @@ class MissingEpisodes:
         """The models on which an arm has been seen not to repeat itself."""
         self._apart: set[str] = set()
         self._arms_to_play: dict[str, Arm] = {}
+        self._is_open: dict[Backend, bytes] = {}
+        """For each position, whether its task lacks an episode or may have arms that were played apart."""
         self._record_ids = {each: _record_id(each, plan) for each in plan.backends}
         for backend in plan.backends:
-            task_ids = self._count(backend)
-            may_be_apart = len(plan.arms[backend]) > 1 and not backend.is_pinned
-            if (task_ids or may_be_apart) and commit_marks(store.path):
-                compared = [arm.record.arm_id for arm in plan.arms[backend]] if may_be_apart else []
-                if record := self.stored_record(backend, task_ids, compared):
-                    self.records[backend] = record
-                    if record.unsteady_arms.intersection(compared):
-                        self.unsteady.add(backend)
-                    if may_be_apart:
-                        self._find_apart(backend)
+            self._look_up(backend)
+
+    def _look_up(self, backend: Backend) -> None:
+        arms, task_ids = self.plan.arms[backend], self._count(backend)
+        may_be_apart = len(arms) > 1 and not backend.is_pinned
+        compared = [arm.record.arm_id for arm in arms] if may_be_apart else []
+        if (task_ids or may_be_apart) and commit_marks(self.store.path):
+            record = self.stored_record(backend, task_ids, compared)
+            if recorded := record.task_ids:
+                self.records[backend] = record
+                task_ids |= recorded
+                if record.unsteady_arms.intersection(compared):
+                    self.unsteady.add(backend)
+        problems = self.plan.tasks[backend.replicate].problems
+        self._is_open[backend] = bytes(problem.id in task_ids for problem in problems)
+        if may_be_apart and backend in self.records:
+            self._find_apart(backend)
 
     def _count(self, backend: Backend) -> set[str]:
         """Return the ids of the tasks that lack an episode."""
@@ -98,13 +107,22 @@ class MissingEpisodes:
         return (job for job in jobs if job.position in self.plan.shard)
 
     def of(self, backend: Backend | None) -> Iterator[Job]:
-        return (job for job in self.jobs(backend) if job.key in self)
+        jobs = self.open_jobs(backend) if backend else self.jobs(None)
+        return (job for job in jobs if job.key in self)
 
     def __contains__(self, key: str) -> bool:
         return key not in self._finished or key in self._apart
 
-    def groups(self, backend: Backend, positions: Iterable[int] | None = None) -> Iterator[Group]:
-        return self.grouped(backend, self.jobs(backend, positions), self.records.get(backend))
+    def open_jobs(self, backend: Backend, positions: Iterable[int] | None = None) -> Iterator[Job]:
+        """Pass over the tasks that the store has whole, so that a few more cost little in a large study."""
+        is_open = self._is_open[backend]
+        among = range(len(is_open)) if positions is None else positions
+        return self.jobs(backend, [position for position in among if is_open[position]])
+
+    def groups(self, backend: Backend, jobs: Iterable[Job] | None = None) -> Iterator[Group]:
+        """Group some jobs, or else the open ones, with the executions that were looked up for this run."""
+        jobs = self.open_jobs(backend) if jobs is None else jobs
+        return self.grouped(backend, jobs, self.records.get(backend))
 
     def grouped(self, backend: Backend, jobs: Iterable[Job], record: StoredRecord | None) -> Iterator[Group]:
         """A repeat measures the noise, so it is in a group of its own, with no stored reply."""

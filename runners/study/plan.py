@@ -30,6 +30,9 @@ from .tasks import Tasks
 # `--aa` needs a seed that no one would pick for a study.
 _REPEAT_SEED_OFFSET = 1_000_003
 
+Place = tuple[int, int]
+"""A task's position in the plan, and a sample."""
+
 
 @dataclass
 class Job:
@@ -51,6 +54,10 @@ class Job:
     @cached_property
     def key(self) -> str:
         return digest(self.arm.record.arm_id, self.task.task_hash, self.sample, self.seed, self.role)
+
+    @property
+    def place(self) -> Place:
+        return self.position, self.sample
 
     @property
     def seed_name(self) -> str:

@@ -15,7 +15,10 @@ from support import command, rows
 
 from whyloop.analysis import attribute, cost_estimate
 from whyloop.runners import Study, run, switches
+from whyloop.runners.boundary.record import Record, Tape
+from whyloop.runners.messages import HttpRequest, Request, changed
 from whyloop.traces import Store, redact_traces
+from whyloop.traces.wire.formats import wire_at
 
 PRICES = {"m": {"input": 1000, "output": 0}}
 TASKS = 6
@@ -428,3 +431,20 @@ def test_a_commit_costs_one_call_for_a_comment_and_under_a_fourteenth_for_a_tent
         assert calls(TEN_STEPS + "# A comment.\n", "--vary", "commit=HEAD~1,HEAD") == 1
         touching = calls(TEN_STEPS.replace("result", "new result"), "--vary", "commit=HEAD~2,HEAD")
     assert touching == 1 + 2 * 5 < 2 * whole / 14
+
+
+def test_a_repeat_is_played_though_its_group_needed_only_a_rehearsal(gate):
+    assert gate.play("old", "same", aa=True) >= 4 * TASKS
+    assert rows(gate.store, "select count(*) from repeats") == [(TASKS,)]
+
+
+def test_a_request_has_the_text_that_stored_replies_were_keyed_by():
+    body = {"model": "m", "user": "u", "messages": [{"role": "user", "content": "é"}], "temperature": 1}
+    tape, wire = Tape(Record()), wire_at("/v1/chat/completions")
+    for asked in (body, body | {"model": "other", "temperature": 1.0}, body | {"messages": []}):
+        read = {name: asked[name] for name in ("messages", "model", "temperature")}
+        text = tape.as_asked(Request(http=HttpRequest(wire, asked, {"openai-beta": "b"}, "q=1")))
+        assert text == json.dumps([wire.format, "q=1", [None, "b"], read])
+    own = Request(prompt="a")
+    assert tape.as_asked(own) == json.dumps(own.as_json())
+    assert json.loads(tape.as_asked(changed(own, prompt="b")))["prompt"] == "b"

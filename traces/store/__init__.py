@@ -31,14 +31,21 @@ class KeySet:
     The keys of a bucket are the lines of one string, which spares an object for each.
     """
 
-    def __init__(self, keys: Iterable[str]) -> None:
+    def __init__(self, keys: Iterable[str] = ()) -> None:
         self._buckets: dict[int, str] = {}
+        self._size = 0
         for key in keys:
-            bucket = hash(key) % _KEY_BUCKETS
-            self._buckets[bucket] = self._buckets.get(bucket, "\n") + f"{key}\n"
+            self.add(key)
 
-    def __bool__(self) -> bool:
-        return bool(self._buckets)
+    def add(self, key: str) -> None:
+        bucket = hash(key) % _KEY_BUCKETS
+        lines = self._buckets.get(bucket, "\n")
+        if f"\n{key}\n" not in lines:
+            self._buckets[bucket] = f"{lines}{key}\n"
+            self._size += 1
+
+    def __len__(self) -> int:
+        return self._size
 
     def __contains__(self, key: str) -> bool:
         return f"\n{key}\n" in self._buckets.get(hash(key) % _KEY_BUCKETS, "")
@@ -123,6 +130,8 @@ class Store:
         is_finished = _FINISHED if retry_crashes else f"({_FINISHED} or end_reason = 'crashed')"
 
         def keys(batches: list[Batch]) -> KeySet:
+            if not batches:
+                return KeySet()
             result = open_files(batches).execute(f"""
                 select episode_key from _file_trajectories
                 where {is_finished} and not list_contains({literal(damaged_origins(batches))}, origin)

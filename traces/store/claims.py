@@ -36,6 +36,7 @@ def claiming(root: Path, find_missing: Callable[[], W]) -> Iterator[W]:
             with marking(rivals[0]):
                 pass
         claims.clear()
+        missing.keys.clear()  # They are in the claim now, and a million of them take 25 MB.
         yield missing
 
 

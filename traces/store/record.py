@@ -119,8 +119,9 @@ class StoredRecord:
 
         self._database = store.on_batches(copy)
 
-    def __bool__(self) -> bool:
-        return bool(self._database.execute("select 1 from executions").fetchone())
+    @property
+    def task_ids(self) -> set[str]:
+        return {task_id for (task_id,) in self._database.execute("select distinct task_id from executions")}
 
     @property
     def unsteady_arms(self) -> set[str]:
