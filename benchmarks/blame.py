@@ -2,6 +2,18 @@
 
 Each graph episode has one action overridden, at a random step, by a random other action that names a node
 which the model has been given. An override that the policy recovers from is drawn again.
+
+This benchmark draws 1,000 episodes of six steps with a cause at a random step, after which 10% of replays
+flip anyway. This is how often it names that step. In the last row there is no cause.
+
+    Flips up to the cause  12 replays  50          200
+    100%                   100.0%      100.0%      100.0%
+    70%                    95.9%       98.9%       99.8%
+    50%                    76.2%       98.9%       99.7%
+    10%                    2.9% named  4.0% named  4.1% named
+
+It also makes 100 graph episodes fail by overriding one action at a random step, and names that step in all
+100.
 """
 
 import random

@@ -1,4 +1,11 @@
-"""How fast granite reads and writes in Chromium, beside llama.cpp in this process. It needs `make web`."""
+"""How fast granite reads and writes in Chromium, beside llama.cpp in this process. It needs `make web`.
+
+These are tokens a second in Q8_0 on one thread of an AMD EPYC, which is as many as wllama takes on two cores.
+
+    Where                Reads a prompt  Writes a reply
+    Chromium             7.1             4.2
+    llama.cpp by itself  98.9            27.2
+"""
 
 import runpy
 import shutil

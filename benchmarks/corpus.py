@@ -1,4 +1,14 @@
-"""`search` in a corpus of a million generated pages: its time, and the memory of the process that does it."""
+"""`search` in a corpus of a million generated pages: its time, and the memory of the process that does it.
+
+It makes 200 searches of each kind. On one core of a busy two-core x86-64 machine, indexing took 59 s of CPU
+and 418 MB, and the process that searched 138 MB.
+
+    A search for            Median, ms  Slowest, ms  Slowest, ms of CPU
+    a title                 0.04        3            0.3
+    a near miss             4           32           24
+    a miss of common words  5           16           12
+    a miss of 30 words      22          46           30
+"""
 
 import asyncio
 import json

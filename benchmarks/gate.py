@@ -1,6 +1,17 @@
 """How often `--fail-on worse` passes a harmless change, and one that loses just the margin on the suite.
 
-NumPy draws the studies, and the product's own SQL judges them. docs/statistics.md has the table.
+NumPy draws the studies, and the product's own SQL judges them.
+
+This benchmark draws 4,000 gates for each cell. An episode that a change does not touch has the same outcome
+in both arms. The last column is for the harmless change.
+
+    Suite                                                    A harmless        A loss of 0.05     Mean samples
+                                                             change passes     passes
+    50 noisy tasks, 24 samples                               89.8%             2.1%               24
+    50 noisy tasks, until decided within 24 samples          83.0%             2.0%               14.3
+    50 steady tasks, 12 samples                              87.8%             2.5%               12
+    200 steady tasks, 1 sample, a tenth of episodes touched  97.7%             1.3%               1
+    50 noisy tasks, 8 samples, 30% of episodes touched       90.3%             2.5%               8
 """
 
 from typing import NamedTuple

@@ -1,7 +1,18 @@
 """How often twenty harmless gates in a row say `hurts`, when the model drifts and does not say so.
 
 NumPy draws the episodes, which are stored as runs store them, each team as an environment. One team then
-plays its gates through the commands. docs/statistics.md has the table.
+plays its gates through the commands.
+
+This benchmark gives each of 500 teams a recorded base and twenty harmless changes in a row, each of which
+touches all of 150 noisy tasks. The model's solve rate falls by 0.05 before the first gate, recovers before
+the second, and so on.
+
+    The base's tails are              False `hurts`  After a fall  Right after a false one
+    played again beside the change's  1.7%           1.7%          0.6% of 162
+    taken from a cache                8.6%           15.7%         9.8% of 859
+
+The first row is how whyloop plays a gate. Twenty such gates of 20 tasks, played through the commands, gave no
+`hurts`. A cache compares old replies with new ones, and so takes the fall for an effect.
 """
 
 import tempfile

@@ -1,7 +1,25 @@
 """The calls that a gate takes when its base is recorded, against two whole arms at equal error rates.
 
 NumPy draws the gates, and the product's own SQL judges them. The steady agent's gates are then played
-through the commands. docs/statistics.md has the table.
+through the commands.
+
+This benchmark finds the fewest pairs at which four harmless changes in five pass, from 4,000 gates at each
+size, and draws 4,000 new gates for the two rates. An episode takes 20 calls, the base is recorded, and a
+change touches it halfway through. The last column is a gate of that size through the commands, on a server
+that counts its calls. There the change touches a whole number of tasks, which is slightly more than its
+share.
+
+    Agent   Touched         Pairs  Harmless passes  A loss of 0.05        Calls   Saving  Calls by the
+                                                    passes                                commands
+    noisy   two whole arms  894    78.2%            2.8%                  35,760  1x
+    noisy   30%             310    80.5%            1.9%                  1,861   19x
+    noisy   10%             155    84.5%            1.7%                  311     115x
+    steady  two whole arms  496    80.4%            2.9%                  19,840  1x
+    steady  30%             194    80.8%            1.8%                  1,165   17x     1,201
+    steady  10%             111    83.4%            2.1%                  223     89x     241
+
+The noisy agent cannot lose 0.05 on a random tenth of its episodes, so there the loss falls on tasks that it
+always solves.
 """
 
 import numpy as np

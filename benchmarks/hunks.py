@@ -3,7 +3,19 @@
 Among 20 hunks, 10 alter requests, and one of those loses 0.15. The halves and the rounds are those of
 `runners run`, NumPy draws the outcomes, and the product's SQL steers and judges them. Every episode counts as
 paid for in full, those that record the later commit too. `--commands` plays one such study through the
-commands, on a server that counts its calls. docs/commits.md has the table.
+commands, on a server that counts its calls.
+
+This benchmark simulates 500 studies for each row, through the product's SQL. The agent is as noisy as gpt-4o
+on tau-bench. "Each alone" is an arm for every hunk, with the fewest episodes that find the guilty one in 80%
+of studies.
+
+    Tasks  Loss  Guilty named  An innocent named  Episodes  Each alone  Share
+    200    0.15  99.6%         0.4%               665       4,515       0.15
+    40     0.15  98.8%         0.2%               530       4,620       0.11
+    200    none                0.4%               1,396
+
+With `--commands` it plays one study of the first row through `runners run`, with a command for an agent. That
+names the guilty hunk in 401 calls.
 """
 
 import argparse
@@ -177,7 +189,7 @@ def through_the_commands(n_tasks: int = 200) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--studies", type=int, default=500)
     parser.add_argument("--commands", action="store_true")
     given = parser.parse_args()

@@ -2,6 +2,19 @@
 
 Each time is also given as a ratio to a plain parse of the same files, in the same run. Name `sessions`,
 `rows` or `traces` to run only that.
+
+These figures are from a two-core AMD EPYC.
+
+    Job                                                 Time          Ratio  Peak memory
+    Import 1 GB of Claude Code's logs, in 930 sessions  24 s of CPU   7.7x   279 MB
+    Import them again when one has grown                1.0 s of CPU  0.3x   221 MB
+    Import a million outcome rows from CSV              4.3 s of CPU  7.8x   373 MB
+    Import 1 GB of traces, in one JSON array            49 s          23x    340 MB
+    Export those as JSONL                               34 s          17x    738 MB
+
+Memory does not grow with the size of the traces, but by a few hundred bytes for each episode in the store or
+the file. To match a corrected table with its earlier rows takes about 1 kB for each. Parquet tables are as
+fast as CSV, and JSON lines take over twice as long.
 """
 
 import csv

@@ -1,6 +1,18 @@
 """What judging adds to a run's time, and how often a biased judge gives a false verdict.
 
 Usage: python benchmarks/judges.py [STUDIES]
+
+This benchmark simulates 1,000 studies of two equal arms on 400 tasks, of which 60 are labelled. The biased
+judge errs 5% of the time and favours one arm by 0.1. The good one errs 3% of the time, alike in both arms.
+
+    Judge   The effect comes from               False verdicts  Mean effect  Width of the interval
+    biased  the judge alone                     86.7%           +0.102       0.128
+    biased  the judge, corrected by the labels  4.1%            +0.001       0.256
+    good    the judge alone                     5.5%            +0.001       0.126
+    good    the judge, corrected by the labels  2.4%            +0.001       0.209
+    either  the labels alone                    4.0%            0.000        0.319
+
+In the same benchmark, 64 judgements of 0.5 s each, made 16 at a time, add 2.6 s to a run.
 """
 
 import asyncio

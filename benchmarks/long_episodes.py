@@ -1,6 +1,13 @@
 """How our CPU time and the store grow with an outside agent's episode, as it keeps its history in three ways.
 
 Usage: python benchmarks/long_episodes.py
+
+It plays 30 steps and then 300, and leaves start-up out of the time.
+
+    The agent                   Our CPU time for each byte that it sends  The store
+    appends to its history      194 ns, then 59 ns                        82 kB, then 310 kB
+    keeps its last 20 turns     294 ns, then 323 ns                       82 kB, then 314 kB
+    rewrites its system prompt  439 ns, then 104 ns                       87 kB, then 317 kB
 """
 
 import json

@@ -3,6 +3,13 @@
 Usage: python benchmarks/long_task.py [MINUTES]
 
 The server takes MINUTES in all to reply, which is 10 by default. `claude` has to be on the PATH.
+
+With output that does not compress and MINUTES at 0, it measures this:
+
+    The history  All its requests  The whole store  The episode's page, on a new viewer
+    2.24 MB      346 MB            1.65 MB          0.28 s, and 0.15 s when it is opened again
+
+That was on two idle cores of an AMD EPYC.
 """
 
 import json

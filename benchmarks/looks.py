@@ -1,7 +1,18 @@
 """How often a study that grows while it is `undecided` ends in a wrong verdict, or finds a true effect.
 
 NumPy draws the studies, and the product's own SQL judges them at each look.
-docs/statistics.md has the table.
+
+This benchmark draws 10,000 studies for each row, and adds tasks until each has a verdict. The four looks are
+at 50, 100, 200 and 400 tasks, and the 19 at every 20 from 40 to 400. The noisy agent is fitted to gpt-4o on
+tau-bench, and the steady one to SWE-bench's leaderboard.
+
+    Study                                            Wrong verdict  `helps` or `hurts`
+    4 looks, noisy agent, no effect                  2.8%           2.8%
+    4 looks, noisy agent, a gain of 0.1              0.0%           69.3%
+    4 looks, uniform tasks, a gain of 0.1            0.0%           66.2%
+    4 looks, steady agent, a loss of 0.051           0.1%           28.2%
+    4 looks, 3 samples, gains and losses cancel out  4.6%           4.6%
+    19 looks, noisy agent, no effect                 2.8%           2.8%
 """
 
 from typing import NamedTuple

@@ -1,7 +1,38 @@
 """How often a change that does nothing gets a verdict where the data invite one, and a real one is found.
 
 Many studies are imported as one table of outcomes, and `attribution` reads it as it would a user's, with no
-option. An argument picks rows by a regular expression. docs/statistics.md has the tables.
+option. An argument picks rows by a regular expression.
+
+This benchmark draws 2,000 studies of each kind of data that invites a false verdict, imports them, and asks
+with no option. An answer is false if any of its rows is `helps` or `hurts`.
+
+    A change with no effect                                                          False verdicts
+    30% of one arm's failures are errors, on 100 x 1                                 1.9%
+    30% of one arm's failures are errors, on 50 x 5                                  1.2%
+    One arm's failures are played again, on 40 tasks                                 1.6%
+    One arm's failures are played again, on 200 tasks                                2.4%
+    One arm's failures are played again, on 40 tasks, and a second failure is lost   2.1%
+    One arm's failures are played again, on 200 tasks, and a second failure is lost  2.4%
+    10 repositories of 20 tasks                                                      2.1%
+    10 repositories of 3 to 92 tasks                                                 4.3%
+    SWE-bench's 500 tasks, where a repository gains or loses up to 0.2               4.6%
+    Three reruns of 40 tasks as replicates                                           3.9%
+    Five environments of 200                                                         3.0%
+    Ten environments of 60                                                           3.1%
+    Costs, where 2% of both arms' episodes run away                                  2.4%
+    Costs, where 2% of one arm's run away and its others are cheaper                 3.2%
+    The same, with costs that otherwise vary by only 10%                             12.8%
+
+The costs are those of 100 tasks. An episode's cost varies by about 50%, and one that runs away costs 20 times
+as much. The last row is a rare disaster: one study in eight draws no runaway, and reports a saving that is
+real on 98% of episodes, though the geometric mean over all of them is unchanged.
+
+    A real effect                                              Found
+    A gain of 0.1 in each of SWE-bench's repositories          67.0%
+    A gain of 0 to 0.2, by repository                          39.6%
+    A gain of 0.1 in one of five environments of 200           34.7%
+    A saving of 20% on 100 tasks                               85.7%
+    A saving of 20%, where 2% of both arms' episodes run away  57.6%
 """
 
 import re

@@ -2,6 +2,17 @@
 
 The agent, the proxy and an instant server are three processes. The agent sends each request twice, in turn
 straight to the server and through the proxy, on connections that it keeps. `--quick` only shows that it runs.
+
+On a two-core AMD EPYC, the proxy adds this much at the median:
+
+    The agent's format          A request of 2 kB  Of 100 kB      Of 2 MB
+    Chat completions            0.8 ms             1.8 ms         25 ms
+    Responses                   0.8 ms             1.7 ms         22 ms
+    Messages                    0.7 ms             1.6 ms         28 ms
+    Any, translated to another  1.2 to 1.5 ms      3.0 to 3.6 ms  47 to 60 ms
+
+A chunk of a stream is held for 0.4 ms, or 0.6 ms if it is translated, and each of 200 chunks arrived before
+the next was sent.
 """
 
 import asyncio

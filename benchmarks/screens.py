@@ -2,7 +2,46 @@
 
 The designs and rounds are those of `runners run`, NumPy draws the outcomes, and the product's SQL steers and
 judges them. Each episode is an independent toss, so nothing is gained from the seeds that a real study's arms
-share. A study's seed is its number. docs/statistics.md has the tables.
+share. A study's seed is its number.
+
+This benchmark simulates 200 studies for each row, with the product's SQL between the rounds and after them.
+In the first table there are 15 parts and 100 tasks. Three parts are worth +0.10 and one is worth -0.10. A
+false verdict is `helps` or `hurts` for any part that does nothing.
+
+    Tasks                                     Design                 Each +0.10 is found  The -0.10  Any false
+                                                                                          is found   verdict
+    Some are easy, some hard (1,000 studies)  screen                 89.2%, 90.0%, 88.8%  89.9%      4.2%
+    Some are easy, some hard                  leave-one-out          4.5%, 6.5%, 4.5%     5.0%       1.0%
+    Two more parts are essential              screen                 78.0%, 79.5%, 80.5%  85.0%      3.0%
+                                              screen with no rounds  9.5%, 8.5%, 6.0%     7.0%       1.0%
+
+In the second there are 19 parts, and the whole set solves 74% of the tasks, or all in the last case. A set is
+*bad* if it truly loses more than 0.05. Only a confirmed set is written, and the last column is the share of
+the idle parts that such a set lacks.
+
+    Truth                                Tasks:     Episodes       Bad        Confirmed  Confirmed  Idle parts
+                                         screen +   (most)         proposal              and bad    cut
+                                         held out
+    Eight parts are worth 0.03 each      30 + 90    810 (810)      8.5%       5.5%       0.0%       25%
+                                         100 + 110  2,320 (2,320)  8.0%       10.0%      0.0%       48%
+                                         100 + 900  3,900 (3,900)  8.0%       61.0%      0.0%       50%
+                                         330 + 300  7,530 (7,530)  1.0%       36.5%      0.0%       83%
+                                         330 + 900  8,730 (8,730)  1.0%       80.0%      0.0%       81%
+    Three are worth 0.11 each            30 + 90    810 (810)      0.0%       7.0%       0.0%       18%
+                                         100 + 110  2,320 (2,320)  0.0%       14.5%      0.0%       41%
+                                         100 + 900  3,900 (3,900)  0.0%       89.5%      0.0%       41%
+    Three pairs stand in for each other  30 + 90    810 (810)      0.0%       7.0%       0.0%       24%
+                                         100 + 110  2,320 (2,320)  0.0%       14.0%      0.0%       52%
+                                         100 + 900  3,900 (3,900)  0.0%       91.0%      0.0%       51%
+    Each task needs one of seven tools   30 + 90    810 (810)      6.0%       9.0%       0.0%       25%
+                                         100 + 110  2,320 (2,320)  0.0%       14.5%      0.0%       53%
+                                         100 + 900  3,900 (3,900)  0.0%       93.5%      0.0%       53%
+    Any one of six is worth 0.051        30 + 90    810 (810)      92.0%      0.0%       0.0%       0%
+                                         100 + 110  1,501 (2,320)  99.5%      0.5%       0.0%       100%
+                                         100 + 900  3,081 (3,900)  99.5%      0.5%       0.0%       100%
+
+With few tasks, little is let go and less is confirmed. The last case is one that no screen can see, so it
+tests the confirmation alone.
 """
 
 import argparse
@@ -303,7 +342,7 @@ def print_cuts(studies: int) -> None:
 
 if __name__ == "__main__":
     tables = {"findings": print_findings, "cuts": print_cuts}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     chosen = parser.parse_args()

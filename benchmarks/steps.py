@@ -1,6 +1,25 @@
 """How often asking recorded steps again finds a change, and how often one that is not there.
 
-NumPy draws the studies, and the product's own SQL judges them. docs/steps.md has the tables.
+NumPy draws the studies, and the product's own SQL judges them.
+
+This benchmark simulates 1,000 studies for each row, and has whyloop's own SQL judge them. Unless a row says
+otherwise, a study asks each arm 3 steps of 216 conversations once. The context explains about a quarter of
+the variance of a noisy model's action, and three quarters of a steady one's.
+
+    The share of steps that call a tool             Metric          Calls  `more`  `less`
+    15% to 10%, a noisy model                       `calls:refund`  1,296  0.0%    86.2%
+    15% to 10%, a steady model                      `calls:refund`  1,296  0.0%    100.0%
+    15% to 10%, a noisy model, two samples          `calls:refund`  1,296  0.0%    82.7%
+    15% to 10%, a noisy model, the defaults         `calls:refund`  3,600  0.0%    99.9%
+    no change, a noisy model                        `calls:refund`  1,296  2.8%    2.0%
+    no change, a steady model                       `calls:refund`  1,296  1.4%    2.4%
+    no change on average, but in each conversation  `calls:refund`  1,296  2.3%    2.3%
+    the same, with 20 steps of 30 conversations     `calls:refund`  1,200  0.9%    1.0%
+    no change, a noisy model, two samples           `changes`       1,296  1.1%    0.0%
+    15% to 40%, a noisy model, two samples          `changes`       1,296  96.3%   0.0%
+
+Where nothing changes, `more` and `less` together are the false verdicts. The row with the defaults has 300
+conversations and two samples, and the other rows with two samples have 108 conversations.
 """
 
 import tempfile

@@ -1,7 +1,10 @@
 """How many of llama.cpp's chat templates have their calls read back whole, and held to a grammar.
 
 Usage: python benchmarks/templates.py [FOLDER]. With no folder, it downloads llama-cpp-python's source.
-docs/models.md has the counts.
+
+Of the 72 templates with tools that llama-cpp-python 0.3.38 carries, it reads the calls of 60 back whole, and
+58 of those can be constrained. The other 12 get a warning. One of them, FireFunction's, cannot be rendered at
+all, and needs `chat_template`.
 """
 
 import re

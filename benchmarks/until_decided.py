@@ -1,7 +1,19 @@
 """What stopping early saves beside a fixed run of equal power, and how often it errs.
 
 NumPy draws the studies, and the product's own SQL judges them at the looks that a run takes.
-docs/statistics.md has the table.
+
+This benchmark draws 4,000 studies for each row. Their cap is planned for a loss of 0.1, and the fixed run has
+as many tasks as give it the same power at that loss.
+
+    Agent   Loss  Wrong verdict  `hurts`  Mean tasks  Fixed run  Saving
+    noisy   0     3.8%           2.2%     212 of 300  275        1.30x
+    noisy   0.1   0.0%           81.8%    204 of 300  275        1.35x
+    noisy   0.2   0.0%           100.0%   103 of 300  275        2.68x
+    noisy   0.3   0.0%           100.0%   68 of 300   275        4.05x
+    steady  0     3.3%           1.8%     145 of 200  180        1.24x
+    steady  0.1   0.0%           77.7%    142 of 200  180        1.27x
+    steady  0.2   0.0%           99.9%    82 of 200   180        2.19x
+    steady  0.3   0.0%           100.0%   57 of 200   180        3.15x
 """
 
 import tempfile

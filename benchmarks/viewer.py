@@ -1,4 +1,21 @@
-"""The viewer and the report on a million steps. Scrolling is measured where there is a browser."""
+"""The viewer and the report on a million steps. Scrolling is measured where there is a browser.
+
+The store has 100,000 made-up episodes with short texts, in a grid of three factors. Pages are timed until the
+running server has sent them. One run, on a two-core AMD EPYC machine that was otherwise idle:
+
+    What                                                Wall    CPU
+    The overview, first visit                           1.71 s  2.18 s
+    The overview again, while the store is unchanged    0.01 s  0.01 s
+    A share's tasks, with the causes of their failures  2.77 s  3.80 s
+    Two episodes side by side                           0.17 s  0.20 s
+    An episode                                          0.20 s  0.25 s
+    An episode of 1,000 steps                           0.38 s  0.41 s
+    A search of all text                                0.57 s  0.97 s
+    `traces report`, which writes 0.33 MB               5.77 s  8.24 s
+
+Scrolling through that long episode in headless Chromium, 95% of frames came within 16.8 ms, which is 60 a
+second.
+"""
 
 import importlib.util
 import shutil

@@ -1,4 +1,7 @@
-"""What a workspace of 5,000 files with a 1 GB node_modules adds to an episode. The target is under 0.5 s."""
+"""What a workspace of 5,000 files with a 1 GB node_modules adds to an episode. The target is under 0.5 s.
+
+On two cores, it adds 0.21 s, and 1.5 s to the first episode.
+"""
 
 import os
 import resource
