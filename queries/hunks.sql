@@ -1,4 +1,4 @@
--- Which hunk between two commits did it. docs/commits.md explains the test.
+-- Which hunk between two commits did it. docs/statistics.md explains the test.
 
 -- A coin has put each part on one side of each pair. So if the part does nothing, a bet that its side loses is fair,
 -- and the wealth of such bets passes 40 at most once in 40 studies, however often it is looked at.

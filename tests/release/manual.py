@@ -58,3 +58,4 @@ class Page:
 
 _PATHS = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = {page.name: page for page in map(Page, _PATHS)}
+SKILL = Page(ROOT / "cli" / "runners" / "SKILL.md")

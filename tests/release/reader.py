@@ -10,6 +10,7 @@ import duckdb
 from release.manual import PAGES
 from release.released import RELEASED_PAGES
 
+from whyloop.analysis import connect
 from whyloop.runners import Study
 from whyloop.traces import Store, import_traces
 
@@ -31,6 +32,34 @@ def shell(script):
     return done.stdout
 
 
+def stored(query):
+    return connect("trace-store").sql(query).fetchall()
+
+
+def an_id(rows_of):
+    return lambda: stored(f"select min(trajectory_id) from {rows_of}")[0][0]
+
+
+def outcomes(name, header, *labels):
+    """A table in which the last of the labelled arms solves every task, and the others none."""
+    lines = [f"{label},t{n},{label == labels[-1]}" for label in labels for n in range(8)]
+    save(name, "\n".join([f"{header},task_id,solved", *lines]))
+
+
+def give_pages(metafunc, pages):
+    """Give `test_NAME` the page of that name, and a module's last test each page that has no test."""
+    name = metafunc.function.__name__.removeprefix("test_")
+    if name == "a_page_that_assumes_nothing":
+        given = [
+            each
+            for each in pages.values()
+            if each.to_run and not hasattr(metafunc.module, f"test_{each.name}")
+        ]
+    else:
+        given = [pages[name]] if pages else []
+    metafunc.parametrize("page", given, ids=[page.id for page in given])
+
+
 def _shapes(text):
     """Its lines, without their ids, figures and bars, which another processor's weights may change."""
     figures = r"\b[\da-f]{20}\b|[\d\u2500-\u25ff]+"
@@ -46,10 +75,8 @@ class Reader:
     def follow(self, instead=None):
         """`instead` maps words of the page to their stand-ins, or to functions that find them when needed."""
         instead = instead or {}
-        editions = [pages[self.page.name] for pages in (PAGES, RELEASED_PAGES) if self.page.name in pages]
-        blocks = [block for page in editions for block in page.to_run]
-        stale = [old for old in instead if not any(old in block.text for block in blocks)]
-        assert not stale, "Neither today's page nor the released one says this"
+        stale = [old for old in instead if not any(old in block.text for block in self.page.to_run)]
+        assert not stale, "The page does not say this"
         for block in self.page.to_run:
             text = re.sub(r"http://localhost:\d+/v1", self._server_url, block.text)
             for old, new in instead.items():
@@ -86,6 +113,8 @@ class Reader:
             case "csv":
                 save("shown.csv", text)
                 assert import_traces("shown.csv", Store("shown")).added == len(text.splitlines()) - 1
+            case "output" if self.page.is_released:
+                pass  # Its wording is no promise.
             case "output":
                 assert set(_shapes(text)) <= set(_shapes(self.printed)), self.printed
             case _:

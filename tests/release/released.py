@@ -1,13 +1,11 @@
 """The last release's manual and examples, taken from git. What they show has to keep working."""
 
-import filecmp
-import re
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from release.manual import PAGES, Page
+from release.manual import Page
 from support import ROOT
 
 RELEASE = "551f765"
@@ -44,24 +42,7 @@ BREAKS: list[Break] = [
         "--set needs_model=off --vary verify",
         "add `--set needs_model=off`",
     ),
-    Break(
-        "docs/tutorial.md",
-        "-51.783 [-53.830, -46.396]",
-        "27% cheaper [25, 28]",
-        "The effect on a cost is a ratio",
-    ),
-    Break("docs/tutorial.md", "by 51.783:", "by 27% on a typical task:", "The effect on a cost is a ratio"),
-    Break(
-        "docs/tutorial.md", ", on 60 tasks of", ", on these 60 tasks of", "verdicts are about your own tasks"
-    ),
     Break("examples/lean_prompt/study.toml", "draws = 2\n", "", "`--draws` is gone"),
-    Break(
-        "docs/tutorial.md",
-        "If you edit agent.py, orders.json, the next run plays the agent's episodes again. "
-        "Add other files with --source.\n",
-        "",
-        "runs in its own copy of the current folder",
-    ),
     Break(
         "docs/tools.md", "localhost:8000/mcp\n", "localhost:8000/mcp --set mcp_fresh=true\n", "mcp_fresh=true"
     ),
@@ -88,26 +69,3 @@ def _released_pages():
 
 
 RELEASED_PAGES = _released_pages()
-
-
-def _example_files(page):
-    """Return the files of the examples that a page names, with the modules that examples share."""
-    examples = page.root / "examples"
-    names = {name for block in page.to_run for name in re.findall(r"examples/(\w+)", block.text)}
-    patterns = [pattern for name in names for pattern in (f"{name}.*", f"{name}/**/*", "_*.py")]
-    paths = {path for pattern in patterns for path in examples.glob(pattern)}
-    return {path.relative_to(page.root) for path in paths if path.is_file() and path.suffix != ".pyc"}
-
-
-def has_changed(released):
-    """Say whether running today's page would leave anything of the released page unproved."""
-    today = PAGES.get(released.name)
-    if not today or _blocks(today) != _blocks(released):
-        return True
-    files = _example_files(released)
-    same, _, _ = filecmp.cmpfiles(released.root, ROOT, files, shallow=False)
-    return set(same) != files
-
-
-def _blocks(page):
-    return [(block.language, block.text) for block in page.to_run]

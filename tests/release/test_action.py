@@ -249,7 +249,7 @@ def test_actionlint_accepts_the_manuals_workflow_and_the_steps():
     program = needs(
         shutil.which("actionlint", path=ROOT / ".venv-actionlint/bin"), "actionlint in .venv-actionlint"
     )
-    [workflow] = [block.text for block in PAGES["commits"].blocks if block.language == "yaml"]
+    [workflow] = [block.text for block in PAGES["gate"].blocks if block.language == "yaml"]
     # It reads an action's steps only where they stand in a workflow.
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     outputs = {name: each["value"] for name, each in ACTION["outputs"].items()}

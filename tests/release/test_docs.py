@@ -6,7 +6,7 @@ import shlex
 from urllib.parse import unquote
 
 import pytest
-from release.manual import PAGES, RUN, SHOWN
+from release.manual import PAGES, RUN, SHOWN, SKILL
 from release.released import RELEASED_PAGES
 from support import ROOT
 
@@ -31,7 +31,7 @@ def flags():
 def lines_to_type(page):
     """Return the lines in the prose and in the shell blocks, run or not."""
     scripts = [block.text.replace("\\\n", " ") for block in page.blocks if block.language == "sh"]
-    return [*page.spans, *(line.strip() for script in scripts for line in re.split(r"\n|&&", script))]
+    return [*page.spans, *(line.strip() for script in scripts for line in re.split(r"\n|&&|\|\|", script))]
 
 
 def test_every_block_is_run_or_says_why_not(page):
@@ -47,7 +47,7 @@ def test_every_block_is_run_or_says_why_not(page):
     assert len(markers) == len(excused), "Write <!-- not run: REASON --> directly above the block"
 
 
-@pytest.mark.parametrize("page", [*PAGES.values(), *RELEASED_PAGES.values()], ids=lambda page: page.id)
+@pytest.mark.parametrize("page", [*PAGES.values(), SKILL, *RELEASED_PAGES.values()], ids=lambda page: page.id)
 def test_our_commands_and_their_flags_exist(page, flags):
     for line in lines_to_type(page):
         if found := re.match(r"(?:\w+=\S+ )*((?:runners|traces) [a-z]+)(.*)", line):

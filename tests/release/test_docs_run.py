@@ -1,213 +1,197 @@
-"""Run the manual. `test_NAME` supplies what the page NAME.md assumes, and the last test takes all others.
+"""Run the manual and the skill. test_released.py does the same for the last release's manual.
 
-A test also runs the page as it was released, unless its blocks and their examples are the same today.
+`test_NAME` supplies what the page NAME.md assumes, and the last test takes all others.
 """
 
-import importlib.util
 import json
-import os
-import re
-import secrets
 import shutil
-import socket
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from mock_server import chunks, completion, serving
-from react.stage import CLAIM, QUESTION, jsonl
-from react.stage import PAGES as WIKI_PAGES
-from react.test_alfworld import ROOM
-from release.manual import PAGES
-from release.reader import Reader, save, shell
-from release.released import RELEASED_PAGES, has_changed
+from react.stage import QUESTION, jsonl
+from release.manual import PAGES, SKILL
+from release.reader import an_id, give_pages, outcomes, save, shell, stored
+from release.stand_ins import FAILING_GATE, clerk, follow_readme, judging, own_project, use_harbor
 from shop_logs import shop, write_chat_logs
-from support import BIN, ROOT, needs, real_model
+from support import ROOT
 
-from whyloop.analysis import connect
+from whyloop.analysis import attribute, connect
 from whyloop.traces import Store
 
 pytestmark = pytest.mark.integration
 
-# Read before conftest.py moves the cache. `make demo` leaves the graph policies here, which saves a minute.
-TRAINED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "whyloop", "policies")
-BRIEFLY = "--limit 1 --set max_steps=2 --set max_new_tokens=4"
-LARGER_MODEL = "models/granite-4.0-350m-Q8_0.gguf"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _surroundings(tmp_path_factory):
-    cache = Path(os.environ["XDG_CACHE_HOME"], "whyloop", "policies")
-    cache.mkdir(parents=True, exist_ok=True)
-    for policy in TRAINED.glob("*-steps1500.pt"):
-        shutil.copy(policy, cache)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", str(BIN), prepend=os.pathsep)
-        patch.setenv("COLUMNS", "80")
-        for role in ("AUTHOR", "COMMITTER"):
-            patch.setenv(f"GIT_{role}_NAME", "reader")
-            patch.setenv(f"GIT_{role}_EMAIL", "reader@example.org")
-        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
-        yield
-
-
-@pytest.fixture
-def server():
-    def answer(body):
-        text = server.say(body)
-        if body.get("stream"):
-            return chunks(text)
-        message = {"role": "assistant", "content": text}
-        return {"model": "served", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
-
-    with serving(answer) as server:
-        server.say = lambda body: "Done."
-        yield server
-
 
 def pytest_generate_tests(metafunc):
-    pages = [*PAGES.values(), *filter(has_changed, RELEASED_PAGES.values())]
-    if metafunc.function is test_a_page_that_assumes_nothing:
-        pages = [page for page in pages if page.to_run and f"test_{page.name}" not in globals()]
-    else:
-        pages = [page for page in pages if f"test_{page.name}" == metafunc.function.__name__]
-        assert pages, f"{metafunc.function.__name__} is the test of no page"
-    metafunc.parametrize("page", pages, ids=[page.id for page in pages])
+    give_pages(metafunc, PAGES | {"skill": SKILL})
 
 
 @pytest.fixture
-def reader(page, server, tmp_path, monkeypatch):
-    """In a folder that has a clone's examples."""
-    shutil.copytree(page.root / "examples", tmp_path / "whyloop" / "examples")
-    monkeypatch.chdir(tmp_path / "whyloop")
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    return Reader(page, server.url)
+def project(reader, server):
+    own_project(server)
+    save("study.toml", reader.block_of("studies", "# study.toml"))
 
 
-@pytest.fixture(scope="module")
-def _graph_store(_surroundings, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("graph")
-    run = f"runners run graph --model tiny:0 --limit 12 --store {folder}"
-    shell(f"{run}; {run} --vary scratchpad --vary tools")
-    return folder
+def guilty(store):
+    return attribute(store).filter("verdict = 'hurts'").select("factor").fetchall()
 
 
-@pytest.fixture
-def graph_store(_graph_store, reader):
-    return Store(shutil.copytree(_graph_store, "trace-store"))
+def test_readme(reader, server):
+    follow_readme(reader, server)
 
 
-def stored(query):
-    return connect("trace-store").sql(query).fetchall()
-
-
-def an_id(rows_of):
-    return lambda: stored(f"select min(trajectory_id) from {rows_of}")[0][0]
-
-
-def outcomes(name, header, *labels):
-    """A table in which the last of the labelled arms solves every task, and the others none."""
-    lines = [f"{label},t{n},{label == labels[-1]}" for label in labels for n in range(8)]
-    save(name, "\n".join([f"{header},task_id,solved", *lines]))
-
-
-def test_readme(reader):
-    outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
+def test_skill(reader, server):
+    own_project(server)
     reader.follow()
-    assert "helps" in Path("report.html").read_text(encoding="utf-8")
+    assert guilty("gate") == [("change.prompt.md",)]
+    rows = json.loads(shell("traces attribute --factor system --format json 2> /dev/null"))
+    assert {(row["verdict"], row["effect"]) for row in rows} == {("helps", 1)}
+    assert {"ci_low", "ci_high", "n_needed"} <= set(rows[0])
 
 
-def test_ablate(reader):
-    save("tasks.csv", "id,input,gold\n" + "".join(f"{n},Say done.,Done\n" for n in range(2)))
-    save("repo/AGENTS.md", "# Safety\n- Be careful.\n\n# Style\n- Be brief.\n- Use tabs.\n")
-    save(
-        "my_agent.py",
-        "from openai import OpenAI\n"
-        "said = [{'role': 'system', 'content': 'Help.\\n\\nBe brief.'},"
-        "{'role': 'user', 'content': input()}]\n"
-        "tools = [{'type': 'function', 'function': {'name': 'search'}}]\n"
-        "reply = OpenAI().chat.completions.create(model='m', messages=said, tools=tools)\n"
-        "print(reply.choices[0].message.content)\n",
-    )
-    reader.follow()
-    assert "Nothing was written" in reader.printed and not Path("trace-store/lean").exists()
-    assert "section.Use tabs" in reader.printed
-
-
-def test_contributing(reader, monkeypatch):
-    for package in ("analysis", "cli", "queries", "runners", "schema", "traces"):
-        shutil.copytree(ROOT / package, package)
-    monkeypatch.setenv("PYTHONPATH", str(Path.cwd().parent))
-    reader.follow()
-    assert shell("traces sql 'select answer, n_episodes from answer_counts' --format csv").split() == [
-        "answer,n_episodes",
-        "even,10",
-    ]
-    again = sorted((each.task.task_id, each.solved) for each in Store("again").read())
-    assert again == [(str(n), n % 2 == 0) for n in range(10)]
-
-
-@pytest.mark.model
-def test_agents(reader):
-    save("tasks.csv", "id,input,gold\n1,Say done.,Done\n")
-    reader.follow({f'"{LARGER_MODEL}"': f'"{real_model()}", set={{"max_steps": 2, "max_new_tokens": 8}}'})
-    assert stored("select distinct components['verify'] from trajectories order by 1") == [("off",), ("on",)]
-    assert reader.names["conversation"].trajectory.steps
-
-
-def test_gate(reader, monkeypatch):
-    save("study.toml", 'env = "graph"\nmodels = ["tiny:0"]\nscaffolds = ["react"]\nlimit = 8')
-    monkeypatch.setenv("BASE", "3f2a1c9")
-    monkeypatch.setenv("HEAD", "b71e0d4")
-    shell("git init --quiet -b main; git add study.toml; git commit --quiet -m before")
-    shell("git switch --quiet -c change; git commit --quiet --allow-empty -m after")
-    reader.follow()
-    shown = "commit b71e0d4 vs 3f2a1c9" if reader.page.is_released else "**whyloop: passed.**"
-    assert shown in reader.printed
-
-
-def test_commits(reader, server):
-    save("tasks.csv", "input,gold\na,kind\nb,kind\n")
-    save("study.toml", f'env = "qa"\ndata = "tasks.csv"\nmodels = "{server.chat}"\nset.system = "@prompt.md"')
-    server.say = lambda body: body["messages"][0]["content"].split()[-1]
-    commit = "git add prompt.md; git -c user.name=reader -c user.email=reader@example.org commit -qm change"
-    shell("git init --quiet --initial-branch main")
-    for tone, then in [("kind", "git checkout -qb change"), ("rude", "true")]:
-        save("prompt.md", f"Be {tone}\n")
-        shell(f"{commit}; {then}")
-    reader.follow()
-    assert "commit HEAD vs main" in reader.printed and "+Be rude" in reader.printed
-
-
-def test_attribution(reader):
-    two_models = "--model tiny:0 --model tiny:0@25 --scaffold react --scaffold direct --limit 8"
-    of_a_task = "trajectories where task_id = 'g01' and replicate = 0"
-    won, lost = an_id(f"{of_a_task} and solved and n_steps > 2"), an_id(f"{of_a_task} and not solved")
-    by_model = "traces attribute --factor model"
+def test_tutorial(reader, server):
+    server.say = clerk
+    of_a_task = "trajectories where task_id = 'A102'"
     reader.follow(
         {
-            "diff ID ID": lambda: f"diff {won()} {lost()}",
-            "ID": won,
-            by_model: f"runners run graph {two_models}; {by_model}",
+            '"hf:ibm-granite/granite-4.0-350m"': f'"openai:granite-4.0-350m@{server.url}"',
+            'scorer = "contains"': 'scorer = "contains"\npinned = "on"',  # As local weights are.
+            "GOOD_ID": an_id(f"{of_a_task} and solved"),
+            "BAD_ID": an_id(f"{of_a_task} and not solved"),
         }
     )
+    assert "exit code 1" in reader.printed and "[:100]" in reader.printed
+    assert attribute("trace-store", metric="tokens").select("verdict").fetchall() == [("helps",)]
+
+
+def test_audit(reader, server):
+    server.say = lambda body: json.dumps({"reason": "It does.", "verdict": "broken"})
+    system = "- Look the order up before a refund.\n- Never promise a date.\n"
+    save("AGENTS.md", system)
+    turns = [[("system", system), ("user", f"Where is order {n}?"), ("assistant", "Soon.")] for n in range(8)]
+    logs = [{"model": "gpt-4o", "messages": [{"role": r, "content": c} for r, c in each]} for each in turns]
+    jsonl(Path("logs/chats.jsonl"), logs)
+    reader.follow()
+    assert connect("rules").sql("select followed, followed_without from rules").fetchall() == [(0, 0)] * 2
+
+
+def test_steps(reader, server):
+    server.say = lambda body: shop(body)["choices"][0]["message"]
+    Path("logs").mkdir()
+    write_chat_logs(Path("logs/chats.jsonl"), 40)
+    reader.follow()
+    assert attribute("trace-store", metric="calls:refund").select("verdict").fetchall() == [("less",)]
+
+
+def test_gate(reader, project):
+    reader.follow({"--fail-on worse --format comment": f"--format comment {FAILING_GATE}"})
+    assert "+- Be rude" in reader.printed and "1 passed" in reader.printed
+
+
+def test_ablate(reader, project):
+    shell("git switch --quiet main")
+    reader.follow()
+    assert "Nothing was written" in reader.printed and not Path("trace-store/lean").exists()
+    assert "Use tabs" in reader.printed
+
+
+def test_repo(reader):
+    reader.follow()
+    assert [each.solved for each in Store("commits").read()] == [True]
+
+
+def test_failures(reader, graph_store, server):
+    server.say = judging
+    original = an_id("trajectories where components['scratchpad'] = 'off' and n_steps > 3")
+    reader.follow({" ID": lambda: f" {original()}"})
+    assert stored("select distinct kind, labeller from causes") == [("too_vague", "gpt-4o")]
+    assert stored("select count(*) > 12 from replays") == [(True,)]
+
+
+def test_viewer(reader, graph_store, monkeypatch):
+    # This browser saves the page that it is sent to, and then ends the viewer that started it.
+    fetch = "import sys, urllib.request; urllib.request.urlretrieve(sys.argv[1], 'seen.html')"
+    save("browser", f'#!/bin/sh\npython -c "{fetch}" "$1"\nkill $PPID\n')
+    Path("browser").chmod(0o755)
+    monkeypatch.setenv("BROWSER", str(Path("browser").absolute()))
+    reader.follow({"traces view": "traces view --port 0 || test -s seen.html"})
+    for name in ("seen.html", "report.html", "short.md"):
+        assert "scratchpad" in Path(name).read_text(encoding="utf-8")
+
+
+def test_studies(reader, server):
+    own_project(server, n_tasks=4)
+    reader.follow()
+    assert len(Store("merged").read()) == 4
+    assert Path(".claude/skills/whyloop/SKILL.md").read_bytes() == SKILL.path.read_bytes()
+
+
+def test_agents(reader):
+    save("tasks.csv", "id,input,gold\n1,Say done.,Done\n")
+    reader.follow()
+    assert [each.solved for name in ("trace-store", "function") for each in Store(name).read()] == [True] * 4
+
+
+def test_tools(reader):
+    save("DIR/cases.json", f"[{reader.block_of('tools', '{')}]")
+    shutil.copy(Path(__file__).with_name("mcp_helpdesk.py"), "server.py")
+    reader.follow()
+    assert stored("select count(solved) from trajectories") == [(3,)]
+    assert reader.names["conversation"].trajectory.answer == "Done."
+
+
+def test_judges(reader, server):
+    server.say = judging
+    save("tasks.csv", "id,input\n" + "".join(f"{n},Name city {n}.\n" for n in range(12)))
+    fill = "s = [*csv.DictReader(open('sheet.csv'))]; w = csv.DictWriter(open('sheet.csv', 'w'), s[0])"
+    fill = f"import csv; {fill}; w.writeheader(); w.writerows(row | dict(solved='yes') for row in s); del w"
+    reader.follow({"--draw 60": f'--draw 60; python -c "{fill}"'})
+    assert stored("select count(*) from labels") == [(24,)]
+    assert [each.solved for each in Store("talks").read()] == [True]
+
+
+def test_import(reader, server):
+    import openai
+
+    def my_agent(text, client):
+        reply = client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
+        return reply.choices[0].message.content
+
+    outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
+    save("grades.txt", "q1 A\nq2 C\n")
+    save("agent.py", reader.block_of("agents", "# agent.py"))
+    with openai.OpenAI() as client:
+        tasks = [SimpleNamespace(id="t1", text="Close it.", gold="Done.")]
+        reader.names |= {"tasks": tasks, "my_agent": my_agent, "client": client}
+        reader.follow()
+    assert [len(Store(each).read()) for each in ("trace-store", "graded", "recorded")] == [16, 2, 2]
+    assert len(Path("train.jsonl").read_text().splitlines()) == 1
+
+
+def test_store(reader, graph_store):
+    n_solved = len(graph_store.read("solved"))
+    reader.follow()
+    assert len(Store("solved-only").read()) == n_solved and not graph_store.read("scaffold = 'direct'")
+
+
+def test_benchmarks(reader, monkeypatch):
+    save("hotpot_dev_distractor_v1.json", json.dumps([QUESTION]))
+    use_harbor(monkeypatch)
+    reader.follow()
+    assert stored("select count(distinct strategy) from trajectories") == [(3,)]
+    assert [each.solved for each in Store("terminal").read()] == [False] * 3
 
 
 def test_commands(reader, server, monkeypatch):
     """The examples of `--help`."""
     server.say = lambda body: json.dumps({"reason": "As I see it.", "kind": "too_vague", "step": 2})
     save("tasks.csv", "id,input,gold\n1,Name a city.,Bern\n")
-    save("agent.py", reader.block_of("agents", "# ask.py"))
-    save("my_scores.py", reader.block_of("replay", "# my_scores.py"))
+    save("agent.py", reader.block_of("agents", "# agent.py"))
+    save("my_scores.py", reader.block_of("qa", "# my_scores.py"))
     save("study.toml", f'env = "tools"\nmodels = ["{server.chat}"]')
     for name in ("old.md", "new.md"):
         save(name, name)
     outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setenv("OPENAI_API_KEY", "none")
     monkeypatch.setenv("DB_PASSWORD", "correct-horse-battery")
     of_a_task = "trajectories where task_id = 'g01' and replicate = 0"
     won, lost = an_id(f"{of_a_task} and solved"), an_id(f"{of_a_task} and not solved and n_steps > 2")
@@ -229,257 +213,22 @@ def test_records(reader, graph_store, capsys):
     assert len(capsys.readouterr().out.splitlines()) == len(graph_store.read("not solved")) > 0
 
 
-def test_tutorial(reader, monkeypatch):
-    """On a scripted model, which looks the order up and repeats what it was shown."""
-
-    def answer(body):
-        asked = body["messages"][-1]
-        message = {"role": "assistant", "content": asked["content"]}
-        if asked["role"] == "user":
-            arguments = json.dumps({"number": re.search(r"A\d+", asked["content"])[0]})
-            call = {"id": "1", "type": "function", "function": {"name": "get_order", "arguments": arguments}}
-            message = {"role": "assistant", "tool_calls": [call]}
-        usage = {"prompt_tokens": len(str(body["messages"])) // 4, "completion_tokens": 9}
-        return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": usage}
-
-    def commit_twice():
-        commit = "git commit --quiet --all -m"
-        shell(f"git init --quiet; git add gate.sh study.toml agent.py tasks.csv orders.json; {commit} before")
-        shell(f"sed -i 's/one short sentence/a sentence/' agent.py; {commit} after")
-        return "gate.sh $(git rev-parse HEAD~ HEAD)"
-
-    monkeypatch.setenv("COLUMNS", "100")
-    of_a_task = "trajectories where task_id = 'A102'"
-    with serving(answer) as model:
-        reader.follow(
-            {
-                '"granite-4.0-350m-Q8_0.gguf"': f'"openai:granite-4.0-350m-Q8_0@{model.url}"',
-                'scorer = "contains"': 'scorer = "contains"\npinned = "on"',  # As the local file is.
-                "17daa94139a0a0b9ee4b": an_id(f"{of_a_task} and solved"),
-                "6be64e4fe248aa0c7486": an_id(f"{of_a_task} and not solved"),
-                'gate.sh "$BASE" "$HEAD"': commit_twice,
-            }
-        )
-    assert stored("select solved from replays") == [(True,)]
-    assert reader.printed.count("**whyloop: passed.**") == 2
-
-
-def test_cluster(reader, server, monkeypatch):
-    needs(importlib.util.find_spec("ray"), "ray: pip install '.[ray]'")
-    save("study.toml", f'env = "tools"\nmodels = ["{server.chat}"]')
-    # Ray's sockets live in its folder, whose path must be short.
-    with tempfile.TemporaryDirectory() as short:
-        slurm = {"SLURM_ARRAY_TASK_ID": "1", "SCRATCH": "scratch"}
-        ray = {"RAY_TMPDIR": short, "RAY_worker_niceness": "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
-        for name, value in (slurm | ray).items():
-            monkeypatch.setenv(name, value)
-        reader.follow({"run graph": "run graph --model tiny:0 --limit 6"})
-    assert [len(Store(each).read()) for each in ("a", "scratch/trace-store", "trace-store")] == [24, 1, 12]
-
-
-def test_export(reader, graph_store):
-    reader.follow()
-    assert len(Path("train.jsonl").read_text().splitlines()) == len(graph_store.read("solved"))
-
-
-def test_graph(reader):
-    reader.follow({"half_trained.toml": "half_trained.toml --model tiny:0@25 --limit 8"})
-
-
-def test_harbor(reader, monkeypatch):
-    programs = Path(ROOT, os.environ.get("WHYLOOP_HARBOR_VENV", ".venv-harbor"), "bin")
-    needs((programs / "harbor").exists(), "harbor in .venv-harbor, or in WHYLOOP_HARBOR_VENV")
-    monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
-    monkeypatch.setenv("HARBOR_TELEMETRY", "0")
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    reader.follow({"harbor run": "harbor run --env whyloop.runners.harbor:Bubblewrap"})
-    assert stored("select count(solved) from trajectories") == [(12,)]
-
-
-def test_formats(reader):
-    outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
-    reader.follow()
-
-
-def test_import(reader):
-    outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
-    outcomes("results.csv", "benchmark,model,harness", "swe,m,claude-code", "swe,m,openhands")
-    save("grades.txt", "q1 A\nq2 C\n")
-    save("chats.jsonl", json.dumps({"task_id": "a", "messages": [{"role": "user", "content": "Well?"}]}))
-    save("marks.csv", "task_id,score\na,8\n")
-    reader.follow()
-    assert [each.solved for each in Store("joined").read()] == [True]
-    assert stored("select count(*), sum(solved::int) from trajectories") == [(34, 17)]
-
-
-def judging(body):
-    """A judge passes everything, and a labeller picks the first kind."""
-    asked = body["messages"][-1]["content"]
-    if body["model"] != "large":
-        return "Done."
-    found = {"kind": "too_vague", "step": 0} if "too_vague" in asked else {"verdict": "pass"}
-    return json.dumps({"reason": "As I see it.", **found})
-
-
-def test_audit(reader, server):
-    server.say = lambda body: json.dumps({"reason": "It does.", "verdict": "broken"})
-    system = "- Look the order up before a refund.\n- Never promise a date.\n"
-    turns = [[("system", system), ("user", f"Where is order {n}?"), ("assistant", "Soon.")] for n in range(8)]
-    logs = [{"model": "gpt-4o", "messages": [{"role": r, "content": c} for r, c in each]} for each in turns]
-    jsonl(Path("logs.jsonl"), logs)
-    reader.follow()
-    assert connect("rules").sql("select followed, followed_without from rules").fetchall() == [(0, 0)] * 2
-
-
-def test_failures(reader, server):
-    server.say = judging
-    save("tasks.csv", "id,input,gold\n1,Name a city.,Bern\n")
-    shell(f"runners run qa --data tasks.csv --model {server.chat}")
-    reader.follow()
-    assert stored("select kind, labeller from causes") == [("too_vague", "large")]
-
-
-def test_judges(reader, server):
-    server.say = judging
-    save("tasks.csv", "id,input\n" + "".join(f"{n},Name city {n}.\n" for n in range(12)))
-    fill = "s = [*csv.DictReader(open('sheet.csv'))]; w = csv.DictWriter(open('sheet.csv', 'w'), s[0])"
-    fill = f"import csv; {fill}; w.writeheader(); w.writerows(row | dict(solved='yes') for row in s); del w"
-    reader.follow({"--draw 60": f'--draw 60; python -c "{fill}"'})
-    assert stored("select sum(n_labelled), min(agreement) from agreement") == [(24, 1)]
-
-
-@pytest.mark.model
-def test_react(reader, monkeypatch):
-    for name in ("hotpot_dev_distractor_v1.json", "dev_distractor.json"):
-        save(name, json.dumps([QUESTION]))
-    jsonl(Path("paper_dev.jsonl"), [CLAIM])
-    jsonl(Path("wiki-pages/pages.jsonl"), [{"title": t, "text": " ".join(s)} for t, s in WIKI_PAGES.items()])
-    data = Path(needs(importlib.util.find_spec("alfworld"), "the alfworld extra").origin).with_name("data")
-    grammar = (data / "alfred.twl2").read_text().replace("UNKNOWN GOAL", "put a pen on shelf")
-    game = {"pddl_domain": (data / "alfred.pddl").read_text(), "grammar": grammar, "pddl_problem": ROOM}
-    save("games/json_2.1.1/valid_unseen/pick_and_place_simple-Pen/trial/game.tw-pddl", json.dumps(game))
-    monkeypatch.setenv("ALFWORLD_DATA", str(Path("games").absolute()))
-    small = f"--model {real_model()} {BRIEFLY} --set exemplars=0"
-    reader.follow({"--model small.gguf": small, "strategies.toml": f"strategies.toml {small}"})
-    assert stored("select count(distinct env), count(distinct strategy) from trajectories") == [(3, 7)]
-
-
-def test_recorder(reader, server):
-    import openai
-
-    def my_agent(text, client):
-        reply = client.chat.completions.create(model="m", messages=[{"role": "user", "content": text}])
-        return reply.choices[0].message.content
-
-    with openai.OpenAI(base_url=server.url, api_key="none") as client:
-        tasks = [SimpleNamespace(id="t1", text="Close it.", gold="Done.")]
-        reader.names |= {"tasks": tasks, "my_agent": my_agent, "client": client}
-        reader.follow()
-    found = stored("select task_id, solved, n_steps from trajectories order by 1")
-    assert found == [("q7", True, 1), ("t1", True, 1)]
-
-
-@pytest.mark.model
-def test_reflection(reader, graph_store, server):
-    # A rewritten prompt has to win, or the page's later blocks have no edit to explain.
-    def say(body):
-        asked = body["messages"][-1]["content"]
-        if asked.endswith("Write better instructions."):
-            return "Use the tools."
-        if "Use the tools." not in asked:
-            return "No idea."
-        episode = asked.rpartition("Question:")[2]
-        node = re.findall(r"n\d+", episode)[-1]
-        actions = [f"Neighbors[{node}]", "Max_value[]", f"Finish[{node}]"]
-        return f"Action: {actions[episode.count('Observation')]}"
-
-    server.say = say
-    reader.follow(
-        {
-            LARGER_MODEL: server.chat,
-            "models/SmolLM2-135M-Instruct-Q8_0.gguf": real_model(),
-            "max_steps=3": "max_steps=1",
-            "--train 2 --validation 2 --test 4": "--train 1 --validation 1 --test 1",
-            "--reflector-tokens 192": "--reflector-tokens 16",
-        }
-    )
-    assert reader.names["records"] and reader.names["best"].prompts == {"react": "Use the tools."}
-
-
-def test_replay(reader, graph_store):
-    original = an_id("trajectories where components['scratchpad'] = 'off' and n_steps > 3")
-    new = "$(traces sql 'select min(trajectory_id) from replays' --format csv | tail -1 | tr -d '\\r')"
-    reader.follow({"NEW_ID": new, "ID": original})
-    assert stored("select count(*) from scores where scorer like '%lenient%'") != [(0,)]
-
-
-def test_report(reader, graph_store):
-    reader.follow()
-    assert Path("report.html").exists() and Path("graph.html").exists()
-
-
 def test_sql(reader, graph_store):
     reader.follow()
     assert "no_scratchpad" in Path("effects.csv").read_text()
 
 
-def test_upkeep(reader, graph_store):
-    n_solved = len(graph_store.read("solved"))
+def test_contributing(reader, monkeypatch):
+    for package in ("analysis", "cli", "queries", "runners", "schema", "traces"):
+        shutil.copytree(ROOT / package, package)
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd().parent))
     reader.follow()
-    assert len(Store("solved-only").read()) == n_solved and not graph_store.read("scaffold = 'direct'")
-
-
-def test_steps(reader, page):
-    def answer(body):
-        if body["model"] == "large":
-            said = json.dumps({"reason": "It does not.", "verdict": "no"})
-            return chunks(said) if body.get("stream") else completion(said)
-        return shop(body)
-
-    Path("logs").mkdir()
-    write_chat_logs(Path("logs/chats.jsonl"), 40)
-    with serving(answer) as server:
-        Reader(page, server.url).follow({"--ablate system": "--ablate system --limit 20"})
-    assert stored(
-        "select count(distinct task_id) from trajectories semi join judge_answers using (trajectory_id)"
-    ) == [(100,)]
-
-
-def test_store(reader, graph_store):
-    reader.follow()
-
-
-@pytest.mark.model
-def test_studies(reader):
-    save("helpdesk.py", reader.block_of("tools", "# helpdesk.py"))
-    reader.follow({"models/small.gguf": real_model(), "[set]": "[set]\nmax_steps = 2\nmax_new_tokens = 4"})
-    assert stored("select count(*) from trajectories where env <> 'graph'") == [(24,)]
-
-
-@pytest.mark.model
-def test_tools(reader):
-    save("DIR/cases.json", f"[{reader.block_of('tools', '{')}]")
-    shutil.copy(Path(__file__).with_name("mcp_helpdesk.py"), "server.py")
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        port, descriptor = listening.getsockname()[1], listening.fileno()
-        with subprocess.Popen([sys.executable, "server.py", str(descriptor)], pass_fds=[descriptor]) as mcp:
-            try:
-                reader.follow(
-                    {"model.gguf": f"{real_model()} {BRIEFLY}", "localhost:8000": f"127.0.0.1:{port}"}
-                )
-            finally:
-                mcp.kill()
-    assert stored("select count(solved) from trajectories") == [(6,)]
-
-
-def test_viewer(reader, graph_store, monkeypatch):
-    # This browser saves the page that it is sent to, and then ends the viewer that started it.
-    fetch = "import sys, urllib.request; urllib.request.urlretrieve(sys.argv[1], 'seen.html')"
-    save("browser", f'#!/bin/sh\npython -c "{fetch}" "$1"\nkill $PPID\n')
-    Path("browser").chmod(0o755)
-    monkeypatch.setenv("BROWSER", str(Path("browser").absolute()))
-    reader.follow({"traces view": "traces view --port 0 || test -s seen.html"})
-    assert "scratchpad" in Path("seen.html").read_text(encoding="utf-8")
+    assert shell("traces sql 'select answer, n_episodes from answer_counts' --format csv").split() == [
+        "answer,n_episodes",
+        "even,10",
+    ]
+    again = sorted((each.task.task_id, each.solved) for each in Store("again").read())
+    assert again == [(str(n), n % 2 == 0) for n in range(10)]
 
 
 def test_a_page_that_assumes_nothing(reader):

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from release.manual import Page
-from release.released import BREAKS, RELEASE, RELEASED_PAGES, has_changed
+from release.released import BREAKS, RELEASE, RELEASED_PAGES
 from support import ROOT, command, episode, needs, printed_rows
 
 from whyloop import runners, traces
@@ -32,31 +31,15 @@ def test_the_released_manual_is_at_hand_and_each_break_is_in_the_changelog():
         assert each.changelog in " ".join((ROOT / "CHANGELOG.md").read_text(encoding="utf-8").split())
 
 
-@pytest.mark.parametrize(
-    ("file", "words", "is_run"),
-    [
-        ("docs/graph.md", "\n## ", False),
-        ("docs/graph.md", "runners run", True),
-        ("examples/half_trained.toml", "graph", True),
-        ("examples/judge/study.toml", "env", False),
-    ],
-)
-def test_a_released_page_is_run_if_its_blocks_or_their_examples_differ(tmp_path, file, words, is_run):
-    for folder in ("docs", "examples"):
-        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("results"))
-    text = (tmp_path / file).read_text(encoding="utf-8")
-    assert words in text
-    (tmp_path / file).write_text(text.replace(words, f"{words} once"), encoding="utf-8")
-    assert has_changed(Page(tmp_path / "docs" / "graph.md", tmp_path)) == is_run
-
-
 @pytest.mark.parametrize("package", [runners, traces])
 def test_every_name_that_a_package_loads_on_first_use_is_there(package):
     assert "Store" in package.__all__ or "Study" in package.__all__
     assert [name for name in package.__all__ if not callable(getattr(package, name))] == []
 
 
-@pytest.mark.parametrize("name", ["command_reference", "readme_results", "record_reference"])
+@pytest.mark.parametrize(
+    "name", ["command_reference", "record_reference", pytest.param("readme_results", marks=pytest.mark.slow)]
+)
 def test_a_page_that_is_made_from_the_source_is_current(script, name):
     made = script(name)
     assert made["page"]() == made["PAGE"].read_text(encoding="utf-8"), "Run `make docs`"

@@ -48,7 +48,7 @@ def test_every_page_opens_and_can_be_searched_with_nothing_from_another_host(add
     assert all(tab.goto(each).ok for each in pages)
     tab.locator(".md-search__button").click()
     tab.get_by_placeholder("Search").fill("bubblewrap")
-    tab.locator("a[href*='/harbor/?h=bubblewrap']").first.wait_for()
+    tab.locator("a[href*='/benchmarks/?h=bubblewrap']").first.wait_for()
     assert elsewhere == []
 
 
