@@ -67,9 +67,13 @@ web: .venv/has-torch
 	$(BIN)/python web/build.py
 
 # The peers are in the environments that .ci/run makes.
-bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-server
+bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-server web
 	$(GET_MODELS) 135M granite
-	for benchmark in benchmarks/[a-z]*.py; do $(BIN)/python $$benchmark || failed=1; done; test -z "$$failed"
+	@for benchmark in benchmarks/[a-z]*.py; do \
+		echo "== $$benchmark"; began=$$(date +%s); \
+		$(BIN)/python $$benchmark || failed="$$failed $$benchmark"; \
+		echo "== $$benchmark took $$(($$(date +%s) - began)) s"; \
+	done; test -z "$$failed" || { echo "These failed:$$failed"; exit 1; }
 
 .venv-llama-peer/bin/llama-server: .venv/has-llama
 	benchmarks/peers/build_llama.sh

@@ -49,9 +49,9 @@ class Library(Environment):
         Tool("read", "Read a page.", {"type": "object", "properties": {"page": PAGE}, "required": ["page"]}),
     )
 
-    def __init__(self, data: Path, *, tasks: int, first: int = 0, reads: int = 3) -> None:
+    def __init__(self, data: Path, *, tasks: int, reads: int = 3) -> None:
         self._shelf = Shelf(json.loads(data.read_text()))
-        self._numbers, self._reads = range(first, first + tasks), reads
+        self._numbers, self._reads = range(tasks), reads
 
     def problems(self, replicate: int) -> Iterator[Problem]:
         for number in self._numbers:
@@ -82,27 +82,34 @@ def reader() -> Scripted:
     return Scripted(reply, abilities=Abilities(text=False, native_tools=True))
 
 
+def guesser() -> Scripted:
+    """It answers yes more often where its prompt has the third rule."""
+
+    def reply(request: Request) -> Reply:
+        sent = json.dumps(request.as_json())
+        is_right = random.Random(sent).random() < (0.6 if "Mind rule 3." in sent else 0.4)
+        return Reply("yes" if is_right else "no", prompt_tokens=len(sent) // 4, completion_tokens=1)
+
+    return Scripted(reply, "guesser")
+
+
+def labeller() -> Scripted:
+    return Scripted(
+        lambda _: json.dumps({"reason": "It lost its place.", "kind": "lost", "step": 0}), "labeller"
+    )
+
+
 def write_pages(path: Path, count: int, seed: int = 0) -> None:
     """300 words each, drawn one by one from Python's manual, so that no phrase repeats by design."""
     words, chance = re.findall(r"[A-Za-z]+", " ".join(topics.values())), random.Random(seed)
     path.write_text(json.dumps([" ".join(chance.choices(words, k=300)) for _ in range(count)]))
 
 
-def run_command(
-    folder: Path, store: Path, temperatures: Iterable[float], *flags: str, **options: int
-) -> list[str]:
+def run_command(folder: Path, store: Path, temperatures: Iterable[float], **options: int) -> list[str | Path]:
     """An arm for each temperature, on the pages.json in `folder`. `options` are those of `Library`."""
     study = folder / "library.toml"
     study.write_text(f"env = '{__file__}:Library'\nmodels = 'py:{__file__}:reader'\ndata = 'pages.json'")
-    return [
-        *(
-            str(Path(sys.executable).with_name("runners")),
-            "run",
-            str(study),
-            "--store",
-            str(store),
-            "--no-share",
-        ),
-        *("--vary", f"temperature={','.join(map(str, temperatures))}", *flags),
-        *(f"--set={name}={value}" for name, value in options.items()),
-    ]
+    varied = f"--vary=temperature={','.join(map(str, temperatures))}"
+    settings = [f"--set={name}={value}" for name, value in options.items()]
+    runners = Path(sys.executable).with_name("runners")
+    return [runners, "run", study, "--store", store, "--no-share", varied, *settings]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent.absolute()
+BIN = Path(sys.executable).parent
 PEER_PYTHON = (
     Path(os.environ.get("WHYLOOP_HARBOR_VENV", HERE.parent / ".venv-harbor")).absolute() / "bin/python"
 )
@@ -34,6 +35,12 @@ def measure(command: Sequence[str | Path], **options: Any) -> Cost:
             sys.exit(f"{command} failed:\n{errors.read()}")
         peak_mb = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
         return Cost(wall_s, usage.ru_utime + usage.ru_stime, peak_mb, output.read())
+
+
+def bare_rates(store: Path) -> Cost:
+    """Solve rates cost at least this: a new Python has DuckDB average one column of the store's files."""
+    query = f"select scaffold, avg(solved::int) from '{store}/trajectories/*.parquet' group by all"
+    return measure([sys.executable, "-c", f"import duckdb; print(duckdb.sql({query!r}).fetchall())"])
 
 
 def bytes_in(folder: Path) -> int:

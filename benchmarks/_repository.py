@@ -1,4 +1,4 @@
-"""A repository with a command agent, and a server for it that answers at random and counts its calls."""
+"""Repositories with an agent or with tasks, and a server that answers at random and counts its calls."""
 
 import json
 import random
@@ -12,9 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from _processes import Cost, measure
-
-BIN = Path(sys.executable).parent
+from _processes import BIN, Cost, measure
 
 # Halfway through an episode, some tasks use a tool whose result a commit may reword.
 _AGENT = """\
@@ -98,7 +96,7 @@ class Repository:
     """`main` has the agent as it was recorded, and each change is a new commit on top of it."""
 
     def __init__(self, folder: Path, url: str, tasks: int, steps: int, touched: float) -> None:
-        self._folder, self._steps, self._tenths = folder, steps, round(10 * touched)
+        self.folder, self._steps, self._tenths = folder, steps, round(10 * touched)
         self.costs: list[Cost] = []
         """What each run has taken."""
         rows = "".join(f"{task},{task},yes\n" for task in range(tasks))
@@ -108,30 +106,51 @@ class Repository:
             f'env = "qa"\ndata = "tasks.csv"\nagent = "cmd:{sys.executable} -S agent.py"\n'
             f'models = ["openai:m@{url}"]\n'
         )
-        self._git("init", "--initial-branch", "main")
+        _git(self.folder, "init", "--initial-branch", "main")
         self._commit("Found.")
 
     def record(self) -> None:
         self._run("--set", "commit=main")
 
-    def gate(self, wording: str, condition: str) -> dict[str, Any]:
-        """Reword the tool's result in a new commit, and return the gate's row with whether it `passed`."""
-        self._git("checkout", "--detach", "main")
+    def change(self, wording: str) -> None:
+        """Reword the tool's result in a new commit."""
+        _git(self.folder, "checkout", "--detach", "main")
         self._commit(wording)
+
+    def gate(self, wording: str, condition: str) -> dict[str, Any]:
+        """Make a change, and return its gate's row with whether it `passed`."""
+        self.change(wording)
         self._run("--vary", "commit=main,HEAD")
-        return judged(self._folder / "trace-store", condition)
+        return judged(self.folder / "trace-store", condition)
 
     def _run(self, *options: str) -> None:
-        self.costs.append(measure([BIN / "runners", "run", "study.toml", *options], cwd=self._folder))
+        self.costs.append(measure([BIN / "runners", "run", "study.toml", *options], cwd=self.folder))
 
     def _commit(self, wording: str) -> None:
         agent = _AGENT.format(steps=self._steps, tenths=self._tenths, wording=wording)
-        (self._folder / "agent.py").write_text(agent)
-        self._git("add", "--all")
-        self._git("-c", "user.name=bench", "-c", "user.email=bench@example.org", "commit", "-m", wording)
+        (self.folder / "agent.py").write_text(agent)
+        _commit_all(self.folder, wording)
 
-    def _git(self, *arguments: str) -> None:
-        subprocess.run(["git", *arguments], cwd=self._folder, check=True, capture_output=True)
+
+def make_history(folder: Path, tasks: int) -> None:
+    """Make a repository in which each commit but the first is a task."""
+    folder.mkdir()
+    _git(folder, "init")
+    for value in range(1, tasks + 2):
+        (folder / "value.py").write_text(f"VALUE = {value}\n")
+        (folder / "test_value.py").write_text(
+            f"import value\n\ndef test_it():\n    assert value.VALUE == {value}\n"
+        )
+        _commit_all(folder, f"Make the value {value}")
+
+
+def _commit_all(folder: Path, message: str) -> None:
+    _git(folder, "add", "--all")
+    _git(folder, "-c", "user.name=bench", "-c", "user.email=bench@example.org", "commit", "-m", message)
+
+
+def _git(folder: Path, *arguments: str) -> None:
+    subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
 
 
 @contextmanager

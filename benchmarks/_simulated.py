@@ -1,5 +1,6 @@
 """Store the studies that NumPy drew as a run would, each as an environment, and ask the product."""
 
+import argparse
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,15 @@ _EPISODES = """
         not contains(sides, '-') as is_whole
     from drawn
 """
+
+
+def trials(description: str | None, default: int) -> int:
+    """Read a simulation's size from its command line. The default is small enough for `make bench`."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--trials", type=int, default=default, help="how many studies to draw for each figure"
+    )
+    return parser.parse_args().trials
 
 
 class Played(NamedTuple):

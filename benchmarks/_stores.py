@@ -1,16 +1,9 @@
-"""Stores of made-up episodes, and a stopwatch for commands."""
+"""Stores of made-up episodes."""
 
 import itertools
-import os
-import resource
-import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -126,32 +119,3 @@ def _pieces(connection: duckdb.DuckDBPyConnection, table: str, query: str) -> It
             piece[name] if name in piece.column_names else pa.nulls(len(piece)) for name in schema.names
         ]
         yield pa.table(columns, schema.names).cast(schema)
-
-
-class Time(NamedTuple):
-    wall: float
-    cpu: float
-
-
-def time_cold(program: str, *args: str | Path, repeats: int = 5) -> Time:
-    """The median time of a command in a new process."""
-    command = [Path(sys.executable).with_name(program), *args]
-    return Time(*map(statistics.median, zip(*(_time(command) for _ in range(repeats)), strict=True)))
-
-
-def report_cold(label: str, aim_s: float, program: str, *args: str | Path, repeats: int = 5) -> None:
-    """Print the time of a command in a new process, also as a multiple of `import duckdb`'s."""
-    wall, cpu = time_cold(program, *args, repeats=repeats)
-    floor = time_cold("python", "-c", "import duckdb").wall
-    print(f"{label:44} {wall:5.2f} s, {cpu:5.2f} s CPU, {wall / floor:4.1f}x import duckdb (aim: {aim_s} s)")
-
-
-def _time(command: list[str | Path]) -> Time:
-    def cpu() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    # An installed package has its bytecode, so an editable one may keep its own.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    wall_before, cpu_before = time.perf_counter(), cpu()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
-    return Time(time.perf_counter() - wall_before, cpu() - cpu_before)

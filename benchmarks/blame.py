@@ -12,8 +12,8 @@ flip anyway. This is how often it names that step. In the last row there is no c
     50%                    76.2%       98.9%       99.7%
     10%                    2.9% named  4.0% named  4.1% named
 
-It also makes 100 graph episodes fail by overriding one action at a random step, and names that step in all
-100.
+With `--trials 100`, it also makes 100 graph episodes fail by overriding one action at a random step, and
+names that step in all 100.
 """
 
 import random
@@ -23,13 +23,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from _simulated import trials
 
 from whyloop.analysis import connect
 from whyloop.runners import Study, blame, replay, run
 from whyloop.schema import Trajectory
 from whyloop.traces import Store
 
-EPISODES = 100
 NOISE = 0.1
 
 
@@ -78,9 +78,9 @@ def on_drawn_replays() -> None:
             print(f"| {rate:.0%} | {' | '.join(cells)} |", flush=True)
 
 
-def on_graph_episodes() -> None:
+def on_graph_episodes(episodes: int) -> None:
     draw, named = random.Random(0), 0
-    for number in range(EPISODES):
+    for number in range(episodes):
         with tempfile.TemporaryDirectory() as folder:
             one = {"models": f"tiny:{number % 3}", "only": f"g{number // 3:02}", "scaffolds": ["react"]}
             run(Study.load("graph", share=False, **one), store := Store(folder))
@@ -95,9 +95,9 @@ def on_graph_episodes() -> None:
                     f"overridden at {step}, blamed {found}: {[each.action for each in failed.steps]}",
                     flush=True,
                 )
-    print(f"blame named the overridden step in {named} of {EPISODES} episodes")
+    print(f"blame named the overridden step in {named} of {episodes} episodes")
 
 
 if __name__ == "__main__":
     on_drawn_replays()
-    on_graph_episodes()
+    on_graph_episodes(trials(__doc__, default=6))

@@ -2,8 +2,8 @@
 
 NumPy draws the studies, and the product's own SQL judges them, beside scipy's paired t-test.
 
-This benchmark draws 10,000 seeded studies for each setting and judges them with the same SQL. Each cell has
-two figures, in percent: whyloop / a paired t-test.
+With `--trials 10000`, this benchmark draws 10,000 seeded studies for each setting and judges them with the
+same SQL. Each cell has two figures, in percent: whyloop / a paired t-test.
 
     Tasks  Samples  Cover: only      Cover: noisy  False: noisy  False: cancels   Power: 0.1     Power: 0.3
                     helps                                        out
@@ -50,12 +50,12 @@ from typing import NamedTuple
 import duckdb
 import numpy as np
 from _judging import judge
+from _simulated import trials
 from scipy import stats
 
 from whyloop.analysis import connect
 from whyloop.traces import Store
 
-RUNS = 10_000
 TASKS = (20, 33, 60, 200)
 SAMPLES = (1, 5)
 EFFECTS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -128,7 +128,7 @@ def simulate(
     truth: float,
     tasks: int,
     samples: int,
-    runs: int = RUNS,
+    runs: int,
 ) -> Shares:
     contrasts = scenario(np.random.default_rng([tasks, samples]), (runs, tasks), samples)
     ours = judge(connection, contrasts[:, None, :])
@@ -157,7 +157,7 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def main() -> None:
+def main(runs: int) -> None:
     with tempfile.TemporaryDirectory() as empty:
         connection = connect(Store(empty))
         print("Each cell, in %: whyloop / a paired t-test\n")
@@ -168,7 +168,7 @@ def main() -> None:
         print("|---" * 8 + "|")
         for tasks in TASKS:
             for samples in SAMPLES:
-                run = partial(simulate, connection, tasks=tasks, samples=samples)
+                run = partial(simulate, connection, tasks=tasks, samples=samples, runs=runs)
                 null, small, large = (run(noisy(effect), effect) for effect in (0, 0.1, 0.3))
                 print_row(
                     tasks,
@@ -179,9 +179,9 @@ def main() -> None:
                 )
         print("\n| Truth | Called `helps` or `hurts` | Cover |\n|---|---|---|")
         for name, setting in OTHERS.items():
-            found = simulate(connection, *setting)
+            found = simulate(connection, *setting, runs)
             print_row(name, called(found), covered(found))
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=1000))

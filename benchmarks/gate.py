@@ -2,8 +2,8 @@
 
 NumPy draws the studies, and the product's own SQL judges them.
 
-This benchmark draws 4,000 gates for each cell. An episode that a change does not touch has the same outcome
-in both arms. The last column is for the harmless change.
+With `--trials 4000`, this benchmark draws 4,000 gates for each cell. An episode that a change does not touch
+has the same outcome in both arms. The last column is for the harmless change.
 
     Suite                                                    A harmless        A loss of 0.05     Mean samples
                                                              change passes     passes
@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 from _growing import at_each_look, changed, difficulties, played
+from _simulated import trials
 
 from whyloop.runners.execution.early_stopping import round_ends
 
-RUNS = 4000
 MARGIN = 0.05
 
 
@@ -43,7 +43,7 @@ SUITES = {
 }
 
 
-def passes(suite: Suite, loss: float, seed: int, runs: int = RUNS) -> tuple[float, float]:
+def passes(suite: Suite, loss: float, seed: int, runs: int) -> tuple[float, float]:
     """Return the share of gates that pass, and their mean samples of a task."""
     rng = np.random.default_rng(seed)
     old = difficulties(rng, suite.agent, runs, suite.tasks)
@@ -56,13 +56,13 @@ def passes(suite: Suite, loss: float, seed: int, runs: int = RUNS) -> tuple[floa
     return np.mean(standings == "passes"), samples.mean()
 
 
-def main() -> None:
+def main(runs: int) -> None:
     print("| Suite | A harmless change passes | A loss of 0.05 passes | Mean samples |\n|---|---|---|---|")
     for seed, (name, suite) in enumerate(SUITES.items()):
-        harmless, samples = passes(suite, 0, seed)
-        harmful, _ = passes(suite, MARGIN, seed)
+        harmless, samples = passes(suite, 0, seed, runs)
+        harmful, _ = passes(suite, MARGIN, seed, runs)
         print(f"| {name} | {harmless:.1%} | {harmful:.1%} | {samples:.3g} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=400))

@@ -3,9 +3,9 @@
 NumPy draws the episodes, which are stored as runs store them, each team as an environment. One team then
 plays its gates through the commands.
 
-This benchmark gives each of 500 teams a recorded base and twenty harmless changes in a row, each of which
-touches all of 150 noisy tasks. The model's solve rate falls by 0.05 before the first gate, recovers before
-the second, and so on.
+With `--trials 500`, this benchmark gives each of 500 teams a recorded base and twenty harmless changes in a
+row, each of which touches all of 150 noisy tasks. The model's solve rate falls by 0.05 before the first gate,
+recovers before the second, and so on.
 
     The base's tails are              False `hurts`  After a fall  Right after a false one
     played again beside the change's  1.7%           1.7%          0.6% of 162
@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 from _growing import at_each_look, changed, difficulties, mean_of, played
 from _repository import Model, repository
-from _simulated import as_table
+from _simulated import as_table, trials
 
 from whyloop.analysis import connect
 from whyloop.analysis.attribution import Question, estimate
@@ -31,7 +31,7 @@ from whyloop.schema.run import Run
 from whyloop.traces import Store
 from whyloop.traces.store.writer import Writer
 
-TEAMS, GATES, TASKS = 500, 20, 150
+GATES, TASKS = 20, 150
 DRIFT = 0.05
 _TEAMS_IN_A_STORE = 250
 
@@ -89,12 +89,12 @@ def alarms(rng: np.random.Generator, teams: int, gates: int = GATES) -> dict[str
     return {"played again beside the change's": np.array(fresh), "taken from a cache": np.array(cached)}
 
 
-def alarms_by_command(seed: int, tasks: int = 20) -> int:
+def alarms_by_command(seed: int, gates: int, tasks: int = 20) -> int:
     model = Model(difficulties(np.random.default_rng(seed), "noisy", 1, tasks)[0].tolist(), 2, seed)
     verdicts = []
     with repository(model, tasks, steps=2, touched=1) as repo:
         repo.record()
-        for gate in range(GATES):
+        for gate in range(gates):
             model.drift, model.calls = drift_at(gate), 0
             row = repo.gate(f"Found, in wording {gate}.", "hurts")
             assert row["basis"] == "controlled" and model.calls >= 2 * tasks, (row, model.calls)
@@ -102,9 +102,9 @@ def alarms_by_command(seed: int, tasks: int = 20) -> int:
     return verdicts.count("hurts")
 
 
-def main() -> None:
-    seeds = range(TEAMS // _TEAMS_IN_A_STORE)
-    stores = [alarms(np.random.default_rng(seed), _TEAMS_IN_A_STORE) for seed in seeds]
+def main(teams: int) -> None:
+    sizes = [min(_TEAMS_IN_A_STORE, teams - start) for start in range(0, teams, _TEAMS_IN_A_STORE)]
+    stores = [alarms(np.random.default_rng(seed), size) for seed, size in enumerate(sizes)]
     print(
         "| The base's tails are | False `hurts` | After a fall | Right after a false one |\n|---|---|---|---|"
     )
@@ -114,8 +114,12 @@ def main() -> None:
         print(
             f"| {way} | {found.mean():.1%} | {found[::2].mean():.1%} | {after.mean():.1%} of {after.size:,} |"
         )
-    print(f"\nThrough the commands, {alarms_by_command(seed=0)} of {GATES} gates said `hurts`.", flush=True)
+    gates = min(GATES, max(2, teams // 10))  # Each takes seconds.
+    print(
+        f"\nThrough the commands, {alarms_by_command(seed=0, gates=gates)} of {gates} gates said `hurts`.",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=20))

@@ -1,7 +1,7 @@
 """The same gates in whyloop, and in Inspect AI with its cache on, after a model has drifted.
 
-Both record the base, and then gate ten harmless changes. Inspect keeps the base's log and plays only the
-change, and `traces attribute` judges both sides. docs/speed.md has the table.
+Both record the base, and then gate harmless changes. Inspect keeps the base's log and plays only the
+change, and `traces attribute` judges both sides. The published figures take `--trials 10`.
 """
 
 import json
@@ -15,13 +15,13 @@ import numpy as np
 from _growing import difficulties
 from _processes import HERE, PEER_PYTHON, Cost, measure
 from _repository import Model, judged, repository, serving
+from _simulated import trials
 
 from whyloop.traces import Store, import_traces
 
-GATES, TASKS, STEPS, TOUCHED = 10, 120, 4, 0.5
+TASKS, STEPS, TOUCHED = 120, 4, 0.5
 DRIFT = 0.15
 """Ten gates are too few to show the false alarms of a smaller drift, which gate_drift.py counts."""
-WORDINGS = [f"Found, in wording {gate}." for gate in range(GATES)]
 
 
 class Gates(NamedTuple):
@@ -34,16 +34,16 @@ def new_model() -> Model:
     return Model(difficulties(np.random.default_rng(0), "steady", 1, TASKS)[0].tolist(), STEPS, seed=0)
 
 
-def ourselves() -> Gates:
+def ourselves(wordings: list[str]) -> Gates:
     model = new_model()
     with repository(model, TASKS, STEPS, TOUCHED) as repo:
         repo.record()
         model.drift, model.calls = DRIFT, 0
-        rows = [repo.gate(wording, "hurts") for wording in WORDINGS]
+        rows = [repo.gate(wording, "hurts") for wording in wordings]
         return Gates(model.calls, repo.costs[1:], sum(not row["passed"] for row in rows))
 
 
-def inspect() -> Gates:
+def inspect(wordings: list[str]) -> Gates:
     model = new_model()
     with tempfile.TemporaryDirectory() as scratch, serving(model) as url:
 
@@ -55,7 +55,7 @@ def inspect() -> Gates:
 
         base = json.loads(play("Found.").output)
         model.drift, model.calls = DRIFT, 0
-        changes = [play(wording) for wording in WORDINGS]
+        changes = [play(wording) for wording in wordings]
     alarms = sum(not passes(base, json.loads(change.output)) for change in changes)
     return Gates(model.calls, changes, alarms)
 
@@ -70,18 +70,18 @@ def passes(base: dict[str, bool], change: dict[str, bool]) -> bool:
         return judged(store.path, "hurts", "--baseline", "base")["passed"]
 
 
-def main() -> None:
+def main(gates: int) -> None:
     if not PEER_PYTHON.exists():
         sys.exit("This needs Inspect AI. Run .ci/run, and then: make bench")
     print("| Side | Calls in a gate | Seconds | Seconds of CPU | False alarms |\n|---|---|---|---|---|")
     for name, side in {"Inspect AI, with its cache": inspect, "whyloop": ourselves}.items():
-        calls, costs, alarms = side()
+        calls, costs, alarms = side([f"Found, in wording {gate}." for gate in range(gates)])
         wall_s, cpu_s = np.median([(cost.wall_s, cost.cpu_s) for cost in costs], axis=0)
         print(
-            f"| {name} | {calls / GATES:,.0f} | {wall_s:.1f} | {cpu_s:.1f} | {alarms} of {GATES} |",
+            f"| {name} | {calls / gates:,.0f} | {wall_s:.1f} | {cpu_s:.1f} | {alarms} of {gates} |",
             flush=True,
         )
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=1))

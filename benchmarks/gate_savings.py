@@ -3,11 +3,11 @@
 NumPy draws the gates, and the product's own SQL judges them. The steady agent's gates are then played
 through the commands.
 
-This benchmark finds the fewest pairs at which four harmless changes in five pass, from 4,000 gates at each
-size, and draws 4,000 new gates for the two rates. An episode takes 20 calls, the base is recorded, and a
-change touches it halfway through. The last column is a gate of that size through the commands, on a server
-that counts its calls. There the change touches a whole number of tasks, which is slightly more than its
-share.
+With `--trials 4000`, this benchmark finds the fewest pairs at which four harmless changes in five pass, from
+4,000 gates at each size, and draws 4,000 new gates for the two rates. An episode takes 20 calls, the base is
+recorded, and a change touches it halfway through. The last column is a gate of that size through the
+commands, on a server that counts its calls. There the change touches a whole number of tasks, which is
+slightly more than its share.
 
     Agent   Touched         Pairs  Harmless passes  A loss of 0.05        Calls   Saving  Calls by the
                                                     passes                                commands
@@ -25,15 +25,15 @@ always solves.
 import numpy as np
 from _growing import at_each_look, changed, difficulties, played
 from _repository import Model, repository
+from _simulated import trials
 
-RUNS = 4000
 MARGIN = 0.05
 POWER = 0.8
 STEPS = 20
 """An episode takes this many calls, and a change first touches it halfway through."""
 
 
-def passes(agent: str, tasks: int, touched: float, loss: float, seed: int, runs: int = RUNS) -> float:
+def passes(agent: str, tasks: int, touched: float, loss: float, seed: int, runs: int) -> float:
     """Return the share of gates that pass. Past its fork, a touched pair is two independent episodes."""
     rng = np.random.default_rng(seed)
     old = difficulties(rng, agent, runs, tasks)
@@ -48,7 +48,7 @@ def passes(agent: str, tasks: int, touched: float, loss: float, seed: int, runs:
     return float(np.mean(standings == "passes"))
 
 
-def fewest_tasks(agent: str, touched: float, seed: int, runs: int = RUNS) -> int:
+def fewest_tasks(agent: str, touched: float, seed: int, runs: int) -> int:
     """Find the size at which four harmless changes in five pass, to within 2%."""
     low, high = 70, 70 + round(1200 * touched)
     while high > 1.02 * low:
@@ -69,7 +69,7 @@ def calls_by_command(agent: str, tasks: int, touched: float, seed: int) -> int:
     return model.calls
 
 
-def main() -> None:
+def main(runs: int) -> None:
     print(
         "| Agent | Touched | Pairs | Harmless passes | A loss of 0.05 passes | Calls | Saving "
         "| Calls by the commands |\n" + "|---" * 8 + "|"
@@ -77,8 +77,10 @@ def main() -> None:
     for agent in ("noisy", "steady"):
         whole = 0
         for touched in (1, 0.3, 0.1):
-            tasks = fewest_tasks(agent, touched, seed=0)
-            harmless, harmful = (passes(agent, tasks, touched, loss, seed=1) for loss in (0, MARGIN))
+            tasks = fewest_tasks(agent, touched, seed=0, runs=runs)
+            harmless, harmful = (
+                passes(agent, tasks, touched, loss, seed=1, runs=runs) for loss in (0, MARGIN)
+            )
             if touched == 1:
                 whole = calls = 2 * STEPS * tasks
                 name, counted = "two whole arms", ""
@@ -96,4 +98,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=400))

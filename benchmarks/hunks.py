@@ -5,9 +5,9 @@ Among 20 hunks, 10 alter requests, and one of those loses 0.15. The halves and t
 paid for in full, those that record the later commit too. `--commands` plays one such study through the
 commands, on a server that counts its calls.
 
-This benchmark simulates 500 studies for each row, through the product's SQL. The agent is as noisy as gpt-4o
-on tau-bench. "Each alone" is an arm for every hunk, with the fewest episodes that find the guilty one in 80%
-of studies.
+With `--trials 500`, this benchmark simulates 500 studies for each row, through the product's SQL. The agent
+is as noisy as gpt-4o on tau-bench. "Each alone" is an arm for every hunk, with the fewest episodes that find
+the guilty one in 80% of studies.
 
     Tasks  Loss  Guilty named  An innocent named  Episodes  Each alone  Share
     200    0.15  99.6%         0.4%               665       4,515       0.15
@@ -95,6 +95,7 @@ def screened(studies: list[Played]) -> list[tuple[int, set[str]]]:
     return [(n, set(named.get(env, ()))) for env, n in n_pairs.items()]
 
 
+@cache
 def each_alone(n_tasks: int) -> int:
     """Find the fewest episodes in which one arm for each hunk, and one for all, name the guilty in 80%."""
     rng, z = np.random.default_rng(0), NormalDist().inv_cdf(1 - 0.025 / N_HUNKS)
@@ -190,10 +191,10 @@ def through_the_commands(n_tasks: int = 200) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=500)
+    parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--commands", action="store_true")
     given = parser.parse_args()
     if given.commands:
         through_the_commands()
     else:
-        simulate(given.studies)
+        simulate(given.trials)

@@ -1,9 +1,8 @@
-"""Import 1 GB of Claude Code's logs, a million outcome rows and 1 GB of traces: time, and peak memory.
+"""Import Claude Code's logs, rows of outcomes and one array of traces: time, and peak memory.
 
-Each time is also given as a ratio to a plain parse of the same files, in the same run. Name `sessions`,
-`rows` or `traces` to run only that.
+Each time is also given as a ratio to a plain parse of the same files, in the same run.
 
-These figures are from a two-core AMD EPYC.
+These figures are from a two-core AMD EPYC, with `--megabytes 1000`.
 
     Job                                                 Time          Ratio  Peak memory
     Import 1 GB of Claude Code's logs, in 930 sessions  24 s of CPU   7.7x   279 MB
@@ -17,37 +16,37 @@ the file. To match a corrected table with its earlier rows takes about 1 kB for 
 fast as CSV, and JSON lines take over twice as long.
 """
 
+import argparse
 import csv
 import json
 import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-TRACES = Path(sys.executable).with_name("traces")
-ROWS, TRACE_BYTES = 1_000_000, 10**9
+from _processes import BIN, measure
+
+ROWS_FOR_A_MEGABYTE = 1000
 
 
-def write_outcomes(path: Path) -> None:
+def write_outcomes(path: Path, count: int) -> None:
     draw = random.Random(0)
     with path.open("w") as file:
         file.write("env,task_id,model,scaffold,sample,solved,cost_usd\n")
-        for row in range(ROWS):
+        for row in range(count):
             labels = f"bench,task-{row // 100},model-{row % 10},scaffold-{row // 10 % 2},{row // 20 % 5}"
             file.write(f"{labels},{draw.randrange(2)},{draw.random():.6f}\n")
 
 
-def write_traces(path: Path) -> None:
+def write_traces(path: Path, megabytes: int) -> None:
     """One JSON array of tau-bench episodes, each with ten calls: there is no line to split it at."""
     draw = random.Random(0)
     with path.open("w") as file:
         number = 0
-        while file.tell() < TRACE_BYTES:
+        while file.tell() < megabytes * 10**6:
             messages: list[dict[str, object]] = [{"role": "user", "content": f"Task {number}"}]
             for turn in range(10):
                 call = {"id": str(turn), "function": {"name": "look", "arguments": f'{{"page": {turn}}}'}}
@@ -82,7 +81,7 @@ def session_lines(number: int, draw: random.Random, texts: list[str], n_calls: i
         yield line("user", {"content": [result]}, toolUseResult={"stdout": text, "stderr": ""})
 
 
-def write_sessions(folder: Path) -> list[Path]:
+def write_sessions(folder: Path, megabytes: int) -> list[Path]:
     """Results are stretches of Python's own source, with a median of 1.5 kB and a long tail, as real ones."""
     draw = random.Random(0)
     sources = sorted(Path(os.__file__).parent.glob("*.py"))
@@ -90,7 +89,7 @@ def write_sessions(folder: Path) -> list[Path]:
     starts = (draw.randrange(len(code)) for _ in range(20_000))
     texts = [code[at : at + min(50_000, int(draw.lognormvariate(7.3, 1.4)))] for at in starts]
     paths, size = [], 0
-    while size < TRACE_BYTES:
+    while size < megabytes * 10**6:
         paths.append(path := folder / f"project-{len(paths) % 20}" / f"session-{len(paths)}.jsonl")
         path.parent.mkdir(parents=True, exist_ok=True)
         size += path.write_text("".join(session_lines(len(paths) - 1, draw, texts, draw.randrange(10, 200))))
@@ -105,53 +104,42 @@ def parse_seconds(path: Path, parse: Callable[[str], object]) -> float:
     return time.process_time() - started
 
 
-def measure(title: str, plain_s: float, *args: object) -> float:
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        [TRACES, *map(str, args)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    assert status == 0, f"traces {args} failed"
-    wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def report(title: str, plain_s: float, *arguments: str | Path) -> float:
+    wall, cpu, megabytes, _ = measure([BIN / "traces", *arguments])
     print(f"{title:32} {wall:5.1f} s, CPU {cpu:5.1f} s ({cpu / plain_s:4.1f}x a parse), {megabytes:4.0f} MB")
     return cpu
 
 
-def sessions(folder: Path) -> None:
-    paths = write_sessions(folder / "projects")
+def sessions(folder: Path, megabytes: int) -> None:
+    paths = write_sessions(folder / "projects", megabytes)
     plain_s = sum(parse_seconds(path, json.loads) for path in paths)
     command = ("import", folder / "projects", "--store", folder / "store")
-    first_s = measure(f"import {len(paths)} sessions, 1 GB", plain_s, *command)
+    first_s = report(f"import {len(paths)} sessions, {megabytes} MB", plain_s, *command)
     with paths[0].open("a") as file:
         file.writelines(session_lines(0, random.Random(1), ["More."], 5))
-    again_s = measure("import them with one grown", plain_s, *command)
+    again_s = report("import them with one grown", plain_s, *command)
     print(f"The second import takes {again_s / first_s:.3f} of the first one's CPU time.")
 
 
-def rows(folder: Path) -> None:
-    write_outcomes(table := folder / "outcomes.csv")
+def rows(folder: Path, megabytes: int) -> None:
+    write_outcomes(table := folder / "outcomes.csv", count := megabytes * ROWS_FOR_A_MEGABYTE)
     plain_s = parse_seconds(table, lambda line: next(csv.reader([line])))
-    for title in ("import a million rows", "import them again"):
-        measure(title, plain_s, "import", table, "--store", folder / "store")
+    for title in (f"import {count:,} rows", "import them again"):
+        report(title, plain_s, "import", table, "--store", folder / "store")
 
 
-def traces(folder: Path) -> None:
-    write_traces(path := folder / "m-retail.json")
+def traces(folder: Path, megabytes: int) -> None:
+    write_traces(path := folder / "m-retail.json", megabytes)
     plain_s = parse_seconds(path, lambda line: json.loads(line.strip("[],\n")))
     store = ("--store", folder / "store")
-    measure("import 1 GB of traces", plain_s, "import", path, *store)
+    report(f"import {megabytes} MB of traces", plain_s, "import", path, *store)
     path.unlink()
-    measure("export them as JSONL", plain_s, "export", "--to", "jsonl", "--out", folder / "out.jsonl", *store)
-
-
-def main() -> None:
-    jobs = {job.__name__: job for job in (sessions, rows, traces)}
-    for name in sys.argv[1:] or jobs:
-        with tempfile.TemporaryDirectory() as folder:
-            jobs[name](Path(folder))
+    report("export them as JSONL", plain_s, "export", "--to", "jsonl", "--out", folder / "out.jsonl", *store)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=int, default=100)
+    for job in (sessions, rows, traces):
+        with tempfile.TemporaryDirectory() as scratch:
+            job(Path(scratch), parser.parse_args().megabytes)

@@ -1,9 +1,8 @@
 """What judging adds to a run's time, and how often a biased judge gives a false verdict.
 
-Usage: python benchmarks/judges.py [STUDIES]
-
-This benchmark simulates 1,000 studies of two equal arms on 400 tasks, of which 60 are labelled. The biased
-judge errs 5% of the time and favours one arm by 0.1. The good one errs 3% of the time, alike in both arms.
+With `--trials 1000`, this benchmark simulates 1,000 studies of two equal arms on 400 tasks, of which 60 are
+labelled. The biased judge errs 5% of the time and favours one arm by 0.1. The good one errs 3% of the time,
+alike in both arms.
 
     Judge   The effect comes from               False verdicts  Mean effect  Width of the interval
     biased  the judge alone                     86.7%           +0.102       0.128
@@ -23,7 +22,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from _simulated import as_table
+from _simulated import as_table, trials
 
 from whyloop.analysis import connect
 from whyloop.runners import Request, Scripted, Study, run
@@ -105,11 +104,14 @@ def simulate(studies: int, bias: float, noise: float, how: str, seed: int = 0) -
 if __name__ == "__main__":
     seconds = added_seconds()
     print(f"64 judgements of 0.5 s at concurrency 16 add {seconds:.2f} s (target: under 4)")
-    studies, found = int(sys.argv[1]) if sys.argv[1:] else 1000, {}
+    studies, found = trials(__doc__, default=200), {}
     print("judge    estimate   false verdicts  mean effect  interval width")
     for judge, bias, noise in [("biased", 0.1, 0.05), ("good", 0, 0.03)]:
         for how in ("judge", "corrected", "labels"):
             row = found[judge, how] = simulate(studies, bias, noise, how)
             print(f"{judge:9}{how:11}{row['false_verdicts']:14.1%}{row['effect']:+13.3f}{row['width']:16.3f}")
     is_narrower = found["good", "corrected"]["width"] < found["good", "labels"]["width"]
-    sys.exit(not (seconds < 4 and found["biased", "corrected"]["false_verdicts"] <= 0.06 and is_narrower))
+    most_false = 0.05 + 1.5 * (0.05 * 0.95 / studies) ** 0.5  # It is 6% for 1,000 studies.
+    sys.exit(
+        not (seconds < 4 and found["biased", "corrected"]["false_verdicts"] <= most_false and is_narrower)
+    )

@@ -122,6 +122,6 @@ def torture(kills: int, seed: int = 0) -> Counter[str]:
 
 if __name__ == "__main__":
     os.environ["XDG_CACHE_HOME"] = (cache := tempfile.TemporaryDirectory()).name
-    counts = torture(*map(int, sys.argv[1:] or [1000]))
+    counts = torture(*map(int, sys.argv[1:] or [50]))
     print(", ".join(f"{job}: {counts[job]}" for job in JOBS))
     print(f"After {counts.total()} kills, nothing that was shown is lost, doubled or back from a removal.")

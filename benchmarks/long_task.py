@@ -2,9 +2,10 @@
 
 Usage: python benchmarks/long_task.py [MINUTES]
 
-The server takes MINUTES in all to reply, which is 10 by default. `claude` has to be on the PATH.
+The server takes MINUTES in all to reply, which is 0 by default. `claude` is the one that .ci/run installs, or
+else yours.
 
-With output that does not compress and MINUTES at 0, it measures this:
+With output that does not compress, it measures this:
 
     The history  All its requests  The whole store  The episode's page, on a new viewer
     2.24 MB      346 MB            1.65 MB          0.28 s, and 0.15 s when it is opened again
@@ -13,7 +14,7 @@ That was on two idle cores of an AMD EPYC.
 """
 
 import json
-import subprocess
+import os
 import sys
 import tempfile
 import threading
@@ -22,13 +23,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+from _processes import BIN, HERE
+from _repository import make_history
+
 from whyloop.analysis import connect
 from whyloop.analysis.viewer.server import Access, open_server
 from whyloop.runners import Study, run
 from whyloop.traces import Store
 
 TURNS = 300
-MINUTES = float(sys.argv[1]) if sys.argv[1:] else 10
+MINUTES = float(sys.argv[1]) if sys.argv[1:] else 0
 # Random text does not compress, so a history that was stored twice would show.
 NOISE = "head -c 5000 /dev/urandom | base64"
 sent: list[int] = []
@@ -70,20 +74,6 @@ class Model(BaseHTTPRequestHandler):
         pass
 
 
-def make_repository(folder: Path) -> None:
-    """Make a history whose second commit is a task."""
-    folder.mkdir()
-    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.invalid"]
-    subprocess.run([*git, "init", "-q"], check=True)
-    for value in (1, 2):
-        (folder / "value.py").write_text(f"VALUE = {value}\n")
-        (folder / "test_value.py").write_text(
-            f"import value\n\ndef test_it():\n    assert value.VALUE == {value}\n"
-        )
-        subprocess.run([*git, "add", "."], check=True)
-        subprocess.run([*git, "commit", "-qm", f"Make the value {value}"], check=True)
-
-
 def page_seconds(store: Store, trajectory_id: str) -> list[tuple[float, float]]:
     """Time the episode's page on the clock and the CPU, first on a new viewer and then twice more."""
     access, times = Access(), []
@@ -98,9 +88,11 @@ def page_seconds(store: Store, trajectory_id: str) -> list[tuple[float, float]]:
     return times
 
 
+programs = [str(BIN), str(HERE.parent / ".venv-node/node_modules/.bin"), os.environ["PATH"]]
+os.environ["PATH"] = os.pathsep.join(programs)
 with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    make_repository(project := Path(folder, "project"))
+    make_history(project := Path(folder, "project"), tasks=1)
     store, began = Store(Path(folder, "store")), time.monotonic()
     model = f"anthropic:claude-sonnet-4-6@http://127.0.0.1:{server.server_port}"
     run(Study(env="repo", data=project, agent="claude-code", models=model), store)

@@ -1,10 +1,10 @@
 """How often a change that does nothing gets a verdict where the data invite one, and a real one is found.
 
 Many studies are imported as one table of outcomes, and `attribution` reads it as it would a user's, with no
-option. An argument picks rows by a regular expression.
+option.
 
-This benchmark draws 2,000 studies of each kind of data that invites a false verdict, imports them, and asks
-with no option. An answer is false if any of its rows is `helps` or `hurts`.
+With `--trials 2000`, this benchmark draws 2,000 studies of each kind of data that invites a false verdict,
+imports them, and asks with no option. An answer is false if any of its rows is `helps` or `hurts`.
 
     A change with no effect                                                          False verdicts
     30% of one arm's failures are errors, on 100 x 1                                 1.9%
@@ -35,8 +35,6 @@ real on 98% of episodes, though the geometric mean over all of them is unchanged
     A saving of 20%, where 2% of both arms' episodes run away  57.6%
 """
 
-import re
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -44,12 +42,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from _simulated import trials
 from calibration import print_row
 
 from whyloop.analysis import connect
 from whyloop.traces import Store, import_traces
 
-RUNS, BATCH = 2000, 1000
+BATCH = 1000
 UNEVEN = [92, 30, 18, 14, 12, 10, 8, 8, 5, 3]
 # The tasks in each repository of SWE-bench Verified.
 SWE_BENCH = [231, 75, 44, 34, 32, 22, 22, 19, 10, 8, 2, 1]
@@ -195,22 +194,21 @@ def simulate(pitfall: Pitfall, condition: str, runs: int) -> float:
     return float(np.mean([share_of_studies(pitfall(rng, batch), condition) for _ in range(runs // batch)]))
 
 
-def false_verdicts(name: str, runs: int = RUNS) -> float:
+def false_verdicts(name: str, runs: int) -> float:
     return simulate(FALSE[name], "verdict in ('helps', 'hurts')", runs)
 
 
-def found(name: str, runs: int = RUNS) -> float:
+def found(name: str, runs: int) -> float:
     """Only a study's first environment has the effect."""
     return simulate(TRUE[name], "verdict = 'helps' and split_part(env, '/', 2) in ('', '0')", runs)
 
 
-def main(wanted: str = "") -> None:
+def main(runs: int) -> None:
     for heading, names, measure in [("False verdicts", FALSE, false_verdicts), ("Found", TRUE, found)]:
         print(f"\n| Study | {heading} |\n|---|---|")
         for name in names:
-            if re.search(wanted, name):
-                print_row(name, f"{measure(name):.1%}")
+            print_row(name, f"{measure(name, runs):.1%}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(trials(__doc__, default=100))

@@ -4,9 +4,9 @@ The designs and rounds are those of `runners run`, NumPy draws the outcomes, and
 judges them. Each episode is an independent toss, so nothing is gained from the seeds that a real study's arms
 share. A study's seed is its number.
 
-This benchmark simulates 200 studies for each row, with the product's SQL between the rounds and after them.
-In the first table there are 15 parts and 100 tasks. Three parts are worth +0.10 and one is worth -0.10. A
-false verdict is `helps` or `hurts` for any part that does nothing.
+With `--trials 200`, this benchmark simulates 200 studies for each row, with the product's SQL between the
+rounds and after them. In the first table there are 15 parts and 100 tasks. Three parts are worth +0.10 and
+one is worth -0.10. A false verdict is `helps` or `hurts` for any part that does nothing.
 
     Tasks                                     Design                 Each +0.10 is found  The -0.10  Any false
                                                                                           is found   verdict
@@ -343,9 +343,9 @@ def print_cuts(studies: int) -> None:
 if __name__ == "__main__":
     tables = {"findings": print_findings, "cuts": print_cuts}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     chosen = parser.parse_args()
     for table in chosen.tables:
-        tables[table](chosen.studies)
+        tables[table](chosen.trials)
         print()

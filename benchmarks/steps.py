@@ -2,9 +2,9 @@
 
 NumPy draws the studies, and the product's own SQL judges them.
 
-This benchmark simulates 1,000 studies for each row, and has whyloop's own SQL judge them. Unless a row says
-otherwise, a study asks each arm 3 steps of 216 conversations once. The context explains about a quarter of
-the variance of a noisy model's action, and three quarters of a steady one's.
+With `--trials 1000`, this benchmark simulates 1,000 studies for each row, and has whyloop's own SQL judge
+them. Unless a row says otherwise, a study asks each arm 3 steps of 216 conversations once. The context
+explains about a quarter of the variance of a noisy model's action, and three quarters of a steady one's.
 
     The share of steps that call a tool             Metric          Calls  `more`  `less`
     15% to 10%, a noisy model                       `calls:refund`  1,296  0.0%    86.2%
@@ -28,7 +28,7 @@ from typing import NamedTuple
 import duckdb
 import numpy as np
 import pyarrow as pa
-from _simulated import as_table
+from _simulated import as_table, trials
 from scipy.optimize import brentq
 from scipy.special import expit
 
@@ -38,7 +38,6 @@ from whyloop.schema.run import Run
 from whyloop.traces import Store
 from whyloop.traces.store.writer import Writer
 
-RUNS = 1000
 _RUNS_AT_ONCE = 250
 _ARMS = [Arm(arm_id=name, model="simulated", scaffold=name) for name in ("old", "new")]
 
@@ -104,7 +103,7 @@ def judged(studies: pa.Table, metric: str) -> list[str]:
             return [verdict for (verdict,) in connection.execute(query).fetchall()]
 
 
-def verdicts(world: World, metric: str, seed: int, runs: int = RUNS) -> np.ndarray:
+def verdicts(world: World, metric: str, seed: int, runs: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     sizes = [min(_RUNS_AT_ONCE, runs - start) for start in range(0, runs, _RUNS_AT_ONCE)]
     return np.concatenate([judged(drawn(world, size, rng), metric) for size in sizes])
@@ -127,13 +126,13 @@ WORLDS = {
 }
 
 
-def main() -> None:
+def main(runs: int) -> None:
     print("| The share of steps that call a tool | Metric | Calls | `more` | `less` |\n|---|---|---|---|---|")
     for seed, (name, (world, metric)) in enumerate(WORLDS.items()):
-        found = verdicts(world, metric, seed)
+        found = verdicts(world, metric, seed, runs)
         more, less = (np.mean(found == verdict) for verdict in ("more", "less"))
         print(f"| {name} | `{metric}` | {world.calls:,} | {more:.1%} | {less:.1%} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=50))

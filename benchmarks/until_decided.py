@@ -2,8 +2,8 @@
 
 NumPy draws the studies, and the product's own SQL judges them at the looks that a run takes.
 
-This benchmark draws 4,000 studies for each row. Their cap is planned for a loss of 0.1, and the fixed run has
-as many tasks as give it the same power at that loss.
+With `--trials 4000`, this benchmark draws 4,000 studies for each row. Their cap is planned for a loss of 0.1,
+and the fixed run has as many tasks as give it the same power at that loss.
 
     Agent   Loss  Wrong verdict  `hurts`  Mean tasks  Fixed run  Saving
     noisy   0     3.8%           2.2%     212 of 300  275        1.30x
@@ -23,19 +23,19 @@ from pathlib import Path
 
 import numpy as np
 from _growing import at_each_look, changed, difficulties, is_wrong, mean_of, played
+from _simulated import trials
 
 from whyloop.analysis import attribute, decided
 from whyloop.runners import Study, run
 from whyloop.runners.execution.early_stopping import round_ends
 from whyloop.traces import Store
 
-RUNS = 4000
 PLANNED_LOSS = 0.1
 # With about so many tasks, each agent's planned loss is found in four studies of five.
 CAPS = {"noisy": 300, "steady": 200}
 
 
-def drawn(agent: str, loss: float, seed: int, runs: int = RUNS) -> np.ndarray:
+def drawn(agent: str, loss: float, seed: int, runs: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     old = difficulties(rng, agent, runs, CAPS[agent])
     return played(rng, old, changed(old, -loss, mean_of(agent)))
@@ -54,12 +54,12 @@ def fixed_size(solved: np.ndarray, power: float) -> float:
     return float(np.interp(power, powers, sizes))
 
 
-def savings() -> None:
+def savings(runs: int) -> None:
     print("| Agent | Loss | Wrong verdict | `hurts` | Mean tasks | Fixed run | Saving |\n" + "|---" * 7 + "|")
     for seed, agent in enumerate(CAPS):
-        results = {loss: stopped(drawn(agent, loss, seed)) for loss in (0, PLANNED_LOSS, 0.2, 0.3)}
+        results = {loss: stopped(drawn(agent, loss, seed, runs)) for loss in (0, PLANNED_LOSS, 0.2, 0.3)}
         power = np.mean(results[PLANNED_LOSS][0] == "hurts")
-        fixed = fixed_size(drawn(agent, PLANNED_LOSS, seed), power)
+        fixed = fixed_size(drawn(agent, PLANNED_LOSS, seed, runs), power)
         for loss, (verdicts, tasks) in results.items():
             rates = f"{is_wrong(verdicts, -loss).mean():.1%} | {np.mean(verdicts == 'hurts'):.1%}"
             sizes = f"{tasks.mean():.0f} of {CAPS[agent]} | {fixed:.0f} | {fixed / tasks.mean():.2f}x"
@@ -74,8 +74,8 @@ def graph_study(store: Store, until: Callable[..., object] | None, seed: int) ->
     return f"{progress.played} of {progress.planned} episodes in {seconds}: {verdicts}"
 
 
-def main() -> None:
-    savings()
+def main(runs: int) -> None:
+    savings(runs)
     with tempfile.TemporaryDirectory() as scratch:
         run(Study.load("graph", limit=1), Store(Path(scratch, "policies")))
         print(f"\ngraph, plain: {graph_study(Store(Path(scratch, 'plain')), None, 0)}")
@@ -85,4 +85,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(trials(__doc__, default=1000))

@@ -26,7 +26,8 @@ import time
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-from _stores import grid_store, report_cold
+from _processes import BIN, measure
+from _stores import grid_store
 
 from whyloop.analysis import connect
 from whyloop.analysis.viewer.server import Access, open_server
@@ -59,7 +60,8 @@ def report_pages(label: str, aim_s: float | None, addresses: list[str]) -> None:
         build_opener(ProxyHandler({})).open(with_token(address)).read()
         times.append((time.perf_counter() - wall, time.process_time() - cpu))
     wall, cpu = map(statistics.median, zip(*times, strict=True))
-    print(f"{label:44} {wall:5.2f} s, {cpu:5.2f} s CPU" + f" (aim: {aim_s} s)" * bool(aim_s))
+    aim = f" (aim: {aim_s} s)" if aim_s else ""
+    print(f"{label:44} {wall:5.2f} s, {cpu:5.2f} s CPU{aim}")
 
 
 def report_scrolling(address: str) -> None:
@@ -107,5 +109,6 @@ with tempfile.TemporaryDirectory() as folder:
     report_scrolling(f"{site}/episode?id=long")
     server.shutdown()
     report = Path(folder, "report.html")
-    report_cold("traces report", 30, "traces", "report", "--store", store.path, "--out", report, repeats=1)
+    cost = measure([BIN / "traces", "report", "--store", store.path, "--out", report])
+    print(f"{'traces report':44} {cost.wall_s:5.2f} s, {cost.cpu_s:5.2f} s CPU (aim: 30 s)")
     print(f"{'the report':44} {report.stat().st_size / 1e6:5.2f} MB (aim: 5 MB)")

@@ -1,4 +1,4 @@
-"""The study of _library.py for Inspect AI. Arguments: PAGES LOGS FIRST TASKS TEMPERATURE..."""
+"""The study of _library.py for Inspect AI. Arguments: PAGES LOGS TASKS TEMPERATURE..."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ from inspect_ai.tool import Tool, tool
 
 READS = 3
 
-pages_path, logs, first, tasks, *temperatures = sys.argv[1:]
+pages_path, logs, tasks, *temperatures = sys.argv[1:]
 pages = json.loads(Path(pages_path).read_text())
 
 
@@ -64,7 +64,7 @@ def sample(number: int) -> Sample:
 
 def arm(temperature: str) -> Task:
     return Task(
-        [sample(number) for number in range(int(first), int(first) + int(tasks))],
+        [sample(number) for number in range(int(tasks))],
         solver=[system_message("Answer from the library."), use_tools(read()), generate()],
         scorer=same_word(),
         config=GenerateConfig(temperature=float(temperature)),

@@ -1,21 +1,8 @@
-"""How long `traces audit` takes from a cold process, on up to 100,000 imported conversations.
-
-A conversation has about 10 messages and 6 kB. With 100,000 of them it takes 2.4 s on two idle cores of an AMD
-EPYC. The time grows with the number of steps.
-"""
+"""Made-up logs of a shop's assistant, as OpenAI's chat messages."""
 
 import json
 import random
-import sys
-import tempfile
 from pathlib import Path
-
-from _stores import report_cold
-
-from whyloop.traces import import_traces
-
-SIZES = (1_000, 10_000, 100_000)
-AIM_S = 5
 
 _WORDS = [f"word{number}" for number in range(500)]
 _NAMES = ["get_order", "search_docs", "refund", "escalate", "get_weather"]
@@ -44,18 +31,7 @@ def conversation(number: int, rng: random.Random) -> dict[str, object]:
     return {"id": number, "model": "gpt-4o", "messages": messages, "tools": _TOOLS, "usage": usage}
 
 
-def fill(folder: Path, size: int) -> Path:
-    rng, logs = random.Random(0), folder / "logs.jsonl"
-    with logs.open("w") as file:
-        file.writelines(json.dumps(conversation(number, rng)) + "\n" for number in range(size))
-    import_traces(logs, folder / "store")
-    return folder / "store"
-
-
-if __name__ == "__main__":
-    for size in [int(given) for given in sys.argv[1:]] or SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            store = fill(Path(folder), size)
-            report_cold(
-                f"traces audit, {size:,} conversations", AIM_S, "traces", "audit", "--store", store, repeats=3
-            )
+def write_conversations(path: Path, count: int) -> None:
+    rng = random.Random(0)
+    with path.open("w") as file:
+        file.writelines(json.dumps(conversation(number, rng)) + "\n" for number in range(count))
