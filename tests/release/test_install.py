@@ -1,6 +1,7 @@
 """What is committed, installed as users install it: in new environments, far from this checkout."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,6 +14,9 @@ from zipfile import ZipFile
 
 import pytest
 from mock_server import chunks, serving
+from release.manual import PAGES
+from release.reader import Reader
+from release.stand_ins import follow_readme
 from support import ROOT, needs
 
 pytestmark = pytest.mark.integration
@@ -175,6 +179,26 @@ def test_the_core_imports_attributes_and_reports(oldest_core):
     oldest_core.run("traces", "import", "results.csv")
     assert oldest_core.verdicts("--factor", "scaffold", "--baseline", "bare") == {"planner": "helps"}
     assert "<svg" in oldest_core.report()
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_readmes_commands_run_with_only_what_it_installs(
+    source, wheel, clone, folder, server, monkeypatch
+):
+    readme = PAGES["readme"]
+    [extras] = re.findall(r"pip install '\.(\[.+?\])'", readme.blocks[0].text)
+    uv("venv", "--python", sys.executable, folder / f"readme-{source}")
+    installation = Installation(folder / f"readme-{source}")
+    installation.add(
+        f"whyloop{extras} @ " + (wheel.as_uri() if source == "wheel" else f"git+{clone.as_uri()}")
+    )
+    found = installation.run("python", "-c", "import whyloop.cli; print(whyloop.cli.__file__)").stdout
+    assert Path(found).is_relative_to(installation.prefix)
+
+    monkeypatch.setenv("PATH", str(installation.prefix / "bin"), prepend=os.pathsep)
+    follow_readme(Reader(readme, server.url), server)
+    installation.run("runners", "skill")
+    assert "name: whyloop" in Path(".claude/skills/whyloop/SKILL.md").read_text(encoding="utf-8")
 
 
 def test_the_core_names_the_extra_that_a_run_needs(oldest_core):
