@@ -1,5 +1,6 @@
 """Answers from a store."""
 
+from . import evidence
 from .connection import connect
 from .reflection import Reflection, reflections
 from .relations import attribute, audit, decided, proposal
@@ -12,6 +13,7 @@ __all__ = [
     "connect",
     "cost_estimate",
     "decided",
+    "evidence",
     "proposal",
     "reflections",
 ]

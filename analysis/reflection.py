@@ -170,7 +170,7 @@ def _record(
     first = next((number for number, step in enumerate(steps) if step.source == "model"), 0)
     given = [episode.task.input, *(step.observation or step.action for step in steps[:first])]
     inputs = list(dict.fromkeys(filter(None, given)))
-    outputs = [line for step in steps[first:] for line in _lines(step)]
+    outputs = [line for step in steps[first:] for line in step_lines(step)]
     if not outputs and episode.answer:
         outputs = [episode.answer]
     label = episode.task.gold if gold else None
@@ -192,7 +192,7 @@ def _record(
     )
 
 
-def _lines(step: Step) -> list[str]:
+def step_lines(step: Step) -> list[str]:
     if step.source != "model":
         return [f"{'User' if step.source == 'user' else 'Given'}: {step.observation or step.action or ''}"]
     action = step.action or (step.attempts[-1].reply.strip() if step.attempts and not step.thought else None)

@@ -1,7 +1,7 @@
 -- What a search tried, and how each version fared. A resumed search writes its rows again; the first count.
 
--- A search plays its test tasks as a study of their own, so that attribution sees those alone.
-create macro _is_of_search(study, search) as study in (search, search || '-test');
+-- A search plays its test tasks as a study of their own, so that attribution sees those alone. So are a winner's parts.
+create macro _is_of_search(study, search) as study in (search, search || '-test', search || '-edits');
 
 -- A task of a search.
 create view splits as
@@ -17,12 +17,12 @@ where _study() is null or _is_of_search(_study(), search);
 create view candidates as
 select
     search,  -- The search's name.
-    candidate_id,  -- A hash of its content. Its episodes have it as their scaffold, but for those of the `seed`.
+    candidate_id,  -- A hash of its content. Its episodes have it as their scaffold, but for the `seed`, and a test's `original` and `improved`.
     row_number() over (partition by search order by origin) - 1 as version,  -- Its place in the search. The seed is 0.
     parent_id,  -- The candidate that it was made from. NULL for the seed.
     change,  -- What sets it apart from its parent, in words. NULL for the seed.
     diff,  -- The same as a unified diff. NULL for the seed.
-    prompts,  -- By module, the instructions that replace the study's.
+    prompts,  -- The texts that replace the study's, by their module or else their component.
     workflow::json as workflow,  -- Its nodes. NULL if the strategy is no workflow.
     playbook,  -- Its bullets, by id.
     arm_id  -- The arm that plays it. `modules` has each node's whole prompt, model and temperature.

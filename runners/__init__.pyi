@@ -31,5 +31,7 @@ from .scoring.labelling import label as label
 from .scoring.questions import Questions as Questions
 from .scoring.rescoring import rescore as rescore
 from .search.gepa_adapter import GEPAAdapter as GEPAAdapter
+from .search.improving import Improvement as Improvement
+from .search.improving import improve as improve
 from .search.search import Search as Search
 from .study.study import Study as Study

@@ -63,7 +63,7 @@ class Candidate(Record):
     """One version of an arm's prompts, workflow or playbook, as a search proposed it."""
 
     prompts: dict[Text, Text] = Field(default_factory=dict)
-    """By module, the instructions that replace the study's."""
+    """The texts that replace the study's, by their module or else their component."""
     workflow: list[dict[Text, Json]] | None = None
     """The nodes of the candidate's `Workflow`. None where the study's strategy is not one."""
     playbook: dict[Text, Text] = Field(default_factory=dict)

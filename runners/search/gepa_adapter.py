@@ -9,6 +9,7 @@ from ...schema import Candidate, Trajectory
 from ...traces.errors import require
 from ...traces.store.sql import literal
 from .search import Search
+from .trials import score_of
 
 if TYPE_CHECKING:
     from gepa.core.adapter import EvaluationBatch
@@ -17,7 +18,7 @@ Texts = dict[str, str]
 
 
 class GEPAAdapter:
-    """To GEPA, a task is its id and a component is a module. Those left out of its seed stay as they are.
+    """To GEPA, a task is its id and a component is a text. Those left out of its seed stay as they are.
 
     `reflect` is `whyloop.analysis.reflections`, or a `partial` of it that sets `gold` or `max_tokens`.
     """
@@ -42,7 +43,7 @@ class GEPAAdapter:
         samples = [by_task[task] for task in batch]
         return EvaluationBatch(
             outputs=[each[0].answer for each in samples],
-            scores=[fmean(map(_score, each)) for each in samples],
+            scores=[fmean(map(score_of, each)) for each in samples],
             trajectories=samples if capture_traces else None,
         )
 
@@ -61,7 +62,7 @@ class GEPAAdapter:
             module: [
                 {"Inputs": record.inputs, "Generated Outputs": record.outputs, "Feedback": record.feedback}
                 for record in records
-                if record.module_id == module
+                if record.module_id == module or self._search.candidates.component(module) == module
             ]
             for module in components_to_update
         }
@@ -77,10 +78,3 @@ class GEPAAdapter:
         candidate = self._search.derive(parent, prompts=texts)
         self._met.append(candidate)
         return candidate
-
-
-def _score(episode: Trajectory) -> float:
-    """GEPA needs a number even for an episode that ended in an error."""
-    if (outcome := episode.outcome) is None:
-        return 0.0
-    return float(bool(outcome.solved)) if outcome.score is None else outcome.score

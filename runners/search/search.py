@@ -1,7 +1,7 @@
 """A search for a better arm: its tasks, its candidates and its reflector, all kept in a store."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, TypeVar, get_args
@@ -12,38 +12,37 @@ from ...schema import Candidate, Trajectory
 from ...schema.arm import BulletTag, Split
 from ...schema.base import digest
 from ...schema.run import Run
-from ...traces import Store
 from ...traces.errors import UserError, log, unknown
 from ...traces.store import StoreLike, as_store
 from ...traces.store.sql import literal
 from ...traces.store.writer import Writer
-from ..agents.loop.components import PROMPT_PREFIX
-from ..agents.loop.strategies import Strategy
-from ..boundary.auxiliary import DEFAULT_TOKENS
+from ..boundary.auxiliary import DEFAULT_TOKENS, open_auxiliary
 from ..boundary.budget import Budget
 from ..boundary.prices import check_limit_can_hold
-from ..envs.base import Problem
-from ..execution.run import play_plan
+from ..execution.run import play_plan, ready_to_play
+from ..messages import changed
 from ..models.base import Backend
+from ..study.file_parts import SYSTEM
 from ..study.plan import Plan
 from ..study.stored import config_of
 from ..study.study import Study
 from .candidates import Candidates
 from .reflector import Reflector, exhausted
+from .splits import Tasks, check_agreement, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)
 
 MAX_EDITS = 8
-
-Tasks = int | Sequence[str]
-"""Tasks are given as a count, or by their ids."""
+ORIGINAL, IMPROVED = "original", "improved"
 
 
 class Search:
     """`study` has one arm, which is the seed. `train`, `validation` and `test` are counts or task ids.
 
-    `reflector` is the model that `ask` asks: the study's own by default. Every episode and reply is stored,
-    so a program that was killed gets them back, unpaid, when it makes the same calls again.
+    `edit` names what may be rewritten: `system`, `tools`, `tool.NAME` or a file. `reflector` is the model
+    that `ask` asks: the study's own by default. With `cheaper_model`, every candidate is played on that, and
+    tested against the seed on the study's own. Every episode and reply is stored, so a program that was
+    killed gets them back, unpaid, when it makes the same calls again.
     """
 
     name: str
@@ -55,41 +54,65 @@ class Search:
         study: Study,
         store: StoreLike,
         *,
-        train: Tasks,
-        validation: Tasks,
-        test: Tasks,
+        train: Tasks = None,
+        validation: Tasks = None,
+        test: Tasks = None,
+        edit: str | Sequence[str] = SYSTEM,
         reflector: str | Backend | None = None,
-        reflector_tokens: int = DEFAULT_TOKENS,
+        reflector_tokens: int | None = None,
+        cheaper_model: str | Backend | None = None,
+        approve: Callable[[], bool] | None = None,
     ) -> None:
-        store = as_store(store)
-        self.store, self._study, self._budget = store, study, Budget(study.max_cost)
+        self.store = store = as_store(store)
+        self.study = study = study.without_design().updated(until_decided=False, gate=False, aa=False)
+        self._budget = Budget(study.max_cost, approve)
         # A plan wants a price for its own model, and here the reflector may be the only one that costs.
-        self._base = Plan(study.updated(prices={}, max_cost=None) if reflector else study)
-        env, backend = self._base.env, self._base.backends[0]
-        arms = [arm for each in self._base.arms.values() for arm in each]
-        if len(arms) > 1 or study.agent or study.shard:
+        plan = Plan(study.updated(prices={}, max_cost=None) if reflector else study)
+        if sum(len(arms) for arms in plan.arms.values()) > 1 or study.shard:
             raise UserError(
-                "A search improves one arm of whyloop's own loop. Give its study one model, one strategy and "
-                "at most one scaffold, and no vary, agent or shard."
+                "A search improves one arm. Give its study one model, one agent or strategy and at most one "
+                "scaffold, and no vary or shard."
             )
-        reflector_model = self._base.open_model(reflector) if reflector else backend
+        self._original = self._backend = plan.backends[0]
+        if cheaper_model:
+            self._backend = plan.open_model(cheaper_model)
+            if self._backend.identity == self._original.identity:
+                raise UserError(f"{self._backend.label} is the study's own model. Name a cheaper one.")
+        self._cheaper_model = cheaper_model
+        self.reflector = self._original
+        if reflector:
+            self.reflector = open_auxiliary("reflector", reflector, study.folder, study.set).backend
         if study.max_cost is not None:
-            check_limit_can_hold([reflector_model, backend, *self._base.builder.users.backends], study.prices)
-        problems = self._base.tasks[backend.replicate].problems
+            models = [self.reflector, self._original, self._backend, *plan.builder.users.backends]
+            check_limit_can_hold(models, study.prices)
+        self._base = plan = ready_to_play(plan, store, self._budget)
+        problems = plan.tasks[self._original.replicate].problems
         self._splits = deal(problems, {"train": train, "validation": validation, "test": test})
-        check_agreement(store, env.name, self._splits)
-        identity = digest(arms[0].record.arm_id, backend.replicate, self._splits, study.samples, study.seed)
-        self.name = f"{study.name or env.name}-{identity[:6]}"
-        self._candidates = Candidates(arms[0])
-        self.seed = self._candidates.seed
-        self._known: dict[str, Candidate] = {}
-        self._writer = Writer(store, Run(study=self.name, command="search", config=config_of(study)))
-        self._reflector = Reflector(
-            reflector_model, study, store, self._writer, self._budget, reflector_tokens
+        check_agreement(store, plan.env.name, self._splits)
+        self.candidates = Candidates(
+            plan, task_ids(edit), [each for each in problems if self._splits.get(each.id) == "train"]
         )
-        rows = [{"env": env.name, "task_id": task, "split": split} for task, split in self._splits.items()]
-        self._keep("splits", rows)
+        self.seed = self.candidates.seed
+        self._known: dict[str, Candidate] = {}
+        self._arm_ids: dict[str, str] = {}
+        self._has_run = False
+        seed_arm = self.arm_id(self.seed)
+        identity = digest(seed_arm, self._backend.replicate, self._splits, study.samples, study.seed)
+        self.name = f"{plan.name}-{identity[:6]}"
+        self._writer = Writer(store, Run(study=self.name, command="search", config=config_of(study)))
+        # A reply has to have room for the longest text, at no fewer than two characters to a token.
+        longest = max(map(len, self.prompts(self.seed).values()), default=0)
+        limit = reflector_tokens or max(DEFAULT_TOKENS, longest // 2)
+        self._reflector = Reflector(self.reflector, study, store, self._writer, self._budget, limit)
+        env = plan.env.name
+        self._keep(
+            "splits", [{"env": env, "task_id": task, "split": split} for task, split in self._splits.items()]
+        )
         self._add(self.seed, diff=None)
+
+    @property
+    def spent_usd(self) -> float:
+        return self._budget.spent_usd
 
     def tasks(self, split: Split) -> list[str]:
         """Return the ids of a split's tasks, in an order that is shuffled and always the same."""
@@ -104,8 +127,14 @@ class Search:
         return self._known[candidate_id]
 
     def prompts(self, candidate: Candidate) -> dict[str, str]:
-        """Return each module's instructions, edited or not."""
-        return self._candidates.prompts(candidate)
+        """Return each text that may be rewritten, such as a module's instructions, edited or not."""
+        return self.candidates.prompts(candidate)
+
+    def arm_id(self, candidate: Candidate) -> str:
+        if candidate.candidate_id not in self._arm_ids:
+            plan = self._plan("", {"any": candidate}, list(self._splits)[:1])
+            self._arm_ids[candidate.candidate_id] = plan.every_arm[0].record.arm_id
+        return self._arm_ids[candidate.candidate_id]
 
     def derive(
         self,
@@ -118,75 +147,83 @@ class Search:
     ) -> Candidate:
         """Store a child of `parent`. A version that the search already has keeps its first parent.
 
-        `prompts` rewrites modules, `workflow` replaces the nodes, and `playbook` adds or rewrites bullets, or
+        `prompts` rewrites texts, `workflow` replaces the nodes, and `playbook` adds or rewrites bullets, or
         with None removes them. `change` says why, in place of a list of the parts that differ.
         """
         parent = self.candidate(parent.candidate_id)
-        child = self._candidates.child(parent, prompts or {}, workflow, playbook or {}, change)
+        child = self.candidates.child(parent, prompts or {}, workflow, playbook or {}, change)
         if child.candidate_id not in self._known:
-            self._add(child, self._candidates.diff(parent, child))
+            self._add(child, self.candidates.diff(parent, child))
         return self._known[child.candidate_id]
 
     def evaluate(self, candidate: Candidate, tasks: Sequence[str]) -> list[Trajectory]:
         """Return a candidate's episodes on training or validation tasks, in order, playing those missing."""
-        tasks = list(dict.fromkeys(task_ids(tasks)))
-        for task in tasks:
-            if self._splits.get(task, "test") == "test":
-                raise UserError(f"{task!r} is no training or validation task. Take them from Search.tasks.")
+        return self.evaluate_all([candidate], tasks)[0]
+
+    def evaluate_all(self, candidates: Sequence[Candidate], tasks: Sequence[str]) -> list[list[Trajectory]]:
+        """Do what `evaluate` does for several candidates, which a local model plays in one batch."""
+        tasks = self._open_to_search(tasks)
         if not tasks:
-            return []
-        plan = self._plan_of(self.candidate(candidate.candidate_id), tasks)
-        self._play(plan)
-        keys = literal(job.key for job in plan.jobs(plan.backends[0]))
-        episodes = self.store.read(f"episode_key in (select unnest({keys}))")
-        place = {task: number for number, task in enumerate(tasks)}
-        return sorted(episodes, key=lambda each: (place[each.task.task_id], each.sample))
+            return [[] for _ in candidates]
+        episodes = self._episodes(self._play_apart(self.name, candidates, tasks), tasks)
+        return [
+            [episode for episode in episodes if episode.arm.arm_id == self.arm_id(candidate)]
+            for candidate in candidates
+        ]
+
+    def explore(self, tasks: Sequence[str], draw: int) -> list[Trajectory]:
+        """Play the seed on the study's own model. From draw 1 on it has new random numbers, and samples."""
+        tasks, changes = self._open_to_search(tasks), {}
+        if draw:
+            changes["seed"] = self.study.seed + draw
+        # An outside agent chooses its own temperature.
+        values = {"temperature": "1"} if draw and self.candidates.strategy(self.seed) else {}
+        versions = {"explorer" if values else "seed": self.seed}
+        plan = self._plan(self.name, versions, tasks, self._original, values, **changes)
+        return self._episodes([self._play(plan)], tasks)
 
     def test(self, candidate: Candidate, *, each_edit: bool = False) -> dict[str, Any]:
         """Play a candidate and the seed on the test tasks, and return the arguments of `attribute` for them.
 
-        With `each_edit`, every mix of the two is played, so that each module's edit, and the workflow's, is a
+        With `each_edit`, every mix of the two is played, so that each text's edit, and the workflow's, is a
         factor with a share of its own.
         """
-        if not self.tasks("test"):
-            raise UserError("This search has no test tasks. Give it some with test=N.")
-        pair = [self.seed, self.candidate(candidate.candidate_id)]
-        strategies = list(dict.fromkeys(map(self._candidates.strategy, pair)))
-        before, after = map(self._candidates.components, pair)
-        edits = [name for name in after if before.get(name) != after[name]]
         name, tasks = f"{self.name}-test", self.tasks("test")
-        if each_edit and (edits or len(strategies) > 1):
-            if len(edits) > MAX_EDITS:
-                raise UserError(f"Every mix of {len(edits)} edits is too many arms. Leave each_edit off.")
-            mixes = {}
-            for chosen in product([False, True], repeat=len(edits)):
-                applied = [edit for edit, is_on in zip(edits, chosen, strict=True) if is_on]
-                label = f"{self._label(candidate)}[{','.join(applied)}]" if applied else "seed"
-                mixes[label] = before | {edit: after[edit] for edit in applied}
-            plans = [self._plan(name, strategies, mixes, tasks)]
-            baseline = {edit: plans[0].every_arm[0].record.components.get(edit, "(unset)") for edit in edits}
-            if len(strategies) > 1:
-                baseline["strategy"] = strategies[0].name
+        if not tasks:
+            raise UserError("This search has no test tasks. Give it some with test=N.")
+        candidate = self.candidate(candidate.candidate_id)
+        if each_edit and candidate != self.seed:
+            plans, baseline = self._mixes(name, candidate, tasks)
         else:
-            plans = [self._plan_of(each, tasks, name) for each in pair]
+            # One plan plays the two together, so that no drift of a served model can pass for an effect.
+            plans = [self._plan(name, {ORIGINAL: self.seed, IMPROVED: candidate}, tasks)]
+            if self._cheaper_model:
+                original = self._plan(name, {ORIGINAL: self.seed}, tasks, self._original)
+                plans = [original, self._plan(name, {IMPROVED: candidate}, tasks)]
             baseline = {"arm": plans[0].every_arm[0].record.arm_id}
         for plan in plans:
             self._play(plan)
         arms = literal(arm.record.arm_id for plan in plans for arm in plan.arms[plan.backends[0]])
         return {"factors": list(baseline), "baseline": baseline, "study": name, "where": f"arm_id in {arms}"}
 
+    def test_parts(self, parts: Sequence[Candidate]) -> None:
+        """Play parts of a tested candidate on the test tasks, as the study NAME-edits."""
+        self._play_apart(f"{self.name}-edits", parts, self.tasks("test"))
+
     def ask(self, prompt: str) -> str:
         """Return the reflector's reply. Asking the same again draws another."""
-        return self._reflector.ask(prompt)
+        return self.ask_all([prompt])[0]
+
+    def ask_all(self, prompts: Sequence[str]) -> list[str]:
+        """Put several questions to the reflector at once."""
+        return self._reflector.ask(prompts)
 
     def ask_for(self, form: type[Form], prompt: str) -> Form | None:
         """Return the reply as a pydantic model, enforced in decoding if it can be, or None for a misfit."""
-        reply = self._reflector.ask(prompt, form.model_json_schema())
-        try:
-            return form.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
-        except ValidationError as error:
-            log.warning(f"The reflector's reply is no {form.__name__}: {error.errors()[0]['msg']}.")
-            return None
+        return self.ask_all_for(form, [prompt])[0]
+
+    def ask_all_for(self, form: type[Form], prompts: Sequence[str]) -> list[Form | None]:
+        return [_filled(form, reply) for reply in self._reflector.ask(prompts, form.model_json_schema())]
 
     def tag_bullets(self, trajectory_id: str, bullets: Mapping[str, BulletTag]) -> None:
         """Record what the bullets of a playbook did for an episode."""
@@ -199,11 +236,13 @@ class Search:
         self._keep("bullet_tags", rows)
 
     def _add(self, candidate: Candidate, diff: str | None) -> None:
-        arm = self._plan_of(candidate, list(self._splits)[:1]).every_arm[0].record
-        row = candidate.model_dump() | {"workflow": candidate.workflow and json.dumps(candidate.workflow)}
-        self._keep(
-            "candidates", [row | {"candidate_id": candidate.candidate_id, "arm_id": arm.arm_id, "diff": diff}]
-        )
+        row = candidate.model_dump() | {
+            "workflow": candidate.workflow and json.dumps(candidate.workflow),
+            "candidate_id": candidate.candidate_id,
+            "arm_id": self.arm_id(candidate),
+            "diff": diff,
+        }
+        self._keep("candidates", [row])
         self._known[candidate.candidate_id] = candidate
 
     def _keep(self, table: str, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -213,41 +252,105 @@ class Search:
     def _label(self, candidate: Candidate) -> str:
         return "seed" if candidate.candidate_id == self.seed.candidate_id else candidate.candidate_id
 
-    def _plan_of(self, candidate: Candidate, tasks: Sequence[str], name: str | None = None) -> Plan:
-        scaffolds = {self._label(candidate): self._candidates.components(candidate)}
-        return self._plan(name or self.name, [self._candidates.strategy(candidate)], scaffolds, tasks)
+    def _open_to_search(self, tasks: Sequence[str]) -> list[str]:
+        tasks = list(dict.fromkeys(task_ids(tasks)))
+        for task in tasks:
+            if self._splits.get(task, "test") == "test":
+                raise UserError(f"{task!r} is no training or validation task. Take them from Search.tasks.")
+        return tasks
+
+    def _mixes(self, name: str, candidate: Candidate, tasks: list[str]) -> tuple[list[Plan], dict[str, str]]:
+        """Plan every mix of a candidate's edits with the seed, and give each factor's baseline."""
+        before, after = self.candidates.components(self.seed), self.candidates.components(candidate)
+        edits = [edit for edit in after if before.get(edit) != after[edit]]
+        if len(edits) > MAX_EDITS:
+            raise UserError(f"Every mix of {len(edits)} edits is too many arms. Leave each_edit off.")
+        mixes = {}
+        for chosen in product([False, True], repeat=len(edits)):
+            applied = [edit for edit, is_on in zip(edits, chosen, strict=True) if is_on]
+            label = f"{self._label(candidate)}[{','.join(applied)}]" if applied else "seed"
+            mixes[label] = before | {edit: after[edit] for edit in applied}
+        plan = self._grid(name, [self.seed, candidate], mixes, tasks, self._backend)
+        seed = plan.every_arm[0].record
+        baseline = {edit: seed.components.get(edit, "(unset)") for edit in edits}
+        if candidate.workflow != self.seed.workflow:
+            baseline["strategy"] = seed.strategy or ""
+        return [plan], baseline
 
     def _plan(
         self,
         name: str,
-        strategies: list[Strategy],
+        versions: Mapping[str, Candidate],
+        tasks: Sequence[str],
+        backend: Backend | None = None,
+        values: Mapping[str, str] = {},
+        **changes: Any,
+    ) -> Plan:
+        """Plan an arm for each of the versions, which are given by their labels."""
+        backend = backend or self._backend
+        scaffolds = {
+            label: {**self.candidates.components(each), **values} for label, each in versions.items()
+        }
+        plan = self._grid(name, versions.values(), scaffolds, tasks, backend, **changes)
+        if len(versions) > 1:  # The grid also has each version's texts in the others' workflows.
+            arms = {arm.record.arm_id: arm for arm in plan.arms[backend]}
+            labels = {self.arm_id(each): label for label, each in reversed(list(versions.items()))}
+            plan.arms[backend] = [
+                replace(arms[key], record=arms[key].record.model_copy(update={"scaffold": labels[key]}))
+                for key in dict.fromkeys(map(self.arm_id, versions.values()))
+            ]
+        return plan
+
+    def _grid(
+        self,
+        name: str,
+        versions: Iterable[Candidate],
         scaffolds: dict[str, dict[str, str]],
         tasks: Sequence[str],
+        backend: Backend,
+        **changes: Any,
     ) -> Plan:
-        study = self._study
-        changes = {
+        """Plan each of the scaffolds with the strategy of each of the versions."""
+        study, seed = self.study, self._base.every_arm[0]
+        changes |= {
             "name": name,
             "scaffolds": scaffolds,
             "vary": {},
-            # These would override the candidate's, which include them.
-            "set": {key: value for key, value in study.set.items() if not key.startswith(PROMPT_PREFIX)},
+            # A component here would override the scaffolds, which have the study's own values too.
+            "set": {key: value for key, value in study.set.items() if key not in seed.values},
             "only": list(tasks),
-            "aa": False,
         }
+        if backend is not self._original:
+            changes["models"] = [self._cheaper_model]
         # A strategy that the study names stays a name, which a replay can look up.
-        if strategies != [self._candidates.strategy(self.seed)]:
+        strategies = list(dict.fromkeys(self.candidates.strategy(each) for each in versions))
+        if strategies != [self.candidates.strategy(self.seed)]:
             changes["strategies"] = strategies
-        plan = Plan(Study(**dict(study) | changes), like=self._base)
+        plan = Plan(Study(**dict(study) | changes), like=changed(self._base, backends=[backend]))
         for chosen in plan.tasks.values():  # A task's hash does not cover its split.
             chosen.problems = [replace(each, split=self._splits[each.id]) for each in chosen.problems]
         return plan
 
-    def _play(self, plan: Plan) -> None:
+    def _play_apart(self, name: str, candidates: Sequence[Candidate], tasks: Sequence[str]) -> list[Plan]:
+        """Each candidate pays from its own fork. In one plan, a served model would play them all again."""
+        versions = {self._label(each): self.candidate(each.candidate_id) for each in candidates}
+        if versions and self._backend.is_pinned:
+            return [self._play(self._plan(name, versions, tasks))]
+        return [self._play(self._plan(name, {label: each}, tasks)) for label, each in versions.items()]
+
+    def _episodes(self, plans: Sequence[Plan], tasks: Sequence[str]) -> list[Trajectory]:
+        keys = literal(job.key for plan in plans for job in plan.jobs(plan.backends[0]))
+        episodes = self.store.read(f"episode_key in (select unnest({keys}))")
+        place = {task: number for number, task in enumerate(tasks)}
+        return sorted(episodes, key=lambda each: (place[each.task.task_id], each.sample))
+
+    def _play(self, plan: Plan) -> Plan:
+        plan.has_run = self._has_run
         try:
             progress = play_plan(plan, self.store, self._budget)
         finally:
             plan.env.close()
-        if progress.remaining:
+        if progress.remaining or (progress.unscored and self._budget.has_stopped):
             raise exhausted(self._budget)
         if progress.errors:
             count = f"{progress.errors} of {progress.planned} episodes"
@@ -255,43 +358,13 @@ class Search:
             if progress.errors == progress.planned:
                 raise UserError(f"{failure}. Mend that and start the search again: it goes on from here.")
             log.warning(failure)
+        self._has_run = True
+        return plan
 
 
-def deal(problems: Sequence[Problem], wanted: Mapping[Split, Tasks]) -> dict[str, Split]:
-    """Give each task its split. A task that names one of the three itself goes to no other."""
-    by_id = {problem.id: problem for problem in problems if problem.skip is None}
-    own = {task: split for task, each in by_id.items() if (split := (each.split or "").lower()) in wanted}
-    shuffled = sorted(by_id, key=digest)
-    dealt: dict[str, Split] = {}
-    for split, tasks in sorted(wanted.items(), key=lambda item: isinstance(item[1], int)):
-        if isinstance(tasks, int):
-            # Test tasks come from the far end, so searches of different sizes agree on them.
-            order = shuffled[::-1] if split == "test" else shuffled
-            free = [task for task in order if task not in dealt and own.get(task, split) == split]
-            if not 0 <= tasks <= len(free):
-                raise UserError(
-                    f"{split} cannot have {tasks} tasks: {len(free)} of the study's {len(by_id)} are left "
-                    "for it. Ask for fewer, or give the study more."
-                )
-            tasks = sorted(free, key=lambda task: task not in own)[:tasks]
-        for task in task_ids(tasks):
-            if task not in by_id:
-                raise unknown("task", task, [*list(by_id)[:12], "..."])
-            if (other := dealt.get(task) or own.get(task, split)) != split:
-                raise UserError(f"The task {task!r} belongs to {other}. Leave it out of {split}.")
-            dealt[task] = split
-    return dealt
-
-
-def task_ids(tasks: Sequence[str]) -> list[str]:
-    return [tasks] if isinstance(tasks, str) else [str(task) for task in tasks]
-
-
-def check_agreement(store: Store, env: str, splits: Mapping[str, Split]) -> None:
-    """Within a store, a task is held out by every search or by none."""
-    for task, split, search in store.splits(env):
-        if task in splits and (split == "test") != (splits[task] == "test"):
-            raise UserError(
-                f"The task {task!r} would be in {splits[task]}, and the search {search} has it in {split}. "
-                "Keep that search's test tasks, or use another store."
-            )
+def _filled(form: type[Form], reply: str) -> Form | None:
+    try:
+        return form.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
+    except ValidationError as error:
+        log.warning(f"The reflector's reply is no {form.__name__}: {error.errors()[0]['msg']}.")
+        return None

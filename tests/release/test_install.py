@@ -37,7 +37,7 @@ CORE_TESTS = [
 ]
 EXTRA_TESTS = [
     "formats/test_recorder.py",
-    "reflection/test_examples.py::test_gepa_is_killed_resumes_and_rewrites_one_module",
+    "reflection/test_improve.py::test_gepa_is_shown_why_episodes_fail_and_a_useless_edit_is_dropped",
     "runners/test_providers.py",
     "runners/test_quirks.py",
     "runners/test_servers.py",
