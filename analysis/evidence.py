@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -104,8 +105,13 @@ def effects(
             for row in fetch(connection, query):
                 row |= row.pop("details") | {"metric": metric}
                 if in_words:
-                    row["answer"] = " ".join(Answer.gather(connection, found).headline())
+                    row["answer"] = _headline(Answer.gather(connection, found))
                 rows.append(row)
         return rows
 
     return ask(store, read, study=comparison.get("study"), where=comparison["where"])
+
+
+def _headline(answer: Answer) -> str:
+    """The study and the filter are the search's own, and would tell the reader nothing."""
+    return " ".join(replace(answer, totals=answer.totals | {"study": None, "filter": None}).headline())
