@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, TypeVar, get_args
 
@@ -172,14 +174,21 @@ class Search:
         ]
 
     def explore(self, tasks: Sequence[str], draw: int) -> list[Trajectory]:
-        """Play the seed on the study's own model. From draw 1 on it has new random numbers, and samples."""
-        tasks, changes = self._open_to_search(tasks), {}
-        if draw:
-            changes["seed"] = self.study.seed + draw
-        # An outside agent chooses its own temperature.
-        values = {"temperature": "1"} if draw and self.candidates.strategy(self.seed) else {}
-        versions = {"explorer" if values else "seed": self.seed}
-        plan = self._plan(self.name, versions, tasks, self._original, values, **changes)
+        """Play the seed on the study's own model, in search of solved episodes.
+
+        Each draw after 0 has new random numbers. Our loop then also samples, and holds a local model to
+        legal calls if it can.
+        """
+        tasks, seed = self._open_to_search(tasks), self.study.seed + draw
+        plan = self._plan(self.name, {"seed": self.seed}, tasks, self._original, seed=seed)
+        if draw and self.candidates.strategy(self.seed):
+            sampling = partial(
+                self._plan, self.name, {"explorer": self.seed}, tasks, self._original, seed=seed
+            )
+            plan = sampling({"temperature": "1"})
+            if self._original.is_local:
+                with suppress(UserError):
+                    plan = sampling({"temperature": "1", "constrain": "on"})
         return self._episodes([self._play(plan)], tasks)
 
     def test(self, candidate: Candidate, *, each_edit: bool = False) -> dict[str, Any]:
