@@ -3,7 +3,7 @@
 from . import evidence
 from .connection import connect
 from .reflection import Reflection, reflections
-from .relations import attribute, audit, decided, proposal
+from .relations import attribute, audit, decided, gate, proposal
 from .spending import cost_estimate
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "cost_estimate",
     "decided",
     "evidence",
+    "gate",
     "proposal",
     "reflections",
 ]

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ LABELS = ("model", "strategy", "scaffold")
 _LONGEST_PHRASE = 48
 _LONGEST_WORD = 200
 _OPENING = 24
+_FOLDERS = re.compile(r"(?<![\w./])(?:~|\.\.)?/(?:[^\s/,]+/)+")
 
 
 def level_name(level: str) -> str:
@@ -28,6 +29,45 @@ def level_name(level: str) -> str:
         return level
     opening = " ".join(level[:200].split())[:_OPENING].rstrip()
     return f"{opening}…{zlib.crc32(level.encode(errors='replace')) >> 8:06x}"
+
+
+def short_names(levels: Collection[str], *, are_arms: bool = False) -> dict[str, str]:
+    """Name levels by what tells them apart. A path keeps only the folders that are needed for that.
+
+    The level of an arm has its labels between slashes, and loses those that all the others have too.
+    """
+
+    def with_folders(level: str, count: int) -> str:
+        kept = _FOLDERS.sub(lambda path: "/".join(path[0].split("/")[-count - 1 :]), level)
+        return kept.replace("cmd:", "", 1)
+
+    for count in range(4):
+        names = {level: with_folders(level, count) for level in levels}
+        if len(set(names.values())) == len(names):
+            break
+    else:
+        names = {level: level for level in levels}
+    if are_arms and len(names) > 1:
+        pieces = [name.split("/") for name in names.values()]
+        for end in (0, -1):
+            while all(len(own) > 1 and own[end] == pieces[0][end] for own in pieces):
+                for own in pieces:
+                    del own[end]
+        names = {level: "/".join(own) for level, own in zip(names, pieces, strict=True)}
+    return {level: level_name(name) for level, name in names.items()}
+
+
+def with_short_labels(rows: Sequence[Row]) -> list[Row]:
+    """Shorten the models and strategies of some rows, which may be paths and command lines."""
+    models, strategies = (short_names({row[key] for row in rows} - {None}) for key in ("model", "strategy"))
+    return [
+        row | {"model": models.get(row["model"]), "strategy": strategies.get(row["strategy"])} for row in rows
+    ]
+
+
+def is_earlier_text(level: str) -> bool:
+    """Tell whether a level is what a file held before an edit. The latest text has the file's own name."""
+    return bool(re.search(r"@[0-9a-f]{8}$", level))
 
 
 def tell_apart(rows: Sequence[Row]) -> list[Row]:
@@ -47,15 +87,14 @@ def tell_apart(rows: Sequence[Row]) -> list[Row]:
     def scaffold(row: Row) -> str | None:
         shared = labels(row)
         pairs = sorted(settings[shared, row["arm_id"]])
-        label = row["scaffold"] and _without_texts(row["scaffold"], pairs)
+        label = row["scaffold"] and _with_level_names(row["scaffold"], pairs)
         if n_alike[shared] == 1:
             return label
         own = [f"{k}={level_name(v)}" for k, v in pairs if n_holders[shared, (k, v)] < n_alike[shared]]
         if n_twins[shared, frozenset(pairs)] > 1:
             own.append(f"@{row['arm_id'][:8]}")
-        # A label such as commit=HEAD says no more than the level that follows it.
-        is_repeated = any(label == setting.partition("@")[0] for setting in own)
-        return " ".join(filter(None, [None if is_repeated else label, *own]))
+        added = [setting for setting in own if setting not in (label or "").split(",")]
+        return " ".join(filter(None, [None if label == "default" else label, *added])) or label
 
     return [row | {"scaffold": scaffold(row)} for row in rows]
 
@@ -63,7 +102,16 @@ def tell_apart(rows: Sequence[Row]) -> list[Row]:
 def arm_namer(rows: Sequence[Row], labels: Sequence[str] = LABELS) -> Callable[[Row], str]:
     """Name the arms of `rows` by those of their labels that differ, or else by all."""
     telling = [label for label in labels if len({row[label] for row in rows}) > 1] or labels
-    return lambda row: " / ".join(row[label] for label in telling if row[label]) or "(no label)"
+    names = {label: short_names({row[label] for row in rows} - {None}) for label in telling}
+
+    def name(row: Row) -> str:
+        own = [
+            row[label] if label == "scaffold" else names[label].get(row[label], row[label])
+            for label in telling
+        ]
+        return " / ".join(filter(None, own)) or "(no label)"
+
+    return name
 
 
 def named(arms: Sequence[Row]) -> list[Row]:
@@ -96,9 +144,13 @@ class ArmNames:
         return self.of(vars(episode.arm) | {"env": episode.task.env, "components": episode.arm.levels})
 
 
-def _without_texts(scaffold: str, settings: Iterable[tuple[str, str]]) -> str:
-    """A label spells out the values that were varied."""
+def _with_level_names(scaffold: str, settings: Iterable[tuple[str, str]]) -> str:
+    """A label spells out the values that were varied, and has a file or a commit as the user typed it."""
     for key, value in settings:
-        if (name := level_name(value)) != value:
-            scaffold = scaffold.replace(f"{key}={value}", f"{key}={name}")
+        given = value.rpartition("@")[0] if is_earlier_text(value) else value
+        for spelling in (value, f"@{given}", given):
+            if f"{key}={spelling}," in f"{scaffold},":
+                named = f"{scaffold},".replace(f"{key}={spelling},", f"{key}={level_name(value)},")
+                scaffold = named.removesuffix(",")
+                break
     return scaffold

@@ -1,23 +1,27 @@
-"""Attribution from Python, as DuckDB relations."""
+"""The commands' answers from Python, as DuckDB relations."""
 
 import re
+import shlex
 import tempfile
 import weakref
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from shutil import rmtree
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import duckdb
 
 from ..traces import Store, UserError
 from ..traces.errors import log
-from ..traces.store import StoreLike
+from ..traces.store import StoreLike, as_store
 from .attribution import Question, estimate, metric_named, outlook
-from .attribution.answer import unpaired
+from .attribution.answer import Answer
 from .attribution.factors import Baseline
+from .attribution.gate import conditions
+from .attribution.notes import unpaired
 from .attribution.screens import standing_of_parts
+from .attribution.text import as_text
 from .auditing import AUDIT_SQL, held_rows
 from .connection import ask, fetch
 
@@ -27,6 +31,36 @@ class OutcomeTable(Protocol):
     """Anything that speaks Arrow's stream interface, with a row for each episode."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class Attribution(duckdb.DuckDBPyRelation):
+    """The rows of `traces attribute`, which print as its answer. `df()` gives them as a data frame."""
+
+    __slots__ = ()  # With a relation's own layout, the one that DuckDB makes can take this class.
+    _gather: Callable[[], Answer]
+    _html: Callable[[], str]
+    _options: str | None
+
+    @property
+    def answer(self) -> str:
+        """This is the paragraph that opens the answer."""
+        return " ".join(self._gather().headline())
+
+    @property
+    def details(self) -> str:
+        """This is what `traces attribute --details` prints."""
+        return as_text(self._gather(), details=True, options=self._options)
+
+    def __str__(self) -> str:
+        return as_text(self._gather(), options=self._options)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return self._html()
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return {"text/plain": str(self), "text/html": self._html()}
 
 
 def attribute(
@@ -41,38 +75,78 @@ def attribute(
     scorer: str | None = None,
     study: str | None = None,
     where: str | None = None,
-) -> duckdb.DuckDBPyRelation:
+) -> Attribution:
     """Return the rows of `traces attribute`, which has the same options. No `factors` means all that vary.
 
     `store` may also be a pandas, polars or Arrow table of outcomes, with the columns that an import reads.
     `baseline` is a value, or a mapping from factors to values. The rows are held in memory, so the relation
-    outlives any change to the store. In a notebook it shows itself as a chart and sentences.
+    outlives any change to the store. Printed, or in a notebook, it shows the answer and its picture.
     """
     question = Question(_as_list(factors), baseline, _as_list(by), metric, margin, cluster)
-    source = _store_of(store, question.factors) if isinstance(store, OutcomeTable) else store
+    return _attribution(store, question, (), {"study": study, "where": where, "scorer": scorer})
 
-    def rows(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
+
+def gate(
+    store: StoreLike | OutcomeTable,
+    factors: str | Sequence[str] = (),
+    *,
+    fail_on: str | Sequence[str] = "worse",
+    baseline: Baseline = None,
+    by: str | Sequence[str] = (),
+    metric: str | None = None,
+    margin: float | None = None,
+    cluster: str | None = None,
+    scorer: str | None = None,
+    study: str | None = None,
+    where: str | None = None,
+) -> Attribution:
+    """Assert what `traces attribute --fail-on` checks, with the options of `attribute`.
+
+    A failure raises AssertionError, whose message is the answer. A pass returns what `attribute` does.
+    """
+    __tracebackhide__ = True  # pytest then shows the user's own line.
+    if not (failing := conditions(_as_list(fail_on))):
+        raise UserError('fail_on names no verdict, so every change would pass. Give one, such as "worse".')
+    question = Question(_as_list(factors), baseline, _as_list(by), metric, margin, cluster, is_gate=True)
+    result = _attribution(store, question, failing, {"study": study, "where": where, "scorer": scorer})
+    judged = result._gather().gate
+    if not (judged and judged.passes):
+        raise AssertionError(str(result))
+    return result
+
+
+def _attribution(
+    store: StoreLike | OutcomeTable, question: Question, failing: Sequence[str], scope: dict[str, Any]
+) -> Attribution:
+    is_table = isinstance(store, OutcomeTable)
+    source = _store_of(store, question.factors) if is_table else as_store(store)
+
+    def rows(connection: duckdb.DuckDBPyConnection) -> Attribution:
         found = estimate(connection, question)
-        if not fetch(connection, "from _attributed limit 1"):
+        if not failing and not fetch(connection, "from _attributed limit 1"):
             log.warning(" ".join(unpaired(connection, found)))
 
-        class Attribution(duckdb.DuckDBPyRelation):
-            __slots__ = ()  # With a relation's own layout, the one that DuckDB makes can take this class.
+        # Most callers want only the rows, so the words wait until they are asked for.
+        @cache
+        def gather() -> Answer:
+            return Answer.gather(connection, found, failing)
+
+        def html() -> str:
+            from .pages.effects import attribution_html
+
+            return attribution_html(connection, found)
+
+        class Result(Attribution):
+            __slots__ = ()
             _source = source  # A table's store has to last until the relation is shown.
-
-            def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-                return {"text/plain": repr(self), "text/html": self._repr_html_()}
-
-            def _repr_html_(self) -> str:
-                from .pages.effects import attribution_html
-
-                return attribution_html(connection, found)
+            _gather, _html = staticmethod(gather), staticmethod(html)
+            _options = None if is_table else f"--store {shlex.quote(str(source.path))}"
 
         relation = connection.sql("from _attributed")
-        relation.__class__ = Attribution
-        return relation
+        relation.__class__ = Result
+        return cast(Attribution, relation)
 
-    return ask(source, rows, study=study, where=where, scorer=scorer)
+    return ask(source, rows, **scope)
 
 
 def audit(store: StoreLike, *, study: str | None = None, where: str | None = None) -> duckdb.DuckDBPyRelation:

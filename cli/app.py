@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import shlex
 import signal
 import sys
 import time
@@ -34,6 +35,8 @@ class Format(StrEnum):
 
 
 DEFAULT_STORE = Path("trace-store")
+COMMON = "Common options"
+"""A command with many options shows the few that most users need under this heading, first."""
 
 StoreOption = Annotated[
     Path, typer.Option("--store", envvar="WHYLOOP_STORE", metavar="DIR", help="The folder of episodes.")
@@ -49,12 +52,20 @@ WhereOption = Annotated[
         metavar="SQL", help="Only the episodes that meet this condition.", rich_help_panel="Which episodes"
     ),
 ]
+ScorerOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Whose scores are the outcomes. Default: the latest.",
+        rich_help_panel="How to measure it",
+    ),
+]
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A trajectory's id, or the start of it.")]
 
 
 def panels(members: Iterable[Any]) -> dict[str, list[Any]]:
     """Group commands or parameters under the headings of their help panels, in Typer's order."""
-    found: dict[str, list[Any]] = {"Arguments": [], "Options": []}
+    found: dict[str, list[Any]] = {"Arguments": [], COMMON: [], "Options": []}
     for member in members:
         default = "Arguments" if isinstance(member, TyperArgument) else "Options"
         found.setdefault(member.rich_help_panel or default, []).append(member)
@@ -102,6 +113,12 @@ def new_app(name: str, summary: str, parts: Mapping[str, typer.Typer]) -> typer.
             command.rich_help_panel = title
         app.add_typer(part)
     return app
+
+
+def store_option(path: Path) -> str:
+    """Write the option that leads a command which we suggest to the same store, if it needs one."""
+    is_default = path == Path(os.environ.get("WHYLOOP_STORE") or DEFAULT_STORE)
+    return "" if is_default else f"--store {shlex.quote(str(path))}"
 
 
 def existing_store(path: Path) -> "Store":

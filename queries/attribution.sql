@@ -6,6 +6,8 @@ create macro _is_gated(estimand) as estimand in ('contrast', 'shapley', 'screen'
 -- environment, tells them apart with `create or replace macro _family(env) as env`.
 create macro _family(env) as 0;
 
+create macro _within(value, reach) as if(abs(value) > reach, sign(value) * reach + 0.0, value);
+
 -- This takes a table of `_comparisons` and one of `_measured`. Beside the public columns it has `split_by`, the gap, and
 -- what a reader or a gate needs of a row. `sliced_by` has the names that `--by` was given. A gate corrects over
 -- all the rows that it reads. `in_arms` is `measured` again or, in a design, its episodes on the sides that stand in
@@ -93,11 +95,14 @@ with
     judged as materialized (
         select * replace (
             if(is_free, 'no effect', verdict) as verdict,
-            if(is_free, 0, ci_low) as ci_low, if(is_free, 0, ci_high) as ci_high,
-            if(is_free, 0, cautious_low) as cautious_low, if(is_free, 0, cautious_high) as cautious_high
+            -- A correction by labels can carry an estimate past what a rate can change by.
+            _within(effect, reach) as effect, _within(difference, reach) as difference,
+            _within(ci_low, reach) as ci_low, _within(ci_high, reach) as ci_high,
+            _within(cautious_low, reach) as cautious_low, _within(cautious_high, reach) as cautious_high
         )
         from (
-            select *, is_gate and is_commit and is_sound and is_untouched and is_all_played and n_outages = 0 and not is_corrected as is_free
+            select *, is_gate and is_commit and is_sound and is_untouched and is_all_played and n_outages = 0 and not is_corrected as is_free,
+                case when is_free then 0 when is_corrected then bound end as reach
             from _verdicts('acting', 'corrected')
         )
     ),
@@ -110,6 +115,10 @@ with
             ) as separating
         from judged left join _units_needed('judged') using (row_id) left join _slice_tests('judged') using (slices)
         left join _side_effects(compared) using (effect_id)
+        left join (
+            select effect_id, list(distinct struct_pack(arm_id, is_level := weight > 0)) as arms
+            from query_table(compared) where estimand in ('contrast', 'gap') and weight != 0 group by all
+        ) using (effect_id)
         left join _model_effects(compared, 'sums') using (env, part, factor, level, baseline)
         left join _moves_on(metric_name, compared, in_arms) using (effect_id, part)
         left join _bills(compared, in_arms, metric_name) using (effect_id, part)
@@ -117,7 +126,9 @@ with
     ),
     noted as (
         select *, _remarks(e, metric_name) as remarks, _grid_note(e) as grid_note, _slices_note(e) as slices_note,
-            _groups_note(e) as groups_note
+            _groups_note(e) as groups_note, _no_task_note(e, metric_name) as no_task_note, _bill_note(e, metric_name) as bill_note,
+            _affected_note(e) as affected_note, _labels_note(e) as labels_note,
+            _routine_remarks(e, metric_name) as routine_remarks
         from described as e
     )
 select
@@ -163,7 +174,7 @@ select
     n_affected,  -- Those of them that differ in a request, a tool's result, the answer, the score or the end reason. NULL as above.
     struct_pack(
         was_apart, n_unfinished, n_outages, is_commit, is_untouched, n_hidden,
-        baseline_bill, level_bill, moves,
+        baseline_bill, level_bill, moves, arms, metric := metric_name, no_task_note, bill_note, affected_note, labels_note, routine_remarks,
         effect_id, margin := shown_margin, better, difference, hangs_on_missing, is_widened, is_watched, grouped_by, n_units := scored.n, n_met, is_selective,
         baseline_episodes, level_episodes, errors_rise, p_worst_loss, baseline_is_arbitrary, grid_note, remarks, is_corrected,
         is_suite, look, played_share, n_rivals, sums := _sums_of(scored), task_sums := scored.tasks

@@ -29,6 +29,8 @@ union all
     order by confirms, started_at desc
 );
 
+create view _latest_run as select max(started_at) as started_at from _study_runs where command = 'run';
+
 -- From a table of designs, this gives each contrast and the two sides that stand in for its arms.
 create macro _design_contrasts(designs) as table
 select

@@ -6,6 +6,9 @@ create macro _once_called(table_name, argument) as table_name || left(typeof(arg
 
 create macro _unset() as '(unset)';
 
+-- What a file held before an edit has a hash after its name. See traces/store/levels.sql.
+create macro _is_earlier_text(name, level) as name != 'commit' and regexp_matches(level, '@[0-9a-f]{8}$');
+
 -- Every setting of every arm that has episodes. `value` is NULL where it is unknown, which is no difference,
 -- and `_unset()` where the arm lacks a component or tag that another has.
 create view _settings as
@@ -35,12 +38,22 @@ with
             max(last_planned) over (partition by env, components['commit']) as commit_planned
         from played
     ),
+    -- A file's earlier text is compared with its latest only while there is no other file or value to compare that with.
+    superseded as (
+        select distinct env, arm_id, true as has_superseded_text
+        from (
+            select env, arm_id, key, coalesce(files[key], components[key]) as level
+            from (select *, unnest(map_keys(components)) as key from played)
+        )
+        qualify _is_earlier_text(key, level)
+            and count(distinct level) filter (not _is_earlier_text(key, level)) over (partition by env, key) > 1
+    ),
     named as (
         select *, bool_and(has_one_plan) over (partition by env) and fingerprints['versions'] is null as plan_follows,
             count(*) over (partition by env, label) = 1 and label != '' as is_unique,
             if(is_unique, label, concat(label, '@', left(arm_id, 8))) as arm,
             -- The same arm was planned later with edited code or prompts.
-            map_contains(fingerprints, 'versions') and (
+            has_superseded_text or map_contains(fingerprints, 'versions') and (
                 last_planned < max(last_planned) over (
                     partition by env, strategy, components, tags, fingerprints['model'], fingerprints['environment']
                 )
@@ -54,7 +67,7 @@ with
                     or commit_planned < max(if(has_rival, last_planned, null)) over (partition by env, model, tags)
                 )
             ) as is_outdated
-        from labelled
+        from labelled left join superseded using (env, arm_id)
     ),
     keys as (
         select 'label' as kind, unnest(['arm', 'model', 'strategy', 'scaffold', 'backend']) as key
@@ -181,7 +194,8 @@ with
         select *, list_position(factor_names, name) as position, given_baselines[position]::varchar as given
         from all_settings
         where list_contains(factor_names, name) and kind != 'fingerprint' and value is not null
-            and (not is_outdated or list_contains(factor_names, 'arm'))
+        qualify not is_outdated or list_contains(factor_names, 'arm')
+            or bool_or(value = given and _is_earlier_text(name, value)) over (partition by env, arm_id)
     ),
     -- Arms without the setting take part only where there is nothing else to compare, or by request.
     offered as materialized (

@@ -33,15 +33,28 @@ select *, case
 end as fault
 from read;
 
--- The mean cost of an episode on each side of each contrast.
-create macro _side_costs(episodes, factor_names, given_baselines) as table
-with sides as (
-    select distinct effect_id, env, arm_id, weight > 0 as is_level
-    from _comparisons(factor_names, given_baselines)
-    where estimand = 'contrast'
-)
-select
-    effect_id, split_by::varchar as split_key, is_level,
-    avg(_metric('dollars', t)) as dollars, avg(_metric('tokens', t)) as tokens, avg(_metric('seconds', t)) as seconds
-from query_table(episodes) as t join _few('sides') using (env, arm_id)
-group by all;
+-- For some contrasts and gaps in a table of `_attribution`, this gives the mean of each cost and of `solved` on the tasks
+-- that both sides played. Each is a list: without the change, and with it.
+create macro _side_costs(episodes, effects, effect_ids) as table
+with
+    sides as (
+        select distinct details.effect_id, env, unnest(details.arms, recursive := true)
+        from query_table(effects)
+        where list_contains(effect_ids, details.effect_id)
+    ),
+    by_task as (
+        select effect_id, split_by::varchar as split_key, is_level, hash(replicate, task_id) as task,
+            avg(_metric('solved', t)) as solved, avg(_metric('dollars', t)) as dollars,
+            avg(_metric('tokens', t)) as tokens
+        from query_table(episodes) as t join _few('sides') using (env, arm_id)
+        where t.end_reason not in ('error', 'aborted', 'skipped')
+        group by all
+    ),
+    by_side as (
+        select effect_id, split_key, is_level, avg(columns('^(solved|dollars|tokens)$'))
+        from (from by_task qualify count(*) over (partition by effect_id, split_key, task) = 2)
+        group by effect_id, split_key, is_level
+    )
+select effect_id, split_key, list(columns('^(solved|dollars|tokens)$') order by is_level)
+from by_side
+group by effect_id, split_key;

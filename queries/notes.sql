@@ -2,10 +2,12 @@
 
 create macro _without_nulls(items) as [item for item in items if item is not null];
 
-create macro _signed(value) as format('{:+.3f}', round(value, 3) + 0.0);
-
-create macro _signed_effect(value, metric_name) as
-    if(_is_cost(metric_name), format('{:+.0f}%', round(100 * (exp(value) - 1)) + 0.0), _signed(value));
+-- A rate's change is in points, and a cost's in percent.
+create macro _signed_effect(value, metric_name) as case
+    when _is_cost(metric_name) then format('{:+.0f}%', round(100 * (exp(value) - 1)) + 0.0)
+    when metric_name = 'score' then format('{:+.2f}', round(value, 2) + 0.0)
+    else format('{:+.0f} points', round(100 * value) + 0.0)
+end;
 
 create macro _amount(value) as if(value >= 100, format('{:,}', round(value)::bigint), format('{:.3g}', value));
 
@@ -47,6 +49,7 @@ create macro _no_task_note(e, metric_name) as case when e.n_tasks = 0 then 'no t
     when e.n_met = 0 then 'the arms met different tasks. Check that their task ids are spelled alike'
     when e.baseline_errors + e.level_errors >= e.n_met then 'their episodes ended in errors'
     when metric_name = 'changes' then 'it takes two samples to tell a change from noise. Repeat the run with --samples 2'
+    when metric_name = 'dollars' then 'an arm''s episodes have no price. Give their model one, or use --metric tokens'
     else format('an arm''s episodes have no value for `{}`. Choose another --metric or --scorer', metric_name)
 end end;
 
@@ -73,7 +76,7 @@ end;
 
 create macro _labels_note(e) as case
     when e.is_corrected then format(
-        'corrected by people''s labels on {} tasks; the scorer alone gives {}', e.n_labelled, _signed(e.scorer_effect)
+        'this is corrected by people''s labels on {} tasks; the scorer alone gives {}', e.n_labelled, _signed_effect(e.scorer_effect, 'solved')
     )
     when e.n_labelled > 0 then format(
         'this is the scorer''s effect: a correction takes labels on {} random tasks, and there are {}', _fewest_labelled(), e.n_labelled
@@ -91,16 +94,21 @@ create macro _separating_note(models, harness) as case when len(models) + len(ha
     ], ', and with ')
 ) end;
 
-create macro _design_notes(e) as [
-    case when e.omits_outdated then 'arms from before an edit of code or prompts are left out' end,
+create macro _parts_note(e) as
     case when len(e.parts) > 0 and e.factor not in ('model', 'backend') and e.factor_kind != 'component' then
         if(e.factor = 'arm' and e.separating is not null, 'whole systems that differ in ', 'they differ in ')
         || _spoken_list([each.name for each in e.parts])
         || coalesce(', so the cause is not separable; to separate it, run ' || if(e.factor = 'arm', e.separating, null), '')
-    end,
+    end;
+
+create macro _averaging_notes(e) as [
     case when e.estimand = 'contrast' and e.n_comparisons > 1 then format('the mean of {} pairs of arms', e.n_comparisons) end,
     case when e.averages_levels then 'another factor with several levels counts as their mean' end
 ];
+
+create macro _design_notes(e) as
+    [case when e.omits_outdated then 'arms from before an edit of code or prompts are left out' end, _parts_note(e)]
+    || _averaging_notes(e);
 
 create macro _affected_note(e) as case
     when e.verdict = 'never acted' or e.n_unfinished > 0 or e.is_commit and e.n_hidden > 0 then null
@@ -140,20 +148,24 @@ create macro _few_groups_note(e) as case when e.n_origins between 2 and _fewest_
 end;
 
 -- A ratio speaks of the typical task, and the bill may go the other way.
-create macro _bill_notes(e, metric_name) as [
-    case when e.baseline_bill is not null then format(
-        'the whole bill, at one episode a task, goes from {} to {} {}{}',
-        _amount(e.baseline_bill), _amount(e.level_bill), replace(metric_name, '_', ' '),
-        coalesce(format(' ({:+.0f}%)', round(100 * (e.level_bill / nullif(e.baseline_bill, 0) - 1)) + 0.0), '')
-    ) end
-] || [
+create macro _bill_note(e, metric_name) as case when e.baseline_bill is not null then format(
+    'the whole bill, at one episode a task, goes from {} to {} {}{}',
+    _amount(e.baseline_bill), _amount(e.level_bill), replace(metric_name, '_', ' '),
+    coalesce(format(' ({:+.0f}%)', round(100 * (e.level_bill / nullif(e.baseline_bill, 0) - 1)) + 0.0), '')
+) end;
+
+create macro _bill_notes(e, metric_name) as [_bill_note(e, metric_name)] || [
     format(
-        'at {}, {} of {:,} episodes ran up {:.0f}% of the bill: {}{}',
-        if(side.is_level, 'this level', 'the baseline'), side.n, side.n_episodes, 100 * side.share,
+        '{} the change, {} of {:,} episodes ran up {:.0f}% of the bill: {}{}',
+        if(side.is_level, 'with', 'without'), side.n, side.n_episodes, 100 * side.share,
         array_to_string(side.ids, ', '), if(side.n > len(side.ids), ' and others', '')
     )
     for side in coalesce(e.runaways, [])
 ];
+
+create macro _replicates_note(e, metric_name) as case when len(e.replicate_effects) > 1 then
+    'by replicate ' || array_to_string([_signed_effect(mean, metric_name) for mean in e.replicate_effects], ', ')
+end;
 
 create macro _spread_notes(e, metric_name) as [
     case when e.model is null and e.model_effects[1].effect < 0 and e.model_effects[-1].effect > 0 then format(
@@ -161,10 +173,7 @@ create macro _spread_notes(e, metric_name) as [
         _signed_effect(e.model_effects[1].effect, metric_name), e.model_effects[1].model,
         _signed_effect(e.model_effects[-1].effect, metric_name), e.model_effects[-1].model
     ) end,
-    case when len(e.replicate_effects) > 1 then format(
-        'by replicate {}{}', array_to_string([_signed_effect(mean, metric_name) for mean in e.replicate_effects], ' '),
-        if(_is_cost(metric_name), '', format(' (sd {:.3f})', list_stddev_samp(e.replicate_effects)))
-    ) end,
+    _replicates_note(e, metric_name),
     _few_groups_note(e)
 ];
 
@@ -172,6 +181,12 @@ create macro _remarks(e, metric_name) as _without_nulls(
     [_confounding_note(e), _hidden_models_note(e)] || coalesce(e.side_effects, []) || _fork_notes(e)
     || [_no_task_note(e, metric_name), _scorer_note(e), _labels_note(e), _acting_note(e)]
     || _bill_notes(e, metric_name) || _sample_notes(e) || _design_notes(e) || _spread_notes(e, metric_name)
+);
+
+-- An answer warns of all remarks but these, which it keeps for the details or says in its own place.
+create macro _routine_remarks(e, metric_name) as _without_nulls(
+    [_affected_note(e), _acting_note(e), _no_task_note(e, metric_name), _bill_note(e, metric_name), _replicates_note(e, metric_name)]
+    || [if(e.factor = 'arm', null, _parts_note(e))] || _averaging_notes(e)
 );
 
 create macro _grid_note(e) as 'no shares: ' || case

@@ -17,6 +17,10 @@ select
     if(exists (from _other_studies) and bool_or(env != _study()), _study(), null) as study
 from trajectories;
 
+create view _scored_counts as
+select count(*) as n_episodes, count(outcome) as n_scored, count(*) filter (outcome = 0) as n_failed
+from (select _metric('solved', t) as outcome from trajectories as t);
+
 -- The arms among which each gets its name: those of `solve_rates`, less those of a design.
 create view _named_arms as
 from (

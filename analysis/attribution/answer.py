@@ -1,34 +1,37 @@
-"""An attribution and what a reader needs beside it, for the terminal, the report and the viewer."""
+"""The one answer to a question, for the terminal, the viewer, the report, the comment and Python.
 
+A reader gets `headline`, `picture`, `warnings` and `next_step`, in that order, and `method` on request.
+"""
+
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, permutations
-from typing import Self
+from itertools import chain, groupby, permutations
+from typing import NamedTuple, Self
 
 import duckdb
 
-from ..arms import arm_namer, tell_apart
+from ..arms import short_names
 from ..connection import Row, fetch
-from .behaviours import NOT_LIVE, STEPS, caveats_on, is_behaviour
+from . import notes
+from .advice import NextStep, next_step
+from .behaviours import CHANGES, with_examples
 from .decided import Decided
-from .headline import by_importance, findings, first_of_each_factor
-from .hunks import all_idle_sentences
-from .prose import figure, listed
+from .gate import Gate
+from .headline import by_importance, change_key, each_change_once, lead_of, paragraph
+from .prose import as_sentence
 from .question import Estimate
-from .screens import Screen, screens_of
+from .screens import GROUPS, Screen, screens_of
 from .wording import (
-    POOLED_OVER_MODELS,
-    effect_figures,
+    axis_title,
+    effect_label,
     gap_ends,
-    nothing_varies_sentence,
+    is_part,
     place_of,
-    repeated_looks_sentences,
+    quantity,
     scope_phrase,
-    several_studies_sentence,
-    slices_sentences,
     split_of,
-    unpaired_sentences,
-    verdict_of,
+    totals_sentence,
 )
 
 # A connection for an answer starts sooner if it declares only these views and macros.
@@ -44,44 +47,73 @@ ANSWER_SQL = (
     "_totals",
     "_arm_counts",
     "_setting_failures",
+    "solve_rates",
     "noise_floor",
     "variance_shares",
     "cost_frontier",
     "_latest_designs",
     "_screen",
+    "_latest_run",
+    "_designs_of",
     "_lean_sets",
     "_coding_episodes",
     "_among_metrics",
 )
-_NAMED = 3
-_CAUSES = {
-    "truncated": "cut replies. Set max_new_tokens {more}, or cap or stop the thinking with thinking",
-    "context_overflow": "overflows. Raise context or the server's limit, or show fewer results with window",
-    "malformed": "unreadable calls. Check chat_template and native_tools, or turn on constrain or rescue",
-}
+MOST_COSTED = 5
+_MOST_SCREENS = 3
+
+
+class Panel(NamedTuple):
+    """Some rows of the picture. Panels of one metric share a scale, and each effect has a `label`."""
+
+    title: str
+    metric: str
+    effects: list[Row]
+
+    @property
+    def axis(self) -> str:
+        if all(map(is_part, self.effects)) and self.metric != CHANGES:
+            return f"what each part adds to {quantity(self.metric)}"
+        return axis_title(self.metric)
 
 
 @dataclass
 class Answer:
     estimate: Estimate
     effects: list[Row]
-    asides: dict[str, list[str]]
-    """Each environment has the sentences that also bear on its effects."""
+    screens: list[Screen]
+    decided: Decided | None
+    gate: Gate | None
     totals: Row
     """This is the row of `_totals`."""
     unpaired: list[str]
-    screens: list[Screen]
-    decided: Decided | None = None
+    caveats: dict[str, list[str]]
+    """This and the next two have sentences for each environment."""
+    summaries: dict[str, list[str]]
+    asides: dict[str, list[str]]
 
     @classmethod
-    def gather(cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> Self:
-        """Read an answer from the connection that made `estimate`."""
+    def gather(
+        cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate, failing: Sequence[str] = ()
+    ) -> Self:
+        """Read an answer from the connection that made `estimate`. `failing` is the list of `--fail-on`."""
         effects = effects_of(connection)
-        asides = asides_on(connection, estimate, effects)
+        with_examples(connection, effects)
         [totals] = fetch(connection, "from _totals")
-        screens = screens_of(connection, estimate)
-        decided = Decided.gather(connection, estimate)
-        return cls(estimate, effects, asides, totals, unpaired(connection, estimate), screens, decided)
+        answer = cls(
+            estimate,
+            effects,
+            screens_of(connection, estimate),
+            Decided.gather(connection, estimate),
+            Gate.gather(connection, failing, estimate.metric) if failing else None,
+            totals,
+            notes.unpaired(connection, estimate),
+            notes.caveats(connection, estimate.metric),
+            _summaries(connection, estimate, totals),
+            notes.method_notes(connection, estimate, effects),
+        )
+        _add_costs(connection, answer)
+        return answer
 
     @property
     def metric(self) -> str:
@@ -91,6 +123,37 @@ class Answer:
     def judged(self) -> list[Row]:
         return by_importance(self.effects)
 
+    @property
+    def shown(self) -> list[Row]:
+        """List the effects that the picture has beside its screens' parts: one for each change."""
+        parts = {change_key(row) for screen in self.screens for row in screen.rows}
+        effects = [row for row in self.effects if change_key(row) not in parts]
+        if self.gate:
+            return self.gate.each_change_once(effects)
+        shown = each_change_once(effects, with_shares=not self.decided)
+        return self.decided.among_metrics(shown) if self.decided else shown
+
+    @property
+    def ranked(self) -> list[Row]:
+        """List the single changes among those shown, the one that matters most first."""
+        changes = [row for row in self.shown if row["estimand"] != "gap"]
+        if self.gate:
+            return self.gate.worst_first(changes)
+        return by_importance(changes) + [row for row in changes if not by_importance([row])]
+
+    @property
+    def _changes(self) -> list[Row]:
+        return [row for screen in self.screens for row in screen.rows] + self.shown
+
+    @property
+    def _screen_leads(self) -> bool:
+        """Where a store has both a screen and plain comparisons, the answer is about what was played last."""
+        return bool(self.screens) and (not self.shown or any(screen.is_latest for screen in self.screens))
+
+    @property
+    def _lead(self) -> Row | None:
+        return self.gate.lead_of(self._changes) if self.gate else lead_of(self.shown, self.effects)
+
     def within(self, env: str) -> Self:
         """Narrow the answer to one environment."""
         return replace(
@@ -98,11 +161,35 @@ class Answer:
             effects=[row for row in self.effects if row["env"] == env],
             screens=[screen for screen in self.screens if screen.rows[0]["env"] == env],
             decided=self.decided and self.decided.within(env),
+            caveats={env: self.caveats.get(env, [])},
+            summaries={env: self.summaries.get(env, [])},
+            asides={env: self.asides.get(env, [])},
         )
 
     def headline(self) -> list[str]:
-        """Give the answer in a sentence or two."""
-        scope = scope_phrase(self.totals)
+        """Say what changed, by how much, how surely and at what cost. The first sentence can stand alone."""
+        if not self.gate and not self._changes:
+            return self._without_effects()
+        first, *others = self._findings()
+        opening = ", ".join(filter(None, [scope_phrase(self.totals), first]))
+        if self.gate:
+            opening = f"{'Passed' if self.gate.passes else 'Failed'}: {opening}"
+        return [as_sentence(opening), *map(as_sentence, others), *self._of_envs(self.summaries)]
+
+    def _findings(self) -> list[str]:
+        has_places = len({place_of(row) for row in self._changes}) > 1
+        if self.gate:
+            return self.gate.findings(self._changes, has_places)
+        screens = self.screens[:_MOST_SCREENS]
+        if self.decided:
+            return self.decided.findings(has_places) + [
+                clause for screen in screens if screen.lean for clause in screen.findings(has_places)
+            ]
+        if self._screen_leads:
+            return [clause for screen in screens for clause in screen.findings(has_places)]
+        return paragraph(self.shown, self.effects, has_places)
+
+    def _without_effects(self) -> list[str]:
         if not self.totals["n_episodes"] and self.totals["filter"]:
             return [f"No episode meets the filter {self.totals['filter']}."]
         if not self.totals["n_episodes"]:
@@ -110,32 +197,80 @@ class Answer:
                 "There are no episodes here yet.",
                 "Play some with “runners run”, or bring yours with “traces import”.",
             ]
-        if self.decided:
-            first, *others = self.decided.sentences()
-            advice = self.screens[0].advice() if self.screens else []
-            return [first, *([f"That is {scope}."] if scope else []), *others, *advice]
-        if self.screens:
-            screen = self.screens[0]
-            parts = [f"On {place_of(screen.rows[0])}", scope, screen.finding()]
-            return [", ".join(filter(None, parts)), *screen.advice()]
-        if not self.effects:
-            return ["There is nothing to compare yet.", "That takes two arms that met the same tasks."]
-        idle = [
-            row for row in self.effects if row["estimand"] == "contrast" and row["verdict"] == "never acted"
+        return [*chain(*self.summaries.values()), *self.unpaired] or ["There is nothing to compare yet."]
+
+    def _of_envs(self, sentences: dict[str, list[str]]) -> list[str]:
+        """Choose the sentences of the environment that the headline is about."""
+        lead = self._lead
+        own = [row for row in self.effects if lead and row["env"] == lead["env"]]
+        if not own or self._screen_leads:
+            return []
+        slices = notes.slices_sentences(own, self.estimate.question.by)
+        return sentences.get(own[0]["env"], []) + slices[:_MOST_SCREENS]
+
+    def picture(self) -> list[Panel]:
+        """List each change once, for a plot of intervals."""
+        has_places = len({place_of(row) for row in self._changes}) > 1
+        panels = []
+        for screen in self.screens:
+            place = place_of(screen.rows[0]) if has_places else None
+            for group, rows in screen.grouped():
+                title = ". ".join(filter(None, [place, GROUPS[group] if screen.lean else None]))
+                own = self.decided.among_metrics(rows) if self.decided else rows
+                panels.append(Panel(title, self.metric, own))
+        for place, rows in groupby(self.shown, place_of):
+            title = place if has_places else "Other changes" if self.screens else ""
+            panels.append(Panel(title, self.metric, list(rows)))
+        costs = self.decided.leading_costs() if self.decided else {}
+        for metric, leading in costs.items():
+            panels += [
+                Panel(place if has_places else "", metric, list(rows))
+                for place, rows in groupby(leading, place_of)
+            ]
+        return [
+            panel._replace(effects=[row | {"label": effect_label(row)} for row in panel.effects])
+            for panel in panels
         ]
-        tried = {row["factor"] for row in self.judged}
-        names = [row["factor"] for row in first_of_each_factor(idle) if row["factor"] not in tried]
-        untested = [f"Not tested: {listed(names)} never acted."] if names else []
-        if not self.judged:
-            return untested or ["No effect can be judged: each one is confounded, or has no scored task."]
-        return findings(self.judged, self.metric, scope) + untested
+
+    def warnings(self) -> list[str]:
+        """List what could mislead a reader of the headline and the picture."""
+        found = [
+            *notes.cautions(self.shown),
+            *(warning for screen in self.screens for warning in screen.warnings()),
+            *chain(*self.caveats.values()),
+            *(self.unpaired if self.totals["n_episodes"] else []),
+        ]
+        said = self.headline()
+        return [warning for warning in dict.fromkeys(found) if warning not in said]
+
+    def next_step(self) -> NextStep | None:
+        if self._screen_leads and not self.gate:
+            return self.screens[0].next_step()
+        if not (lead := self._lead):
+            return None
+        step = next_step(lead, self._changes if self.gate else self.shown, self.estimate)
+        if self.gate:
+            step = self.gate.next_step(lead, step)
+        if not (step and step.command):
+            return step
+        command = step.command
+        for flag, key in [("--study", "study"), ("--where", "filter")]:
+            if self.totals[key] and flag not in command:
+                command += f" {flag} {shlex.quote(self.totals[key])}"
+        return step._replace(command=command)
+
+    def method(self) -> list[str]:
+        """Say what was played, and how the figures were found."""
+        totals = [totals_sentence(self.totals)] if self.totals["n_episodes"] else []
+        of_screens = [" ".join(screen.method()) for screen in self.screens]
+        return list(dict.fromkeys([*totals, *of_screens, *chain(*self.asides.values())]))
 
 
 def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
     """Read the rows of `_attribution`, but for those of a design, which `screens_of` reads.
 
     Each has its `--by` values in words as `split`, a gap its two `ends`, and an interaction the shares
-    of its two factors as `terms`.
+    of its two factors as `terms`. The others have the short `names` of their factor's levels.
     """
     query = """
         select *, unnest(details), split_by::varchar as split_key from _explained
@@ -144,6 +279,13 @@ def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
     effects = [
         row | {"split": split_of(row), "ends": None, "terms": None} for row in fetch(connection, query)
     ]
+    levels: dict[str, set[str]] = {}
+    single = [row for row in effects if row["estimand"] in ("contrast", "shapley")]
+    for row in single:
+        levels.setdefault(row["factor"], set()).update([row["level"], row["baseline"]])
+    names = {factor: short_names(own, are_arms=factor == "arm") for factor, own in levels.items()}
+    for row in single:
+        row["names"] = names[row["factor"]]
     grids: dict[tuple[str | None, ...], list[Row]] = {}
     for row in effects:
         grids.setdefault((row["env"], row["model"], row["split_key"]), []).append(row)
@@ -161,122 +303,33 @@ def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
     return effects
 
 
-def asides_on(
-    connection: duckdb.DuckDBPyConnection, estimate: Estimate, effects: list[Row]
+def _summaries(
+    connection: duckdb.DuckDBPyConnection, estimate: Estimate, totals: Row
 ) -> dict[str, list[str]]:
-    metric, factors = estimate.metric, estimate.choice.names
-    asides = caveats(connection, metric)
-    if metric == "solved" and fetch(connection, "select 1 from repeats limit 1"):
-        for row in fetch(connection, "from noise_floor where n_tasks > 0"):
-            asides.setdefault(row["env"], []).append(_noise_sentence(row))
-    if metric == "solved" and "model" in factors and len(factors) > 1:
-        for row in fetch(connection, "from variance_shares where model_share is not null"):
-            asides.setdefault(row["env"], []).append(_variance_sentence(row))
-    if metric not in ("solved", "score") and not is_behaviour(metric):
-        arms = tell_apart(fetch(connection, f"from cost_frontier where metric = '{metric}'"))
-        for env, best in groupby((arm for arm in arms if arm["on_frontier"]), lambda arm: arm["env"]):
-            asides.setdefault(env, []).append(_frontier_sentence(list(best)))
-    studies = fetch(connection, "select distinct study from runs where study is not null")
-    for env in {effect["env"] for effect in effects}:
-        own, sentences = [effect for effect in effects if effect["env"] == env], asides.get(env, [])
-        sentences = repeated_looks_sentences(own) + sentences
-        if "model" in factors and any(effect["factor"] != "model" for effect in own):
-            sentences.append(POOLED_OVER_MODELS)
-        sentences += slices_sentences(own, estimate.question.by)
-        if len(studies) > 1 and any(effect["basis"] == "confounded" for effect in own):
-            sentences.append(several_studies_sentence(studies))
-        if sentences:
-            asides[env] = sentences
-    return asides
+    """Say, by environment, what the arms' solve rates show by themselves."""
+    factors = estimate.choice.names
+    if estimate.metric != "solved" or estimate.question.is_gate:
+        return {}
+    if totals["n_arms"] == totals["n_envs"] == 1:
+        arms = fetch(connection, "from solve_rates where n_tasks > 0")
+        return {arm["env"]: [notes.one_arm_sentence(arm)] for arm in arms}
+    if "model" in factors and len(factors) > 1:
+        shares = fetch(connection, "from variance_shares where model_share is not null")
+        return {row["env"]: [notes.model_or_loop_sentence(row)] for row in shares}
+    return {}
 
 
-def without_repeated_contrasts(effects: list[Row]) -> list[Row]:
-    """A level's share stands for its contrast, which is only mentioned if its verdict is another."""
-
-    def name(row: Row) -> tuple[str | None, ...]:
-        return row["env"], row["model"], row["split_key"], row["factor"], row["level"]
-
-    contrasts = {name(row): row for row in effects if row["estimand"] == "contrast"}
-    shared = {name(row) for row in effects if row["estimand"] == "shapley"}
-    kept = []
-    for row in effects:
-        own = contrasts.get(name(row), row) if row["estimand"] == "shapley" else row
-        if own["verdict"] != row["verdict"]:
-            plain = f"its plain contrast is {effect_figures(own)}: {verdict_of(own)}"
-            row = row | {"remarks": [plain, *row["remarks"]]}
-        if row["estimand"] != "contrast" or name(row) not in shared:
-            kept.append(row)
-    return kept
-
-
-def unpaired(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[str]:
-    """Say why some or all of what was asked for is in no effect."""
-    if estimate.choice.factors or (estimate.screened and fetch(connection, "from _screened limit 1")):
-        effects = fetch(connection, "select factor, level, baseline from _explained")
-        return list(unpaired_sentences(estimate.choice, effects))
-    if idle := fetch(connection, "select pieces, cuts from _latest_designs where len(contrasts) = 0"):
-        return all_idle_sentences(idle)
-    return [nothing_varies_sentence(fetch(connection, "from _arm_counts"), estimate.question.by)]
-
-
-def caveats(connection: duckdb.DuckDBPyConnection, metric: str) -> dict[str, list[str]]:
-    """Say, by environment, what could mislead a reader of the estimate's rows, in whatever format."""
-    sentences = setting_warnings(connection)
-    rows = fetch(connection, "select env, n_tasks, baseline_mean, effect from _explained order by env")
-    for env, own in groupby(rows, lambda row: row["env"]):
-        if is_behaviour(metric):
-            sentences.setdefault(env, []).extend(caveats_on(connection, metric, list(own)))
-        if env == STEPS:
-            sentences.setdefault(env, []).append(NOT_LIVE)
-    return sentences
-
-
-def setting_warnings(connection: duckdb.DuckDBPyConnection) -> dict[str, list[str]]:
-    """Say, by environment, which arms' failures may be due to a setting and not to their model."""
-    arms = tell_apart(fetch(connection, "from _setting_failures"))
-    name, sentences = arm_namer(arms), {}
-    for (env, cause), group in groupby(arms, lambda arm: (arm["env"], arm["cause"])):
-        alike = list(group)
-        # A model that may think has more room than its `max_new_tokens` says, so only its replies tell.
-        longest = max(arm["longest_reply"] or 0 for arm in alike)
-        cure = _CAUSES[cause].format(more=f"above {longest}" if longest else "higher")
-        names = [f"{name(arm)} ({arm['n_by_setting']:,} of {arm['n_failed']:,})" for arm in alike]
-        some = listed(names, _NAMED, "{:,} more arms")
-        sentences.setdefault(env, []).append(
-            f"Most failures of {some} never gave a whole answer, chiefly through {cure}."
-        )
-    return sentences
-
-
-def _frontier_sentence(arms: Sequence[Row]) -> str:
-    """Put rows of `cost_frontier` into words."""
-    points = [
-        "/".join(filter(None, [arm["model"], arm["strategy"], arm["scaffold"]]))
-        + f" (solves {arm['solve_rate']:.3f} for {figure(arm['cost'])} {arm['metric']})"
-        for arm in arms
+def _add_costs(connection: duckdb.DuckDBPyConnection, answer: Answer) -> None:
+    """Give the leading effects their row of `_side_costs`, as `costs`. A share has that of its contrast."""
+    keys = {change_key(row) for row in [*answer.ranked[:MOST_COSTED], answer._lead] if row}
+    sided = [
+        row for row in answer.effects if change_key(row) in keys and row["estimand"] in ("contrast", "gap")
     ]
-    return f"No other arm is both cheaper and better than: {'; '.join(points)}."
-
-
-def _noise_sentence(noise: Row) -> str:
-    """Put a row of `noise_floor` into words."""
-    return (
-        f"Noise floor: played again unchanged, {noise['scaffold']} on {noise['model']} changed its outcome "
-        f"in {noise['flip_rate']:.1%} of episodes, and its solve rate by {effect_figures(noise)}."
-    )
-
-
-def _variance_sentence(shares: Row) -> str:
-    """Put a row of `variance_shares` into words."""
-    form = (
-        "Model or loop: across {n_models} models and {n_harnesses} harnesses, whose solve rates have a "
-        "standard deviation of {sd:.3f}, the model explains {model_share:.0%} of the variance "
-        "[{model_low:.0%}, {model_high:.0%}], the harness {harness_share:.0%} [{harness_low:.0%}, "
-        "{harness_high:.0%}] and their interaction {interaction_share:.0%}."
-    )
-    if shares["n_systems"] < shares["n_all_systems"]:
-        form += (
-            " That rests on the {n_models} of {n_all_models} models that ran under two harnesses, which is "
-            "{n_systems} of {n_all_systems} systems."
-        )
-    return form.format_map(shares)
+    if not sided:
+        return
+    ids = str([row["effect_id"] for row in sided])
+    found = fetch(connection, answer.estimate.on_episodes("_side_costs", "'_explained'", ids))
+    by_id = {(each["effect_id"], each["split_key"]): each for each in found}
+    costs = {change_key(row): by_id.get((row["effect_id"], row["split_key"])) for row in sided}
+    for row in answer.effects:
+        row["costs"] = costs.get(change_key(row))

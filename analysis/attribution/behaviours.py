@@ -148,15 +148,6 @@ def _tools_called(connection: duckdb.DuckDBPyConnection, env: str) -> list[str]:
     return [row["name"] for row in fetch(connection, query)]
 
 
-def change_sentence(effect: Row, tasks: str) -> str:
-    """Say what a row of the metric `changes` found."""
-    noise = effect["baseline_mean"]
-    return (
-        f"The next action differs on {percent(noise + effect['difference'])}% of {tasks}, and on "
-        f"{percent(noise)}% when one arm is asked twice: {percent(max(effect['effect'], 0))}% beyond noise."
-    )
-
-
 def moves_of(effect: Row) -> list[Row]:
     """List an effect's largest moves from one action to another, unless they may all be noise."""
     if effect["verdict"] != "more" or not (moves := effect["moves"]):

@@ -1,22 +1,21 @@
-"""What a study of a coding agent has decided among the solve rate, cost, turns and time.
+"""What a study of a coding agent has decided among the solve rate, cost, steps and time.
 
 Its few dozen tasks seldom decide a solve rate, and often decide a cost.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import duckdb
 
 from ..connection import Row, fetch
-from .headline import change_phrase, is_decided
+from .headline import change_key, clear_effects, placed
 from .prose import listed
 from .question import Estimate
-from .screens import part_label
-from .wording import effect_label, place_of, split_of
+from .wording import effect_label, finding, is_decided, split_of
 
-_TITLES = {"solved": "solve rate", "dollars": "cost", "tokens": "cost", "steps": "turns", "seconds": "time"}
+_TITLES = {"solved": "solve rate", "dollars": "cost", "tokens": "cost", "steps": "steps", "seconds": "time"}
 _NAMED = 3
 
 
@@ -48,40 +47,35 @@ class Decided:
         rows = {metric: [row for row in own if row["env"] == env] for metric, own in self.rows.items()}
         return Decided(rows) if rows["solved"] else None
 
-    def sentences(self) -> list[str]:
-        found = [sentence for metric in self.rows for sentence in self._findings(metric)]
-        titles = [
-            _TITLES[metric] for metric, rows in self.rows.items() if not any(row["leads"] for row in rows)
-        ]
-        if not found:
-            found = ["Nothing is shown to change the solve rate, cost, turns or time."]
-        elif titles:
-            found.append(f"Not shown to change: {listed(titles)}.")
-        lone = [_label(row) for row in self.rows["solved"] if is_decided(row) and not row["leads"]]
-        if lone:
-            names = listed(lone, _NAMED)
-            found.append(f"The solve rate alone would decide {names}, but not as one of four metrics.")
-        return found
+    def leading_costs(self) -> dict[str, list[Row]]:
+        leading = {metric: [row for row in rows if row["leads"]] for metric, rows in self.rows.items()}
+        return {metric: rows for metric, rows in leading.items() if rows and metric != "solved"}
 
-    def table(self) -> Iterator[tuple[str, dict[str, Row]]]:
-        """Yield each effect's name, and its row under the title of each metric."""
-        has_places = len({place_of(row) for rows in self.rows.values() for row in rows}) > 1
-        effects: dict[str, dict[str, Row]] = {}
+    def among_metrics(self, effects: Sequence[Row]) -> list[Row]:
+        """Take their verdict from the effects on the solve rate that would have one only if asked alone."""
+        lone = {change_key(row) for row in self._lone()}
+        return [row | {"verdict": "undecided"} if change_key(row) in lone else row for row in effects]
+
+    def _lone(self) -> list[Row]:
+        return [row for row in self.rows["solved"] if is_decided(row) and not row["leads"]]
+
+    def findings(self, has_places: bool) -> list[str]:
+        clauses, unchanged = [], []
         for metric, rows in self.rows.items():
-            for row in rows:
-                name = f"{place_of(row)}: {_label(row)}" if has_places else _label(row)
-                effects.setdefault(name, {})["tokens" if metric == "tokens" else _TITLES[metric]] = row
-        yield from effects.items()
-
-    def _findings(self, metric: str) -> Iterator[str]:
-        leading = sorted(
-            (row for row in self.rows[metric] if row["leads"]), key=lambda row: -abs(row["effect"])
-        )
-        measure = "the cost in tokens" if metric == "tokens" else f"the {_TITLES[metric]}"
-        for row in leading[:_NAMED]:
-            yield f"On {place_of(row)}, {change_phrase(row, _label(row), measure)}."
-        if others := [_label(row) for row in leading[_NAMED:]]:
-            yield f"Also decided for {measure}: {listed(others, _NAMED)}."
+            leading = sorted((row for row in rows if row["leads"]), key=lambda row: -abs(row["effect"]))
+            if leading:
+                clauses.append(placed(leading[0], finding(leading[0]), has_places))
+                clauses += clear_effects("also clear", leading[1:], has_places)
+            else:
+                unchanged.append(_TITLES[metric])
+        if not clauses:
+            clauses.append("nothing is shown to change the solve rate, cost, steps or time")
+        elif unchanged:
+            clauses.append(f"not shown to change: {listed(unchanged)}")
+        if lone := [effect_label(row) for row in self._lone()]:
+            names = listed(lone, _NAMED)
+            clauses.append(f"the solve rate alone would decide {names}, but not as one of four metrics")
+        return clauses
 
 
 def _effects_sql(estimate: Estimate) -> str:
@@ -89,7 +83,3 @@ def _effects_sql(estimate: Estimate) -> str:
     if estimate.screened:
         queries.append(f"from ({estimate.screen_sql}) semi join _explained using (factor)")
     return " union all by name ".join(f"({query})" for query in queries)
-
-
-def _label(row: Row) -> str:
-    return effect_label(row) if row["estimand"] == "contrast" else part_label(row)

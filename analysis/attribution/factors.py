@@ -7,7 +7,7 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
-from ..arms import level_name
+from ..arms import level_name, short_names
 from ..connection import fetch
 
 Baseline = str | Sequence[str] | Mapping[str, str] | None
@@ -40,7 +40,8 @@ class Factor:
         """Find the level or alias that a user means, who may give a text by its short name."""
         if given in self.levels or given in self.aliases:
             return given
-        return next((level for level in self.levels if level_name(level) == given), None)
+        short = short_names(self.levels, are_arms=self.name == "arm")
+        return next((level for level in self.levels if given in (level_name(level), short[level])), None)
 
 
 @dataclass

@@ -1,153 +1,137 @@
-"""The finding that matters most among some effects, in a sentence or two."""
+"""Choose the effects that matter most, and put them into the clauses of a paragraph."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from ..arms import level_name
 from ..connection import Row
-from .behaviours import CHANGES, moves_phrase
-from .prose import counted, listed, percent
-from .wording import (
-    DECIDED,
-    change_figure,
-    effect_figures,
-    effect_label,
-    groups_phrase,
-    is_ratio,
-    place_of,
-    quantity,
-    tasks_meant,
-    within_and_across,
-)
+from .behaviours import moves_phrase
+from .prose import amount, listed, rate, rounded
+from .wording import effect_label, finding, from_and_to, is_decided, is_ratio, place_of, quantity, size_figure
 
 _NAMED = 3
+_UNITS = ("dollars", "tokens")
 
 
-def is_decided(effect: Row) -> bool:
-    return effect["verdict"] in DECIDED
+def change_key(effect: Row) -> tuple[str | None, ...]:
+    """A change's contrast and its share have the same key."""
+    return effect["env"], effect["model"], effect["split"], effect["factor"], effect["level"]
+
+
+def each_change_once(effects: Sequence[Row], with_shares: bool) -> list[Row]:
+    """Keep each change's share, or else its contrast, after the gap that the shares add up to.
+
+    Where a factor has several levels, no arm has all changes together, and the gap is left out.
+    """
+    shares = [row for row in effects if row["estimand"] == "shapley" and row["n_tasks"] and with_shares]
+    by_change = {change_key(row): row for row in effects if row["estimand"] == "contrast"}
+    by_change |= {change_key(row): row for row in shares}
+    n_levels = Counter((place_of(row), row["factor"]) for row in shares)
+    summed = {place for place, _ in n_levels} - {place for (place, _), n in n_levels.items() if n > 1}
+    gaps = [row for row in effects if row["estimand"] == "gap" and place_of(row) in summed]
+    places = {place: index for index, place in enumerate(dict.fromkeys(map(place_of, effects)))}
+    return sorted([*gaps, *by_change.values()], key=lambda row: places[place_of(row)])
 
 
 def by_importance(effects: Sequence[Row]) -> list[Row]:
-    """Rank the effects that have a verdict: first what is decided, a gap before the rest, then by size.
-
-    An interaction leads only where it turns the leading effect around, as it does at twice that size.
-    """
-    judged = sorted(
+    """Rank the effects that have a verdict: first what is decided, single changes first, then by size."""
+    return sorted(
         (row for row in effects if row["n_tasks"] and row["verdict"] not in (None, "never acted")),
         key=lambda row: (
             not is_decided(row),
-            _is_interaction(row),
-            row["estimand"] != "gap",
+            row["estimand"] == "interaction",
+            row["estimand"] == "gap",
+            row["verdict"] == "no effect",
             -abs(row["effect"]),
         ),
     )
-    joint = next((row for row in judged if _is_interaction(row) and is_decided(row)), None)
-    if joint and abs(joint["effect"]) > 2 * abs(judged[0]["effect"]):
-        return [joint, *(row for row in judged if row is not joint)]
-    return judged
 
 
-def findings(judged: Sequence[Row], metric: str, scope: str) -> list[str]:
-    """Put the rows of `by_importance` into words. `scope` says which episodes they are of, if not of all."""
-    lead, measure = judged[0], quantity(metric)
-    single = [row for row in judged if not _is_interaction(row)]
-    if metric == CHANGES:
-        return _changes(lead, scope)
-    if not is_decided(lead):
-        n_open = sum(row["verdict"] == "undecided" for row in single)
-        closest = max(single or judged, key=lambda row: abs(row["effect"]))
-        largest = f"The largest effect is {effect_figures(closest)}, for {effect_label(closest)}"
-        if n_open:
-            largest += f", and {n_open:,} of {len(single):,} would take more tasks to call"
-        subject = f"{measure}, {scope}" if scope else measure
-        return [f"No factor is shown to change {subject}.", f"{largest}."]
-    opening = ", ".join(filter(None, [f"On {place_of(lead)}", scope]))
-    beside = [row for row in judged[1:] if place_of(row) == place_of(lead)]
-    contrasts = [row for row in beside if row["estimand"] == "contrast"]
-    if _is_interaction(lead):
-        return [f"{opening}, {_dependence(lead, measure)}.", *_others("On average", contrasts)]
-    joint = [
-        f"Also, {_dependence(row, measure)}." for row in beside if _is_interaction(row) and is_decided(row)
+def lead_of(shown: Sequence[Row], effects: Sequence[Row]) -> Row | None:
+    """An interaction leads only where it turns the largest effect around, as it does at twice that size."""
+    if not (judged := by_importance(shown)):
+        return next((row for row in shown if row["estimand"] != "gap"), None)
+    largest = max(abs(row["effect"]) for row in judged)
+    joint = _interactions(effects)
+    return joint[0] if joint and abs(joint[0]["effect"]) > 2 * largest else judged[0]
+
+
+def _interactions(effects: Sequence[Row]) -> list[Row]:
+    return by_importance([row for row in effects if row["estimand"] == "interaction" and is_decided(row)])
+
+
+def placed(effect: Row, clause: str, has_places: bool) -> str:
+    return f"on {place_of(effect)}, {clause}" if has_places else clause
+
+
+def paragraph(shown: Sequence[Row], effects: Sequence[Row], has_places: bool) -> list[str]:
+    """Give the leading effect with its cost, and then whatever else is clear or was not tested."""
+    lead = lead_of(shown, effects)
+    assert lead
+    changes = [row for row in shown if row["estimand"] != "gap"]
+    clauses = [placed(lead, finding(lead), has_places), *consequences(lead)]
+    if not is_decided(lead) and len(by_importance(changes)) > 1:
+        measure = quantity(lead["metric"])
+        clauses.insert(0, f"none of the {len(changes):,} changes is shown to change {measure}")
+    others = [row for row in changes if row is not lead]
+    clauses += clear_effects("also clear", others, has_places)
+    for gap in shown:
+        if (
+            gap["estimand"] == "gap"
+            and gap is not lead
+            and is_decided(gap)
+            and place_of(gap) == place_of(lead)
+        ):
+            figures = ", ".join(filter(None, [size_figure(gap), from_and_to(gap)]))
+            clauses.append(f"all changes together: {figures}")
+    # A small interaction changes no choice, and is left to the details.
+    clauses += [
+        placed(row, finding(row), has_places)
+        for row in _interactions(effects)[:1]
+        if row is not lead and abs(row["effect"]) > abs(lead["effect"] or 0) / 2
     ]
-    if lead["estimand"] == "gap":
-        shares = [row for row in beside if row["estimand"] == "shapley"]
-        way = "from {} to {}".format(*lead["ends"])
-        if shares and is_decided(shares[0]):
-            first = f"{opening}, {change_phrase(shares[0], effect_label(shares[0]), measure)}."
-            gap = f"That is the largest clear share of a gap of {effect_figures(lead)}, {way}."
-            return [first, " ".join([gap, *_others("The other shares", shares[1:])]), *joint[:1]]
-        first = f"{opening}, {change_phrase(lead, f'going {way}', measure)}."
-        return [first, *_others("Its shares", shares), *joint[:1]]
-    subject = f"the share of {effect_label(lead)}" if lead["estimand"] == "shapley" else effect_label(lead)
-    first = f"{opening}, {change_phrase(lead, subject, measure)}."
-    n_clear = sum(is_decided(row) for row in single)
-    if n_clear > 1:
-        first += f" That is the largest of {n_clear:,} clear effects."
-    others = first_of_each_factor([lead, *contrasts])[1:] or contrasts
-    return [first, *_others("Beside it", others), *joint[:1]]
+    acting = {row["factor"] for row in changes if row["verdict"] != "never acted"}
+    if idle := list(dict.fromkeys(row["factor"] for row in others if row["factor"] not in acting)):
+        clauses.append(f"not tested: {listed(idle, _NAMED)} never acted")
+    return clauses
 
 
-def _changes(lead: Row, scope: str) -> list[str]:
-    opening = ", ".join(filter(None, [f"On {place_of(lead)}", scope, effect_label(lead)]))
-    if not is_decided(lead):
-        return [f"{opening} is not shown to change the next action beyond noise: {effect_figures(lead)}."]
-    moves = moves_phrase(lead)
-    first = f"{opening} changes the next action on {percent(lead['effect'])}% of the steps"
-    interval = f"{percent(lead['ci_low'])}% to {percent(lead['ci_high'])}%"
-    sentences = [
-        f"{first}, beyond noise (95% interval {interval}, {tasks_meant(lead)}{groups_phrase(lead)})."
+def clear_effects(opening: str, effects: Sequence[Row], has_places: bool = False) -> list[str]:
+    names = [
+        f"{effect_label(row)}{f' on {place_of(row)}' if has_places else ''} ({size_figure(row)})"
+        for row in by_importance(effects)
+        if is_decided(row)
     ]
-    if moves:
-        sentences.append(f"It moves {moves}.")
-    return sentences
-
-
-def first_of_each_factor(effects: Sequence[Row]) -> list[Row]:
-    firsts: dict[str, Row] = {}
-    for effect in effects:
-        firsts.setdefault(effect["factor"], effect)
-    return list(firsts.values())
-
-
-def _is_interaction(effect: Row) -> bool:
-    return effect["estimand"] == "interaction"
-
-
-def change_phrase(effect: Row, subject: str, measure: str) -> str:
-    size, rises = change_figure(effect, abs(effect["effect"])), effect["effect"] > 0
-    if effect["basis"] == "observational":
-        change = f"goes with {'a rise' if rises else 'a fall'} of {size} in {measure}"
-    else:
-        change = f"{'raises' if rises else 'lowers'} {measure} by {size}"
-    if is_ratio(effect):
-        change += " on a typical task"
-    return f"{subject} {change} {_evidence(effect)}"
-
-
-def _dependence(effect: Row, measure: str) -> str:
-    own, other = within_and_across(effect)
-    name = "the model" if other["factor"] == "model" else other["factor"]
-    prefix = "" if other["factor"] == "model" else f"{other['factor']}="
-    level, baseline = (prefix + level_name(other[side]) for side in ("level", "baseline"))
-    return (
-        f"the effect of {effect_label(own)} on {measure} depends on {name}: "
-        f"it is {change_figure(effect, abs(effect['effect']))} "
-        f"{'higher' if effect['effect'] > 0 else 'lower'} "
-        f"with {level} than with {baseline} {_evidence(effect)}"
-    )
-
-
-def _evidence(effect: Row) -> str:
-    sign = 1 if effect["effect"] > 0 else -1
-    low, high = (
-        change_figure(effect, end) for end in sorted([sign * effect["ci_low"], sign * effect["ci_high"]])
-    )
-    return f"(95% interval {low} to {high}, {counted(effect['n_tasks'], 'task')}{groups_phrase(effect)})"
-
-
-def _others(opening: str, effects: Sequence[Row]) -> list[str]:
-    names = []
-    for row in effects:
-        name = f"{change_figure(row, row['effect'], '+')} for {effect_label(row)}"
-        names.append(name if is_decided(row) else f"{name} ({row['verdict']})")
     most = _NAMED if len(names) > _NAMED + 1 else None  # "1 more" would take as much room as naming it.
-    return [f"{opening}: {listed(names, most)}."] if names else []
+    return [f"{opening}: {listed(names, most)}"] if names else []
+
+
+def consequences(effect: Row) -> list[str]:
+    """Say what a change costs. Where the question is about a cost, say what it does to the solve rate."""
+    clauses = [f"it moves {moves}"] if (moves := moves_phrase(effect)) else []
+    if effect["is_corrected"]:
+        clauses.append(effect["labels_note"])
+    if effect["bill_note"]:
+        clauses.append(effect["bill_note"])
+    if effect["verdict"] == "never acted":
+        return clauses
+    costs = effect.get("costs")
+    if is_ratio(effect) and costs and None not in costs["solved"]:
+        before, after = map(rate, costs["solved"])
+        way = f"stays at {before}" if before == after else f"goes from {before} to {after}"
+        clauses.append(f"the solve rate {way}")
+    elif not is_ratio(effect) and (cost := cost_phrase(effect)):
+        clauses.append(f"with that change an episode costs {cost}")
+    return clauses
+
+
+def cost_phrase(effect: Row) -> str:
+    """Compare the mean cost of the two sides, in the first unit that both know."""
+    costs = effect.get("costs")
+    unit = next((unit for unit in _UNITS if costs and all(costs[unit])), None)
+    if not (costs and unit):
+        return ""
+    before, after = costs[unit]
+    change = rounded(100 * (after / before - 1), 0, "+")
+    if change == "0" or amount(before, unit) == amount(after, unit):
+        return f"{amount(after, unit)}, as before"
+    return f"{amount(after, unit)} instead of {amount(before, unit).removesuffix(f' {unit}')} ({change}%)"

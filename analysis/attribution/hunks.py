@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..connection import Row
+from .advice import NextStep
+from .headline import clear_effects
 from .prose import counted, listed
-from .wording import effect_figures, quantity
+from .wording import finding, quantity
 
 _MOST_LINES = 40
 _NAMED = 5
@@ -26,11 +28,13 @@ def guilty_among(rows: Sequence[Row]) -> list[Row]:
     )
 
 
-def finding(rows: Sequence[Row], pieces: Sequence[Row], metric: str) -> str:
+def findings(rows: Sequence[Row], pieces: Sequence[Row], metric: str) -> list[str]:
     commits = pieces[0]["source"]
-    if guilty := [f"{row['factor']}, {effect_figures(row)}" for row in guilty_among(rows)]:
-        return f"{quantity(metric)} is hurt in {commits} by {listed(guilty, _NAMED)}."
-    return f"no hunk of {commits} is shown to hurt {quantity(metric)}."
+    if guilty := guilty_among(rows):
+        return [f"in {commits}, {finding(guilty[0])}", *clear_effects("also guilty", guilty[1:])]
+    if all(row["verdict"] in ("no effect", "helps") for row in rows):
+        return [f"every hunk of {commits} is shown to do no harm to {quantity(metric)}"]
+    return [f"no hunk of {commits} is shown to hurt {quantity(metric)}"]
 
 
 def method(rows: Sequence[Row], pieces: Sequence[Row]) -> list[str]:
@@ -47,17 +51,23 @@ def method(rows: Sequence[Row], pieces: Sequence[Row]) -> list[str]:
     )
     if any("+" in row["factor"] for row in rows):
         text.append("Hunks that cannot run apart are one part, joined by a +.")
-    return text + _untested(cuts)
+    return text
 
 
-def advice(rows: Sequence[Row]) -> list[str]:
+def next_step(rows: Sequence[Row]) -> NextStep | None:
+    is_open = any(row["verdict"] == "undecided" for row in rows)
     if not (guilty := guilty_among(rows)):
-        if all(row["verdict"] in ("no effect", "helps") for row in rows):
-            return ["Every part is shown to do no harm."]
-        return ["No part is shown to hurt. A larger --budget can show a smaller loss."]
-    if any(row["verdict"] == "undecided" for row in rows):
-        return [f"The screen stops at a guilty part. Mend {guilty[0]['factor']}, and gate the commit again."]
-    return []
+        return (
+            NextStep("Next: repeat the run with a larger --budget, to show a smaller loss.")
+            if is_open
+            else None
+        )
+    text = f"Next: mend {listed([row['factor'] for row in guilty], _NAMED)}, and gate the commit again"
+    text += ", as the search stopped before it had cleared the other hunks." if is_open else "."
+    if example := guilty[0]["hunk"] and guilty[0]["hunk"]["example"]:
+        command = f"traces diff {example['intact']} {example['broken']}"
+        return NextStep(text, "To see an episode that it broke", command)
+    return NextStep(text)
 
 
 def charges(rows: Sequence[Row], pieces: Sequence[Row]) -> Iterator[Charge]:
@@ -66,8 +76,7 @@ def charges(rows: Sequence[Row], pieces: Sequence[Row]) -> Iterator[Charge]:
         lines, hunk = texts[row["factor"]].splitlines(), row["hunk"]
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"... and {counted(len(lines) - _MOST_LINES, 'more line')}"]
-        sentence = f"Guilty: {row['factor']}, {effect_figures(row)}."
-        yield Charge(sentence, lines, hunk and hunk["example"])
+        yield Charge(f"Guilty: {row['factor']}.", lines, hunk and hunk["example"])
 
 
 def all_idle_sentences(designs: Sequence[Row]) -> list[str]:
@@ -77,10 +86,10 @@ def all_idle_sentences(designs: Sequence[Row]) -> list[str]:
         cuts, commits = design["cuts"], design["pieces"][0]["source"]
         idle = counted(len(cuts["idle"]), "hunk")
         text = f"Nothing is left to screen in {commits}: {idle} altered no request, and so did no harm."
-        sentences.append(" ".join([text, *_untested(cuts)]))
+        sentences.append(" ".join([text, *untested(cuts)]))
     return sentences
 
 
-def _untested(cuts: Row) -> list[str]:
+def untested(cuts: Row) -> list[str]:
     needed = listed(cuts["needed"], _NAMED) if cuts["needed"] else None
     return [f"Not tested, as the agent cannot start without it: {needed}."] if needed else []

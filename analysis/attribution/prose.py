@@ -1,7 +1,7 @@
 """Write numbers and lists as a sentence has them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 
 def figure(value: float, sign: str = "") -> str:
@@ -19,6 +19,27 @@ def percent(share: float, sign: str = "") -> str:
     if 0 < abs(points) < 1:
         return f"{points:{sign}.{-math.floor(math.log10(abs(points)))}f}"
     return f"{points:{sign},.0f}"
+
+
+def rounded(value: float, decimals: int, sign: str = "", avoid: Collection[float] = ()) -> str:
+    """Round a number, but not onto one in `avoid`, where it matters on which side of that it is."""
+    value = round(value, 9)
+    while round(value, decimals) in avoid and value not in avoid and decimals < 6:
+        decimals += 1
+    return f"{value:{sign},.{decimals}f}" if round(value, decimals) else "0"
+
+
+def rate(share: float) -> str:
+    """Write a rate as a whole percentage, which is 0% or 100% only if that is exact."""
+    return f"{rounded(100 * share, 0, avoid=(0, 100))}%"
+
+
+def amount(value: float, unit: str) -> str:
+    """Write a cost, whole if it is 10 or more and otherwise with two digits."""
+    decimals = 1 - math.floor(math.log10(value)) if 0 < value < 10 else 0
+    if unit == "dollars":
+        return f"${value:,.{max(decimals, 2) if value < 100 else 0}f}"
+    return f"{value:,.{decimals}f} {unit}"
 
 
 def p_figure(p: float) -> str:

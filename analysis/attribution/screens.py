@@ -13,10 +13,23 @@ from ...traces.errors import UserError
 from ...traces.store.sql import literal
 from ..connection import Row, fetch
 from . import hunks
-from .behaviours import CHANGES, is_behaviour, moves_phrase
-from .prose import as_sentence, counted, figure, listed
+from .advice import NextStep
+from .behaviours import CHANGES, moves_phrase
+from .headline import clear_effects, paragraph, placed
+from .prose import amount, as_sentence, counted, listed
 from .question import Estimate
-from .wording import quantity, split_of
+from .wording import (
+    effect_label,
+    interval_figures,
+    is_decided,
+    is_ratio,
+    margin_figure,
+    mean_figure,
+    quantity,
+    size_figure,
+    split_of,
+    with_cautious_interval,
+)
 
 Group = Literal["helps", "keep", "candidate", "cut", "other"]
 
@@ -28,6 +41,7 @@ GROUPS: dict[Group, str] = {
     "other": "No proposal",
 }
 _MOST_NAMED = 5
+_MOST_CUTS_NAMED = 12
 _FILE_NAMES = {"system": "system.md", "tools": "tools.json", "skills": "skills.txt", "mcp": "mcp.txt"}
 
 
@@ -41,6 +55,8 @@ class Screen:
     lean: Row | None
     """This is the design's row of `_lean_sets`, if the question allows a proposal."""
     pieces: list[Row]
+    is_latest: bool
+    """No run has played anything else since."""
 
     @property
     def design(self) -> Row:
@@ -61,25 +77,98 @@ class Screen:
             if rows := [row for row in self.rows if group_of(row) == group]:
                 yield group, sorted(rows, key=lambda row: -(row["effect"] or 0) * row["better"])
 
-    def finding(self) -> str:
-        """Count the parts that help and hurt, for the end of a headline."""
-        if is_behaviour(self.metric):
-            n_moving = sum(row["verdict"] in ("more", "less") for row in self.rows)
-            measure = "the next action" if self.metric == CHANGES else quantity(self.metric)
-            among = counted(len(self.rows), "part" if self.pieces else "change")
-            return f"{n_moving} of {among} {'is' if n_moving == 1 else 'are'} shown to change {measure}."
-        if self.is_of_hunks:
-            return hunks.finding(self.rows, self.pieces, self.metric)
-        n_helps, n_hurts = (sum(row["verdict"] == each for row in self.rows) for each in ("helps", "hurts"))
-        among = counted(len(self.rows), "part" if self.pieces else "change")
-        return f"{n_helps} of {among} {'is' if n_helps == 1 else 'are'} shown to help" + (
-            f", and {n_hurts} to hurt." if n_hurts else "."
+    def findings(self, has_places: bool) -> list[str]:
+        """Give the one answer: which hunk did it, what to cut, or why nothing is cut yet."""
+        if self.is_of_hunks and self.metric in ("solved", "score"):
+            first, *others = hunks.findings(self.rows, self.pieces, self.metric)
+        elif self.lean:
+            first, *others = self._conclusion(self.lean)
+            for opening, verdict in [("shown to help", "helps"), ("shown to hurt", "hurts")]:
+                others += clear_effects(opening, [row for row in self.rows if row["verdict"] == verdict])
+        else:
+            first, *others = paragraph(self.rows, self.rows, has_places=False)
+        return [placed(self.rows[0], first, has_places), *others]
+
+    def _conclusion(self, lean: Row) -> list[str]:
+        names = lean["left_out"]
+        n_parts = sum(row["tokens"] is not None for row in self.rows)
+        if not names and self._n_in_doubt:
+            return [f"cut nothing yet: none of the {counted(n_parts, 'part')} is shown to be safe to cut"]
+        if not names:
+            return ["cut nothing: every part that was judged is shown to help"]
+        parts = f"{len(names)} of {counted(n_parts, 'part')}"
+        if len(names) <= _MOST_CUTS_NAMED:
+            parts += f" ({listed(names)})"
+        if not self.confirmations:
+            return [
+                f"cut nothing yet: {parts} may be safe to cut, but that is not confirmed",
+                self._saving(lean),
+            ]
+        check = self._check
+        without = f"without {'it' if len(names) == 1 else 'them'} {self._confirmation(check)}"
+        if self.cut:
+            return [f"cut {parts}: {without}", self._saving(lean)]
+        if lean["verdict"] == "worse":
+            return [f"cut nothing: cutting {parts} did harm", without]
+        return [f"cut nothing yet: cutting {parts} may lose more than {margin_figure(check)}", without]
+
+    @property
+    def _n_in_doubt(self) -> int:
+        return sum(group_of(row) == "keep" for row in self.rows)
+
+    @property
+    def _check(self) -> Row:
+        """This is the lean set against the whole, with the interval and the margin that judged it."""
+        row = min(self.confirmations, key=lambda row: row["baseline"] != "whole")
+        return with_cautious_interval(row) | {"margin": row["allowed_loss"]}
+
+    def _confirmation(self, check: Row) -> str:
+        if not check["n_tasks"]:
+            return "no held-out task has a score"
+        lean, whole = (mean_figure(self.metric, check[side]) for side in ("level_mean", "baseline_mean"))
+        tasks = counted(check["n_tasks"], "held-out task")
+        level = 100 - 2 / max(check["design"]["n_tries"], 1)
+        return (
+            f"{quantity(self.metric)} is {lean}, against {whole} with everything ({size_figure(check)}; "
+            f"{level:.3g}% interval {interval_figures(check)}, on {tasks})"
         )
 
-    def advice(self) -> list[str]:
-        """Say where the proposal stands."""
-        sentences = hunks.advice(self.rows) if self.is_of_hunks else self.conclusion()
-        return [" ".join(sentences)] if sentences else []
+    def _saving(self, lean: Row) -> str:
+        verb = "saves" if self.cut else "would save"
+        tokens, share = lean["tokens"], lean["tokens"] / lean["all_tokens"]
+        text = f"that {verb} {tokens:,} of the {lean['all_tokens']:,} tokens that the parts add to a request"
+        text += f" ({share:.0%})"
+        for unit in ("dollars", "tokens"):
+            if (saved := lean[f"{unit}_per_1000"]) is not None:
+                return f"{text}, or {amount(saved, unit)} in a thousand episodes"
+        return text
+
+    def next_step(self) -> NextStep | None:
+        if self.is_of_hunks:
+            return hunks.next_step(self.rows)
+        if not (lean := self.lean):
+            if self.pieces and is_ratio(self.rows[0]):
+                text = "Next: see which parts earn what they cost, by their effect on the solve rate."
+                return NextStep(text, "To judge that", "traces attribute")
+            if not any(map(is_decided, self.rows)):
+                return NextStep("Next: play more tasks or --samples, which can show smaller effects.")
+            return None
+        doubt = f"More tasks or --samples may settle the {counted(self._n_in_doubt, 'part')} in doubt."
+        if self.cut:
+            text = (
+                f"Next: take {'that part' if len(self.cut) == 1 else 'those parts'} out, and keep the rest."
+            )
+            return NextStep(f"{text} {doubt}" if self._n_in_doubt else text)
+        if not lean["left_out"]:
+            return NextStep(f"Next: keep every part for now. {doubt}") if self._n_in_doubt else None
+        if not self.confirmations:
+            flags = "--confirm" if self.design["n_held_out"] else "--holdout 0.5 --confirm"
+            return NextStep(f"Next: check that cut on other tasks, by repeating the run with {flags}.")
+        needed = [row["n_needed"] for row in self.confirmations]
+        if None not in needed:
+            return NextStep(f"Next: confirm it on about {max(needed):,} held-out tasks, or widen --margin.")
+        suspects = listed(self._suspects())
+        return NextStep(f"Next: repeat the run with --keep PART to put a part back. Try {suspects} first.")
 
     def method(self) -> list[str]:
         """Say what was played, and what an effect means."""
@@ -104,9 +193,17 @@ class Screen:
             text.append(
                 "Here that is how often the next action differs with it and without it, beyond noise."
             )
-        elif self.pieces and None not in (design["whole_mean"], design["reduced_mean"]):
-            whole, reduced = figure(design["whole_mean"]), figure(design["reduced_mean"])
+        elif (
+            self.pieces
+            and not is_ratio(self.rows[0])
+            and None not in (design["whole_mean"], design["reduced_mean"])
+        ):
+            whole, reduced = (mean_figure(self.metric, design[key]) for key in ("whole_mean", "reduced_mean"))
             text.append(f"With nothing out {quantity(self.metric)} is {whole}, and with parts out {reduced}.")
+        if any(row["tokens_are_counted"] is False for row in self.rows):
+            text.append("A ~ marks tokens that are estimated from the text's length.")
+        if self.confirmations:
+            text.append(self.confirmation_method())
         return text
 
     def charges(self) -> list[hunks.Charge]:
@@ -131,69 +228,29 @@ class Screen:
             yield f"{n_errors:,} of its {n_episodes:,} episodes crashed or ended in an error."
         if unused := [row["factor"] for row in self.rows if row["n_offered"] and not row["n_used"]]:
             yield f"The model never used {listed(unused, _MOST_NAMED)}."
-        if any(row["tokens_are_counted"] is False for row in self.rows):
-            yield "A ~ marks tokens that are estimated from the text's length."
+        if self.is_of_hunks:
+            yield from hunks.untested(design["cuts"])
         for row in self.rows:
             if moves := moves_phrase(row):
                 yield f"{row['factor']} moves it {moves}."
-        yield from map(as_sentence, dict.fromkeys(each for row in self.rows for each in row["remarks"]))
-
-    def _saving(self, chosen: Row) -> str:
-        """Say what a row of `_lean_sets` cuts and saves."""
-        n_parts = sum(row["tokens"] is not None for row in self.rows)
-        tokens, share = chosen["tokens"], chosen["tokens"] / chosen["all_tokens"]
-        text = (
-            f"cut {len(chosen['left_out'])} of {counted(n_parts, 'part')}, "
-            f"or {tokens:,} of their {chosen['all_tokens']:,} tokens ({share:.0%})."
-        )
-        if chosen["tokens_per_1000"] is None:
-            return text
-        price = "" if chosen["dollars_per_1000"] is None else f", or {dollars(chosen['dollars_per_1000'])},"
-        return f"{text} That saves {chosen['tokens_per_1000']:,} tokens{price} in a thousand episodes."
+        remarks = (each for row in self.rows for each in row["remarks"] if each not in row["routine_remarks"])
+        yield from map(as_sentence, dict.fromkeys(remarks))
 
     def confirmation_method(self) -> str:
-        first = self.confirmations[0]
+        check = self._check
         text = (
-            f"Confirmation on {counted(first['n_tasks'], 'held-out task')}. The lean set is not worse than "
-            f"the whole if its 98% interval rules out a loss of over {figure(first['allowed_loss'])}."
+            "A cut is confirmed if, on tasks that the screen never met, the interval rules out a loss of "
+            f"over {margin_figure(check)}."
         )
-        if (n_tries := first["design"]["n_tries"]) > 1:
+        if (n_tries := check["design"]["n_tries"]) > 1:
             text += f" This is try {n_tries} on these tasks, so the test is stricter still."
         return text
 
-    def conclusion(self) -> list[str]:
-        """Give the one answer: what to cut, or why nothing is cut yet."""
-        if not (lean := self.lean):
-            return []
-        if self.cut:
-            return [f"The lean set is confirmed: {self._saving(lean)}"]
-        if not lean["left_out"]:
-            return self._nothing_to_cut()
-        if lean["verdict"] is None:
-            flags = "--confirm" if self.design["n_held_out"] else "--holdout 0.5 --confirm"
-            return [
-                f"Proposal, not confirmed: {self._saving(lean)}",
-                f"Check it on other tasks before you cut: repeat the run with {flags}.",
-            ]
-        outcome = "worse" if lean["verdict"] == "worse" else "not confirmed"
-        text = [f"Cut nothing: the lean set, without {counted(len(lean['left_out']), 'part')}, is {outcome}."]
-        needed = [row["n_needed"] for row in self.confirmations]
-        if needed and None not in needed:
-            text.append(f"It would take about {max(needed):,} held-out tasks, or a wider --margin.")
-        else:
-            text.append(
-                f"Try {listed(self._suspects(), _MOST_NAMED)} again: add --keep PART to put one back."
-            )
-        return text
+    def advice(self) -> list[str]:
+        return []
 
-    def _nothing_to_cut(self) -> list[str]:
-        n_unsure = sum(group_of(row) == "keep" for row in self.rows)
-        if not n_unsure:
-            return ["There is nothing to cut: every part that was judged is shown to help."]
-        return [
-            "Cut nothing: the evidence lets no part go.",
-            f"More tasks or --samples may settle the {counted(n_unsure, 'part')} in doubt.",
-        ]
+    def conclusion(self) -> list[str]:
+        return [as_sentence(each) for each in self.findings(False)]
 
     def _suspects(self) -> list[str]:
         """Name the parts that the lean set lacks and that did best in the screen."""
@@ -213,12 +270,15 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
     sets = [] if is_partial else fetch(connection, "from _lean_sets('_screened')")
     lean_sets = {each["design_id"]: each for each in sets}
     pieces = dict(connection.execute("select design_id, pieces from _latest_designs").fetchall())
+    latest = fetch(
+        connection, "select design_id from _latest_designs semi join _latest_run using (started_at)"
+    )
     screens = []
     for (design_id, _), group in groupby(rows, lambda row: (row["design_id"], row["split_key"])):
         if own := [row for row in group if row["estimand"] != "confirmation"]:
             lean = lean_sets.get(design_id)
             checks = [row for row in rows if _confirms(row, lean)]
-            screens.append(Screen(estimate.metric, own, checks, lean, pieces[design_id]))
+            screens.append(Screen(estimate.metric, own, checks, lean, pieces[design_id], bool(latest)))
     return screens
 
 
@@ -248,9 +308,7 @@ def set_label(row: Row) -> str:
     return f"lean vs {row['baseline']}"
 
 
-def part_label(row: Row) -> str:
-    is_switch = (row["level"], row["baseline"]) == ("on", "off")
-    return row["factor"] if is_switch else f"{row['factor']} {row['level']} vs {row['baseline']}"
+part_label = effect_label
 
 
 def tokens_of(row: Row) -> str:
@@ -266,12 +324,8 @@ def uses_of(row: Row) -> str:
 def cost_of(row: Row) -> str:
     """Write a part's cost in a thousand episodes: in dollars where there is a price, else in tokens."""
     if row["dollars_per_1000"] is not None:
-        return dollars(row["dollars_per_1000"])
+        return amount(row["dollars_per_1000"], "dollars")
     return "" if row["tokens_per_1000"] is None else f"{row['tokens_per_1000']:,}"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 10 else f"${amount:.3f}"
 
 
 def write_lean(pieces: Sequence[Row], cut: Collection[str], folder: Path) -> list[Path]:

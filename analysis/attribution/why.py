@@ -6,7 +6,7 @@ import duckdb
 
 from ...traces.errors import UserError
 from ..connection import Row, fetch
-from .prose import listed
+from .prose import listed, rate
 from .question import Estimate
 
 _NAMED = 3
@@ -36,25 +36,27 @@ def tasks(count: float) -> str:
     return f"{count:,.1f}".removesuffix(".0")
 
 
+def rates_of(effect: Row, part: Row) -> tuple[str, str]:
+    """Give the share of the tasks that fail in one way, without the change and with it."""
+    before = part["at_baseline"] / effect["n_tasks"]
+    return rate(before), rate(max(before - part["effect"], 0))
+
+
 def why_sentence(effect: Row, parts: Sequence[Row]) -> str:
-    """Say which kinds of failure an effect removed and added, from its rows of `_why`."""
-    removed = [
-        f"{tasks(each['removed'])} of {tasks(each['at_baseline'])} {each['kind']}"
-        for each in sorted(parts, key=lambda each: -each["removed"])
-        if each["effect"] > 0
-    ]
-    added = [
-        f"{tasks(each['added'])} {each['kind']}"
-        for each in sorted(parts, key=lambda each: -each["added"])
-        if each["effect"] < 0
-    ]
+    """Say which kinds of failure an effect made rarer and commoner, from its rows of `_why`."""
+    if all(part["kind"] == "other" for part in parts):
+        return "The kinds of these failures are unknown. Telling them takes the episodes' steps, or labels."
     changes = [
-        f"{verb} {listed(some, _NAMED, 'others')}"
-        for verb, some in (("removed", removed), ("added", added))
-        if some
+        "{} {} from {} to {}".format(
+            part["kind"], "fell" if part["effect"] > 0 else "rose", *rates_of(effect, part)
+        )
+        for part in sorted(parts, key=lambda part: -abs(part["effect"]))
+        if part["effect"]
     ]
+    sentence = "It changed no kind of failure."
+    if changes:
+        sentence = f"As a share of the tasks, failures by {listed(changes, _NAMED, 'others changed less')}."
     labellers = sorted({name for each in parts for name in each["labellers"]})
-    sentence = f"It {', and '.join(changes)}." if changes else "It changed no kind of failure."
     if labellers not in ([], ["rules"]):
         sentence += f" The kinds are by {listed(labellers)}."
     if effect["is_corrected"]:

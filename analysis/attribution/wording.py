@@ -1,26 +1,17 @@
-"""Say in a sentence what a row of SQL found."""
+"""Name an effect, write its figures, and say in one sentence what it found."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ..arms import level_name
+from ..arms import is_earlier_text, level_name
 from ..connection import Row
-from .behaviours import (
-    CHANGES,
-    STEPS,
-    behaviour_quantity,
-    change_sentence,
-    is_behaviour,
-    moves_phrase,
-)
-from .factors import Choice
-from .prose import counted, figure, listed, p_figure, percent
+from .behaviours import CHANGES, STEPS, behaviour_quantity, is_behaviour, moves_phrase
+from .prose import as_sentence, counted, listed, p_figure, rate, rounded
 
-OBSERVATIONAL = "Observational: arms match by their names only, so more than the factor may differ."
-POOLED_OVER_MODELS = (
-    "The model is a factor here, so each other effect is a mean over the models, which may disagree. "
-    "Split it with --by model, or name only the harness with --factor."
+OBSERVATIONAL = (
+    "These arms were not played by one run, and match only by their names. "
+    "So more than the change may differ between them."
 )
 DIFFERENCES = {
     "source": "where one has ended or it is another's turn",
@@ -46,17 +37,25 @@ _IDLE = {
 _QUANTITIES = {
     "solved": "the solve rate",
     "score": "the score",
-    "tokens": "an episode's tokens",
-    "prompt_tokens": "an episode's prompt tokens",
-    "completion_tokens": "an episode's completion tokens",
-    "steps": "an episode's steps",
-    "seconds": "an episode's seconds",
-    "dollars": "an episode's dollars",
+    "tokens": "the tokens per episode",
+    "prompt_tokens": "the prompt tokens per episode",
+    "completion_tokens": "the completion tokens per episode",
+    "steps": "the steps per episode",
+    "seconds": "the time per episode",
+    "dollars": "the cost per episode",
 }
 
 
 def quantity(metric: str) -> str:
     return behaviour_quantity(metric) if is_behaviour(metric) else _QUANTITIES[metric]
+
+
+def axis_title(metric: str) -> str:
+    return "next actions that change, beyond noise" if metric == CHANGES else f"change in {quantity(metric)}"
+
+
+def is_decided(effect: Row) -> bool:
+    return effect.get("verdict") in DECIDED
 
 
 def rests_on_names(effect: Row) -> bool:
@@ -69,9 +68,82 @@ def is_ratio(effect: Row) -> bool:
     return effect.get("better") == -1
 
 
+def is_part(effect: Row) -> bool:
+    """Tell whether an effect is that of a piece which a design took out: a section, a tool or a hunk."""
+    return bool(effect.get("design_id")) and (effect["level"], effect["baseline"]) == ("on", "off")
+
+
+def _number(effect: Row, change: float, sign: str = "") -> str:
+    """Write a change with no more digits than the effect's interval bears, and with no unit."""
+    width = (effect["ci_high"] or 0) - (effect["ci_low"] or 0)
+    if effect.get("metric") == "score":
+        scale, decimals = 1, max(0, 1 - math.floor(math.log10(width))) if width > 1e-9 else 2
+    else:
+        scale, decimals = 100, int(0 < width < 0.02 and abs(change) < 0.1)
+    # A verdict rests on which side of 0, or of the margin, an end lies.
+    limits = [0.0] if is_decided(effect) else []
+    if "margin" in effect and (effect["is_suite"] or not is_decided(effect)):
+        limits += [round(side * scale * effect["margin"], 9) for side in (-1, 1)]
+    return rounded(scale * change, decimals, sign, limits)
+
+
+def _with_unit(effect: Row, number: str) -> str:
+    if is_ratio(effect):
+        return f"{number}%"
+    if effect.get("metric") == "score":
+        return number
+    return f"{number} point" if number.lstrip("+-") == "1" else f"{number} points"
+
+
 def change_figure(effect: Row, change: float, sign: str = "") -> str:
-    """Write a change in the metric of an effect."""
-    return f"{percent(change, sign)}%" if is_ratio(effect) else figure(change, sign)
+    """Write a change in the metric of an effect: a rate's in points, and a cost's in percent."""
+    return _with_unit(effect, _number(effect, change, sign))
+
+
+def margin_figure(effect: Row) -> str:
+    return _with_unit(effect, f"{effect['margin'] * (1 if effect['metric'] == 'score' else 100):g}")
+
+
+def size_figure(effect: Row, key: str = "effect") -> str:
+    """Write an effect, or an end of its interval, with its direction."""
+    change = effect[key]
+    if is_ratio(effect) and _number(effect, change) != "0":
+        return f"{change_figure(effect, abs(change))} {'costlier' if change > 0 else 'cheaper'}"
+    return change_figure(effect, change, "+")
+
+
+def _unsigned_interval(effect: Row) -> str:
+    low, high = sorted(abs(effect[end]) for end in ("ci_low", "ci_high"))
+    start = change_figure(effect, low) if is_ratio(effect) else _number(effect, low)
+    return f"{start} to {change_figure(effect, high)}"
+
+
+def interval_figures(effect: Row) -> str:
+    if not is_ratio(effect):
+        return f"{_number(effect, effect['ci_low'], '+')} to {_number(effect, effect['ci_high'], '+')}"
+    if effect["ci_low"] * effect["ci_high"] > 0:
+        return _unsigned_interval(effect)
+    return f"{size_figure(effect, 'ci_low')} to {size_figure(effect, 'ci_high')}"
+
+
+def effect_figures(effect: Row) -> str:
+    return "" if effect["effect"] is None else f"{size_figure(effect)} ({interval_figures(effect)})"
+
+
+def mean_figure(metric: str, mean: float) -> str:
+    """Write the level of the score, or of a rate. A correction by labels can overshoot, and a rate cannot."""
+    if metric == "score":
+        return rounded(mean, 2 if abs(mean) < 10 else 0)
+    return rate(min(max(mean, 0), 1))
+
+
+def from_and_to(effect: Row) -> str:
+    """Give the metric on both sides. A share has no sides, and a cost's ratio is not that of its means."""
+    if effect["estimand"] not in ("contrast", "gap") or is_ratio(effect) or not effect["n_tasks"]:
+        return ""
+    start = effect["baseline_mean"]
+    before, after = (mean_figure(effect["metric"], mean) for mean in (start, start + effect["difference"]))
+    return f"at {before} on both sides" if before == after else f"from {before} to {after}"
 
 
 def totals_sentence(totals: Row) -> str:
@@ -113,7 +185,7 @@ def gap_ends(shares: Sequence[Row]) -> tuple[str, str]:
     def end(side: str) -> str:
         levels: dict[str, dict[str, None]] = {}
         for share in shares:
-            levels.setdefault(share["factor"], {})[level_name(share[side])] = None
+            levels.setdefault(share["factor"], {})[side_name(share, side)] = None
         names = {
             factor: f"the mean of {listed(list(own))}" if len(own) > 1 else next(iter(own))
             for factor, own in levels.items()
@@ -151,32 +223,49 @@ def is_named_by_level(effect: Row) -> bool:
 
 
 def verdict_of(effect: Row) -> str:
+    """Every part of a prompt adds tokens, which is its price and no harm."""
+    if is_part(effect) and is_ratio(effect) and is_decided(effect):
+        return "costs" if effect["effect"] > 0 else "saves"
     return effect["verdict"] or "confounded"
+
+
+def side_name(effect: Row, side: str) -> str:
+    """Name an effect's `level` or `baseline`."""
+    name = effect.get("names", {}).get(effect[side]) or level_name(effect[side])
+    is_edited = effect["factor"] != "commit" and not is_named_by_level(effect) and is_earlier_text(name)
+    return f"{name} (before its edit)" if is_edited else name
 
 
 def effect_label(effect: Row) -> str:
     factor = effect["factor"]
     if effect["estimand"] == "gap":
-        return "the gap"
+        return "all changes together"
     if effect["estimand"] == "interaction":
         levels = [level_name(each["level"]) for each in effect.get("terms") or [effect]]
         return factor if set(levels) == {"on"} else f"{factor} ({' x '.join(levels)})"
-    level, baseline = level_name(effect["level"]), level_name(effect["baseline"])
-    return f"{level} vs {baseline}" if is_named_by_level(effect) else f"{factor} {level} vs {baseline}"
+    if is_part(effect):
+        return factor
+    sides = f"{side_name(effect, 'level')} vs {side_name(effect, 'baseline')}"
+    return sides if is_named_by_level(effect) else f"{factor} {sides}"
 
 
-def effect_figures(effect: Row) -> str:
-    if effect["effect"] is None:
-        return ""
-    values = [effect[key] for key in ("effect", "ci_low", "ci_high")]
-    if is_ratio(effect):
-        sign, word = (1, "costlier") if effect["effect"] > 0 else (-1, "cheaper")
-        low, high = sorted(sign * end for end in values[1:])
-        return f"{percent(abs(effect['effect']))}% {word} [{percent(low)}, {percent(high)}]"
-    # Beside larger figures, a tiny one needs no digits of its own, unless a verdict rests on its sign.
-    if max(map(abs, values)) >= 0.01 and effect.get("verdict") not in DECIDED:
-        values = [round(value, 3) + 0.0 for value in values]
-    return "{} [{}, {}]".format(*(figure(value, "+") for value in values))
+def subject_of(effect: Row) -> str:
+    """Name the change that an effect is of, as the subject of a sentence."""
+    factor = effect["factor"]
+    if effect["estimand"] == "gap":
+        return "making all the changes together"
+    if effect["estimand"] == "interaction":
+        return f"the interaction {effect_label(effect)}"
+    if is_part(effect):
+        return f"the hunk {factor}" if effect["design"]["kind"] == "halves" else f"keeping {factor}"
+    level, baseline = side_name(effect, "level"), side_name(effect, "baseline")
+    if {level, baseline} == {"on", "off"}:
+        return f"turning {factor} {level}"
+    if factor in ("scaffold", "arm"):
+        return f"going from {baseline} to {level}"
+    if baseline == "(unset)":
+        return f"setting {factor} to {level}"
+    return f"changing {'the ' if factor in ('model', 'commit') else ''}{factor} from {baseline} to {level}"
 
 
 def with_cautious_interval(effect: Row) -> Row:
@@ -196,176 +285,127 @@ def tasks_meant(effect: Row) -> str:
 
 def _tasks_of(effect: Row) -> str:
     tasks = tasks_meant(effect)
-    if effect["n_dropped"]:
-        tasks += f" ({effect['n_dropped']:,} more dropped)"
-    return tasks + groups_phrase(effect)
+    if effect["grouped_by"] == "conversation_id" and effect["env"] == STEPS:
+        tasks += f" from {counted(effect['n_units'], 'conversation')}"
+    elif effect["grouped_by"]:
+        tasks += f" in {counted(effect['n_units'], 'group')} by {effect['grouped_by']}"
+    return f"{tasks}, with {effect['n_dropped']:,} more dropped" if effect["n_dropped"] else tasks
 
 
-def groups_phrase(effect: Row) -> str:
-    """Name the groups that an effect's tasks count as, in words that follow their number."""
-    if not effect["grouped_by"]:
-        return ""
-    if (effect["env"], effect["grouped_by"]) == (STEPS, "conversation_id"):
-        return f" from {counted(effect['n_units'], 'conversation')}"
-    return f" in {counted(effect['n_units'], 'group')} by {effect['grouped_by']}"
+def evidence(effect: Row) -> str:
+    """Give an effect's figures in brackets, for the end of a sentence that does not state its size."""
+    size = ", ".join(filter(None, [size_figure(effect), from_and_to(effect)]))
+    return f"({size}; 95% interval {interval_figures(effect)}, on {_tasks_of(effect)})"
 
 
-def too_close(effect: Row) -> str:
-    needed = f"about {effect['n_needed']:,}" if effect["n_needed"] else "over 10 million"
-    if effect["grouped_by"]:
-        needed += ", with the added tasks in new groups"
-    elif effect["is_suite"] and effect["n_needed"]:
-        samples = math.ceil(effect["n_needed"] * effect["n_units"] / effect["n_tasks"] ** 2)
-        needed = f"about {samples:,} samples of each (--samples), or {effect['n_needed']:,} tasks"
-    return f"Too close to call on {_tasks_of(effect)}: it would take {needed}"
-
-
-def verdict_sentence(effect: Row, metric: str) -> str:
-    """Put the verdict of a row of `_attribution` into words."""
-    if effect["verdict"] is None:
-        return "No verdict, as the factor is not all that changed."
+def finding(effect: Row) -> str:
+    """Say what changed, by how much and how surely, in a clause that stands alone."""
+    subject, measure = subject_of(effect), quantity(effect["metric"])
     if not effect["n_tasks"]:
-        return "Nothing to compare."
-    tasks = _tasks_of(effect)
+        return f"{subject} cannot be judged: {effect['no_task_note']}"
+    if effect["verdict"] is None:
+        return f"{subject} cannot be judged, as it is not all that changed {evidence(effect)}"
     if effect["verdict"] == "never acted":
-        return f"Not tested: over {tasks}, {why_idle(effect)}."
-    if metric == CHANGES and effect["estimand"] != "interaction":
-        found = change_sentence(effect, tasks)
-        return (
-            f"{found} {too_close(effect)}."
-            if effect["verdict"] == "undecided" and effect["n_needed"]
-            else found
-        )
+        return f"{subject} was not tested: over {_tasks_of(effect)}, {_why_idle(effect)}"
+    if effect["metric"] == CHANGES:
+        measure = "the next action"
     if effect["verdict"] == "no effect":
         return (
-            f"Moves {quantity(metric)} by less than {change_figure(effect, effect['margin'])}, over {tasks}."
+            f"{subject} changes {measure} by less than {margin_figure(effect)}, if at all {evidence(effect)}"
         )
-    if effect["hangs_on_missing"]:
+    if effect["hangs_on_missing"] and not is_decided(effect):
+        low, high = (size_figure(effect, end) for end in ("cautious_low", "cautious_high"))
         return (
-            f"Cannot be called on {tasks}: what is unknown could put it anywhere {_cautious_range(effect)}."
+            f"too much is missing to call whether {subject} changes {measure}: "
+            f"it could be anywhere from {low} to {high}, on {_tasks_of(effect)}"
         )
-    if effect["verdict"] == "undecided":
-        close = f"{too_close(effect)}."
-        if effect["p_value"] < 0.05:
-            return (
-                f"{close} Alone it would be clear, but one of several effects can be so by luck. "
-                f"Allowing for that, p is {p_figure(effect['p_holm'])}, and a verdict needs under 0.05."
-            )
-        if effect["is_widened"]:
-            return f"{close} Its interval allows for rare tasks that this study missed."
-        return close
+    if not is_decided(effect):
+        return f"it is too close to call whether {subject} changes {measure} {evidence(effect)}"
+    return f"{_clear_change(effect)} (95% interval {_unsigned_interval(effect)}, on {_tasks_of(effect)})"
+
+
+def _clear_change(effect: Row) -> str:
+    subject, measure = subject_of(effect), quantity(effect["metric"])
     size, rises = change_figure(effect, abs(effect["effect"])), effect["effect"] > 0
-    if effect["estimand"] == "interaction" and is_ratio(effect):
-        return f"Together they cost {size} {'more' if rises else 'less'} than each predicts, over {tasks}."
     if effect["estimand"] == "interaction":
-        return f"Together they add {size} {'more' if rises else 'less'} than apart, over {tasks}."
+        own, other = within_and_across(effect)
+        name = "the model" if other["factor"] == "model" else other["factor"]
+        prefix = "" if is_named_by_level(other) else f"{other['factor']}="
+        level, baseline = (prefix + side_name(other, side) for side in ("level", "baseline"))
+        return (
+            f"the effect of {subject_of(own)} on {measure} depends on {name}: "
+            f"it is {size} {'higher' if rises else 'lower'} with {level} than with {baseline}"
+        )
+    if effect["metric"] == CHANGES and rises:
+        return (
+            f"{subject} changes the next action on {rate(effect['effect'])} of the steps, "
+            f"beyond the {rate(effect['baseline_mean'])} that differ when one arm is asked twice"
+        )
     if effect["basis"] == "observational":
-        measure = quantity(metric)
-        change = f"{measure[0].upper()}{measure[1:]} came out {size} {'higher' if rises else 'lower'}"
+        change = f"{subject} goes with a {'rise' if rises else 'fall'} of {size} in {measure}"
     else:
-        change = f"{'Raises' if rises else 'Lowers'} {quantity(metric)} by {size}"
+        change = f"{subject} {'raises' if rises else 'lowers'} {measure} by {size}"
     if is_ratio(effect):
         change += " on a typical task"
-    if is_behaviour(metric):
-        start = effect["baseline_mean"]
-        return f"{change}, from {figure(start)} to {figure(start + effect['effect'])}, over {tasks}."
-    return f"{change}: wins {effect['wins']:,} and loses {effect['losses']:,} of {tasks}."
+    if effect["estimand"] == "shapley":
+        return f"{change}, averaged over the other changes"
+    return ", ".join(filter(None, [change, from_and_to(effect)]))
 
 
-def why_idle(effect: Row) -> str:
-    """Say why an effect has the verdict `never acted`."""
+def verdict_sentence(effect: Row, metric: str | None = None) -> str:
+    return as_sentence(finding(effect))
+
+
+def tasks_needed(effect: Row) -> str:
+    """Say how much would have to be played, in all, to decide an effect."""
+    if not (needed := effect["n_needed"]):
+        return "over 10 million tasks"
+    if effect["grouped_by"]:
+        return f"about {needed:,} tasks, with the added ones in new groups"
+    if effect["is_suite"]:
+        samples = math.ceil(needed * effect["n_units"] / effect["n_tasks"] ** 2)
+        return f"about {samples:,} samples of each task (--samples), or {needed:,} tasks"
+    return f"about {counted(needed, 'step' if effect['env'] == STEPS else 'task')}"
+
+
+def _why_idle(effect: Row) -> str:
     if effect["estimand"] == "interaction":
         return "one of the two never acted"
-    reasons = (why for pattern, why in _IDLE.items() if re.fullmatch(pattern, effect["factor"]))
+    reasons = (why for pattern, why in _IDLE.items() if re.fullmatch(pattern, effect["factor"] or ""))
     return next(reasons, "it changed nothing that the model was asked")
 
 
-def _cautious_range(effect: Row) -> str:
-    low, high = (change_figure(effect, effect[end], "+") for end in ("cautious_low", "cautious_high"))
-    return f"from {low} to {high}"
+def cautions_on(effect: Row) -> list[str]:
+    """List the remarks on an effect that a reader must not miss."""
+    errors = []
+    if effect["estimand"] != "interaction" and effect["baseline_errors"] + effect["level_errors"] > 0:
+        errors.append(
+            "{baseline_errors:,} of {baseline_episodes:,} episodes crashed or ended in an error without the "
+            "change, and {level_errors:,} of {level_episodes:,} with it".format_map(effect)
+        )
+    return errors + [remark for remark in effect["remarks"] if remark not in effect["routine_remarks"]]
 
 
 def remarks_on(effect: Row) -> list[str]:
-    """List what else there is to say of an effect: a gap's ends, its errors, and its notes."""
+    """List all else that there is to say of an effect."""
     remarks = []
     if effect.get("ends"):
         remarks.append("it goes from {} to {}".format(*effect["ends"]))
-    if effect["estimand"] != "interaction" and effect["baseline_errors"] + effect["level_errors"] > 0:
-        remarks.append(
-            "crashes and errors: {baseline_errors:,} of {baseline_episodes:,} episodes at the baseline, "
-            "{level_errors:,} of {level_episodes:,} at this level".format_map(effect)
-        )
     if moves := moves_phrase(effect):
-        remarks.insert(0, f"it moves {moves}")
-    return remarks + effect["remarks"]
-
-
-def slices_sentences(effects: Sequence[Row], by: Sequence[str]) -> list[str]:
-    """Say whether `--by` found a difference among one environment's effects."""
-    tested = [row for row in effects if row["p_slices"] is not None and row["estimand"] == "contrast"]
-    has_models = "model" not in by and len({row["model"] for row in tested}) > 1
-    sentences = []
-    for row in tested:
-        model = f" with {row['model']}" if has_models and row["model"] else ""
-        verb = "differs" if row["p_slices"] < 0.05 else "is not shown to differ"
-        p_value = p_figure(row["p_slices"])
-        sentences.append(f"The effect of {effect_label(row)}{model} {verb} by {listed(by)} (p {p_value}).")
-    return list(dict.fromkeys(sentences))
-
-
-def nothing_varies_sentence(envs: Sequence[Row], by: Sequence[str]) -> str:
-    """Say from the rows of `_arm_counts` why there is no factor."""
-    if not envs:
-        why = "there are no episodes here. Play or import some, or widen --where and --study"
-    elif any(env["n_arms"] > 1 for env in envs):
-        why = f"the arms differ only in what --by names. Leave {listed(by)} out of it"
-    elif len(envs) == 1:
-        why = f"{envs[0]['env']} has only one arm. Add another with --vary or --tag"
-    else:
-        why = (
-            f"each of {len(envs):,} environments, such as {envs[0]['env']} and {envs[1]['env']}, has "
-            "only one arm. If they are one benchmark, import them with the same --set env=NAME. "
-            "Otherwise add arms with --vary or --tag"
-        )
-    return f"There is nothing to compare: {why}."
-
-
-def unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]:
-    """Name what was asked for and is in no effect."""
-    shown = {(row["factor"], row[side]) for row in effects for side in ("level", "baseline")}
-    for factor in choice.factors:
-        if len(factor.levels) == 1:
-            yield f"There is nothing to compare: every arm has {factor.name} {level_name(factor.levels[0])}."
-        elif left_out := [level for level in factor.set_levels if (factor.name, level) not in shown]:
-            levels = [level_name(level) for level in left_out]
-            yield (
-                f"No pair for {factor.name} {listed(levels, 5)}: "
-                "a level needs a baseline in its environment, with the same model and other factors."
+        remarks.append(f"it moves {moves}")
+    if effect["verdict"] in ("helps", "hurts") and effect["estimand"] != "interaction":
+        remarks.append(f"it wins {effect['wins']:,} and loses {effect['losses']:,} of the tasks")
+    if effect["verdict"] == "undecided" and effect["n_tasks"] and not effect["hangs_on_missing"]:
+        remarks.append(f"it would take {tasks_needed(effect)}")
+        if effect["p_value"] < 0.05:
+            remarks.append(
+                "alone it would be clear, but one of several effects can be so by luck. "
+                f"Allowing for that, p is {p_figure(effect['p_holm'])}, and a verdict needs under 0.05"
             )
-
-
-def repeated_looks_sentences(effects: Sequence[Row]) -> list[str]:
-    """Say which of one environment's effects are judged more strictly, as they were looked at before."""
-    looked_at: dict[str, list[Row]] = {}
-    for effect in effects:
-        if effect["look"] > 1:
-            cause = f"The study grew in steps, and this is look {effect['look']} at it"
-            looked_at.setdefault(cause, []).append(effect)
-        elif effect["is_watched"]:
-            looked_at.setdefault("--until-decided looked after each round", []).append(effect)
-    sentences = []
-    for cause, own in looked_at.items():
-        labels = listed(list(dict.fromkeys(map(effect_label, own))))
-        sentences.append(
-            f"{cause}. Each look gives chance another try, so the rule for repeated looks judges "
-            f"{'these effects' if len(own) == len(effects) else labels}, with wider intervals than usual."
-        )
-    return sentences
-
-
-def several_studies_sentence(studies: Sequence[Row]) -> str:
-    names = listed(sorted(row["study"] for row in studies)[:5])
-    return f"This store holds several studies, such as {names}. Choose one with --study."
+        elif effect["is_widened"]:
+            remarks.append("its interval allows for rare tasks that this study missed")
+    routine = [remark for remark in effect["remarks"] if remark in effect["routine_remarks"]]
+    return remarks + cautions_on(effect) + [remark for remark in routine if remark != effect["no_task_note"]]
 
 
 def divergence_sentence(step: int | None, field: str, n_recorded: int = 2) -> str:

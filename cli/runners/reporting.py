@@ -1,14 +1,13 @@
 """What `runners run` shows before, during and after a run, and the questions that it puts to SQL."""
 
 import re
+import shlex
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
-
-from duckdb import DuckDBPyConnection
 
 from ...runners import Progress, Study
 from ...runners.boundary.budget import Budget
@@ -20,7 +19,7 @@ from ...runners.study.missing import MissingEpisodes
 from ...runners.study.plan import Plan
 from ...traces import Store, UserError
 from ...traces.store.sql import literal
-from ..app import Format, notice
+from ..app import Format, notice, store_option
 from ..output import many, print_rows, say
 from .spending import Spending, print_estimate
 
@@ -111,8 +110,8 @@ def power_sentence(arms: Sequence[ArmPreview], until_decided: bool) -> str:
     if power.smallest_effect is None or power.likely_effect is None:
         return f"With {tasks} tasks no effect can be shown, however large. Add tasks."
     sentence = (
-        f"The smallest effect that {tasks} tasks can show is {power.smallest_effect:.3f}; "
-        f"one of {power.likely_effect:.3f} would show in four studies of five."
+        f"The smallest effect that {tasks} tasks can show is {100 * power.smallest_effect:.0f} points; "
+        f"one of {100 * power.likely_effect:.0f} would show in four studies of five."
     )
     if until_decided:
         sentence += " That is for a plain run: --until-decided needs slightly larger effects."
@@ -127,37 +126,23 @@ def stopping_rule(study: Study) -> Until | None:
     return decided
 
 
-def decision(study: Study, store: Store, progress: Progress) -> Iterator[str]:
-    """Say where the contrasts stand after `--until-decided`."""
+def early_stop(study: Study, store: Store, progress: Progress) -> str:
+    """Say why `--until-decided` stopped before the end."""
     from ...analysis.attribution import Question, outlook
-    from ...analysis.attribution.wording import (
-        effect_figures,
-        effect_label,
-        place_of,
-        tasks_meant,
-        with_cautious_interval,
-    )
     from ...analysis.connection import ask
 
     question = Question(margin=study.margin, is_gate=study.gate)
     contrasts = ask(store, lambda connection: outlook(connection, question), where=in_plan(progress.plan_id))
     n_decided = sum(row["standing"] != "undecided" for row in contrasts)
-    tally = f"{n_decided} of {many(len(contrasts), 'contrast')} decided"
     saving = f"saved {progress.saved / progress.planned:.0%} of the episodes"
-    if not progress.saved:
-        yield f"{'So far' if progress.remaining else 'With nothing left to play'}, {tally}."
-    elif n_decided == len(contrasts):
-        yield f"Every contrast is decided, which {saving}."
-    else:
-        yield f"Stopped with {tally}, as the rest were unlikely to decide more. That {saving}."
-    for row in contrasts:
-        shown = with_cautious_interval(row) if study.gate else row
-        figures = f", {effect_figures(shown)} over {tasks_meant(row)}" if row["n_tasks"] else ""
-        yield f"  {place_of(row)}, {effect_label(row)}: {row['standing']}{figures}"
+    if n_decided == len(contrasts):
+        return f"Every effect is decided, which {saving}."
+    tally = f"{n_decided} of {many(len(contrasts), 'effect')} decided"
+    return f"Stopped with {tally}, as the rest were unlikely to decide more. That {saving}."
 
 
 def warn_of_settings(store: Store, plan_id: str) -> None:
-    from ...analysis.attribution.answer import setting_warnings
+    from ...analysis.attribution.notes import setting_warnings
     from ...analysis.connection import ask
 
     by_env = ask(store, setting_warnings, where=in_plan(plan_id), only=["_setting_failures"])
@@ -244,37 +229,36 @@ def print_design(study: Study, store: Store, form: Format) -> None:
         print_estimate(missing)
 
 
-def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is_quiet: bool) -> None:
-    """Print the confirmation and write out the set to use. With `is_quiet`, stdout is kept for rows."""
-    if study.commit_range:
-        return notice("`traces attribute` says which hunk did it, if one did.")
-    if not study.confirm:
-        return notice(f"`traces attribute` says what each {'part' if study.ablate else 'factor'} was worth.")
-    from ...analysis.attribution import Question, estimate
-    from ...analysis.attribution.screens import Screen, screens_of, write_lean
-    from ...analysis.connection import ask
-    from ..traces.effects import print_confirmation
+def conclude(study: Study, store: Path, progress: Progress, folder: Path, *, is_quiet: bool) -> None:
+    """End a run with its answer, and write out a set that it confirmed. `is_quiet` keeps stdout for rows.
 
-    def read(connection: DuckDBPyConnection) -> list[Screen]:
-        connection.execute(
-            f"create temp table _latest_designs as from _designs_of({literal(progress.plan_id)})"
-        )
-        return screens_of(connection, estimate(connection, Question()))
+    An answer takes most of a second, so a script gets only its command, unless the run was for a decision.
+    """
+    from_file = ["--study", study.name] if study.name else []
+    factors = [] if study.has_design else _compared(study)
+    failing = ["worse"] if study.gate else []
+    margin = study.margin if study.until_decided else None
+    if not (sys.stderr.isatty() or study.until_decided or study.confirm):
+        flags = [word for factor in factors for word in ("--factor", factor)]
+        command = shlex.join(["traces", "attribute", *flags, *from_file])
+        return notice(f"For the answer: {command} {store_option(store)}".rstrip())
+    from ...analysis.attribution import Question
+    from ...analysis.attribution.screens import write_lean
+    from ..traces.answers import print_answer
 
-    screens = ask(store, read)
+    if progress.saved and study.until_decided:
+        notice(early_stop(study, Store(store), progress))
     with redirect_stdout(sys.stderr if is_quiet else sys.stdout):
+        print()
+        question = Question(factors, margin=margin, is_gate=study.gate)
+        plan_id = progress.plan_id if study.has_design else None
+        screens = print_answer(store, question, failing=failing, study=study.name, plan_id=plan_id).screens
+        if not study.confirm:
+            return
+        print()
         for screen in screens:
-            model = screen.rows[0]["model"]
-            print()
-            say(f"{model}: {screen.finding()} `traces attribute` has a row for each.")
-            if screen.confirmations:
-                print_confirmation(screen)
-            elif screen.lean and screen.lean["left_out"]:
-                say("No part is left to cut, so there is nothing to confirm.")
-            else:
-                say(" ".join(screen.conclusion()) or "No part could be judged by its solve rate.")
-            print()
-            own = folder / re.sub(r"[^\w.-]+|^\.+", "_", model) if len(screens) > 1 else folder
+            model = re.sub(r"[^\w.-]+|^\.+", "_", screen.rows[0]["model"])
+            own = folder / model if len(screens) > 1 else folder
             if screen.cut:
                 files = ", ".join(map(str, write_lean(screen.pieces, screen.cut, own)))
                 say(f"Wrote the lean set to {files}.")
@@ -282,3 +266,12 @@ def conclude(study: Study, store: Store, progress: Progress, folder: Path, *, is
                 say(f"Nothing was written. What is in {own} is not from this run.")
             else:
                 say("Nothing was written.")
+
+
+def _compared(study: Study) -> list[str]:
+    """Name the factors of a run that varies components. For any other, all that varies is asked about."""
+    varied = [name for name, levels in study.vary.items() if len(levels) != 1]
+    has_others = any(len(each) > 1 for each in (study.scaffolds, study.strategies, study.users))
+    if not varied or has_others or isinstance(study.agent, list):
+        return []
+    return [*varied, "model"] if len(study.models) > 1 else varied

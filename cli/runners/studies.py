@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, notice
+from ..app import COMMON, DEFAULT_STORE, Format, FormatOption, StoreOption, notice
 from ..output import print_rows, redacted
 from . import options
 
@@ -14,6 +14,7 @@ app = typer.Typer()
 
 INTERRUPTED = 130
 
+_common = partial(typer.Option, rich_help_panel=COMMON)
 _tasks = partial(typer.Option, rich_help_panel="The tasks")
 _agent = partial(typer.Option, rich_help_panel="The agent and its model")
 _compare = partial(typer.Option, rich_help_panel="What to compare")
@@ -31,7 +32,7 @@ _cluster = partial(typer.Option, rich_help_panel="More than one machine")
 )
 def run(
     study: Annotated[str, typer.Argument(help="A built-in study or a .toml file.")] = "graph",
-    data: Annotated[Path | None, _tasks(metavar="PATH", help=options.DATA_HELP)] = None,
+    data: Annotated[Path | None, _common(metavar="PATH", help=options.DATA_HELP)] = None,
     map_: Annotated[
         list[str] | None,
         _tasks(
@@ -39,21 +40,21 @@ def run(
         ),
     ] = None,
     only: Annotated[list[str] | None, _tasks(metavar="ID,ID", help="Only these tasks.")] = None,
-    limit: Annotated[int | None, _tasks(metavar="N", help="Only the first N tasks.")] = None,
+    limit: Annotated[int | None, _common(metavar="N", help="Only the first N tasks.")] = None,
     samples: Annotated[
-        int | None, _tasks(metavar="N", help="How many times each arm plays each task.")
+        int | None, _common(metavar="N", help="How many times each arm plays each task.")
     ] = None,
     seed: Annotated[int | None, _tasks(metavar="N", help="The study's sampling seed.")] = None,
     agent: Annotated[
         list[str] | None,
-        _agent(
+        _common(
             metavar="NAME|MODULE:FUNCTION|cmd:COMMAND",
             help="Your own agent, or claude-code, codex or opencode. Repeat it to compare those three.",
         ),
     ] = None,
     model: Annotated[
         list[str] | None,
-        _agent(
+        _common(
             metavar="M",
             help="hf:OWNER/REPO, openai:MODEL@URL, or another form in `runners list`. Repeat it for more.",
         ),
@@ -76,14 +77,14 @@ def run(
     ] = None,
     vary: Annotated[
         list[str] | None,
-        _compare(
+        _common(
             metavar="COMPONENT[=A,B]",
             help="Compare values of a component, with an arm for each. Repeat it for more.",
         ),
     ] = None,
     set_: Annotated[
         list[str] | None,
-        _compare(
+        _common(
             "--set",
             metavar="KEY=VALUE",
             help="Give a component or a setting one value in every arm. Repeat it for more.",
@@ -114,7 +115,7 @@ def run(
     ] = None,
     ablate: Annotated[
         list[str] | None,
-        _screen(
+        _common(
             metavar="A..B|system|tools|skills|mcp|FILE",
             help="Find what each section, tool, skill or MCP server is worth. Repeat it for more.",
         ),
@@ -163,7 +164,7 @@ def run(
     out: Annotated[
         Path | None, _confirm(metavar="DIR", help="Where a confirmed set is written. Default: STORE/lean.")
     ] = None,
-    dry_run: Annotated[bool, _cost("--dry-run", help="Show the arms, and play nothing.")] = False,
+    dry_run: Annotated[bool, _common("--dry-run", help="Show the arms, and play nothing.")] = False,
     until_decided: Annotated[
         bool | None, _cost(help="Stop as soon as every effect has a verdict, or is unlikely to get one.")
     ] = None,
@@ -175,7 +176,7 @@ def run(
         ),
     ] = False,
     max_cost: Annotated[
-        float | None, _cost(metavar="USD", help="Spend at most this, on all models together.")
+        float | None, _common(metavar="USD", help="Spend at most this, on all models together.")
     ] = None,
     concurrency: Annotated[
         int | None, _cost(metavar="N", help="How many requests the model gets at once.")
@@ -277,13 +278,12 @@ def run(
     notice("\n".join(reporting.summary(progress, display.was_declined)))
     if progress.cut_short:
         reporting.warn_of_settings(opened, progress.plan_id)
-    if described.until_decided:
-        notice("\n".join(reporting.decision(described, opened, progress)))
-    if described.has_design and not (progress.remaining or progress.unscored):
-        reporting.conclude(described, opened, progress, lean_folder, is_quiet=bool(form))
+    has_failed = (progress.errors and not progress.played) or (progress.unscored and not progress.scored)
+    if not (has_failed or progress.remaining or progress.unscored):
+        reporting.conclude(described, store, progress, lean_folder, is_quiet=bool(form))
     if form:
         print_rows(*reporting.by_task(opened, progress.plan_id), form)
-    if (progress.errors and not progress.played) or (progress.unscored and not progress.scored):
+    if has_failed:
         raise typer.Exit(1)
 
 

@@ -161,9 +161,11 @@ def diff(
 
 
 def _print_episodes(episodes: list[Row]) -> None:
+    from ...analysis.arms import with_short_labels
+
     names = ["trajectory_id", "replicate", "task_id", "sample", "model", "strategy", "scaffold"]
     names += ["solved", "end_reason", "n_steps", "answer"]
-    for heading, section in sections(episodes, "env"):
+    for heading, section in sections(with_short_labels(episodes), "env"):
         rows = [{name: row[name] for name in names} for row in section]
         labels, rows = hoist(rows, ["model", "strategy", "replicate", "sample"])
         say(heading + labels)

@@ -77,6 +77,10 @@ class AgentFiles:
         for path in (folder / given, Path(given)):
             if path.is_file() and place_of(path).is_relative_to(folder):
                 return place_of(path).relative_to(folder).as_posix()
+        if (folder / given).is_dir():
+            raise UserError(
+                f"{given} is a folder. Name a file in it, or take out skills with --ablate skills."
+            )
         raise UserError(
             "--ablate takes system, tools, skills, mcp or a file in the agent's folder. "
             f"{folder} has no {given}."

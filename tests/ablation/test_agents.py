@@ -63,12 +63,18 @@ def test_a_file_is_cut_in_each_episodes_copy_and_the_lean_one_is_written_out(run
     Path("repo/AGENTS.md").write_text(RULES)
     flags = ["--ablate", "repo/AGENTS.md", "--set", "folder=repo", "--design", "leave-one-out"]
     said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.2)
-    assert "is not confirmed" in said and not Path("trace-store/lean").exists()
+    assert "Cut nothing yet: cutting 1 of 2 parts" in said and not Path("trace-store/lean").exists()
     said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.55)
-    assert "The lean set is confirmed: cut 1 of 2 parts" in said
+    assert "Cut 1 of 2 parts (section.Tone): without it" in said
     assert Path("trace-store/lean/AGENTS.md").read_text() == "# Key\nThe key is swordfish.\n\n"
     assert Path("repo/AGENTS.md").read_text() == RULES
     assert "could overwrite" in run(READS, 13, *flags, "--holdout", 6, "--confirm", "--out", "repo", code=2)
+
+
+def test_a_folder_is_not_said_to_be_missing(run):
+    Path(".claude/skills").mkdir(parents=True)
+    said = run(READS, 2, "--ablate", ".claude/skills", code=2)
+    assert ".claude/skills is a folder" in said and "--ablate skills" in said
 
 
 def test_a_file_is_never_cut_in_place(run):

@@ -89,8 +89,11 @@ def test_the_answer_leads_with_the_cost_and_says_how_often_each_part_was_used(ru
     assert [parts["skill.release"][key] for key in ("tokens", "n_used", "n_offered")] == [20, 20, 20]
     assert [parts["mcp.notes"][key] for key in ("n_used", "n_offered")] == [0, 20]
     said = shell("traces", "attribute")
-    assert said.split(", ")[1].startswith("skill.release raises the cost in tokens by 140%")
-    assert "skill.release raises the turns by 100%" in said and "Not shown to change: solve rate" in said
+    assert said.startswith("Keeping skill.release raises the tokens per episode by 140%")
+    assert (
+        "skill.release raises the steps per episode by 100%" in said
+        and "Not shown to change: solve rate" in said
+    )
     assert "20 of 20" in said and "The model never used mcp.notes." in said
 
 
@@ -115,8 +118,8 @@ def test_a_finding_leads_only_if_it_stands_as_one_of_four_metrics(shell, n_tasks
         for name in ("old", "new")
     )
     said = shell("traces", "attribute", "--baseline", "old")
-    assert "helps" in said and ("but not as one of four metrics" in said) != leads
-    assert said.startswith("On repo with m, new vs old goes with a rise" if leads else "Nothing is shown")
+    assert ("helps" in said) == leads and ("but not as one of four metrics" in said) != leads
+    assert said.startswith("Going from old to new goes with a rise" if leads else "Nothing is shown")
 
 
 def test_a_project_with_no_skills_and_no_servers_has_only_its_rules_for_parts(run, caplog):

@@ -103,7 +103,8 @@ def test_the_guilty_hunk_is_named_with_its_text_and_an_episode(store):
         assert screen(store, server, COMMAND).played == 0
         assert len(server.requests) <= n_paid + 1
     said = attribute(store)
-    assert "2 hunks of main..HEAD altered no request" in said
+    assert said.startswith("In main..HEAD, the hunk change.rules.py#3 lowers the solve rate by 100 points")
+    assert "2 hunks of main..HEAD altered no request" in attribute(store, "--details")
     assert "-TONE = 'kind'\n    +TONE = 'rude'" in said
     assert "token" not in said
     intact, broken = said.split("traces diff ")[1].split()[:2]
@@ -145,7 +146,7 @@ def test_our_loop_is_screened_on_the_hunks_of_its_prompt_in_the_folder_as_it_is(
         fields = {"set": {"system": "@prompt.md"}, "vary": {"commit": ["HEAD", "working"]}}
         screen(store, server, None, [], **fields)
     said = attribute(store)
-    assert "commit working vs HEAD  -1.000" in said and "Guilty" not in said
+    assert "commit working vs HEAD  -100 points" in said and "Guilty" not in said
 
 
 @pytest.mark.slow

@@ -60,8 +60,11 @@ def test_a_confirmation_meets_no_task_of_the_screen_and_a_second_run_plays_nothi
 def test_the_terminal_and_the_report_say_what_to_cut_and_show_no_share(confirmed, shell):
     store = confirmed[1].path
     said = shell("traces", "attribute", "--store", store)
-    assert "The lean set is confirmed: cut 4 of 6 parts" in said and "Proposal" not in said
-    assert "It is no Shapley share" in said and "confounded" not in said
+    assert said.startswith(
+        "Cut 4 of 6 parts (section.Role, section.Tone, section.Filler and tool.get_jokes):"
+    )
+    assert "not confirmed" not in said and "confounded" not in said and "Shapley" not in said
+    assert "It is no Shapley share" in shell("traces", "attribute", "--store", store, "--details")
     shell("traces", "report", "--store", store, "--out", "report.html")
     page = Path("report.html").read_text()
     assert "<script>alert" not in page and "draw-" not in page
@@ -74,7 +77,22 @@ def test_one_part_can_be_asked_for_sliced_and_gated(confirmed, shell):
     assert [(row["factor"], row["estimand"], row["proposal"]) for row in sliced] == [
         ("section.Tone", "screen", None)
     ]
-    assert "section.Tone=on on tools" in shell(*command, "--fail-on", "hurts", code=1)
+    assert shell(*command, "--fail-on", "hurts", code=1).startswith("Failed: keeping section.Tone lowers")
+
+
+@pytest.mark.slow
+def test_the_tokens_of_a_part_are_its_price_and_no_harm(confirmed, shell):
+    said = shell("traces", "attribute", "--store", confirmed[1].path, "--metric", "tokens")
+    assert re.match(r"Keeping tool.\w+ raises the tokens per episode by \d+%", said)
+    assert said.count("tokens, costs") == 6 and "hurt" not in said
+
+
+@pytest.mark.slow
+def test_the_answer_is_about_the_screen_or_the_comparison_that_was_played_last(study, store):
+    run(study(8), store)
+    assert attribute(store).answer.startswith("Cut ")
+    run(study(8, lambda sent: "fowl" in sent, ablate=[], vary={"system.add": ["fish", "fowl"]}), store)
+    assert attribute(store).answer.startswith("Changing system.add from ")
 
 
 @pytest.mark.parametrize("of_confirmation", [False, True])
@@ -132,13 +150,14 @@ def test_a_worse_lean_set_is_cut_nowhere_and_keep_puts_a_part_back(study, store,
 
     run(given, store, confirm=propose)
     said = shell("traces", "attribute", "--store", store.path)
-    assert "Cut nothing: the lean set, without 2 parts, is worse. Try tool.get_facts again" in said
+    assert said.startswith("Cut nothing: cutting 2 of 2 parts (tool.get_facts and tool.get_jokes) did harm.")
+    assert "--keep PART to put a part back. Try tool.get_facts first" in said
     assert {row["proposal"] for row in screened(store).values()} == {"keep"}
     shell("traces", "report", "--store", store.path, "--out", "report.html")
     assert "passage is-cut" not in Path("report.html").read_text()
     run(given.updated(keep=["GET_FACTS"]), store, confirm=propose)
-    said = shell("traces", "attribute", "--store", store.path)
-    assert "This is try 2" in said and "The lean set is confirmed: cut 1 of 2 parts" in said
+    said = shell("traces", "attribute", "--store", store.path, "--details")
+    assert "This is try 2" in said and said.startswith("Cut 1 of 2 parts (tool.get_jokes):")
 
 
 @pytest.mark.slow
@@ -166,7 +185,7 @@ def test_a_released_screen_with_a_worse_lean_set_and_a_confirmed_fallback_gives_
     assert parts["tool.lights_off"]["proposal"] == parts["tool.set_timer"]["proposal"] == "keep"
     shell("traces", "report", "--store", store, "--out", "report.html")
     page = Path("report.html").read_text()
-    assert set(re.findall(r"cut (\d+) of 19", page)) == {"11"} and page.count("passage is-cut") == 11
+    assert set(re.findall(r"[Cc]ut (\d+) of 19", page)) == {"11"} and page.count("passage is-cut") == 11
 
 
 def test_a_floored_screen_says_so(study, store, shell):

@@ -47,9 +47,10 @@ def study(tmp_path_factory, play):
 @pytest.mark.parametrize(
     ("args", "expected"),
     [
-        (["rates"], "scratchpad=on,tools=on       12   0.917  0.646-0.985"),
+        (["rates"], "scratchpad=on,tools=on       12   92%     65% to 99%"),
         (["rates", "--view", "regenerate_counts"], "malformed     12         12"),
-        (["attribute"], "+0.417 [+0.203, +0.511]"),
+        (["attribute"], "+42 points (+20 to +51)"),
+        (["attribute", "--details"], "Plain contrasts, on e with"),
         (["ls"], "off-off"),
         (["ls", "--flipped-by", "scratchpad"], "off-on "),
         (["show", "off-on"], "shown         (withheld)"),
@@ -61,7 +62,8 @@ def test_output_fits_the_terminal_and_cannot_steer_it(traces, study, args, expec
     printed = traces(study, *args)
     assert expected in printed
     assert "\x1b" not in printed
-    assert max(map(len, printed.splitlines())) <= 80
+    # A command is there to be copied, so it stays on one line.
+    assert max(len(line) for line in printed.splitlines() if not line.startswith("  traces ")) <= 80
 
 
 @pytest.mark.slow

@@ -43,9 +43,9 @@ def test_the_effect_is_the_geometric_mean_ratio_and_the_means_are_plain(billed, 
 def test_the_answer_has_percentages_the_bill_and_its_runaway(traces, billed):
     said = " ".join(traces(billed, "attribute", "--metric", "dollars").split())
     [runaway] = [each.trajectory_id for each in billed.read() if each.cost_usd == NEW[0]]
-    assert "35% cheaper [13, 51]" in said
+    assert "35% cheaper (13% to 51%)" in said
     assert "goes from 5,050 to 7,035 dollars (+39%)" in said
-    assert f"At this level, 1 of 100 episodes ran up 57% of the bill: {runaway}." in said
+    assert f"With the change, 1 of 100 episodes ran up 57% of the bill: {runaway}." in said
     assert "such as 0.05 for 5%" in traces(billed, "attribute", "--metric", "dollars", "--margin", 5, code=2)
 
 
@@ -53,7 +53,7 @@ def test_a_gate_fails_on_a_bill_that_rose_though_the_typical_task_is_cheaper(tra
     said = traces(
         billed, "attribute", "--metric", "dollars", "--fail-on", "worse", "--format", "comment", code=1
     )
-    assert "its whole bill rose by more than 5" in said
+    assert "the whole bill rose by more than 5" in said
 
 
 @pytest.mark.slow

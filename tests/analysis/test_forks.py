@@ -79,9 +79,9 @@ def compare(store, commits, tasks, touched=0, outcomes=(True, True), **fields):
 def test_the_answer_says_what_was_touched_and_how_old_the_rest_is(store, traces):
     record(store, "a", 200)
     compare(store, "ab", 200, touched=14, replied_at=now() - timedelta(days=2.5))
-    assert traces(store, *COMMENT).splitlines()[6:] == [
-        "- No task broke.",
-        "- 14 of 200 episodes were affected; the rest asked exactly the same.",
+    lines = traces(store, *COMMENT).splitlines()
+    assert lines[0].endswith(" 14 of 200 episodes were affected; the rest asked exactly the same.")
+    assert lines[6:-2] == [
         "- It rests on stored replies that are up to 3 days old.",
     ]
     assert "up to 3 days" in traces(store, "rates")
@@ -92,9 +92,11 @@ def test_a_comment_on_several_commits_says_which_affected_what(store, traces):
     episodes = [untouched(commit, task) for commit in "abc" for task in range(1, 20)]
     first = [untouched(commit, 0, comparison="abc", reply_ids=commit.replace("b", "a")) for commit in "abc"]
     write_run(store, "abc", 20, first + episodes)
-    lines = traces(store, *COMMENT, code=1).splitlines()
-    assert "- For commit b vs a, 0 of 20 episodes were affected; all asked exactly the same." in lines
-    assert "- For commit c vs a, 1 of 20 episodes was affected; the rest asked exactly the same." in lines
+    first_line = traces(store, *COMMENT, code=1).splitlines()[0]
+    assert "from a to c may lower" in first_line and "The gate passes 1 other change." in first_line
+    assert "1 of 20 episodes was affected; the rest asked exactly the same." in first_line
+    details = " ".join(traces(store, *GATE, "--details", code=1).split())
+    assert "0 of 20 episodes were affected; all asked exactly the same." in details
 
 
 def test_tails_that_were_played_again_are_no_second_try_and_no_second_look(store, records):
@@ -117,9 +119,9 @@ def test_a_commit_that_changes_nothing_passes_with_few_tasks(store, traces):
 @pytest.mark.parametrize(
     ("tasks", "fields", "reason"),
     [
-        (5, {"solved": False}, "it may be worse"),
-        (5, {"end_reason": "step_limit"}, "it may be worse"),
-        (5, {"asked_hash": "another tool result"}, "it may be worse"),
+        (5, {"solved": False}, "may lower the solve rate by more than 5 points"),
+        (5, {"end_reason": "step_limit"}, "may lower the solve rate by more than 5 points"),
+        (5, {"asked_hash": "another tool result"}, "may lower the solve rate by more than 5 points"),
         (200, {"asked_hash": "another prompt", "asked_model": "m"}, "own settings replaced what it changed"),
     ],
 )
@@ -174,7 +176,9 @@ def test_an_outage_on_the_affected_pairs_does_not_pass(store, traces, outcomes):
 def test_a_kept_store_answers_for_the_latest_commits(store, traces, records):
     record(store, "a", 120)
     compare(store, "ab", 120, touched=30, outcomes=(True, False))
-    assert "commit=b on e with m: it may be worse" in traces(store, *COMMENT, code=1)
+    assert "Changing the commit from a to b lowers the solve rate by 25 points" in traces(
+        store, *COMMENT, code=1
+    )
     compare(store, "ac", 120, touched=30)
     [row] = traces(store, *GATE, "--format", "json")
     assert (row["baseline"], row["level"], row["basis"], row["n_tasks"]) == ("a", "c", "controlled", 120)

@@ -1,5 +1,7 @@
 """The gate, on agents that are really played and on outcomes that are made to fool it."""
 
+import re
+
 import pytest
 from desk import Desk
 from mock_server import refusal, serving
@@ -57,10 +59,15 @@ def test_an_outage_is_no_crash_even_if_the_agent_wraps_it(store):
 
 def test_errors_that_rise_fail_the_gate_and_cannot_make_a_verdict(traces, store, play):
     store.write(play([(1, 0, 0, 0, 1)] * 20, arm=OLD) + play([(1, None, None, None, 1)] * 20, arm=NEW))
-    assert "undecided Cannot be called on 20 tasks" in " ".join(traces(store, *GATE[:-1]).split())
+    printed = " ".join(traces(store, *GATE[:-1]).split())
+    assert printed.startswith("Too much is missing to call") and "on 20 tasks" in printed
     printed = " ".join(traces(store, *GATE, "hurts", code=1).split())
-    assert "undecided Too close to call on these 20 tasks" in printed
-    assert "0 of 100 episodes at the baseline, 60 of 100 at this level" in printed
+    assert printed.startswith(
+        "Failed: for commit new vs old, errors rose from 0 to 60. It is too close to call"
+    )
+    assert (
+        "0 of 100 episodes crashed or ended in an error without the change, and 60 of 100 with it" in printed
+    )
 
 
 @pytest.mark.slow
@@ -84,7 +91,7 @@ def test_what_is_missing_cannot_hide_a_loss(traces, store, play, old, new, hurts
 
 def test_a_gate_that_fails_for_want_of_tasks_says_so(traces, store, play):
     store.write(play([1] * 6, arm=OLD) + play([1] * 6, arm=NEW))
-    assert "about 13 samples of each (--samples), or 73 tasks." in traces(
+    assert "about 13 samples of each task (--samples), or 73 tasks." in traces(
         store, *GATE, "worse", "--format", "comment", code=1
     )
 
@@ -140,10 +147,11 @@ def test_a_comment_is_short_and_keeps_text_from_being_markup(traces, store, play
     lines = traces(store, *GATE, "worse", "--format", "comment", code=1).splitlines()
     assert lines[0].startswith("**whyloop: failed.**")
     assert lines[4].endswith(
-        "| 1.000 → 0.091 | -0.909 [-1.000, -0.456] | hurts | 0 → 1 | 100 tokens → 150 tokens |"
+        "| from 100% to 9% | -91 points (-100 to -46) | hurts | 150 tokens instead of 100 (+50%) |"
     )
     assert lines[6] == "- 10 tasks broke: 0, 1, 2, 3, 4, 5, 6, 7 and 2 more."
-    assert len(lines) <= 10
+    assert lines[7].endswith("without the change, and 1 of 12 with it.")
+    assert lines[9:] == ["", "Next: stay with commit=old."]
     assert not any(text in "".join(lines) for text in ("<b>", "@all"))
 
 
@@ -153,4 +161,9 @@ def test_the_reasons_come_in_the_same_order_each_time(traces, store, play):
         store.write(play([0] * 12, arm={"scaffold": name}))
     flags = ["--fail-on", "hurts", "--format", "comment"]
     first_line = traces(store, "attribute", *flags, code=1).splitlines()[0]
-    assert [reason[0] for reason in first_line.split("scaffold=")[1:]] == ["a", "b", "c"]
+    assert re.findall(r"from react to (\w)|(\w) vs react", first_line) == [
+        ("a", ""),
+        ("", "b"),
+        ("", "c"),
+        ("", "d"),
+    ]

@@ -95,7 +95,7 @@ def test_no_effect_takes_no_more_tasks_where_no_group_moves(effects):
 @pytest.mark.slow
 def test_the_answer_names_the_groups_and_a_gate_has_none(traces, grouped):
     asked = ["attribute", "--where", "env = 'column'"]
-    assert "80 tasks in 8 groups by repo" in traces(grouped, *asked)
+    assert "80 tasks in 8 groups by repo" in " ".join(traces(grouped, *asked).split())
     [row] = traces(grouped, *asked, "--fail-on", "hurts", "--format", "json")
     assert row["verdict"] == "helps"
 

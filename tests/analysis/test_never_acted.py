@@ -64,7 +64,7 @@ def test_a_gap_of_components_that_never_acted_is_untested_too(store, traces):
         Study(env=Desk(), models=[Scripted(lambda _: "done")], vary={"rescue": [], "window": ["all", 9]}),
         store,
     )
-    [gap] = [line for line in traces(store, "attribute").splitlines() if line.startswith("  the gap")]
+    [gap] = [line for line in traces(store, "attribute").splitlines() if line.startswith("  all changes")]
     assert gap.endswith("never acted")
 
 
@@ -77,12 +77,10 @@ def test_a_store_without_the_record_cannot_say(studied, store):
 @pytest.mark.slow
 def test_it_is_said_wherever_a_verdict_is_and_fails_a_gate(studied, traces, tmp_path):
     gate = ["attribute", "--factor", "regenerate", "--fail-on", "hurts"]
-    assert "on desk with scripted: never acted" in traces(studied, *gate, "--format", "comment", code=1)
+    assert "Turning regenerate on was not tested" in traces(studied, *gate, "--format", "comment", code=1)
     traces(studied, "report", "--factor", "regenerate", "--out", tmp_path / "report.md")
     report = (tmp_path / "report.md").read_text()
-    assert (
-        "Not tested: regenerate never acted." in report and "over 60 tasks, no reply was rejected" in report
-    )
+    assert "Turning regenerate on was not tested: over 60 tasks, no reply was rejected" in report
 
 
 def test_a_run_does_not_stop_early_for_a_component_that_acts_on_rare_tasks(store):

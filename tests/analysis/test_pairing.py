@@ -94,7 +94,7 @@ def test_replicates_are_pooled_and_each_is_shown(by_tools):
     assert (row.n_tasks, row.effect, row.note) == (
         16,
         0.75,
-        "the tasks count as 8 groups, by task id; by replicate +1.000 +0.500 (sd 0.354)",
+        "the tasks count as 8 groups, by task id; by replicate +100 points, +50 points",
     )
 
 

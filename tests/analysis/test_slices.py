@@ -32,8 +32,10 @@ def test_a_cases_own_keys_split_and_cluster_its_tasks(traces, store):
         ("on", "easy", 0),
         ("on", "hard", 1),
     ]
-    assert "The effect of hint on vs off differs by level" in traces(store, "attribute", "--by", "level")
-    assert "40 tasks in 5 groups by repo" in traces(store, "attribute", "--cluster", "repo")
+    assert "The effect of hint on vs off differs by level" in " ".join(
+        traces(store, "attribute", "--by", "level").split()
+    )
+    assert "40 tasks in 5 groups by repo" in " ".join(traces(store, "attribute", "--cluster", "repo").split())
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +51,11 @@ def two_models(tmp_path_factory, play):
 
 def test_a_pooled_row_says_that_its_sign_changes_and_each_factor_is_printed_once(traces, two_models):
     printed = traces(two_models, "attribute")
-    assert "Its sign changes between models, from -0.400 with b to +0.800 with a." in printed
-    assert (printed.count("x vs react"), printed.count("b vs a")) == (1, 1)
+    assert (
+        "For x vs react, its sign changes between models, from -40 points with b to +80 points with a."
+        in " ".join(printed.split())
+    )
+    assert (printed.count("\n  x vs react"), printed.count("\n  b vs a")) == (1, 1)
 
 
 def test_by_says_whether_slices_differ(two_models, records):
@@ -74,10 +79,11 @@ def test_every_effect_is_its_weights_times_the_arms_rates(two_models):
     ("second", "args", "why"),
     [
         ({"env": "f"}, [], "each of 2 environments, such as e and f, has only one arm"),
-        ({}, ["--where", "false"], "there are no episodes here"),
+        ({}, ["--where", "false"], "No episode meets the filter false"),
         ({}, ["--factor", "model"], "every arm has model m"),
         ({"replicate": 1}, [], "the arms met different tasks"),
-        ({}, ["--metric", "dollars"], "no value for `dollars`"),
+        ({}, ["--metric", "dollars"], "episodes have no price. Give their model one"),
+        ({}, ["--metric", "tokens"], "no value for `tokens`"),
         ({"end_reason": "error"}, [], "their episodes ended in errors"),
     ],
 )

@@ -72,7 +72,9 @@ def test_more_samples_are_a_look_too_and_the_answer_says_so(traces, store, play)
     episodes = play([(0, 0), (1, 0)] * 10, arm=OLD) + play([(1, 1), (0, 1)] * 10, arm=NEW)
     for sample in range(2):
         write(store, [each for each in episodes if each.sample == sample], plan_id=str(sample))
-    assert "this is look 2 at it" in " ".join(traces(store, "attribute", "--baseline", "old").split())
+    assert "this is look 2 at it" in " ".join(
+        traces(store, "attribute", "--baseline", "old", "--details").split()
+    )
 
 
 def test_a_new_arm_gets_a_first_look_however_its_baseline_grew(store, play):

@@ -80,9 +80,9 @@ def test_the_command_stops_and_every_reader_names_the_rule(cli, store, tmp_path)
     at = ["--store", store.path]
     said = cli(runners, "run", study_file(tmp_path, "model"), "--until-decided", *at)
     assert said.startswith("--until-decided plays at most 200 episodes. Expect about 140 if")
-    assert "200 episodes: 40 played, 160 not needed. Every contrast is decided, which saved 80%" in said
-    assert "max_steps 2 vs 1: helps, +1.000 [+0.617, +1.000] over 20 tasks" in said
-    assert "repeated looks judges these effects" in cli(traces, "attribute", *at)
+    assert "200 episodes: 40 played, 160 not needed. Every effect is decided, which saved 80%" in said
+    assert "from 0% to 100% (95% interval 62 to 100 points, on 20 tasks)" in said
+    assert "repeated looks judges these effects" in cli(traces, "attribute", "--details", *at)
     cli(traces, "report", "--out", tmp_path / "report.html", *at)
     assert "repeated looks judges these effects" in (tmp_path / "report.html").read_text()
     in_sql = connect(store).sql("select round(ci_low, 3), n_dropped, note from attribution('max_steps')")
@@ -167,15 +167,15 @@ def test_a_run_gives_up_once_the_rest_is_unlikely_to_decide(cli, store, tmp_path
         "--store",
         store.path,
     )
-    assert "Stopped with 0 of 1 contrast decided, as the rest were unlikely to decide more." in said
-    assert "max_steps 2 vs 1: undecided" in said
+    assert "Stopped with 0 of 1 effect decided, as the rest were unlikely to decide more." in said
+    assert "too close to call whether changing max_steps from 1 to 2" in said
 
 
 def test_a_gate_adds_samples_to_the_whole_suite_until_it_passes(cli, store, tmp_path):
     at = ["--store", store.path]
     flags = ["--limit", 25, "--samples", 20, "--until-decided", "--gate"]
     said = cli(runners, "run", study_file(tmp_path, "stuck_model"), *flags, *at)
-    assert "max_steps 2 vs 1: passes" in said and "over these 25 tasks" in said
+    assert "Passed: changing max_steps from 1 to 2" in said and "on these 25 tasks" in said
     [(tasks, samples, episodes)] = rows(
         store, "select count(distinct task_id), count(distinct sample), count(*) from trajectories"
     )

@@ -22,6 +22,28 @@ def flattered(store):
 
 
 @pytest.mark.slow
+def test_a_corrected_effect_says_so_and_stays_within_what_a_rate_can_do(store):
+    store.write(
+        episode(f"t{n}", scaffold == "new", scaffold=scaffold, answer=scaffold)
+        for scaffold in ("react", "new")
+        for n in range(100)
+    )
+    command("traces", "label", "sheet.csv", "--draw", 11, "--store", store.path)
+    with Path("sheet.csv").open(encoding="utf-8-sig") as file:
+        sheet = list(csv.DictReader(file))
+    wrong = [row for row in sheet if row["answer"] == "new"][:2]
+    with Path("filled.csv").open("w") as file:
+        writer = csv.DictWriter(file, sheet[0])
+        writer.writeheader()
+        writer.writerows(row | {"solved": row["answer"] == "new" and row not in wrong} for row in sheet)
+    command("traces", "label", "filled.csv", "--by", "a test", "--store", store.path)
+    result = attribute(store)
+    assert result.select("effect, ci_high, cautious_high").fetchall() == [(pytest.approx(9 / 11), 1, 1)]
+    assert "82 points" in result.answer
+    assert "corrected by people's labels on 11 tasks; the scorer alone gives +100 points." in result.answer
+
+
+@pytest.mark.slow
 def test_a_drawn_sheet_hides_the_arm_and_its_labels_correct_the_effect(flattered):
     assert attribute(flattered).select("effect, verdict").fetchall()[0] == (0.5, "helps")
     command("traces", "label", "sheet.csv", "--draw", 30, "--store", flattered.path)
@@ -35,7 +57,7 @@ def test_a_drawn_sheet_hides_the_arm_and_its_labels_correct_the_effect(flattered
     command("traces", "label", "filled.csv", "--by", "a test", "--store", flattered.path)
     effect, verdict, note = attribute(flattered).select("effect, verdict, note").fetchall()[0]
     assert (effect, verdict) == (0, "undecided")
-    assert "corrected by people's labels on 30 tasks; the scorer alone gives +0.500" in note
+    assert "corrected by people's labels on 30 tasks; the scorer alone gives +50 points" in note
     assert rows(flattered, "select distinct labeller, by_model, is_random from labels") == [
         ("a test", False, True)
     ]

@@ -50,7 +50,10 @@ def test_the_commands_say_what_a_new_prompt_changes(logs, tmp_path):
         options = ["--data", logs, "--model", server.chat, "--vary", "system=unchanged,@new.md"]
         command("runners", "run", "steps", *options, cwd=tmp_path)
     said = " ".join(command("traces", "attribute", cwd=tmp_path).stdout.split())
-    assert "differs on 20% of 50 steps from 20 conversations, and on 0% when one arm is asked twice" in said
+    assert (
+        "the next action on 20% of the steps, beyond the 0% that differ when one arm is asked twice" in said
+    )
+    assert "on 50 steps from 20 conversations" in said
     assert "after late was refund({}) now escalate({}) traces diff" in said
     assert "not in live use" in said
     command("traces", "report", "--out", "report.md", cwd=tmp_path)

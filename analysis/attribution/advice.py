@@ -1,0 +1,99 @@
+"""What to do next about an effect, and the command that does it."""
+
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..arms import level_name
+from ..connection import Row
+from .behaviours import is_behaviour
+from .headline import by_importance
+from .prose import listed
+from .question import Estimate
+from .wording import (
+    is_decided,
+    is_named_by_level,
+    is_ratio,
+    place_of,
+    side_name,
+    tasks_needed,
+    within_and_across,
+)
+
+
+class NextStep(NamedTuple):
+    text: str
+    """This is a whole sentence, with no shell command in it."""
+    purpose: str = ""
+    command: str = ""
+    effect: Row | None = None
+    """A page can link to this effect's tasks, in place of the command."""
+
+
+def next_step(lead: Row, shown: Sequence[Row], estimate: Estimate) -> NextStep | None:
+    """Advise on the leading effect. There is no advice where a warning already names the cure."""
+    if not by_importance([lead]):
+        return None
+    if lead["estimand"] == "interaction":
+        own, other = (term["factor"] for term in within_and_across(lead))
+        command = shlex.join(["traces", "attribute", "--factor", own, "--by", other])
+        return NextStep(f"Next: choose {own} for each {other} by itself.", "To see each", command, lead)
+    if lead["hangs_on_missing"] and not is_decided(lead):
+        return NextStep("Next: play the episodes that are missing, by repeating the run.")
+    if lead["verdict"] == "undecided":
+        return NextStep(f"Next: to decide it, play {tasks_needed(lead)}.", *_flips(lead, estimate))
+    if lead["verdict"] == "no effect":
+        return NextStep(
+            "Next: take whichever is simpler or does better in other ways, as this cannot choose."
+        )
+    if is_behaviour(estimate.metric):
+        return NextStep("Next: read some of the episodes, to judge whether you want that.", effect=lead)
+    if is_ratio(lead):
+        command = shlex.join(["traces", "attribute", *_naming("--factor", lead, estimate)])
+        return NextStep("Next: weigh that against the solve rate.", "To judge that", command)
+    return NextStep(f"Next: {_choices(lead, shown)}.", *_flips(lead, estimate))
+
+
+def _choices(lead: Row, shown: Sequence[Row]) -> str:
+    """Name the best level of each factor that has a clear effect where the leading one is."""
+    clear = [row for row in by_importance(shown) if is_decided(row) and row["estimand"] != "gap"]
+    best: dict[str, Row] = {}
+    for row in sorted(clear, key=lambda row: row["verdict"] != "helps"):
+        if place_of(row) == place_of(lead):
+            best.setdefault(row["factor"], row)
+    if not best:
+        return f"make {'all' if lead['verdict'] == 'helps' else 'not all'} of the changes together"
+    better = [_setting(row, "level") for row in best.values() if row["verdict"] == "helps"]
+    worse = [_setting(row, "baseline") for row in best.values() if row["verdict"] == "hurts"]
+    choices = [f"{verb} {listed(some, 5)}" for verb, some in (("use", better), ("stay with", worse)) if some]
+    text = ", and ".join(choices)
+    if len({place_of(row) for row in shown}) > 1:
+        text = f"on {place_of(lead)}, {text}"
+    if lead["factor"] == "commit" and lead["verdict"] == "hurts" and lead["is_commit"]:
+        commits = f"{lead['baseline']}..{lead['level']}"
+        text += f", or find the hunk that did it: repeat the run with --ablate {commits} in place of --vary"
+    return text
+
+
+def _setting(effect: Row, side: str) -> str:
+    name = side_name(effect, side)
+    return name if is_named_by_level(effect) else f"{effect['factor']}={name}"
+
+
+def _flips(effect: Row, estimate: Estimate) -> tuple[str, str, Row | None]:
+    if not effect["wins"] + effect["losses"]:
+        return "", "", None
+    if estimate.metric != "solved" or effect["estimand"] not in ("contrast", "shapley"):
+        return "", "", effect
+    command = shlex.join(["traces", "ls", *_naming("--flipped-by", effect, estimate)])
+    name = "the change" if is_named_by_level(effect) else effect["factor"]
+    return f"To see the tasks that {name} won and lost", command, effect
+
+
+def _naming(flag: str, effect: Row, estimate: Estimate) -> list[str]:
+    """Write the options that name an effect's factor, and its baseline if the user chose that."""
+    if not (factor := effect["factor"]):
+        return []
+    if factor not in estimate.choice.baselines:
+        return [flag, factor]
+    return [flag, factor, "--baseline", level_name(effect["baseline"])]
