@@ -51,7 +51,11 @@ def quantity(metric: str) -> str:
 
 
 def axis_title(metric: str) -> str:
-    return "next actions that change, beyond noise" if metric == CHANGES else f"change in {quantity(metric)}"
+    return (
+        "the share of next actions that change beyond noise"
+        if metric == CHANGES
+        else f"change in {quantity(metric)}"
+    )
 
 
 def is_decided(effect: Row) -> bool:
@@ -87,8 +91,12 @@ def _number(effect: Row, change: float, sign: str = "") -> str:
     return rounded(scale * change, decimals, sign, limits)
 
 
+def _is_in_percent(effect: Row) -> bool:
+    return is_ratio(effect) or effect.get("metric") == CHANGES
+
+
 def _with_unit(effect: Row, number: str) -> str:
-    if is_ratio(effect):
+    if _is_in_percent(effect):
         return f"{number}%"
     if effect.get("metric") == "score":
         return number
@@ -114,7 +122,7 @@ def size_figure(effect: Row, key: str = "effect") -> str:
 
 def _unsigned_interval(effect: Row) -> str:
     low, high = sorted(abs(effect[end]) for end in ("ci_low", "ci_high"))
-    start = change_figure(effect, low) if is_ratio(effect) else _number(effect, low)
+    start = change_figure(effect, low) if _is_in_percent(effect) else _number(effect, low)
     return f"{start} to {change_figure(effect, high)}"
 
 

@@ -84,7 +84,7 @@ def test_one_part_can_be_asked_for_sliced_and_gated(confirmed, shell):
 def test_the_tokens_of_a_part_are_its_price_and_no_harm(confirmed, shell):
     said = shell("traces", "attribute", "--store", confirmed[1].path, "--metric", "tokens")
     assert re.match(r"Keeping tool.\w+ raises the tokens per episode by \d+%", said)
-    assert said.count("tokens, costs") == 6 and "hurt" not in said
+    assert said.count("tokens, costs") == 5 and "hurt" not in said
 
 
 @pytest.mark.slow

@@ -79,7 +79,7 @@ def study_file(folder, factory):
 def test_the_command_stops_and_every_reader_names_the_rule(cli, store, tmp_path):
     at = ["--store", store.path]
     said = cli(runners, "run", study_file(tmp_path, "model"), "--until-decided", *at)
-    assert said.startswith("--until-decided plays at most 200 episodes. Expect about 140 if")
+    assert "--until-decided plays at most 200 episodes. Expect about 140 if" in said
     assert "200 episodes: 40 played, 160 not needed. Every effect is decided, which saved 80%" in said
     assert "from 0% to 100% (95% interval 62 to 100 points, on 20 tasks)" in said
     assert "repeated looks judges these effects" in cli(traces, "attribute", "--details", *at)

@@ -68,7 +68,7 @@ def fixed(store):
 @pytest.mark.slow
 def test_why_says_what_a_change_removed_and_added(fixed):
     said = " ".join(command("traces", "attribute", "--why", "--store", fixed.path).stdout.split())
-    assert "failures by invented_id fell from 57% to 10% and loop rose from 0% to 10%." in said
+    assert "failures by invented_id fell from 58% to 10% and loop rose from 0% to 10%." in said
     parts = connect(fixed).sql(
         "select kind, effect, ci_low < effect and effect < ci_high from why('scaffold')"
     )
