@@ -65,10 +65,15 @@ class ArmBuilder:
         earlier = frozen if isinstance(frozen, ArmBuilder) else None
         code = earlier.code if earlier else None
         self._study, self._env = study, env
+        same = earlier if earlier and earlier._study is study else None
+        self._built: dict[tuple[object, ...], PlannedArm] = same._built if same else {}
+        """Each round of a screen has the arms of all rounds before it, so its plans share these."""
         if isinstance(frozen, FrozenCommand):
             self._agents = [frozen_agent(study, frozen)]
+        elif code and study.agent:
+            self._agents = [code.agent]
         else:
-            self._agents = [code.agent] if code and study.agent else _agents_of(study, env)
+            self._agents = same._agents if same else _agents_of(study, env)
         first = self._agents[0]
         if isinstance(first, CommandAgent):
             settings = [*settings, FOLDER, IN_PLACE]
@@ -174,6 +179,9 @@ class ArmBuilder:
             read[COMMIT], files[COMMIT] = self.commits.level_of(values[COMMIT], self.code), values[COMMIT]
             # What a file holds is part of its commit, and no second thing in which two arms differ.
             shown = {name: values[name] for name in files if name != COMMIT}
+        key = (agent, backend, version.source, scaffold, frozenset(chosen), digest(values, read))
+        if key in self._built:
+            return self._built[key]
         if isinstance(agent, OutsideAgent):
             agent.max_requests = study.max_requests
         agent = self._files_of(version).cut(agent.for_arm(backend, read, chosen))
@@ -200,7 +208,8 @@ class ArmBuilder:
         )
         if not version.checkout:
             self.code.remember(fingerprints["source"])
-        return PlannedArm(record, agent, version.env, values, chosen, self.scoring)
+        self._built[key] = PlannedArm(record, agent, version.env, values, chosen, self.scoring)
+        return self._built[key]
 
     def _with_user(self, arm: PlannedArm, user: User) -> PlannedArm:
         arm.agent.check_user()

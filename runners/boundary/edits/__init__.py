@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Literal
 
@@ -23,7 +23,7 @@ Apply = Callable[[Request, str, Sequence[str]], Request]
 """Edits a request, given a component's value and the targets that have that value."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Edit:
     """One component, or a family of them such as `tool.NAME`."""
 
@@ -45,8 +45,12 @@ class Edit:
 
     def target_in(self, name: str) -> str | None:
         """Return what a component's name has in place of the capitals. None if it has another form."""
-        found = re.fullmatch(re.sub(r"[A-Z]+", "(.+)", re.escape(self.form)), name, re.S)
+        found = self._pattern.fullmatch(name)
         return "".join(found.groups()) if found else None
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(re.sub(r"[A-Z]+", "(.+)", re.escape(self.form)), re.S)
 
 
 def switch(form: str, part: Part, apply: Apply | None, *, about: str) -> Edit:
