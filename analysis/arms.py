@@ -1,5 +1,6 @@
 """Names for arms and for levels."""
 
+import os
 import re
 import zlib
 from collections import Counter
@@ -54,7 +55,21 @@ def short_names(levels: Collection[str], *, are_arms: bool = False) -> dict[str,
                 for own in pieces:
                     del own[end]
         names = {level: "/".join(own) for level, own in zip(names, pieces, strict=True)}
-    return {level: level_name(name) for level, name in names.items()}
+    texts = {level: name for level, name in names.items() if level_name(name) != name}
+    return names | _from_their_difference(texts)
+
+
+def _from_their_difference(texts: dict[str, str]) -> dict[str, str]:
+    """Two prompts often open alike, so each is quoted from the word at which they part."""
+    shared = os.path.commonprefix(list(texts.values()))  # noqa: RUF071 (these are no paths)
+    start = shared.rfind(" ") + 1 if len(texts) > 1 else 0
+    excerpts = {}
+    for level, text in texts.items():
+        rest = " ".join(text[start : start + _LONGEST_WORD].split())
+        excerpts[level] = f"…{rest[:_OPENING].rstrip()}…" if len(rest) > _OPENING else f"…{rest}"
+    if start and len(set(excerpts.values())) == len(excerpts):
+        return excerpts
+    return {level: level_name(text) for level, text in texts.items()}
 
 
 def with_short_labels(rows: Sequence[Row]) -> list[Row]:

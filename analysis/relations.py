@@ -52,7 +52,10 @@ class Attribution(duckdb.DuckDBPyRelation):
         return as_text(self._gather(), details=True, options=self._options)
 
     def __str__(self) -> str:
-        return as_text(self._gather(), options=self._options)
+        try:
+            return as_text(self._gather(), options=self._options)
+        except UserError as error:
+            return f"{error}\n{super().__str__()}"
 
     __repr__ = __str__
 
@@ -129,7 +132,12 @@ def _attribution(
         # Most callers want only the rows, so the words wait until they are asked for.
         @cache
         def gather() -> Answer:
-            return Answer.gather(connection, found, failing)
+            try:
+                return Answer.gather(connection, found, failing)
+            except duckdb.IOException:
+                raise UserError(
+                    "The store has changed since this result was made. Call attribute again for its answer."
+                ) from None
 
         def html() -> str:
             from .pages.effects import attribution_html

@@ -86,7 +86,7 @@ def _flips(effect: Row, estimate: Estimate) -> tuple[str, str, Row | None]:
     if estimate.metric != "solved" or effect["estimand"] not in ("contrast", "shapley"):
         return "", "", effect
     command = shlex.join(["traces", "ls", *_naming("--flipped-by", effect, estimate)])
-    name = "the change" if is_named_by_level(effect) else effect["factor"]
+    name = "the change" if is_named_by_level(effect) or effect["is_commit"] else effect["factor"]
     return f"To see the tasks that {name} won and lost", command, effect
 
 

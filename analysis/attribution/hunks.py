@@ -73,7 +73,7 @@ def next_step(rows: Sequence[Row]) -> NextStep | None:
 def charges(rows: Sequence[Row], pieces: Sequence[Row]) -> Iterator[Charge]:
     texts = {piece["name"]: piece["text"] for piece in pieces}
     for row in guilty_among(rows):
-        lines, hunk = texts[row["factor"]].splitlines(), row["hunk"]
+        lines, hunk = texts[row["factor"]].rstrip().splitlines(), row["hunk"]
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"... and {counted(len(lines) - _MOST_LINES, 'more line')}"]
         yield Charge(f"Guilty: {row['factor']}.", lines, hunk and hunk["example"])

@@ -16,7 +16,7 @@ def figure(value: float, sign: str = "") -> str:
 def percent(share: float, sign: str = "") -> str:
     """Write a share as a number of percent: whole, but with a digit of its own if it is under 1."""
     points = round(100 * share, 9) + 0.0
-    if 0 < abs(points) < 1:
+    if 0 < abs(points) < 0.95:
         return f"{points:{sign}.{-math.floor(math.log10(abs(points)))}f}"
     return f"{points:{sign},.0f}"
 

@@ -72,10 +72,11 @@ class Screen:
         return self.lean["left_out"] if self.lean and self.lean["verdict"] == "not worse" else []
 
     def grouped(self) -> Iterator[tuple[Group, list[Row]]]:
-        """Within a group, the most useful part comes first."""
+        """Within a group, the most useful part comes first, and of hunks the most harmful."""
+        order = 1 if self.is_of_hunks else -1
         for group in GROUPS:
             if rows := [row for row in self.rows if group_of(row) == group]:
-                yield group, sorted(rows, key=lambda row: -(row["effect"] or 0) * row["better"])
+                yield group, sorted(rows, key=lambda row: order * (row["effect"] or 0) * row["better"])
 
     def findings(self, has_places: bool) -> list[str]:
         """Give the one answer: which hunk did it, what to cut, or why nothing is cut yet."""

@@ -10,7 +10,7 @@ from .answer import Answer, Panel
 from .behaviours import moves_of
 from .prose import as_sentence
 from .screens import cost_of, tokens_of, uses_of
-from .why import own_parts, rates_of, why_sentence
+from .why import changed_parts, own_parts, rates_of, why_sentence
 from .wording import (
     effect_figures,
     effect_label,
@@ -150,6 +150,7 @@ def _kinds(effect: Row, parts: list[Row], width: int) -> Iterator[str]:
     )
     if all(part["kind"] == "other" for part in parts):
         return
+    parts = changed_parts(effect, parts)
     kinds = [_cut(part["kind"], _LONGEST_LABEL) for part in parts]
     for kind, part in zip(kinds, parts, strict=True):
         before, after = rates_of(effect, part)

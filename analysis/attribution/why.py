@@ -42,6 +42,12 @@ def rates_of(effect: Row, part: Row) -> tuple[str, str]:
     return rate(before), rate(max(before - part["effect"], 0))
 
 
+def changed_parts(effect: Row, parts: Sequence[Row]) -> list[Row]:
+    """Keep the kinds whose rate changes by enough to show, the largest change first."""
+    changed = [part for part in parts if len(set(rates_of(effect, part))) > 1]
+    return sorted(changed, key=lambda part: -abs(part["effect"]))
+
+
 def why_sentence(effect: Row, parts: Sequence[Row]) -> str:
     """Say which kinds of failure an effect made rarer and commoner, from its rows of `_why`."""
     if all(part["kind"] == "other" for part in parts):
@@ -50,12 +56,11 @@ def why_sentence(effect: Row, parts: Sequence[Row]) -> str:
         "{} {} from {} to {}".format(
             part["kind"], "fell" if part["effect"] > 0 else "rose", *rates_of(effect, part)
         )
-        for part in sorted(parts, key=lambda part: -abs(part["effect"]))
-        if part["effect"]
+        for part in changed_parts(effect, parts)
     ]
-    sentence = "It changed no kind of failure."
+    sentence = "No kind of failure changed by a point."
     if changes:
-        sentence = f"As a share of the tasks, failures by {listed(changes, _NAMED, 'others changed less')}."
+        sentence = f"As a share of the tasks, failures by {listed(changes[:_NAMED])}."
     labellers = sorted({name for each in parts for name in each["labellers"]})
     if labellers not in ([], ["rules"]):
         sentence += f" The kinds are by {listed(labellers)}."

@@ -86,7 +86,7 @@ def _number(effect: Row, change: float, sign: str = "") -> str:
         scale, decimals = 100, int(0 < width < 0.02 and abs(change) < 0.1)
     # A verdict rests on which side of 0, or of the margin, an end lies.
     limits = [0.0] if is_decided(effect) else []
-    if "margin" in effect and (effect["is_suite"] or not is_decided(effect)):
+    if change != effect["effect"] and "margin" in effect and (effect["is_suite"] or not is_decided(effect)):
         limits += [round(side * scale * effect["margin"], 9) for side in (-1, 1)]
     return rounded(scale * change, decimals, sign, limits)
 
@@ -241,6 +241,8 @@ def side_name(effect: Row, side: str) -> str:
     """Name an effect's `level` or `baseline`."""
     name = effect.get("names", {}).get(effect[side]) or level_name(effect[side])
     is_edited = effect["factor"] != "commit" and not is_named_by_level(effect) and is_earlier_text(name)
+    if " " in name:
+        name = f"“{name}”"
     return f"{name} (before its edit)" if is_edited else name
 
 
@@ -341,8 +343,8 @@ def _clear_change(effect: Row) -> str:
         prefix = "" if is_named_by_level(other) else f"{other['factor']}="
         level, baseline = (prefix + side_name(other, side) for side in ("level", "baseline"))
         return (
-            f"the effect of {subject_of(own)} on {measure} depends on {name}: "
-            f"it is {size} {'higher' if rises else 'lower'} with {level} than with {baseline}"
+            f"what {subject_of(own)} does to {measure} depends on {name}: "
+            f"its effect is {size} {'higher' if rises else 'lower'} with {level} than with {baseline}"
         )
     if effect["metric"] == CHANGES and rises:
         return (

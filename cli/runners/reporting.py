@@ -229,16 +229,18 @@ def print_design(study: Study, store: Store, form: Format) -> None:
         print_estimate(missing)
 
 
-def conclude(study: Study, store: Path, progress: Progress, folder: Path, *, is_quiet: bool) -> None:
-    """End a run with its answer, and write out a set that it confirmed. `is_quiet` keeps stdout for rows.
+def prints_answer(study: Study) -> bool:
+    """An answer takes most of a second, so a script gets only its command, unless it ran to decide."""
+    return sys.stderr.isatty() or study.until_decided or study.confirm
 
-    An answer takes most of a second, so a script gets only its command, unless the run was for a decision.
-    """
+
+def conclude(study: Study, store: Path, progress: Progress, folder: Path, *, is_quiet: bool) -> None:
+    """End a run with its answer, and write out a set that it confirmed. `is_quiet` keeps stdout for rows."""
     from_file = ["--study", study.name] if study.name else []
     factors = [] if study.has_design else _compared(study)
     failing = ["worse"] if study.gate else []
     margin = study.margin if study.until_decided else None
-    if not (sys.stderr.isatty() or study.until_decided or study.confirm):
+    if not prints_answer(study):
         flags = [word for factor in factors for word in ("--factor", factor)]
         command = shlex.join(["traces", "attribute", *flags, *from_file])
         return notice(f"For the answer: {command} {store_option(store)}".rstrip())

@@ -276,10 +276,11 @@ def run(
         notice(f"Interrupted. The finished episodes are in {store}. Run the same command again to resume.")
         raise typer.Exit(INTERRUPTED) from None
     notice("\n".join(reporting.summary(progress, display.was_declined)))
-    if progress.cut_short:
-        reporting.warn_of_settings(opened, progress.plan_id)
     has_failed = (progress.errors and not progress.played) or (progress.unscored and not progress.scored)
-    if not (has_failed or progress.remaining or progress.unscored):
+    is_done = not (has_failed or progress.remaining or progress.unscored)
+    if progress.cut_short and not (is_done and reporting.prints_answer(described)):  # An answer warns too.
+        reporting.warn_of_settings(opened, progress.plan_id)
+    if is_done:
         reporting.conclude(described, store, progress, lean_folder, is_quiet=bool(form))
     if form:
         print_rows(*reporting.by_task(opened, progress.plan_id), form)

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -137,8 +138,25 @@ def test_arms_are_named_by_what_differs_and_not_by_their_paths(traces, store, pl
     printed = flat(traces(store, "attribute", "--metric", "tokens", "--details"))
     assert "python quick.py solves 50% for 10 tokens; python slow.py solves 100% for 90 tokens." in printed
     by_arm = attribute(store, "arm", baseline="python slow.py").answer
-    assert "going from python slow.py to python quick.py" in by_arm
+    assert "going from “python slow.py” to “python quick.py”" in by_arm
     assert "/opt" not in printed + traces(store, "rates") + traces(store, "ls")
+
+
+@pytest.mark.slow
+def test_two_long_prompts_are_named_by_where_they_differ(store, play):
+    for word in ("after", "before"):
+        prompt = f"You are a careful clerk, who answers in one line.\nCheck {word} you answer."
+        store.write(play([1], arm={"components": {"system": prompt}}))
+    assert "system from “…after you answer.” to “…before you answer.”" in attribute(store).answer
+
+
+@pytest.mark.slow
+def test_a_result_keeps_its_rows_when_its_files_are_gone(store, play):
+    store.write(play([0] * 8, arm=OLD))
+    store.write(play([1] * 8, arm=NEW))
+    result = attribute(store, baseline="old")
+    shutil.rmtree(store.path)
+    assert "Call attribute again" in repr(result) and result.df().verdict.tolist() == ["helps"]
 
 
 @pytest.mark.slow
