@@ -3,7 +3,7 @@
 import pytest
 from support import command, episode, rows
 
-from whyloop.cli.traces.answers import View
+from whyloop.cli.traces.rates import View
 
 LABELLER = """
 import json
