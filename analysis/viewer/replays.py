@@ -24,14 +24,9 @@ class Offer(NamedTuple):
 
 
 def obstacle(origin: Replayability) -> str | None:
-    """Say why a page shows no command. It shows one only if it is sure to run."""
+    """Say why a page shows no command. It shows none that is known to fail."""
     if refusal := origin.refusal():
         return refusal
-    if not origin.needs:
-        return (
-            "Its run is too old to have noted what a replay needs. For a command, run its study again, "
-            "which skips the episodes that are stored."
-        )
     if change := origin.changed_file:
         return f"No command is sure to replay it, as {change}. Put that back, or run its study again."
     return None
@@ -41,7 +36,8 @@ def offer(origin: Replayability, step: int, like: Replayability | None = None) -
     """Write the command that replays an episode from a step, with the model and components of `like`."""
     if why_not := obstacle(origin):
         return Offer(why_not)
-    assert origin.needs
+    # An old run noted nothing. Its command then says by itself what is missing, or has side effects.
+    needs, has_agent = origin.needs, bool(origin.config.get("agent"))
     changes, staying = _differences(origin.episode, like.episode) if like else ({}, [])
     flags = []
     for name, level in changes.items():
@@ -50,7 +46,7 @@ def offer(origin: Replayability, step: int, like: Replayability | None = None) -
         flags += ["--model", text] if name == "model" else ["--set", f"{name}={text}"]
     # An episode that has ended goes on from its last step.
     step = max(min(step, len(origin.episode.steps) - 1), 0)
-    if changes.keys() & origin.needs.whole_episode or origin.leaves_history_at_server:
+    if (changes.keys() & needs.whole_episode if needs else has_agent) or origin.leaves_history_at_server:
         step = 0
     about = f"Replay from step {step}"
     if changes:
@@ -58,7 +54,7 @@ def offer(origin: Replayability, step: int, like: Replayability | None = None) -
     about += "."
     if staying:
         about += f" A replay cannot change {listed(staying)}."
-    if tools := origin.needs.side_effects(has_agent=bool(origin.config.get("agent"))):
+    if needs and (tools := needs.side_effects(has_agent)):
         flags.append("--allow-side-effects")
         about += f" It runs {listed(tools)} again, with any side effects."
     words = ["runners", "replay", origin.episode.trajectory_id, "--step", str(step), *flags]

@@ -132,11 +132,11 @@ class Replayability:
 
     @cached_property
     def folder(self) -> Path:
-        """The run was started here. A copy of the store cannot tell, so the current folder is tried too."""
-        assert self.needs
-        noted = (self.store_path.resolve() / self.needs.folder).resolve()
-        folders = [folder for folder in (noted, Path.cwd()) if folder.is_dir()]
-        present: Files = dict.fromkeys(self.needs.files)
+        """The run was started here. A moved store cannot tell, so the folders at hand are tried too."""
+        store = self.store_path.resolve()
+        noted = [(store / self.needs.folder).resolve()] if self.needs else []
+        folders = [folder for folder in (*noted, Path.cwd(), *store.parents) if folder.is_dir()]
+        present: Files = dict.fromkeys(self.needs.files if self.needs else [self.config.get("folder", ".")])
         return next((folder for folder in folders if not first_change(folder, present)), folders[0])
 
     def spelling(self, component: str | None) -> Spelling | None:

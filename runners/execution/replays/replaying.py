@@ -153,16 +153,37 @@ def _find_origin(stored: Replayability, study: Study, model: str | None) -> Orig
     # Which arms a task meets in a design, and whether it is played at all, can depend on the other tasks.
     is_drawn = study.has_design or study.budget
     findings = Findings.model_validate(stored.config)
+    # The page of an old run cannot tell which files are missing, so its replay asks for no other model.
+    if not stored.needs:
+        own = [each for each in study.models if str(stored.model_label) in str(each)]
+        study = study.updated(models=own or study.models)
     plan = Plan(study if is_drawn else study.updated(only=[episode.task.task_id]), findings)
     key = episode.metadata.get("replay_key", episode.episode_key)
     for backend in plan.backends:
         for job in plan.jobs(backend):
-            if job.key == key:
+            if job.key == key or _succeeds(job, episode):
+                if job.key != key:
+                    log.warning(
+                        "Another version of whyloop played this episode, so more than your change may "
+                        "differ. To be sure, also replay it with no change."
+                    )
                 return Origin(plan, job, backend, plan.open_model(model) if model else backend)
     plan.env.close()
     cause = stored.changed_file or "its code, prompts, model or data have changed since it was played"
     raise UserError(
         f"This episode cannot be restored, as {cause}. Run its study again, and replay the new episode."
+    )
+
+
+def _succeeds(job: Job, episode: Trajectory) -> bool:
+    """Tell whether a job is today's form of an episode from another version, in which arms had other ids."""
+    old, new = episode.arm, job.arm.record
+    return (
+        old.fingerprints.get("versions") != new.fingerprints.get("versions")
+        and (episode.task.task_hash, episode.task.replicate) == (job.task.task_hash, job.task.replicate)
+        and (episode.sample, episode.role) == (job.sample, job.role)
+        and (old.model, old.strategy, old.tags) == (new.model, new.strategy, new.tags)
+        and old.components.items() <= new.components.items()
     )
 
 
