@@ -2,7 +2,8 @@
 
 -- The latest word of a person on whether each episode was solved.
 create view _people_labels as
-select trajectory_id, arg_max(solved, origin) as label, bool_or(coalesce(is_random, false)) as is_random
+select trajectory_id, arg_max(solved, origin) as label, bool_or(coalesce(is_random, false)) as is_random,
+    arg_max(struct_pack(labeller, reason), origin) as given
 from _file_labels
 where not by_model and solved is not null and question is null
 group by trajectory_id;
@@ -38,11 +39,16 @@ from judged left join people using (trajectory_id, question) anti join _hidden u
 -- one come together. A hash gives the order, which is thus the same in a sheet and in the viewer.
 create view _label_draw as
 select
-    trajectory_id, label,
+    trajectory_id, label, given.labeller, given.reason,
     dense_rank() over (order by md5(concat_ws('/', 'draw', env, replicate, task_id))) as draw,
     row_number() over (order by md5(concat_ws('/', 'draw', env, replicate, task_id)), md5(trajectory_id)) as place
 from trajectories left join _people_labels using (trajectory_id)
 where end_reason not in ('crashed', 'error', 'aborted', 'skipped');
+
+create macro _kappa(both_pass, scorer_only, people_only, both_fail) as
+2 * (both_pass * both_fail - scorer_only * people_only) / nullif(
+    (both_pass + scorer_only) * (scorer_only + both_fail) + (both_pass + people_only) * (people_only + both_fail), 0
+);
 
 -- An arm on an environment: how the outcomes of its scorer compare with people's labels.
 create view agreement as
@@ -69,12 +75,16 @@ select
     people_only,  -- The label calls it solved, and the scorer does not.
     both_fail,  -- Neither does.
     (both_pass + both_fail) / n as agreement,  -- The share on which they agree.
-    2 * (both_pass * both_fail - scorer_only * people_only) / nullif(
-        (both_pass + scorer_only) * (scorer_only + both_fail) + (both_pass + people_only) * (people_only + both_fail), 0
-    ) as kappa,  -- Cohen's kappa: 1 if they always agree, and 0 if only by chance. NULL if both always say the same one thing.
+    _kappa(both_pass, scorer_only, people_only, both_fail) as kappa,  -- Cohen's kappa: 1 if they always agree, and 0 if only by chance. NULL if both always say the same one thing.
+    (sum(n) over arms)::bigint as overall_labelled,  -- `n_labelled` in all the arms that this scorer judged in this environment.
+    sum(both_pass + both_fail) over arms / overall_labelled as overall_agreement,  -- `agreement` in all those arms.
+    _kappa(
+        sum(both_pass) over arms, sum(scorer_only) over arms, sum(people_only) over arms, sum(both_fail) over arms
+    ) as overall_kappa,  -- `kappa` in all those arms.
     tags,
     arm_id
 from counts left join _arm_labels using (arm_id)
+window arms as (partition by env, solved_by)
 order by env, model, strategy, scaffold, arm_id, scorer;
 
 -- A model that was asked beside the agent. None of this is in an episode's own tokens or cost.

@@ -353,24 +353,25 @@ from _file_scores;
 -- A judgement of an episode, or of one module in it.
 create view scores as from _scores anti join _hidden using (trajectory_id);
 
--- What a person or a model said of an episode. It never replaces a score, and it stays when an import
--- supersedes its episode.
+-- What a person or a model last said of an episode, or of one question about it. It never replaces a score, and it
+-- stays when an import supersedes its episode.
 create view labels as
 select
     trajectory_id,  -- The episode.
     labeller,  -- A person's name, or a model's.
     by_model,  -- A model made it.
-    version,  -- For a model, a hash of all that it was told. NULL for a person.
-    solved,  -- Whether the episode succeeded. NULL if the label does not say.
-    is_random,  -- Its task was drawn at random, so the label may correct an effect. NULL if unknown.
-    kind,  -- The kind of failure. NULL if the label names none.
-    step,  -- The step at which it went wrong. NULL if the label cites none.
-    reason,  -- NULL if none was given.
-    run_id,  -- The run that stored it.
+    arg_max_null(version, origin) as version,  -- For a model, a hash of all that it was told. NULL for a person.
+    if(by_model, arg_max_null(solved, origin), arg_max(solved, origin)) as solved,  -- Whether the episode succeeded. NULL if the label does not say.
+    bool_or(is_random) as is_random,  -- Its task was drawn at random, so the label may correct an effect. NULL if unknown.
+    arg_max(kind, origin) as kind,  -- The kind of failure. NULL if the label names none.
+    arg_max_null(step, origin) as step,  -- The step at which it went wrong. NULL if the label cites none.
+    arg_max_null(reason, origin) as reason,  -- NULL if none was given.
+    arg_max_null(run_id, origin) as run_id,  -- The run that stored it.
     question  -- The question or the rule that `solved` answers. NULL for a label of the outcome.
 from _file_labels anti join (
     from _hidden except (select trajectory_id from _file_retractions where _filter() is null except from _other_studies)
-) using (trajectory_id);
+) using (trajectory_id)
+group by trajectory_id, labeller, by_model, question;
 
 -- A question to a model that is not the agent, or a `runners ask`.
 create view _asks as from _current where role = 'ask';
