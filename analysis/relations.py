@@ -140,7 +140,7 @@ def _attribution(
                 ) from None
 
         def html() -> str:
-            from .pages.effects import attribution_html
+            from .pages.overview import attribution_html
 
             return attribution_html(connection, found)
 

@@ -108,3 +108,35 @@ select
 from runs
 where command != 'replay'
 order by started_at desc;
+
+-- The tasks on which a design's episodes did better or worse with a factor than without it. Each has the two episodes
+-- that show it and differ in the fewest other factors.
+create macro _flipped_in_design(episodes, wanted_design, metric_name) as table
+with
+    design as materialized (from _stored_designs where design_id = wanted_design),
+    measured as materialized (
+        from _measured(episodes, metric_name)
+        join (select trajectory_id, sides from _placed('design', episodes)) using (trajectory_id)
+    ),
+    sided as (
+        select factor, part, task, trajectory_id, sides, sides[position] = '+' as is_level, _on_scale(value, cheapest) as value
+        from measured join _ranges('measured', metric_name) using (env_key), (select factor, position from _design_contrasts('design'))
+        where sides[position] != '.' and value is not null and metric_name != 'changes'
+    ),
+    contrasts as (
+        select factor, part, task, round(avg(value) filter (is_level) - avg(value) filter (not is_level), 12) as contrast
+        from sided
+        group by all
+    ),
+    examples as (
+        select distinct on (factor, part, task) factor, contrast, a.trajectory_id as baseline_id, b.trajectory_id as level_id
+        from contrasts
+        join (from sided where not is_level) as a using (factor, part, task)
+        join (from sided where is_level) as b using (factor, part, task)
+        where contrast != 0 and sign(b.value - a.value) = sign(contrast)
+        order by factor, part, task, hamming(a.sides, b.sides), baseline_id, level_id
+    )
+select
+    factor, split_by, replicate, task_id, _as_change(contrast, metric_name) as contrast,
+    (contrast > 0) != _is_cost(metric_name) as is_win, baseline_id, level_id
+from examples join (select trajectory_id as level_id, replicate, task_id, split_by from query_table(episodes)) using (level_id);

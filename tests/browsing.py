@@ -10,7 +10,7 @@ PHONE = {"width": 390, "height": 800}
 # The texts that the window, or a box around them, cuts off.
 CLIPPED = """selector => [...document.querySelectorAll(selector)].filter(each => {
     const box = each.getBoundingClientRect();
-    const frame = each.closest(".scrolls, svg, body").getBoundingClientRect();
+    const frame = each.closest(".scrolls, .card, body").getBoundingClientRect();
     return box.width && (box.left < frame.left - 2 || box.right > Math.min(frame.right, innerWidth) + 2);
 }).map(each => each.textContent)"""
 
@@ -31,9 +31,22 @@ def click(page, selector):
         page.locator(selector).first.click()
 
 
-def chart_text(page, section):
-    """The words of the charts that are shown, run together, since a label may take several lines."""
-    return "".join(page.locator(f"#{section} .chart:visible text").all_text_contents()).replace(" ", "")
+def unfold(page):
+    """Open all that a page has on request."""
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    return page
+
+
+def drawn(page, within=".picture"):
+    """Map each row of the charts in a part of a page to its figures and its verdict."""
+    return dict(
+        page.locator(f"{within} .line").evaluate_all(
+            """lines => lines.map(line => [
+                line.querySelector(".name").firstChild.textContent,
+                [...line.querySelectorAll(".figures, .badge")].map(each => each.textContent).join(" "),
+            ])"""
+        )
+    )
 
 
 def clipped(page, selector):

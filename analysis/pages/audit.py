@@ -1,16 +1,13 @@
 """The sections of an audit. The report and the overview open on them if a store has nothing to compare."""
 
-from functools import partial
-from itertools import accumulate, pairwise
-
 import duckdb
 
 from ...schema.display import shorten
 from ..attribution.answer import Answer
-from ..auditing import Audit, Finding, dollars, rule_cells, tokens
+from ..attribution.prose import counted
+from ..auditing import Audit, Finding, dollars, rule_cells, share, tokens
 from ..connection import Row, fetch
-from . import charts
-from .charts import Line
+from .charts import Bar, Line
 from .figure import Figure, Section, Source
 from .markup import Link
 
@@ -38,75 +35,52 @@ def sections(source: Source, audit: Audit, *, quotes: bool = True) -> list[Secti
             "waste",
             "What goes wrong",
             "The costliest comes first. A call or a reply costs the turn that the model spent on it.",
-            [_waste(source, audit, waste)] if waste else [],
+            [_costs(source, audit, waste)] if waste else [],
             "No loop, failed call, cut reply, broken cache or unused tool was found.",
         ),
         Section(
             "tokens",
             "Where the tokens go",
             "A text is paid for again in every later turn. These parts sum to the whole.",
-            [_parts(source, audit, parts)] if parts else [],
+            [_costs(source, audit, parts)] if parts else [],
             "No episode has steps or tokens.",
         ),
         Section(
             "rules",
             "Is each rule obeyed?",
-            "How often a judge found each rule followed where it applied, with a 95% interval.",
+            "How often a judge found each rule followed where it applied, with a 95% interval. "
+            "A stroke marks the rate where the agent was not told the rule.",
             [_rules(source, audit)] if audit.rules else [],
-            "No rules were judged. `runners rescore --rules FILE --judge-model M` does that.",
         ),
     ]
 
 
-def _waste(source: Source, audit: Audit, findings: list[Finding]) -> Figure:
-    lines = [
-        Line(
-            each.name,
-            _cost(each.row),
-            url=_url(source, each),
-            marks={"spent": 100 * (each.row["share"] or 0)},
-        )
-        for each in findings
-    ]
-    rows = [_cells(source, each) for each in findings]
-    figure = source.figure(
-        "What each costs", audit.sql, rows, charts.stacked_bars, lines, _axis(audit), ["spent"]
-    )
-    figure.is_table_open = True
-    return figure
-
-
-def _parts(source: Source, audit: Audit, findings: list[Finding]) -> Figure:
-    spans = pairwise(accumulate((100 * (each.row["share"] or 0) for each in findings), initial=0.0))
-    lines = [
-        Line(each.name, _cost(each.row), url=_url(source, each), span=span)
-        for each, span in zip(findings, spans, strict=True)
-    ]
-    rows = [_cells(source, each) for each in findings]
-    return source.figure("The parts of the whole", audit.sql, rows, charts.waterfall, lines, _axis(audit))
+def _costs(source: Source, audit: Audit, findings: list[Finding]) -> Figure:
+    lines = []
+    for finding in findings:
+        row = finding.row
+        cost = dollars(row["dollars"]) or (row["tokens"] and f"{tokens(row['tokens'])} tokens") or "unknown"
+        line = Line(finding.name, f"{share(row)} ({cost})" if row["share"] else cost, _url(source, finding))
+        episodes = counted(row["n_episodes"], "episode") if row["n_episodes"] else None
+        line.detail = " · ".join(filter(None, [episodes, shorten(finding.note, _LONGEST_NOTE)]))
+        line.bars = [Bar(0, row["share"])] if row["share"] else []
+        lines.append(line)
+    axis = f"share of all {'dollars' if any(row['dollars'] for row in audit.rows) else 'tokens'}"
+    return source.figure("", audit.sql, [_cells(source, each) for each in findings], lines, axis, "percent")
 
 
 def _rules(source: Source, audit: Audit) -> Figure:
     lines, rows = [], []
     for rule in audit.rules:
         cells, url = rule_cells(rule), source.link("finding", kind="rule", subject=rule["subject"])
-        span = None if rule["followed"] is None else (rule["ci_low"], rule["ci_high"])
-        note = cells["verdict"] or cells["followed"] or "never applied"
-        marks = {"without it": rule["followed_without"]}
-        lines.append(Line(rule["subject"], note, url=url, span=span, point=rule["followed"], marks=marks))
+        line = Line(rule["subject"], cells["followed"] or "never applied", url, cells["verdict"] or "")
+        if rule["followed"] is not None:
+            line.span, line.point = (rule["ci_low"], rule["ci_high"]), rule["followed"]
+        if rule["followed_without"] is not None:
+            line.marks = {"without it": rule["followed_without"]}
+        lines.append(line)
         rows.append({"rule": Link(rule["subject"], url), **cells})
-    draw = partial(charts.intervals, is_rate=True)
-    figure = source.figure("The least followed first", "from rules", rows, draw, lines, "followed")
-    figure.is_table_open = True
-    return figure
-
-
-def _axis(audit: Audit) -> str:
-    return f"% of all {'dollars' if any(row['dollars'] for row in audit.rows) else 'tokens'}"
-
-
-def _cost(row: Row) -> str:
-    return dollars(row["dollars"]) or tokens(row["tokens"]) or "unknown"
+    return source.figure("", "from rules", rows, lines, "followed", "percent")
 
 
 def _url(source: Source, finding: Finding) -> str | None:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 
-from ..attribution.prose import counted, listed
+from ..attribution.prose import amount, counted, listed, rate
 from ..attribution.wording import quantity
 from ..connection import Row, fetch
-from . import charts
-from .charts import Line, Point
+from .charts import Line, Point, Scale, Scatter, stacked
 from .figure import Figure, Section, Source, of_env
 from .markup import Link
 
@@ -85,14 +84,16 @@ def _cost(source: Source, env: str, arms: list[Row], wanted: str) -> Figure:
     points, rows = [], []
     for arm in [*known.values(), *unknown]:
         url = source.episodes_of(arm)
-        points.append(Point(arm["name"], arm["cost"], arm["solve_rate"], bool(arm["on_frontier"]), url))
-        cells = {metric: arm["cost"], "solved": arm["solve_rate"], "on the frontier": arm["on_frontier"]}
+        solved = rate(arm["solve_rate"])
+        cost = None if arm["cost"] is None else amount(arm["cost"], metric)
+        note = f"{solved} for {cost}" if cost else solved
+        points.append(Point(arm["name"], arm["cost"], arm["solve_rate"], bool(arm["on_frontier"]), note, url))
+        cells = {"cost": cost, "solved": solved, "on the frontier": arm["on_frontier"]}
         rows.append({"arm": Link(arm["name"], url), **cells})
-    sql, axis = of_env("from cost_frontier", env) + f" and metric = '{metric}'", quantity(metric)
-    # Points take no rows of the chart, so it has them all.
-    made = source.figure(
-        env, sql, rows, lambda canvas, _: charts.frontier(canvas, points, f"{axis}, on average"), []
-    )
+    across = Scale(f"{quantity(metric)}, on average", "plain", [arm["cost"] for arm in known.values()])
+    upright = Scale("solve rate", "percent", [0, *(point.y for point in points)])
+    sql = of_env("from cost_frontier", env) + f" and metric = '{metric}'"
+    made = Figure(source.caption(env), sql, rows[: 3 * source.most_rows], Scatter(across, upright, points))
     if names := [arm["name"] for arm in unknown]:
         some = listed(names, _NAMED, counted(len(names) - _NAMED, "more arm"))
         made.notes.append(
@@ -111,7 +112,7 @@ def _failure_kinds(source: Source, env: str, kinds: list[Row], palette: list[str
             "end": kind["kind"] if kind["aspect"] == "end_reason" else None,
             "symptom": kind["kind"] if kind["aspect"] == "symptom" else None,
             "episodes": Link(kind["count"], opened(kind, **{kind["aspect"]: kind["kind"]})),
-            "share of its failures": kind["share"],
+            "share of its failures": None if kind["share"] is None else rate(kind["share"]),
         }
         for kind in kinds
     ]
@@ -119,9 +120,9 @@ def _failure_kinds(source: Source, env: str, kinds: list[Row], palette: list[str
         row["arm_id"]: row["n_failed"] for row in fetch(source.connection, of_env("from _failed_counts", env))
     }
     causes = [kind for kind in kinds if kind["aspect"] == "cause"]
-    lines = _bars(causes, "kind", lambda arm: counted(n_failed[arm["arm_id"]], "episode"), opened)
+    lines = _bars(causes, "kind", lambda arm: counted(n_failed[arm["arm_id"]], "episode"), opened, palette)
     sql = of_env("from failure_causes", env)
-    return source.figure(env, sql, rows, charts.stacked_bars, lines, "unsolved episodes", palette)
+    return source.figure(source.caption(env), sql, rows, lines, "unsolved episodes", "count")
 
 
 def _unscored_ends(source: Source, env: str, ends: list[Row], palette: list[str]) -> Figure:
@@ -134,9 +135,9 @@ def _unscored_ends(source: Source, env: str, ends: list[Row], palette: list[str]
         }
         for row in ends
     ]
-    lines = _bars(ends, "end_reason", lambda arm: counted(arm["total"], "episode"), opened)
+    lines = _bars(ends, "end_reason", lambda arm: counted(arm["total"], "episode"), opened, palette)
     sql = of_env("from _unscored_ends", env)
-    return source.figure(env, sql, rows, charts.stacked_bars, lines, "episodes with no outcome", palette)
+    return source.figure(source.caption(env), sql, rows, lines, "episodes with no outcome", "count")
 
 
 def _rejections(
@@ -159,18 +160,22 @@ def _rejections(
         }
         for row in reasons
     ]
-    lines = _bars(reasons, "reason", note, partial(source.episodes_of, rejected="any"))
+    lines = _bars(reasons, "reason", note, partial(source.episodes_of, rejected="any"), palette)
     sql = of_env("from regenerate_counts", env)
-    return source.figure(env, sql, rows, charts.stacked_bars, lines, "rejected replies", palette)
+    return source.figure(source.caption(env), sql, rows, lines, "rejected replies", "count")
 
 
 def _bars(
-    counts: list[Row], key: str, note: Callable[[Row], str], url: Callable[[Row], str | None]
+    counts: list[Row],
+    key: str,
+    note: Callable[[Row], str],
+    url: Callable[[Row], str | None],
+    palette: list[str],
 ) -> list[Line]:
     """Make a bar for each arm, with a part for each value of `key`."""
     lines = []
     for _, rows in groupby(counts, lambda row: row["arm_id"]):
         own = list(rows)
-        parts = dict(sorted((row[key], row["count"]) for row in own))
-        lines.append(Line(own[0]["name"], note(own[0]), url=url(own[0]), marks=parts))
+        bars = stacked({row[key]: row["count"] for row in own}, palette)
+        lines.append(Line(own[0]["name"], note(own[0]), url(own[0]), bars=bars))
     return lines

@@ -1,65 +1,124 @@
-"""The sections that show an attribution, on a page or in a notebook: a forest plot, and a waterfall."""
+"""The figures of an attribution: its one picture, and the effects in full."""
 
-from base64 import b64encode
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import groupby
 
 import duckdb
 
 from ...traces.store.sql import literal
 from ..arms import level_name
-from ..attribution import Estimate
-from ..attribution.answer import Answer
-from ..attribution.headline import is_decided
-from ..attribution.prose import as_sentence, figure
+from ..attribution.answer import Answer, Panel
+from ..attribution.behaviours import CHANGES
+from ..attribution.prose import amount, as_sentence
+from ..attribution.screens import tokens_of, uses_of
 from ..attribution.wording import (
-    OBSERVATIONAL,
     change_figure,
     effect_figures,
     effect_label,
-    is_named_by_level,
+    is_decided,
+    is_ratio,
+    mean_figure,
     place_of,
     quantity,
     remarks_on,
-    rests_on_names,
     verdict_of,
     verdict_sentence,
     within_and_across,
 )
 from ..connection import Row, fetch
-from . import charts
-from .charts import Line
+from .charts import Bar, Chart, Line, Scale, Unit
 from .differences import TextChange, text_change
-from .figure import Figure, Section, Source, envs_by_finding, of_env
-from .markup import MOST_ENVS, Link, html_templates
+from .figure import Figure, Section, Source, of_env
+from .markup import MOST_ENVS, Link
 
-_COLOURS = {
-    "helps": "good",
-    "hurts": "bad",
-    "more": "accent",
-    "less": "accent",
-    "no effect": "muted",
-    "undecided": "warn",
-    "never acted": "violet",
-    None: "violet",
-    "not worse": "good",
-    "worse": "bad",
-}
-_KINDS = {"gap": "Shares", "shapley": "Shares", "contrast": "Contrasts", "interaction": "Interactions"}
-_FEW_EFFECTS = 8
+_KINDS = {"gap": "share", "shapley": "share", "contrast": "plain contrast", "interaction": "interaction"}
+_PICTURE_ROWS = 60
 _MOST_CHANGES = 6
 
 
-def shares(source: Source, answer: Answer, *, texts: bool = True) -> Section:
-    """With `texts`, a level that is a text is shown as its difference from the baseline."""
-    return Section(
-        "shares",
-        "What each factor was worth",
-        f"The change in {quantity(answer.metric)} on the same tasks, with its 95% interval.",
-        [_forest(source, answer, env, effects, texts) for env, effects in source.by_env(answer.effects)],
-        "There is no pair of arms to compare.",
-    )
+def pictures(source: Source, answer: Answer) -> list[Figure]:
+    """Draw each change once. There is one picture, unless the answer is about several metrics."""
+    figures = []
+    for metric, group in groupby(answer.picture(), lambda panel: panel.metric):
+        panels = list(group)
+        every = [effect for panel in panels for effect in panel.effects]
+        kept = _clearest(every, _PICTURE_ROWS)
+        if not kept:
+            continue
+        lines = list(_lines(source, answer, panels, kept))
+        unit: Unit = "plain" if metric == "score" else "points"
+        if is_ratio(kept[0]) or metric == CHANGES:
+            unit = "percent"
+        axis = Panel("", metric, every).axis
+        title = f"{axis[0].upper()}{axis[1:]}{', in points' if unit == 'points' else ''}, with 95% intervals"
+        scale = Scale(title, unit, [0, *(value for line in lines for value in line.values)])
+        notes = []
+        if len(kept) < len(every):
+            notes.append(f"These are the {len(kept)} clearest of {len(every):,} effects.")
+        if any(line.url for line in lines):
+            notes.append("Click a row for the tasks behind it.")
+        figures.append(Figure(chart=Chart(scale, lines), notes=notes))
+    return figures
+
+
+def _lines(source: Source, answer: Answer, panels: list[Panel], kept: list[Row]) -> Iterator[Line]:
+    ids = {id(effect) for effect in kept}
+    for panel in panels:
+        effects = [effect for effect in panel.effects if id(effect) in ids]
+        if effects and panel.title:
+            yield Line(panel.title)
+        for effect in effects:
+            line = Line(effect["label"], effect_figures(effect), url_of(source, answer, effect))
+            # A part that is listed under what to do with it needs no "undecided" to contradict that.
+            is_grouped = effect.get("proposal") and effect["verdict"] == "undecided"
+            line.verdict = "" if is_grouped else verdict_of(effect)
+            line.colour = "muted"
+            if effect.get("tokens") is not None:
+                uses = uses_of(effect)
+                line.detail = f"{tokens_of(effect)} tokens" + (f", used in {uses}" if uses else "")
+            if effect["effect"] is not None:
+                line.span, line.point = (effect["ci_low"], effect["ci_high"]), effect["effect"]
+            yield line
+
+
+def in_words(source: Source, answer: Answer) -> Section:
+    figures = []
+    for env, every in source.by_env(answer.effects):
+        every.sort(key=lambda effect: list(_KINDS).index(effect["estimand"]))
+        has_places = len({place_of(effect) for effect in every}) > 1
+        has_kinds = any(effect["estimand"] != "contrast" for effect in every)
+        rows = [
+            {
+                "on": place_of(effect) if has_places else None,
+                "effect": Link(effect_label(effect), url_of(source, answer, effect)),
+                "as": _KINDS[effect["estimand"]] if has_kinds else None,
+                "verdict": verdict_of(effect),
+                "in words": " ".join([verdict_sentence(effect), *map(as_sentence, remarks_on(effect))]),
+            }
+            for effect in _clearest(every, 3 * source.most_rows)
+        ]
+        figure = Figure(source.caption(env), of_env(answer.estimate.effects_sql, env), rows)
+        if len(rows) < len(every):
+            figure.notes.append(f"These are the {len(rows):,} clearest of {len(every):,}. The SQL has all.")
+        figures.append(figure)
+    lead = "Each effect is measured on the tasks that both of its sides met."
+    if any(effect["estimand"] == "shapley" for effect in answer.effects):
+        lead = (
+            "A share is a change's part of what all do together, and the picture shows it. A plain contrast "
+            "compares the arms that differ in that change alone. An interaction is how much one change "
+            "alters the effect of another."
+        )
+    return Section("effects", "Every effect, in words", lead, figures, "There is no pair of arms to compare.")
+
+
+def changed_texts(source: Source, effects: list[Row]) -> Section:
+    figures = []
+    for env, own in source.by_env(effects):
+        if changes := text_changes(source.connection, own):
+            figures.append(Figure(source.caption(env), changes=changes[:_MOST_CHANGES]))
+        if len(changes) > _MOST_CHANGES:
+            figures[-1].notes.append(f"These are the first {_MOST_CHANGES} of {len(changes):,} changes.")
+    return Section("changes", "What changed in the text", "Each text is set against its baseline.", figures)
 
 
 def waterfalls(source: Source, answer: Answer) -> Section:
@@ -70,26 +129,42 @@ def waterfalls(source: Source, answer: Answer) -> Section:
     gaps = {place_of(effect): effect for effect in answer.effects if effect["estimand"] == "gap"}
     shown = (step for step in steps if step["env"] in source.envs and place_of(step) in gaps)
     grids = [(place, list(own)) for place, own in groupby(shown, place_of)]
-    figures = [_waterfall(source, answer, gaps[place], own, sql) for place, own in grids[:MOST_ENVS]]
+    figures = [
+        _waterfall(source, answer.metric, gaps[place], own, sql, place if len(grids) > 1 else "")
+        for place, own in grids[:MOST_ENVS]
+    ]
     if len(grids) > len(figures):
         figures[-1].notes.append(f"These are the first {len(figures)} of {len(grids):,} grids.")
     return Section(
         "waterfall",
         "From the baseline to all changes together",
-        "Each factor adds its share of the gap. The order of the steps does not matter.",
+        "Each change adds its share. The order of the steps does not matter.",
         figures,
-        "Shares need every combination of two or more factors. Run one with --vary for each factor.",
+        "Shares need every combination of two or more factors.",
     )
 
 
-def effect_line(label: str, effect: Row, url: str | None = None) -> Line:
-    """Make an effect's row of a forest plot."""
-    verdict, size = verdict_of(effect), effect["effect"]
-    line = Line(label, f"{verdict} {effect_figures(effect)}", verdict, _COLOURS[effect["verdict"]], url)
-    if size is not None:
-        line.short_note = f"{verdict} {change_figure(effect, size, '+')}"
-        line.span, line.point = (effect["ci_low"], effect["ci_high"]), size
-    return line
+def _waterfall(source: Source, metric: str, gap: Row, steps: list[Row], sql: str, title: str) -> Figure:
+    def level(value: float) -> str:
+        return amount(value, metric) if is_ratio(gap) else mean_figure(metric, value)
+
+    start, end = steps[0]["before"], steps[-1]["after"]
+    lines, rows = [Line(gap["ends"][0], level(start), bars=[Bar(0, start, "muted")])], []
+    for step in steps:
+        name = level_name(step["level"]) if step["n_levels"] == 1 else "(mean of its levels)"
+        label, share = f"{step['factor']} {name}", step["share"]
+        if is_ratio(gap):
+            size = ("+" if share >= 0 else "-") + amount(abs(share), metric)
+        else:
+            size = change_figure(gap, share, "+")
+        bar = Bar(step["before"], step["after"], "good" if step["is_gain"] else "bad")
+        lines.append(Line(label, size, bars=[bar]))
+        rows.append(
+            {"change": label, "before": level(step["before"]), "share": size, "after": level(step["after"])}
+        )
+    lines.append(Line(gap["ends"][1], level(end), bars=[Bar(0, end)]))
+    unit = "plain" if is_ratio(gap) or metric == "score" else "percent"
+    return source.figure(title, of_env(sql, gap["env"]), rows, lines, quantity(metric), unit)
 
 
 def address_of(effect: Row) -> dict[str, str | None]:
@@ -101,7 +176,22 @@ def address_of(effect: Row) -> dict[str, str | None]:
         "env": effect["env"],
         "model": effect["model"],
         "split": effect["split"] and level_name(effect["split_key"]),
+        "design": effect.get("design_id") or None,
     }
+
+
+def url_of(source: Source, answer: Answer, effect: Row) -> str | None:
+    """An effect opens its tasks. An interaction opens the effect of one factor at each level of the other."""
+    if not effect["n_tasks"]:
+        return None
+    if effect["estimand"] == "interaction":
+        own, other = within_and_across(effect)
+        by = [*answer.estimate.question.by, other["factor"]]
+        return source.link("", factor=own["factor"], by=by, env=source.only)
+    # With its factors named, the address still means this effect when a run has added another.
+    among = None if effect.get("design_id") else answer.estimate.choice.names
+    other_metric = {"metric": effect["metric"]} if effect["metric"] != answer.metric else {}
+    return source.link("flips", **address_of(effect), among=among, **other_metric)
 
 
 def text_changes(connection: duckdb.DuckDBPyConnection, effects: list[Row]) -> list[TextChange]:
@@ -118,63 +208,6 @@ def text_changes(connection: duckdb.DuckDBPyConnection, effects: list[Row]) -> l
     return [change for change in changes if change]
 
 
-def _address(source: Source, answer: Answer, effect: Row) -> str | None:
-    """An effect opens its tasks. An interaction opens the effect of one factor at each level of the other."""
-    if not effect["n_tasks"]:
-        return None
-    if effect["estimand"] == "interaction":
-        own, other = within_and_across(effect)
-        by = [*answer.estimate.question.by, other["factor"]]
-        return source.link("", factor=own["factor"], by=by, env=source.only)
-    # With its factors named, the address still means this effect when a run has added another.
-    return source.link("flips", **address_of(effect), among=answer.estimate.choice.names)
-
-
-def _forest(source: Source, answer: Answer, env: str, effects: list[Row], texts: bool) -> Figure:
-    url, places = partial(_address, source, answer), list(dict.fromkeys(map(place_of, effects)))
-    every = _in_order(effects)
-    # Headings take rows of the chart too.
-    n_chart = min(len(effects), source.most_rows)
-    while True:
-        lines = list(_forest_lines(_clearest(every, n_chart), url, len(places) > 1))
-        if len(lines) <= source.most_rows:
-            break
-        n_chart -= 1
-    effects = _clearest(every, 3 * source.most_rows)
-    rows = [
-        {
-            "on": place_of(effect) if len(places) > 1 else None,
-            "effect": Link(
-                effect_label(effect) + (" (share)" if effect["estimand"] == "shapley" else ""), url(effect)
-            ),
-            "verdict": verdict_of(effect),
-            "in words": " ".join(
-                [verdict_sentence(effect, answer.metric), *map(as_sentence, remarks_on(effect))]
-            ),
-        }
-        for effect in effects
-    ]
-    title = places[0] if len(places) == 1 else env
-    sql = of_env(answer.estimate.effects_sql, env)
-    made = source.figure(title, sql, rows, charts.intervals, lines, f"change in {quantity(answer.metric)}")
-    made.is_table_open = len(rows) <= _FEW_EFFECTS
-    if n_chart < len(every):
-        made.notes.append(
-            f"The chart has the {n_chart:,} clearest of {len(every):,} effects, "
-            f"and the table {len(rows):,}. The SQL gives them all."
-        )
-    changes = text_changes(source.connection, effects) if texts else []
-    made.changes = changes[:_MOST_CHANGES]
-    if len(changes) > _MOST_CHANGES:
-        made.notes.append(f"Below are the first {_MOST_CHANGES} of {len(changes):,} changes to a text.")
-    made.notes += answer.asides.get(env, [])
-    if any(map(rests_on_names, effects)):
-        made.notes.append(OBSERVATIONAL)
-    grid_notes = dict.fromkeys(as_sentence(each["grid_note"]) for each in effects if each["grid_note"])
-    made.notes += list(grid_notes)[:3]
-    return made
-
-
 def _clearest(effects: list[Row], count: int) -> list[Row]:
     """Keep `count` effects in their order. What is decided goes last, and what has no task goes first."""
     ranked = sorted(
@@ -182,72 +215,3 @@ def _clearest(effects: list[Row], count: int) -> list[Row]:
         key=lambda each: (not is_decided(each[1]), not each[1]["n_tasks"], -abs(each[1]["effect"] or 0)),
     )
     return [effect for _, effect in sorted(ranked[:count], key=lambda each: each[0])]
-
-
-def _in_order(effects: list[Row]) -> list[Row]:
-    """Put shares first. Levels that have no order of their own go by their effect."""
-    places = {place: index for index, place in enumerate(map(place_of, effects))}
-    factors = {effect["factor"]: index for index, effect in enumerate(effects)}
-    return sorted(
-        effects,
-        key=lambda effect: (
-            places[place_of(effect)],
-            list(_KINDS).index(effect["estimand"]),
-            factors[effect["factor"]],
-            -(effect["effect"] or 0) if is_named_by_level(effect) else 0,
-        ),
-    )
-
-
-def _forest_lines(effects: list[Row], url: Callable[[Row], str | None], name_places: bool) -> Iterator[Line]:
-    has_shares = any(effect["estimand"] == "gap" for effect in effects)
-
-    def heading(effect: Row) -> str:
-        parts = [effect["model"], effect["split"]] if name_places else []
-        if has_shares:
-            parts.append(_KINDS[effect["estimand"]])
-        if is_named_by_level(effect):
-            parts.append(f"{effect['factor']} against {level_name(effect['baseline'] or '')}")
-        return " · ".join(filter(None, parts))
-
-    for text, alike in groupby(effects, heading):
-        if text:
-            yield Line(text)
-        for effect in alike:
-            label = level_name(effect["level"]) if is_named_by_level(effect) else effect_label(effect)
-            yield effect_line(label, effect, url(effect))
-
-
-def _waterfall(source: Source, answer: Answer, gap: Row, steps: list[Row], sql: str) -> Figure:
-    start, end = steps[0]["before"], steps[-1]["after"]
-    rows = [
-        {
-            "factor": step["factor"]
-            + (f" {level_name(step['level'])}" if step["n_levels"] == 1 else " (mean of its levels)"),
-            **{name: step[name] for name in ("before", "share", "after")},
-        }
-        for step in steps
-    ]
-    lines = [
-        Line(gap["ends"][0], figure(start), colour="muted", span=(0, start)),
-        *(
-            Line(
-                row["factor"],
-                figure(row["share"], "+"),
-                colour="good" if step["is_gain"] else "bad",
-                span=(row["before"], row["after"]),
-            )
-            for row, step in zip(rows, steps, strict=True)
-        ),
-        Line(gap["ends"][1], figure(end), span=(0, end)),
-    ]
-    sql = of_env(sql, steps[0]["env"])
-    return source.figure(place_of(gap), sql, rows, charts.waterfall, lines, quantity(answer.metric))
-
-
-def attribution_html(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> str:
-    answer = Answer.gather(connection, estimate)
-    figures = shares(Source(connection, leading=envs_by_finding(answer)), answer, texts=False).figures
-    images = [b64encode(each.chart.as_file().encode()).decode() for each in figures]
-    template = html_templates().get_template("notebook.html")
-    return template.render(answer=answer, figures=zip(figures, images, strict=True))

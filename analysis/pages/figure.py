@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import duckdb
-from markupsafe import Markup
 
 from ...traces.store.sql import literal
 from ..arms import named
-from ..attribution.answer import Answer
 from ..connection import Row, fetch
-from .canvas import Chart
+from .charts import Chart, Line, Scale, Scatter, Unit
 from .differences import TextChange
 from .markup import MOST_ENVS
 
@@ -26,6 +24,7 @@ class Passage(NamedTuple):
     text: str
     verdict: str | None = None
     about: str = ""
+    url: str | None = None
     worth: float = 0
     """The passage is shaded by this, from -1 to 1."""
     is_cut: bool = False
@@ -42,18 +41,13 @@ class Text(NamedTuple):
 
 @dataclass
 class Figure:
-    title: str
-    sql: str
-    rows: list[Row]
-    chart: Chart
+    title: str = ""
+    sql: str = ""
+    rows: list[Row] = field(default_factory=list)
+    chart: Chart | Scatter | None = None
     notes: list[str] = field(default_factory=list)
-    is_table_open: bool = False
     texts: list[Text] = field(default_factory=list)
     changes: list[TextChange] = field(default_factory=list)
-
-    @cached_property
-    def html(self) -> Markup:
-        return self.chart.as_html()
 
 
 @dataclass
@@ -63,8 +57,12 @@ class Section:
     lead: str
     """The lead says how to read the figures."""
     figures: list[Figure]
-    otherwise: str
-    """This says why there are no figures, if there are none."""
+    otherwise: str = ""
+    """This says why there are no figures, where a reader might miss them."""
+
+
+def no_link(page: str, **query: object) -> None:
+    """A report and a notebook lead to no other page."""
 
 
 @dataclass
@@ -72,7 +70,7 @@ class Source:
     """What figures are made from."""
 
     connection: duckdb.DuckDBPyConnection
-    link: Callable[..., str | None] = lambda page, **query: None
+    link: Callable[..., str | None] = no_link
     """This gives the address of one of the viewer's pages."""
     leading: Sequence[str] = ()
     """The environments that get figures first, where not all can."""
@@ -104,14 +102,11 @@ class Source:
             if env in self.envs:
                 yield env, list(own)
 
+    def caption(self, env: str) -> str:
+        return env if len(self.envs) > 1 else ""
+
     def figure(
-        self,
-        title: str,
-        sql: str,
-        rows: list[Row],
-        draw: Callable[..., None],
-        lines: Sequence[Any],
-        *more: Any,
+        self, title: str, sql: str, rows: list[Row], lines: Sequence[Line], axis: str, unit: Unit
     ) -> Figure:
         """Make a chart of as many `lines` as fit, over a table of as many `rows`."""
         most, notes = self.most_rows, []
@@ -120,16 +115,11 @@ class Source:
                 notes.append(
                     f"The {part} has the first {n_shown:,} of {n_all:,} rows. The SQL gives them all."
                 )
-        chart = Chart(title, lambda canvas: draw(canvas, lines[:most], *more))
-        return Figure(title, sql, rows[: 3 * most], chart, notes)
+        scale = Scale(axis, unit, [0, *(value for line in lines[:most] for value in line.values)])
+        return Figure(title, sql, rows[: 3 * most], Chart(scale, lines[:most]), notes)
 
     def episodes_of(self, arm: Row, **filters: str) -> str | None:
         return self.link("episodes", env=arm["env"], arm_id=arm["arm_id"], **filters)
-
-
-def envs_by_finding(answer: Answer) -> list[str]:
-    """List the environments that have effects, that of the headline first."""
-    return list(dict.fromkeys(row["env"] for row in [*answer.judged, *answer.effects]))
 
 
 def of_env(query: str, env: str) -> str:

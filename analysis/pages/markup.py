@@ -1,16 +1,18 @@
 """Templates in which users' text stays text."""
 
 import re
+from functools import cache
 from typing import Any, NamedTuple
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ...schema import display
 from ..arms import level_name
 from ..attribution import prose, wording
+from .charts import Chart, Scatter
 from .differences import excerpt, pieces
-from .steps import fields_of, uncoloured
+from .steps import as_printed, fields_of
 
 MOST_ENVS = 12
 """A page has figures for this many environments."""
@@ -21,6 +23,9 @@ _VISIBLE = {code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in
     for code in (*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF)
 }
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=](?![\d.])")
+_NUMBER = re.compile(r"[-+$~]?[\d,.]+[%kMB]?")
+_DIFF = re.compile(r"^(?:diff --git |@@ .*@@)", re.MULTILINE)
+_CODE = re.compile(r"^(?:\t| {4})\s*\S", re.MULTILINE)
 _LIST_NUMBER = re.compile(r"^(\d+)([.)](?: |$))")
 
 
@@ -29,6 +34,7 @@ class Link(NamedTuple):
 
     text: Any
     url: str | None
+    shade: float = 0
 
 
 def visible(text: str) -> str:
@@ -43,17 +49,12 @@ def cell(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     if isinstance(value, float):
-        return prose.figure(value)
+        return f"{value:.3g}" if 0.001 <= abs(value) < 100 else prose.figure(value)
     return "" if value is None else display.shorten(str(value), 400)
 
 
 def numeric_among(columns: list[str], rows: list[dict[str, Any]]) -> set[str]:
-    values = (
-        (name, row[name].text if isinstance(row[name], Link) else row[name])
-        for row in rows
-        for name in columns
-    )
-    return {name for name, value in values if type(value) in (int, float)}
+    return {name for name in columns if all(_NUMBER.fullmatch(cell(row[name]) or "0") for row in rows)}
 
 
 def filled_columns(rows: list[dict[str, Any]]) -> list[str]:
@@ -85,6 +86,16 @@ def fenced(text: str, language: str = "") -> Markup:
     """Write a markdown code block that nothing inside it can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"{fence}{language}\n{visible(text)}\n{fence}")
+
+
+def chart_file(chart: Chart | Scatter) -> str:
+    """Draw a chart as an SVG file."""
+    return _chart_template().render(chart=chart)
+
+
+@cache
+def _chart_template() -> jinja2.Template:
+    return html_templates().from_string('{% from "charts.html" import as_file %}{{ as_file(chart) }}')
 
 
 def html_templates(*packages: str) -> jinja2.Environment:
@@ -120,6 +131,7 @@ def _templates(packages: tuple[str, ...], **options: Any) -> jinja2.Environment:
     )
     filters = [
         against,
+        as_printed,
         cell,
         excerpt,
         fenced,
@@ -128,10 +140,12 @@ def _templates(packages: tuple[str, ...], **options: Any) -> jinja2.Environment:
         level_name,
         marked,
         numeric_among,
-        uncoloured,
         display.shorten,
         prose.counted,
     ]
     environment.filters.update({each.__name__: each for each in filters})
+    # What a form sends back has to be what the store holds, control characters and all.
+    environment.filters.update(verbatim=escape)
+    environment.tests.update(diff=_DIFF.search, code=_CODE.search)
     environment.globals.update(MOST_ENVS=MOST_ENVS, display=display, prose=prose, wording=wording)
     return environment

@@ -29,14 +29,19 @@ Places = tuple[int | None, int | None]
 
 def flips_sql(estimate: Estimate, effect: Row) -> str:
     """Select the tasks that an effect won or lost. Those that go its way come first."""
-    same = [_equals(key, effect[key]) for key in ("env", "model", "factor", "level") if effect[key]]
-    if effect["model"] is None:
-        same.append("model is null")
+    if design_id := effect.get("design_id"):
+        query = estimate.on_episodes("_flipped_in_design", literal(design_id), literal(estimate.metric))
+        same = [_equals("factor", effect["factor"])]
+    else:
+        query = estimate.flips_sql(effect["estimand"])
+        same = [_equals(key, effect[key]) for key in ("env", "model", "factor", "level") if effect[key]]
+        if effect["model"] is None:
+            same.append("model is null")
     if estimate.splits:
         same.append(_equals("split_by::varchar", effect["split_key"]))
     order = "desc" if (effect["effect"] or 0) >= 0 else "asc"
     return (
-        f"{estimate.flips_sql(effect['estimand'])}\nwhere {' and '.join(same)}\n"
+        f"{query}\nwhere {' and '.join(same)}\n"
         f"order by contrast {order}, replicate, try_cast(task_id as bigint), task_id"
     )
 

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from ...schema import Step, ToolCall
 from ...schema.display import rejections, step_fields
 
-COLOUR_CODE = r"\x1b\[[0-9;]*[mK]"
+# ECMA-48's control sequences, commands to the operating system, and other escapes. DuckDB reads this too.
+TERMINAL_CODE = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
+_CURSOR_MOVE = re.compile(r"(\r|\n|\x1b\[[01]?G|\x1b\[\d{0,4}[AF])")
 
 _LONGEST_INLINE = 160
 
@@ -31,8 +33,21 @@ class SubAgent(NamedTuple):
     depth: int
 
 
-def uncoloured(text: str) -> str:
-    return re.sub(COLOUR_CODE, "", text)
+def as_printed(text: str) -> str:
+    """Return what a program's output leaves on a terminal: no codes, and each line as it was last drawn."""
+    if "\x1b" not in text and "\r" not in text:
+        return text
+    lines, row = [""], 0
+    for part in _CURSOR_MOVE.split(text):
+        if part == "\n":
+            row += 1
+            if row == len(lines):
+                lines.append("")
+        elif not _CURSOR_MOVE.fullmatch(part):
+            lines[row] = re.sub(TERMINAL_CODE, "", part) or lines[row]
+        elif part[-1] in "AF":
+            row = max(row - int(part[2:-1] or 1), 0)
+    return "\n".join(lines)
 
 
 def fields_of(step: Step, other: Step | None = None) -> list[Field]:
@@ -55,6 +70,22 @@ def sub_agents(steps: Sequence[Step]) -> dict[int, SubAgent]:
     return found
 
 
+def handed_back(steps: Sequence[Step]) -> dict[int, tuple[str, int]]:
+    """Find where an agent is told what its sub-agent said, as Inspect does after a handoff.
+
+    The first such step of each handoff is mapped to the sub-agent's name and the last.
+    """
+    found: dict[int, tuple[str, int]] = {}
+    speaker, first = None, None
+    for number, step in enumerate(steps):
+        if step.source == "model":
+            speaker, first = step.module_id if step.segment else None, None
+        elif speaker and (step.observation or "").startswith(f"[{speaker}]"):
+            first = first or number
+            found[first] = speaker, number
+    return found
+
+
 def _keyed(step: Step, other: Step | None) -> dict[tuple[str, str, int], Field]:
     seen, keyed = Counter[tuple[str, str]](), {}
     for field in _fields(step, other):
@@ -71,15 +102,16 @@ def _fields(step: Step, other: Step | None) -> Iterator[Field]:
     if calls and (not step.action or step.action.startswith(f"{calls[0].name}(")):
         rest = step.observation
         for call in calls:
-            yield from _call(call)
+            yield from call_fields(call)
             if call.result is not None and (rest is None or call.result in rest):
                 yield Field("observation", "result", call.result)
                 rest = rest and rest.replace(call.result, "", 1)
             yield from _flags(call)
         yield from _known("observation", rest if rest and rest.strip() else None)
     else:
-        yield from _known("action", texts["action"])
-        yield from _known("observation", texts["observation"])
+        yield from _known("action" if calls or step.observation else "reply", texts["action"])
+        is_result = calls or step.action or step.source not in ("user", "harness")
+        yield from _known("observation" if is_result else "message", texts["observation"])
         yield from (flag for call in calls for flag in _flags(call))
     sees_more = other and step.shown and step_fields(other)["shown"] and other.observation == step.observation
     yield from _known("shown", texts["shown"] or ("(the whole observation)" if sees_more else None))
@@ -89,7 +121,7 @@ def _known(kind: str, text: str | None) -> list[Field]:
     return [] if text is None else [Field(kind, kind, text)]
 
 
-def _call(call: ToolCall) -> Iterator[Field]:
+def call_fields(call: ToolCall) -> Iterator[Field]:
     """Show a call on one line, unless JSON would hide the line breaks and quotes of an argument."""
     arguments, spelled = call.arguments, json.dumps(call.arguments, ensure_ascii=False)
     if len(spelled) <= _LONGEST_INLINE and "\\" not in spelled:

@@ -4,7 +4,6 @@ import shlex
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
-from itertools import chain
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -20,11 +19,10 @@ from ...traces.text_files import write_text
 from ..attribution import Question, estimate
 from ..attribution.answer import Answer
 from ..attribution.wording import effect_label, flip_words, place_of
-from ..auditing import Audit
 from ..connection import TOPICS, Row, ask, fetch
-from ..pages import audit, costs, effects, outcomes, screens
-from ..pages.figure import Section, Source, envs_by_finding
-from ..pages.markup import html_templates, markdown_templates
+from ..pages import costs
+from ..pages.markup import chart_file, html_templates, markdown_templates
+from ..pages.overview import Overview
 from ..pages.pairs import Comparison, StepPair, flips_sql, read_episodes, with_divergences
 
 _EXAMPLES = 3
@@ -59,32 +57,21 @@ class Example:
 
 @dataclass
 class Contents:
-    answer: Answer
-    audit: Audit | None
-    """A report opens on an audit if there is nothing to compare."""
-    sections: list[Section]
+    overview: Overview
     examples: list[Example]
     runs: list[Row]
 
     @classmethod
     def gather(cls, connection: duckdb.DuckDBPyConnection, question: Question, transcripts: bool) -> Self:
         answer = Answer.gather(connection, estimate(connection, question))
-        source = Source(connection, leading=envs_by_finding(answer))
-        audited = audit.in_place_of(answer, connection)
-        sections = audit.sections(source, audited, quotes=transcripts) if audited else []
-        if not (audited and audited.stands_alone):
-            sections += [
-                screens.parts(source, answer),
-                effects.shares(source, answer, texts=transcripts),
-                effects.waterfalls(source, answer),
-                *outcomes.sections(source, answer.metric),
-                *costs.sections(source, answer.metric),
-            ]
+        overview = Overview.gather(connection, answer, quotes=transcripts)
+        if not (overview.audit and overview.audit.stands_alone):
+            overview.on_request += costs.sections(overview.source, answer.metric)
         # A page cuts texts up and marks where they differ, after which an address would not be known for one.
-        for figure in chain.from_iterable(section.figures for section in sections):
+        for figure in (figure for section in overview.on_request for figure in section.figures):
             figure.changes = [each._make(map(without_personal_data, each)) for each in figure.changes]
         runs = fetch(connection, f"from _run_summaries limit {_RUNS}")
-        return cls(answer, audited, sections, _examples(connection, answer, transcripts), runs)
+        return cls(overview, _examples(connection, answer, transcripts), runs)
 
 
 def _examples(connection: duckdb.DuckDBPyConnection, answer: Answer, transcripts: bool) -> list[Example]:
@@ -140,10 +127,13 @@ def _html(out: Path, context: dict[str, object]) -> dict[Path, str]:
 
 def _markdown(out: Path, contents: Contents, context: dict[str, object]) -> dict[Path, str]:
     folder = out.with_name(f"{out.stem}_files")
+    overview = contents.overview
+    figures = {section.name: section.figures for section in overview.shown + overview.on_request}
     charts = {
-        folder / f"{section.name}-{number}.svg": figure.chart.as_file()
-        for section in contents.sections
-        for number, figure in enumerate(section.figures, 1)
+        folder / f"{name}-{number}.svg": chart_file(figure.chart)
+        for name, own in ({"answer": overview.pictures} | figures).items()
+        for number, figure in enumerate(own, 1)
+        if figure.chart
     }
     template = markdown_templates(_PACKAGE).get_template("report.md")
     return {out: template.render(context, folder=Markup(quote(folder.name))), **charts}

@@ -12,7 +12,7 @@ from ...traces.store.sql import literal
 from ..connection import fetch
 from ..listing import request_of
 from ..pages.pairs import Comparison, read_episodes
-from ..pages.steps import sub_agents
+from ..pages.steps import handed_back, sub_agents
 from .replays import obstacle, offer, replays_of
 from .search import FILTERS, Index, whole_id
 from .site import PAGE_ROWS, first_row, look, number, render, site
@@ -49,6 +49,7 @@ def episode() -> str:
             "episode": found,
             "name": index.names.of_episode(found),
             "sub_agents": sub_agents(found.steps),
+            "handed_back": handed_back(found.steps),
             "alike": alike,
             "siblings": index.search(connection, alike, 0, PAGE_ROWS),
             "causes": fetch(connection, f"from causes {own}") if found.solved is False else [],

@@ -1,23 +1,25 @@
 """The viewer's pages of figures, and its SQL box."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import duckdb
-from flask import Blueprint, Response, request
+from flask import Blueprint, redirect, request
+from werkzeug import Response
 
 from ...traces import UserError
 from ..attribution import METRICS, estimate, metric_named
 from ..attribution.answer import Answer
 from ..attribution.behaviours import known_behaviours
 from ..attribution.factors import metadata_keys, stored_factors
-from ..attribution.why import own_parts, parts_of, tasks, why_sentence
-from ..attribution.wording import place_of
+from ..attribution.why import own_parts, parts_of, rates_of, why_sentence
 from ..auditing import NAMES, Audit, dollars, episodes_of, episodes_sql
 from ..connection import Row, fetch
-from ..pages import audit, costs, effects, outcomes, screens
-from ..pages.figure import Source, envs_by_finding
+from ..pages import audit, costs, effects, screens
+from ..pages.figure import Source
 from ..pages.markup import Link
+from ..pages.overview import Overview
 from ..pages.pairs import flips_sql, with_divergences
 from . import sql_box
 from .search import page_start
@@ -39,14 +41,19 @@ pages = Blueprint("pages", __name__)
 Connection = duckdb.DuckDBPyConnection
 Context = dict[str, Any]
 
+# Python's server takes an address of 64 kB, which a browser also sends as the next request's referrer.
+_LONGEST_ADDRESS = 8000
+
 
 @pages.get("/")
 def overview() -> str:
     choices = look(_choices, "choices") | {"envs": look(_envs, "envs")}
     try:
-        return render("overview", **_overview(_chosen_env()), **choices, mistake=None)
+        found = _overview(_chosen_env())
     except UserError as error:
-        return render("overview", answer=None, sections=[], **choices, mistake=str(error))
+        return render("overview", overview=None, **choices, mistake=str(error))
+    url_of = partial(effects.url_of, found.source, found.answer)
+    return render("overview", overview=found, url_of=url_of, **choices, mistake=None)
 
 
 @pages.get("/audit")
@@ -88,30 +95,48 @@ def costs_and_failures() -> str:
 
 @pages.get("/flips")
 def flips() -> str:
-    answer, among = _overview(None)["answer"], request.args.getlist("among")
+    answer, among = _overview(None).answer, request.args.getlist("among")
     if among and among != answer.estimate.choice.names:
         answer = look(lambda db: _answer(db, among), ("answer", *among, *carried()))
-    effect = next(filter(_is_addressed, answer.effects), None)
+    screened = [row for screen in answer.screens for row in screen.rows]
+    effect = next(filter(_is_addressed, answer.effects + screened), None)
     if effect is None or effect["estimand"] == "interaction":
-        raise UserError("The store has no such contrast or share now. Choose one on the overview.")
+        raise UserError("The store has no such effect now. Choose one on the overview.")
     sql = flips_sql(answer.estimate, effect)
     found = look(lambda connection: fetch(connection, sql), sql)
     found = [flip for flip in found if request.args.get("only") != ("lost" if flip["is_win"] else "won")]
     start = page_start(first_row(), len(found), PAGE_ROWS)
     shown = look(lambda connection: with_divergences(connection, found[start : start + PAGE_ROWS]))
-    about = {"effect": effect, "metric": answer.metric, "place": place_of(effect), "query": sql}
-    parts = []
-    if answer.metric == "solved" and effect["estimand"] != "gap":
+    kinds = []
+    if answer.metric == "solved" and effect["estimand"] in ("contrast", "shapley"):
         every = look(lambda db: parts_of(db, answer.estimate), ("why", *among, *carried()))
-        parts = own_parts(effect, every)
-    about |= {"parts": parts, "why": why_sentence(effect, parts), "tasks": tasks}
-    changes = look(lambda connection: effects.text_changes(connection, [effect]))
-    return render("flips", **about, changes=changes, flips=shown, start=start, n_found=len(found))
+        kinds = own_parts(effect, every)
+    texts = [
+        screens.text_of(piece)
+        for screen in answer.screens
+        for piece in screen.pieces
+        if effect in screen.rows and piece["name"] == effect["factor"]
+    ]
+    return render(
+        "flips",
+        effect=effect,
+        query=sql,
+        kinds=[(kind, *rates_of(effect, kind)) for kind in kinds if kind["kind"] != "other" or kinds[1:]],
+        why=why_sentence(effect, kinds),
+        texts=texts,
+        changes=[] if texts else look(lambda connection: effects.text_changes(connection, [effect])),
+        flips=shown,
+        start=start,
+        n_found=len(found),
+    )
 
 
-@pages.get("/sql")
-def sql() -> str:
-    query, snapshots = request.args.get("q", "").strip(), site().snapshots
+@pages.route("/sql", methods=["GET", "POST"])
+def sql() -> str | Response:
+    """The box posts its query, which goes into the address if it fits there."""
+    query, snapshots = request.values.get("q", "").strip(), site().snapshots
+    if request.method == "POST" and len(address := link("sql", q=query)) <= _LONGEST_ADDRESS:
+        return redirect(address, 303)
     context = {"query": query, "views": look(_views, "views"), "limits": sql_box}
     try:
         found = sql_box.run_limited(snapshots.store, query, study(), snapshots.where) if query else None
@@ -135,20 +160,10 @@ def _answer(connection: Connection, factors: list[str] | None = None) -> Answer:
     )
 
 
-def _overview(env: str | None) -> Context:
-    def gather(connection: Connection) -> Context:
-        answer = _answer(connection).within(env) if env else _answer(connection)
-        source = Source(connection, link, envs_by_finding(answer), env)
-        audited = None if env else audit.in_place_of(answer, connection)
-        sections = audit.sections(source, audited) if audited else []
-        if not (audited and audited.stands_alone):
-            sections += [
-                screens.parts(source, answer),
-                effects.shares(source, answer),
-                effects.waterfalls(source, answer),
-                *outcomes.sections(source, answer.metric),
-            ]
-        return {"answer": answer, "audit": audited, "sections": sections}
+def _overview(env: str | None) -> Overview:
+    def gather(connection: Connection) -> Overview:
+        answer = _answer(connection)
+        return Overview.gather(connection, answer.within(env) if env else answer, link, env=env)
 
     return look(gather, ("overview", env, *carried()))
 

@@ -13,7 +13,7 @@ from ...traces.store.sql import literal
 from ..arms import ArmNames, level_name
 from ..connection import Row, fetch
 from ..listing import EPISODE_ORDER
-from ..pages.steps import COLOUR_CODE
+from ..pages.steps import TERMINAL_CODE
 
 _COLUMNS = ("env", "model", "strategy", "scaffold", "end_reason")
 _SETTING = "with."
@@ -158,9 +158,9 @@ def _menu(label: str, values: list[str] | None) -> Menu:
 
 
 def _holds(column: str, text: str) -> str:
-    """Test for a text in any letter case, and as a page shows it: without colour codes."""
-    uncoloured = f"regexp_replace({column}, {literal(COLOUR_CODE)}, '', 'g')"
-    return f"contains(lower(if(contains({column}, chr(27)), {uncoloured}, {column})), lower({literal(text)}))"
+    """Test for a text in any letter case, and as a page shows it: without a terminal's codes."""
+    plain = f"regexp_replace({column}, {literal(TERMINAL_CODE)}, '', 'g')"
+    return f"contains(lower(if(contains({column}, chr(27)), {plain}, {column})), lower({literal(text)}))"
 
 
 def _hits(text: str) -> str:

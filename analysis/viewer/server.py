@@ -40,6 +40,7 @@ def create_app(store: Store, *, study: str | None = None, where: str | None = No
         app.register_blueprint(module.pages)
     app.register_error_handler(UserError, lambda error: (render("error", message=str(error)), 400))
     app.register_error_handler(404, _not_found)
+    app.register_error_handler(413, _too_long)
     return app
 
 
@@ -110,6 +111,10 @@ def _refuse_strangers() -> None:
 def _add_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     return response
+
+
+def _too_long(error: HTTPException) -> tuple[str, int]:
+    return render("error", message="That text is too long for a form. Go back, and shorten it."), 413
 
 
 def _not_found(error: HTTPException) -> tuple[str, int]:

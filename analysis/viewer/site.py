@@ -1,6 +1,7 @@
 """What every page needs: the store, kept open and scoped by the address, and links and templates."""
 
 import json
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -10,7 +11,6 @@ from urllib.parse import urlencode
 import duckdb
 import jinja2
 from flask import current_app, g, request
-from markupsafe import escape
 
 from ...schema.base import digest
 from ...schema.run import Run
@@ -18,7 +18,7 @@ from ...traces import Store, UserError
 from ...traces.store.batches import commit_marks
 from ...traces.store.writer import Writer
 from ..attribution import Question
-from ..attribution.factors import stored_factors, without_idle
+from ..attribution.factors import Factor, stored_factors, without_idle
 from ..connection import load
 from ..pages.markup import html_templates
 
@@ -76,9 +76,15 @@ class Snapshots:
 def _templates() -> jinja2.Environment:
     environment = html_templates(__name__.rpartition(".")[0])
     environment.globals.update(link=link, changed=changed, carried=carried, PAGE_ROWS=PAGE_ROWS)
-    # What a form sends back has to be what the store holds, control characters and all.
-    environment.filters.update(verbatim=escape, as_text=_as_text)
+    environment.globals.update(baseline_in_address=baseline_in_address)
+    environment.filters.update(as_text=_as_text, for_a_page=for_a_page)
     return environment
+
+
+def for_a_page(message: str) -> str:
+    """Reword a mistake's message for a reader who has the form, and no command line."""
+    message = re.sub(r"(?<=\.) [^.]*(?:: traces [a-z]|--format |whyloop\.analysis).*", "", message)
+    return re.sub(rf"--({'|'.join(CARRIED)})\b", r"“\1”", message)
 
 
 def _as_text(value: Any) -> str:
@@ -129,6 +135,11 @@ def metric_in_address() -> str | None:
     return next(filter(None, reversed(request.args.getlist("metric"))), None)
 
 
+def baseline_in_address(factor: Factor) -> str | None:
+    given = (text.removeprefix(f"{factor.name}=") for text in request.args.getlist("baseline"))
+    return next(filter(None, map(factor.find, given)), None)
+
+
 def question_in_address(connection: duckdb.DuckDBPyConnection) -> Question:
     factors, baselines, by = (
         list(filter(None, request.args.getlist(name))) for name in ("factor", "baseline", "by")
@@ -143,7 +154,7 @@ def number(name: str, kind: Callable[[str], T]) -> T | None:
     try:
         return kind(text) if text else None
     except ValueError:
-        raise UserError(f"The {name} must be a number, not {text!r}. Mend it in the address.") from None
+        raise UserError(f"The {name} must be a number, not {text!r}.") from None
 
 
 def first_row() -> int:
@@ -157,7 +168,7 @@ def render(page: str, **context: Any) -> str:
         context,
         page=page,
         args=request.args,
-        store=str(snapshots.store.path),
+        store=snapshots.store.path.resolve(),
         scope={"study": study(), "where": snapshots.where},
         version=g.get("version") or snapshots.version(),
     )

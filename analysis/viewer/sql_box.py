@@ -35,9 +35,7 @@ def run_limited(store: Store, query: str, study: str | None, where: str | None) 
             timeout=MOST_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise UserError(
-            f"The query was stopped after {MOST_SECONDS} seconds. Narrow it, or run it with: traces sql"
-        ) from None
+        raise UserError(f"The query was stopped after {MOST_SECONDS} seconds. Narrow it.") from None
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or "It may have run out of memory."
         raise UserError(f"The query failed. {cause}")
@@ -53,7 +51,7 @@ def check_condition(store: Store, condition: str) -> None:
     with duckdb.connect() as scratch:
         [(tree,)] = scratch.execute("select json_serialize_sql(?::varchar)", [query]).fetchall()
     if tree.count('"SELECT_NODE"') > 1:
-        raise UserError("In the viewer, a condition has no subquery. Ask this with: traces report --metric")
+        raise UserError("In the viewer, a condition has no subquery. Use an episode's own columns.")
     run_limited(store, query, None, None)
 
 

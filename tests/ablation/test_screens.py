@@ -68,7 +68,9 @@ def test_the_terminal_and_the_report_say_what_to_cut_and_show_no_share(confirmed
     shell("traces", "report", "--store", store, "--out", "report.html")
     page = Path("report.html").read_text()
     assert "<script>alert" not in page and "draw-" not in page
-    assert 'var(--good); --shade: 36%">\n<pre># Key' in page and page.count("passage is-cut") == 4
+    assert (
+        'var(--good); --shade: 24%">\n<div class="text"># Key' in page and page.count("passage is-cut") == 4
+    )
 
 
 def test_one_part_can_be_asked_for_sliced_and_gated(confirmed, shell):

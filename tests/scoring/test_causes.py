@@ -82,8 +82,8 @@ def test_each_part_leads_to_its_episodes_in_the_viewer(fixed):
         return client.get(re.search(pattern, page)[1].replace("&amp;", "&")).text
 
     tasks = follow(client.get("/").text, r'href="(/flips[^"]*)"')
-    assert "<h1>23 episodes" in follow(tasks, r'href="([^"]*cause=invented_id[^"]*)">at the baseline')
-    assert "<h1>4 episodes" in follow(tasks, r'href="([^"]*cause=loop[^"]*)">at the level')
+    assert "<h1>23 episodes" in follow(tasks, r'"without"><a href="([^"]*cause=invented_id[^"]*)"')
+    assert "<h1>4 episodes" in follow(tasks, r'"with"><a href="([^"]*cause=loop[^"]*)"')
 
 
 def test_on_the_stored_study_the_parts_sum_to_each_effect_and_few_failures_are_other():

@@ -129,11 +129,11 @@ def test_the_viewer_takes_a_behaviour_and_a_condition_that_reads_no_file(shop, t
         return html.unescape(client.get("/", query_string={"baseline": "old", "metric": metrics}).text)
 
     page = read("solved", "calls:refund")
-    assert "a fall of 0.500 in the share of episodes that call refund" in page
+    assert "a fall of 50 points in the share of episodes that call refund" in page
     assert f'<option value="judge:{QUESTION}">' in page
     [flips] = set(re.findall('href="(/flips[^"]*)', page))
     assert "Less: 20" in client.get(flips).text
-    assert "a rise of 1.000 in the share of episodes where answer ^@ 'S'" in read("answer ^@ 'S'")
+    assert "a rise of 100 points in the share of episodes where answer ^@ 'S'" in read("answer ^@ 'S'")
     (tmp_path / "note.txt").write_text("private")
     refused = read(f"(select content::int from read_text('{tmp_path}/note.txt')) > 0")
     assert "a condition has no subquery" in refused

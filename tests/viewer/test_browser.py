@@ -1,4 +1,5 @@
 import pytest
+from browsing import unfold
 
 from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
@@ -23,7 +24,7 @@ def click(page, selector):
 @pytest.mark.parametrize("go", [click, follow])
 def test_from_a_share_to_the_command_that_replays_its_step(visit, serve, helpdesk, go):
     page = visit(serve(helpdesk))
-    go(page, ".chart.wide a[href*='estimand=shapley&of=scratchpad']")
+    go(page, ".picture a[href*='estimand=shapley&of=scratchpad']")
     page.wait_for_url("**/flips?*")
     assert page.locator(".rows a").all_inner_texts() == ["close", "thanks"]
     go(page, ".rows a")
@@ -39,9 +40,9 @@ def test_from_a_share_to_the_command_that_replays_its_step(visit, serve, helpdes
 
 
 def test_search_opens_an_episode_at_its_match_and_then_its_prompt(visit, serve, helpdesk):
-    page = visit(serve(helpdesk), "/sql")
+    page = visit(serve(helpdesk), "/episodes")
     page.keyboard.type("/unknown TICKET_id\n")
-    page.wait_for_url("**/episodes?*")
+    page.wait_for_url("**/episodes?q=*")
     page.select_option("[name=outcome]", "solved")
     click(page, "button:text('Filter')")
     page.wait_for_url("**outcome=solved*")
@@ -64,7 +65,7 @@ def test_the_form_and_the_sql_box_keep_their_state_in_the_address(visit, serve, 
     click(page, "button:text('Ask')")
     page.wait_for_url("**metric=steps*")
     page.reload()
-    assert "regenerate on vs off raises an episode's steps by 200%" in page.inner_text("h1")
+    assert "regenerate on raises the steps per episode by 200%" in page.inner_text("h1")
     click(page, "a:text('SQL')")
     page.fill("textarea", "select count(*) from trajectories")
     page.keyboard.press("Control+Enter")
@@ -85,6 +86,7 @@ def test_markup_is_text_and_fits_a_phone(visit, serve, hostile, tmp_path):
     for origin, path in [(report.as_uri(), ""), *((serve(hostile), path) for path in paths)]:
         page = visit(origin, path)
         page.set_viewport_size({"width": 375, "height": 700})
-        assert "<img src=/x onerror=alert(1)></text></svg>␛[2J$\\x$" in page.text_content("main"), path
+        assert "<img src=/x onerror=alert(1)></text></svg>" in page.text_content("main"), path
+        assert "\x1b" not in unfold(page).inner_text("main"), path
         assert page.locator("img, main script").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path

@@ -16,6 +16,11 @@ from whyloop.traces import Store, import_traces
 pytestmark = pytest.mark.slow
 
 CODE = 'def greet():\n    print("hello, world")\n'
+REDRAWN = (
+    "\x1b[?25l\x1b]0;a title\x07pip 10%\rpip 50%\x1b[2K\x1b[1Gpip 100%\r\n"
+    "layer a\nlayer b\n\x1b[2Alayer a done\nlayer b done\n"
+    "\x1b(Bsee \x1b]8;;file:///docs\x1b\\docs\x1b]8;;\x1b\\\x1b[?25h"
+)
 
 
 def calling(*calls, **fields):
@@ -49,9 +54,11 @@ def coding(tmp_path_factory):
         "walks": [Step(action="go", attempts=[Attempt(reply="go")])],
         "bare": [],
         "empty": [],
+        "installs": [calling(("shell", {}, REDRAWN)), Step(action="It is installed.")],
     }
     more = {
         "walks": {"scores": [Score(scorer="s", solved=False, feedback="It missed the Turning.")]},
+        "installs": {"answer": "@@ -1 +1 @@\n-old\n+new\n"},
         "bare": {"metadata": {"note": "x" * 100 + " the end"}},
     }
     task = Task(env="e", task_id="t", input="Please " + "do it well and " * 20)
@@ -80,6 +87,17 @@ def test_code_keeps_its_lines_and_each_result_stands_under_its_call(visit, serve
     shown = page.locator("#step-0 .field .text").all_text_contents()
     assert shown == ["write", "a.py", CODE, "written", "test({})", "1 failed in 2s"]
     assert page.inner_text("#step-0 mark") == 'print("hello, world")'
+
+
+def test_a_terminals_output_is_as_it_was_last_drawn_and_a_diff_is_code(visit, serve, coding):
+    page = visit(serve(coding), "/episode?id=installs")
+    assert page.inner_text("#step-0 .observation .text") == "pip 100%\nlayer a done\nlayer b done\nsee docs"
+    fonts = {
+        kind: page.locator(f".{kind} .text").evaluate("text => getComputedStyle(text).fontFamily")
+        for kind in ("answer", "reply")
+    }
+    assert "monospace" in fonts["answer"] and "monospace" not in fonts["reply"]
+    assert page.inner_text(".answer .good") == "+new\n"
 
 
 def test_search_reads_what_a_page_shows_and_takes_only_a_long_start_of_an_id(visit, serve, coding):
@@ -113,7 +131,7 @@ def test_a_long_episode_keeps_the_readers_place(visit, serve, coding):
 
 def test_the_list_fits_and_nothing_is_cut_for_good(visit, serve, coding):
     page = visit(serve(coding), "/episodes?start=5000")
-    assert page.inner_text("h1") == "8 episodes" and page.locator(".rows tbody tr").count() == 8
+    assert page.inner_text("h1") == "9 episodes" and page.locator(".rows tbody tr").count() == 9
     assert "Please do it" in page.inner_text(".rows td.spare") and clipped(page, "td") == []
     page.set_viewport_size(PHONE)
     assert clipped(page, "td") == []
@@ -150,7 +168,9 @@ def test_a_difference_far_into_an_action_is_shown_in_the_report_and_the_viewer(v
     )
     [report] = write_report(store, tmp_path / "report.html", Question())
     for origin, path in [(report.as_uri(), ""), (serve(store), "/compare?a=a&b=b")]:
-        assert visit(origin, path).locator(".divergence ins:visible").all_inner_texts() == ["left", "right"]
+        page = visit(origin, path)
+        page.evaluate("document.querySelector('#flips')?.setAttribute('open', '')")
+        assert page.locator(".divergence ins:visible").all_inner_texts() == ["left", "right"]
 
 
 def test_every_episode_of_a_task_can_be_reached_for_comparison(visit, serve, store):
@@ -187,6 +207,10 @@ def test_a_real_log_shows_every_model_call_once_and_sub_agents_where_they_ran(
     click(page, ".rows a")
     turns = page.locator(".step:has(h4:has-text('(model'))").all_inner_texts()
     assert [words in turn for words, turn in zip(said, turns, strict=True)] == [True] * len(said)
+    if program == "inspect":  # What a handoff gives back repeats the sub-agent's turn.
+        assert page.inner_text(".transcript").count("reply number 5.") == 1
+        page.click(".handed-back summary")
+        assert "[checker] reply number 5." in page.inner_text(".handed-back")
     for name, caller in callers.items():
         page.click(f".calls a:has-text('{name}')")
         assert name in page.inner_text(".step.nested:target h4")

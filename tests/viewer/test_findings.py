@@ -1,10 +1,9 @@
 """Names, headlines and counts, as a browser shows them."""
 
 import itertools
-import re
 
 import pytest
-from browsing import PHONE, chart_text, click, clipped, played
+from browsing import PHONE, click, clipped, drawn, played, unfold
 from support import episode, printed_rows
 
 from whyloop.analysis import connect
@@ -12,51 +11,31 @@ from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
 from whyloop.schema import Attempt, Step
 
-# Each draws pages of charts, which is too slow for every day.
 pytestmark = pytest.mark.integration
-
-GRANITE, SMOL = "granite-4.0-350m-Q8_0", "SmolLM3-3B-Q4_0"
 
 
 def test_every_arm_has_its_whole_name_in_each_chart_on_a_laptop_and_a_phone(visit, serve, stockroom):
     names = [
         each
-        for (each,) in connect(stockroom).sql("select model || '/' || scaffold from solve_rates").fetchall()
+        for (each,) in connect(stockroom).sql("select model || ' / ' || scaffold from solve_rates").fetchall()
     ]
     assert len(set(names)) == 16
     for path, sections in [("/", ["rates", "leaderboard"]), ("/costs", ["failures"])]:
-        page = visit(serve(stockroom), path)
+        page = unfold(visit(serve(stockroom), path))
         for size in ({"width": 1280, "height": 720}, PHONE):
             page.set_viewport_size(size)
             for section in sections:
-                shown = chart_text(page, section)
-                assert [name for name in names if name not in shown] == []
-            assert clipped(page, "svg text") == []
+                assert sorted(drawn(page, f"#{section}")) == sorted(names)
+            assert clipped(page, "svg text, .line > *") == []
 
 
 def test_a_phone_has_the_grids_numbers_and_whole_tables(visit, serve, stockroom):
     page = visit(serve(stockroom))
     page.set_viewport_size(PHONE)
-    rates = connect(stockroom).sql("select format('{:.3f}', solve_rate) from solve_rates").fetchall()
-    cells = page.locator("#grid .chart:visible text").all_text_contents()
-    assert sorted(text for text in cells if re.fullmatch(r"0\.\d+", text)) == sorted(
-        each for (each,) in rates
-    )
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    rates = connect(stockroom).sql("select solve_rate from solve_rates").fetchall()
+    cells = unfold(page).locator("#grid td a").all_inner_texts()
+    assert sorted(cells) == sorted(f"{each:.0%}" for (each,) in rates)
     assert page.locator("td:visible").count() > 100 and clipped(page, "td") == []
-
-
-def test_the_headline_names_the_largest_share_and_both_ends_of_the_gap(visit, serve, stockroom):
-    page = visit(serve(stockroom))
-    assert page.inner_text("h1").startswith(
-        "On stockroom, constrain on vs off raises the solve rate by 0.234"
-    )
-    switches = "with constrain, regenerate and rescue"
-    ends = f"from {GRANITE} {switches} off to {SMOL} {switches} on"
-    assert f"gap of +0.258 [+0.170, +0.338], {ends}." in page.inner_text(".second")
-    words = page.text_content("main")
-    assert "+0.00069 [-0.002, +0.003]" in words and not re.search(r"\de-\d", words)
-    assert re.search(r"p is 0\.10, and a verdict needs under 0\.05", words)
 
 
 def test_arms_that_differ_in_a_component_or_a_tag_have_a_column_and_menus(visit, serve, store):
@@ -81,13 +60,14 @@ def test_two_long_prompts_get_short_names_a_diff_and_short_links(visit, serve, s
         for text, task in itertools.product([old, new], range(10))
     )
     page = visit(serve(store))
-    assert "a rise of 1.000" in (headline := page.inner_text("h1")) and len(headline) < 250
+    assert "a rise of 100 points" in (headline := page.inner_text("h1")) and len(headline) < 250
+    page.click("#changes summary")
     assert (page.inner_text(".change del"), page.inner_text(".change ins")) == ("after", "before")
     page.click("summary:text('Ask another question')")
     page.select_option("[data-factor='prompt.react']", index=2)
     click(page, "button:text('Ask')")
-    assert "a fall of 1.000" in page.inner_text("h1") and page.inner_text(".change ins") == "after"
-    click(page, "#shares .chart.wide a")
+    assert "a fall of 100 points" in page.inner_text("h1") and page.text_content(".change ins") == "after"
+    click(page, ".picture a")
     assert page.locator(".rows a").count() == 10 and len(page.url) < 400
     click(page, ".rows a")
     assert page.inner_text(".change del") == "before"
@@ -99,13 +79,10 @@ def test_an_interaction_leads_where_each_model_needs_another_harness(visit, serv
         for model, scaffold, task in itertools.product("AB", "ab", range(12))
     )
     page = visit(serve(store))
-    assert (
-        "the effect of b vs a on the solve rate depends on the model: it is 2.000 higher with B than with A"
-        in page.inner_text("h1")
-    )
-    click(page, "#shares .chart.wide a[aria-label^='scaffold x model']")
+    assert "depends on the model: its effect is 200 points higher with B than with A" in page.inner_text("h1")
+    click(page, ".next a")
     assert page.input_value("[name=by]") == "model"
-    assert page.locator("#shares td[data-name=verdict]").all_inner_texts() == ["hurts", "helps"]
+    assert page.locator(".picture .badge").all_inner_texts() == ["hurts", "helps"]
 
 
 def test_a_column_of_the_tasks_is_on_offer_to_split_by(visit, serve, store):
@@ -123,32 +100,30 @@ def test_a_report_names_its_filter_and_speaks_of_tokens_as_tokens(visit, store, 
     )
     [report] = write_report(store, tmp_path / "r.html", Question(metric="tokens"), where="task_id != '3'")
     page = visit(report.as_uri())
-    assert page.inner_text("h1").startswith("On e with m, among the episodes where task_id != '3', b vs a")
-    assert page.inner_text("#flips h3") == "Task 0 of e with m: more tokens with b vs a"
+    assert page.inner_text("h1").startswith("Among the episodes where task_id != '3', going from a to b")
+    assert page.text_content("#flips h3") == "Task 0 of e with m: more tokens with b vs a"
 
 
 def test_a_decided_slice_stays_in_a_chart_that_cannot_hold_all(visit, serve, store):
-    alone = [played(f"k{n}", True, scaffold="a", kind=f"k{n:02}") for n in range(35)]
+    alone = [played(f"k{n}", True, scaffold="a", kind=f"k{n:02}") for n in range(65)]
     store.write(
         [*alone, *(played(n, each == "b", scaffold=each, kind="z") for each in "ab" for n in range(20))]
     )
     page = visit(serve(store), "/?by=kind")
-    assert "kind=zbhelps+1.000" in chart_text(page, "shares").replace("·scaffoldagainsta", "")
-    assert "clearest of 36 effects" in page.inner_text("#shares")
+    assert page.locator(".picture h4:has-text('kind=z') + .line .badge").all_inner_texts() == ["helps"]
+    assert "60 clearest of 66 effects" in page.inner_text(".picture")
 
 
 def test_the_headlines_environment_has_a_figure_and_any_can_be_chosen(visit, serve, store, monkeypatch):
-    monkeypatch.setattr("whyloop.analysis.pages.figure.MOST_ENVS", 1)  # Each one that is drawn takes time.
+    monkeypatch.setattr("whyloop.analysis.pages.figure.MOST_ENVS", 1)
     store.write(
         played(task, env == 13 and scaffold == "b", scaffold=scaffold, env=f"e{env:02}")
         for env, scaffold, task in itertools.product(range(14), "ab", range(14))
     )
     page = visit(serve(store))
-    assert (
-        page.inner_text("h1").startswith("On e13") and page.inner_text("#shares figcaption") == "e13 with m"
-    )
+    assert page.inner_text("h1").startswith("On e13") and "env=e13" in page.inner_html("#rates")
     click(page, "[aria-label=Environments] a:text('e12')")
-    assert page.inner_text("h1").startswith("No factor") and page.inner_text("#rates figcaption") == "e12"
+    assert "too close to call" in page.inner_text("h1") and "env=e12" in page.inner_html("#rates")
 
 
 @pytest.fixture
@@ -171,8 +146,8 @@ def troubled(store):
 
 def test_each_bar_counts_the_episodes_that_it_opens(visit, serve, troubled):
     page = visit(serve(troubled), "/costs")
-    bars = page.locator("section:not(#cost) .chart.wide a").evaluate_all(
-        "bars => bars.map(bar => [bar.getAttribute('aria-label'), bar.getAttribute('href')])"
+    bars = page.locator("section:not(#cost) a.line").evaluate_all(
+        "bars => bars.map(bar => [bar.innerText.replace(/\\n+/, ': '), bar.getAttribute('href')])"
     )
     assert {"a: 40 in 20 episodes", "b: 3 episodes", "b: 15 episodes"} <= {label for label, _ in bars}
     for label, path in bars:
@@ -182,15 +157,12 @@ def test_each_bar_counts_the_episodes_that_it_opens(visit, serve, troubled):
 def test_costs_keep_an_arm_with_no_cost_fit_their_axis_and_keep_a_kinds_colour(visit, serve, troubled):
     page = visit(serve(troubled), "/costs")
     assert "No tokens are recorded for b." in page.inner_text("#cost")
-    assert page.locator("#cost .chart.wide a[aria-label=b]").count() == 1
-    ticks = [
-        float(each) for each in page.locator("#cost .chart.wide text").all_text_contents() if each[:2] == "0."
-    ]
-    assert 0.1 <= max(ticks) <= 0.13
-    colours = page.locator("#failures .chart.wide text:text-is('ran_out')").evaluate_all(
-        "keys => keys.map(key => key.parentElement.previousElementSibling.querySelector('path').style.fill)"
+    assert page.locator("#cost .points a:has(title:text('b: 12%')) line").count() == 1
+    assert page.locator("#cost .points .tick").all_text_contents() == ["0%", "5%", "10%", "15%"]
+    colours = page.locator("#failures .key span:text-is('ran_out') i").evaluate_all(
+        "keys => keys.map(key => key.className)"
     )
-    assert colours == ["var(--warn)"] * 2  # In one of the two, another kind comes before it.
+    assert colours == ["warn"] * 2  # In one of the two, another kind comes before it.
 
 
 def test_sql_keeps_every_digit_pivots_and_lists_only_public_views(visit, serve, store):

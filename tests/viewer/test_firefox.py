@@ -37,14 +37,15 @@ PROBE = """<!doctype html>
 const measure = ({ document, innerWidth, getComputedStyle }) => {
     const clipped = CLIPPED, shown = (selector) =>
         [...document.querySelectorAll(selector)].filter((each) => each.getBoundingClientRect().width);
-    for (const each of document.querySelectorAll("figure details")) each.open = true;
-    const helps = shown("#shares text").find((each) => each.textContent.startsWith("helps"));
+    for (const each of document.querySelectorAll(".fold, figure details")) each.open = true;
+    const helps = shown(".picture .good circle")[0];
     return {
         headline: document.querySelector("h1").innerText,
-        charts: shown(".chart").map((each) => each.className),
-        rates: shown("#rates text").map((each) => each.textContent).join("").replaceAll(" ", ""),
+        layout: getComputedStyle(shown(".picture .line")[0]).display,
+        plots: new Set(shown(".picture .plot").map((each) => each.getBoundingClientRect().left)).size,
+        rates: shown("#rates .name").map((each) => each.textContent).join("").replaceAll(" ", ""),
         colour: getComputedStyle(helps).fill,
-        clipped: clipped(innerWidth < 700 ? "svg text, td" : "svg text"),
+        clipped: clipped(innerWidth < 700 ? "svg text, .line > *, td" : "svg text, .line > *"),
         overflow: document.documentElement.scrollWidth > innerWidth,
     };
 };
@@ -82,8 +83,8 @@ def measured_in(firefox, folder):
 def test_a_report_reads_the_same_in_firefox_on_a_laptop_and_a_phone(stockroom, tmp_path):
     firefox = needs(shutil.which("firefox-esr") or shutil.which("firefox"), "Firefox on the PATH")
     write_report(stockroom, tmp_path / "report.html", Question())
-    for seen, chart in zip(measured_in(firefox, tmp_path), ["chart wide", "chart narrow"], strict=True):
-        assert "constrain on vs off raises the solve rate by 0.234" in seen["headline"]
+    for seen, layout in zip(measured_in(firefox, tmp_path), ["grid", "flex"], strict=True):
+        assert "constrain on raises the solve rate by 23 points" in seen["headline"]
         assert "granite-4.0-350m-Q8_0/constrain=on,regenerate=off,rescue=on" in seen["rates"]
-        assert (seen["charts"], seen["colour"]) == ([chart] * 8, "rgb(15, 123, 95)")
+        assert (seen["layout"], seen["plots"], seen["colour"]) == (layout, 1, "rgb(11, 122, 85)")
         assert (seen["clipped"], seen["overflow"]) == ([], False)

@@ -17,6 +17,7 @@ from support import BIN, ROOT, episode, needs, real_model
 
 from whyloop.runners import Study, replay, run
 from whyloop.schema import Step
+from whyloop.traces import Store
 
 pytestmark = pytest.mark.slow
 
@@ -93,14 +94,14 @@ def pair(visit, serve, store, project, monkeypatch, tmp_path):
     return pair
 
 
-def paste(page, side=1):
+def paste(page, side=1, warning=""):
     """Copy a side's command into a shell, and click through to the replay that it made."""
     page.click(f"#divergence .side-{side} .command button")
     page.wait_for_selector("button:text('Copied')")
     copied = page.evaluate("navigator.clipboard.readText()")
     variables = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(["sh", "-c", copied], env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, copied + done.stderr
+    assert done.returncode == 0 and warning in done.stderr, copied + done.stderr
     click(page, "#news")
     click(page, "#replays .rows a")
     assert page.inner_text("h1").startswith("A replay of task")
@@ -166,6 +167,51 @@ def test_a_gguf_files_replay_takes_the_other_file(pair):
     other, said = page.inner_text(".heads .side-2 a")[3:], page.inner_text("#divergence .side-2 .field .text")
     assert f"--model {other}.gguf" in paste(page)
     assert page.inner_text("#step-0 .field .text") == said
+
+
+@pytest.mark.parametrize(("name", "factor"), [("graph", "scratchpad"), ("stockroom", "constrain")])
+def test_a_shipped_store_has_a_command_for_each_side(visit, serve, name, factor, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = visit(serve(Store(ROOT / "examples" / "results" / name)))
+    click(page, f".picture a.line:has-text('{factor}')")
+    click(page, ".rows a")
+    commands = page.locator("#divergence .command pre").all_text_contents()
+    assert [each.partition(" --set ")[2].partition("=")[0] for each in commands] == [factor] * 2
+    assert name == "graph" or commands[0].startswith(f"cd {shlex.quote(str(ROOT))} ")
+
+
+@pytest.mark.model
+def test_a_replay_of_the_shipped_stockroom_needs_only_its_own_model(visit, serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("examples/stockroom", "examples/results/stockroom"):
+        shutil.copytree(ROOT / folder, folder)
+    Path("models").mkdir()
+    Path("models/granite-4.0-350m-Q8_0.gguf").symlink_to(real_model("granite"))
+    page = visit(serve(Store(tmp_path / "examples/results/stockroom")), "/compare?a=3de163fe&b=7c9a8498")
+    assert "--set constrain=on" in paste(page)
+    assert "find_item" in page.inner_text("#step-0 .action")
+
+
+def test_an_episode_from_another_version_is_replayed_with_a_warning(pair, server, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("whyloop.runners.study.identity.VERSION", 0)
+        page = pair(
+            env="qa", data="tasks.csv", models=server.chat, vary={"system": ["Be vague.", "Be exact."]}
+        )
+    assert "'system=Be exact.'" in paste(page, warning="Another version of whyloop played this episode")
+    assert page.inner_text("h1 .badge") == "solved"
+
+
+def test_only_the_button_that_was_last_pressed_says_copied(pair, server):
+    page = pair(env="qa", data="tasks.csv", models=server.chat, vary={"system": ["Be vague.", "Be exact."]})
+    page.clock.install()
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
+    for side, texts in [(1, ["Copied", "Copy"]), (2, ["Copy", "Copied"])]:
+        page.click(f".side-{side} .command button")
+        page.wait_for_selector(f".side-{side} button:text('Copied')")
+        assert page.locator(".command button").all_inner_texts() == texts
+    page.clock.run_for(2500)
+    assert page.locator(".command button").all_inner_texts() == ["Copy", "Copy"]
 
 
 def test_a_page_says_why_no_command_would_run(pair, server, visit, serve, store, tmp_path):

@@ -28,8 +28,8 @@ def in_a_notebook(value):
 
 def test_a_report_has_its_figures_and_each_query_runs(helpdesk, tmp_path):
     page = report(helpdesk, tmp_path / "report.html")
-    names = ["shares", "waterfall", "rates", "leaderboard", "cost", "failures", "regenerations"]
-    assert re.findall(r'<section id="(\w+)"', page) == [*names, "flips", "method"]
+    names = ["effects", "waterfall", "rates", "leaderboard", "cost", "failures", "regenerations"]
+    assert re.findall(r'<details class="fold" id="(\w+)">', page) == ["flips", *names, "method"]
     assert "A grid needs two or more models" in page
     assert str(helpdesk.path.parent) not in page
     queries = re.findall(r"<summary>SQL</summary>\n<pre>(.*?)</pre>", page, re.DOTALL)
@@ -42,9 +42,9 @@ def test_the_headline_and_the_waterfall_agree_with_the_rates(noisy, tmp_path):
     rates = dict(connect(noisy).sql("select scaffold, solve_rate from solve_rates").fetchall())
     start, end = rates["off,off"], rates["on,on"]
     text = report(noisy, tmp_path / "report.md")
-    assert re.search(rf"gap of \+{end - start:.3f} .*, from x and y off to x and y on\.", text.split("\n")[2])
-    first, second = re.findall(r"^\| [xy] on \| (\S+) \| \S+ \| (\S+) \|$", text, re.MULTILINE)
-    assert (first[0], first[1], second[1]) == (f"{start:.3f}", second[0], f"{end:.3f}")
+    assert f"from {start:.0%} to {end:.0%}" in text.split("\n")[2]
+    first, second = re.findall(r"^\| [xy] on \| (\S+) \| .* points \| (\S+) \|$", text, re.MULTILINE)
+    assert (first[0], first[1], second[1]) == (f"{start:.0%}", second[0], f"{end:.0%}")
 
 
 def test_the_command_takes_the_flags_of_attribute(noisy, tmp_path):
@@ -55,7 +55,7 @@ def test_the_command_takes_the_flags_of_attribute(noisy, tmp_path):
     assert "['x']::varchar[], ['on']::varchar[], 'score', 0.2, sliced_by := " in text
     assert "kind=b" in text and "From 240 episodes" in text
     assert (
-        "(my%20report_files/shares-1.svg)" in text and (out.parent / "my report_files/shares-1.svg").exists()
+        "(my%20report_files/answer-1.svg)" in text and (out.parent / "my report_files/answer-1.svg").exists()
     )
 
 
@@ -65,9 +65,9 @@ def test_markup_is_text_in_markdown_and_in_its_charts(hostile, markup, tmp_path)
     assert "secret" in text and "\x1b" not in text
     assert not re.search(r"<(?!/|h[123]>|p>|strong>|img src=\"report_files|t[a-z]+\b|pre>|code\b)", shown)
     assert (shown.count("<h1"), shown.count("<img")) == (1, len(charts))
-    assert {row.count("<td") for row in shown.split("<table>")[1].split("<tr>")[2:]} == {3}
-    labels = "".join(ElementTree.parse(tmp_path / "report_files/grid-1.svg").getroot().itertext())
-    assert "<img src=/x onerror=alert(1)></text></svg>␛[2J$\\x$" in labels
+    assert {row.count("<td") for row in shown.split("<table>")[1].split("<tr>")[2:]} == {4}
+    labels = ["".join(ElementTree.parse(chart).getroot().itertext()) for chart in charts]
+    assert any("</text></svg>␛[2J$\\x$" in text for text in labels)
 
 
 @pytest.mark.parametrize("name", ["report.html", "report.md"])
@@ -87,7 +87,7 @@ def test_unscored_and_unlabelled_episodes_have_a_report(store, tmp_path):
         episode(solved=None, scaffold=name, arm=Arm(arm_id=name), end_reason="error") for name in "ab"
     )
     page = report(store, tmp_path / "report.html")
-    assert "No effect can be judged" in page and "in no rate: 2." in page
+    assert "cannot be judged" in page and "in no rate: 2." in page
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_wrong_place_to_write_is_named(tmp_path, name, message):
 def test_a_notebook_shows_an_attribution_that_is_still_a_relation(hostile):
     effects = attribute(hostile, "scaffold")
     shown = in_a_notebook(effects)
-    assert "wins 9 and loses 0 of 10 tasks" in shown and "<img src=/x" not in shown
+    assert "90 points" in shown and "<img src=/x" not in shown
     assert isinstance(effects, duckdb.DuckDBPyRelation)
     assert effects.filter("wins = 9").count("*").fetchall() == [(2,)]
 

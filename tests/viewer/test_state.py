@@ -3,10 +3,9 @@
 import itertools
 
 import pytest
-from browsing import click, played
-from support import episode, rows
+from browsing import click, drawn, played
+from support import episode
 
-from whyloop.schema import Step
 from whyloop.traces.store.writer import Writer
 
 pytestmark = pytest.mark.slow
@@ -21,7 +20,7 @@ def grid(model):
 def test_a_shares_tasks_survive_the_start_of_a_second_model(visit, serve, store):
     store.write(grid("first"))
     page = visit(serve(store))
-    click(page, "#shares .chart.wide a[href*='estimand=shapley&of=x']")
+    click(page, ".picture a[href*='estimand=shapley&of=x']")
     before = page.inner_text("main")
     store.write(grid("second")[:1])
     click(page, "#news")
@@ -39,7 +38,7 @@ def test_a_viewer_may_start_before_the_store_and_outlasts_a_lost_connection(visi
         writer.flush()
         page.wait_for_selector("#silence", state="hidden")
         click(page, "#news")
-    assert "From 1 episode" in page.inner_text("main")
+    assert "From 1 episode" in page.text_content("#method")
     assert visit.faults.pop().endswith("ERR_FAILED")
 
 
@@ -54,38 +53,10 @@ def test_each_factor_has_its_baseline_and_the_form_is_that_of_the_answer(visit, 
     assert page.locator("[name=baseline]:visible").count() == 2
     page.check("fieldset [value=y]")
     click(page, "button:text('Ask')")
-    assert page.inner_text("#shares td[data-name=effect]") == "y on vs off"
+    assert list(drawn(page)) == ["y on vs off"]
     page.go_back()
-    assert "x off vs on" in page.inner_text("h1")
+    assert list(drawn(page)) == ["x off vs on"]
     assert page.locator("[name=factor]:checked").evaluate_all("all => all.map(each => each.value)") == ["x"]
     assert page.input_value("[name=baseline]:visible") == "x=on"
     # A form with no script sends every baseline.
-    assert "y on vs off" in visit(serve(store), "/?factor=y&baseline=x=on").inner_text("#shares")
-
-
-def test_keys_label_episodes_and_go_back_to_mend_one(visit, serve, store):
-    store.write(episode(name, steps=[Step(action=f"do {name}")], trajectory_id=name) for name in "ab")
-    page = visit(serve(store), "/label")
-
-    def press(key):
-        with page.expect_navigation():
-            page.keyboard.press(key)
-
-    first = page.input_value("[name=id]")
-    press("y")
-    second = page.input_value("[name=id]")
-    page.fill("[name=reason]", "")
-    page.keyboard.type("by no means\n")  # None of these keys is a verdict here.
-    page.locator("[name=reason]").blur()
-    press("n")
-    assert page.inner_text("h1") == "There is nothing more to label"
-    assert sorted(rows(store, "select trajectory_id, solved, reason from labels")) == sorted(
-        [(first, True, None), (second, False, "by no means")]
-    )
-    press("b")
-    press("b")
-    assert page.input_value("[name=id]") == first and "It is labelled yes." in page.inner_text(
-        "form[method=post]"
-    )
-    press("n")
-    assert "It is labelled no." in visit(serve(store), "/label?place=1").inner_text("main")
+    assert list(drawn(visit(serve(store), "/?factor=y&baseline=x=on"))) == ["y on vs off"]

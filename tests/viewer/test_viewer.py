@@ -173,6 +173,6 @@ def test_outcomes_of_34_models_with_no_steps(store):
     import_traces(public_data("outcomes"), store, columns={"env": "benchmark", "scaffold": "harness"})
     read = reader(store, where="env = 'gaia'")
     page = read("/")
-    assert "Models and harnesses" in page and "Observational" in page
+    assert "Models and loops" in page and "match only by their names" in page
     pair = links(read(links(page, "/flips")[0]), "/compare")[0]
     assert "The steps of both were not recorded" in read(pair)

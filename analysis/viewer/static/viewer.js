@@ -22,7 +22,9 @@ for (const command of document.querySelectorAll(".command")) {
 addEventListener("click", async ({ target }) => {
   if (!target.matches(".command button")) return;
   await navigator.clipboard.writeText(target.previousElementSibling.textContent);
+  for (const button of document.querySelectorAll(".command button")) button.textContent = "Copy";
   target.textContent = "Copied";
+  setTimeout(() => (target.textContent = "Copy"), 2000);
 });
 
 // Only a factor that is asked about has a baseline to choose.
@@ -36,9 +38,13 @@ const offerBaselines = () => {
 addEventListener("change", offerBaselines);
 // After Back, a form has to show the question that this page answers, and not what was typed since.
 addEventListener("pageshow", ({ persisted }) => {
+  if (persisted && document.querySelector(".verdict")) location.reload(); // Its label may have been given since.
   if (persisted) for (const form of document.forms) form.reset();
   offerBaselines();
 });
+
+const box = document.querySelector("textarea");
+box?.setSelectionRange(box.value.length, box.value.length);
 
 const visit = (element, block = "start") => {
   element.tabIndex = -1;
@@ -76,7 +82,7 @@ addEventListener("keydown", (event) => {
     document.querySelector("header input[name=q]").focus();
   }
   if (key === "j" || key === "k") {
-    const steps = [...document.querySelectorAll(".step[id]")];
+    const steps = [...document.querySelectorAll(".step[id]:not(details:not([open]) > *)")];
     const next = steps[Math.max(currentStep(steps) + (key === "j" ? 1 : -1), 0)];
     if (!next) return;
     location.replace(`#${next.id}`);
