@@ -16,8 +16,7 @@ demo: .venv/has-torch
 	$(BIN)/traces rates --study graph
 	$(BIN)/traces attribute --study graph --factor scaffold --baseline react
 
-finding: .venv/has-models
-	$(GET_MODELS) granite
+finding: .venv/has-local
 	$(BIN)/runners run examples/stockroom/finding.toml
 	$(BIN)/traces attribute --study finding
 

@@ -59,7 +59,15 @@ def hub_file(repo: str, name: str, *, kind: str = "model", otherwise: str) -> Pa
 def hub_folder(repo: str, patterns: Sequence[str], *, otherwise: str) -> Path:
     """Fetch the files at the top of a model's repository whose names match."""
     with _fetching(repo, otherwise) as hub:
-        return Path(hub.snapshot_download(repo, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
+
+        class LateBar(hub.utils.tqdm):
+            """Files that are there already take no time, and get no progress bar."""
+
+            def __init__(self, *args: Any, **options: Any) -> None:
+                super().__init__(*args, **options, delay=2)
+
+        files = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*"]}
+        return Path(hub.snapshot_download(repo, **files, tqdm_class=LateBar))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 Each is converted from its makers' own weights, so that the same name means the same model everywhere.
 
-Usage: python scripts/get_models.py granite smollm3
+Usage: python scripts/get_models.py granite smollm3 granite:BF16
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent.parent / "models"
 
-# Each name's repository on the Hugging Face hub, and its quantisation.
+# Each name's repository on the Hugging Face hub, and its usual quantisation.
 MODELS = {
     "granite": ("ibm-granite/granite-4.0-350m", "Q8_0"),
     "smollm3": ("HuggingFaceTB/SmolLM3-3B", "Q4_0"),
@@ -59,8 +59,8 @@ def get(repository: str, kind: str, scratch: Path) -> None:
     if target.exists():
         return
     draft = scratch / target.name
-    if kind == "Q8_0":
-        convert(repository, "q8_0", draft, scratch)
+    if kind in ("Q8_0", "BF16"):
+        convert(repository, kind.lower(), draft, scratch)
     else:
         # The converter writes nothing smaller than Q8_0.
         whole = scratch / "whole.gguf"
@@ -72,9 +72,11 @@ def get(repository: str, kind: str, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    if unknown := [name for name in sys.argv[1:] if name not in MODELS]:
+    wanted = [each.partition(":") for each in sys.argv[1:]]
+    if unknown := [name for name, _, _ in wanted if name not in MODELS]:
         sys.exit(f"There is no model called {unknown[0]}. The names are {', '.join(MODELS)}.")
     FOLDER.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-        for each in sys.argv[1:]:
-            get(*MODELS[each], Path(folder))
+        for name, _, kind in wanted:
+            repository, usual = MODELS[name]
+            get(repository, kind or usual, Path(folder))

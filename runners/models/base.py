@@ -19,7 +19,7 @@ class Settings(BaseModel):
         default=8192, description="local: the longest episode in tokens, if the model allows it"
     )
     kv_tokens: PositiveInt | None = Field(
-        default=None, description="local: the cache that episodes share; twice the context"
+        default=None, description="local: the cache that episodes share; else a few times the context"
     )
     threads: PositiveInt | None = Field(
         default=None, description="local: OMP_NUM_THREADS, or else from the machine"

@@ -98,6 +98,43 @@ def test_greedy_replies_are_those_of_generate_whatever_is_shared_or_evicted(tmp_
     assert any(each.reused_tokens for each in ours) == ARCHITECTURES[architecture][1]
 
 
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2"])
+def test_sixteen_bits_round_no_worse_than_in_generate(tmp_path, architecture):
+    model, tokenizer = random_model(tmp_path, architecture)
+    draw = random.Random(0)
+    prefix = "".join(draw.choices("abcdefgh", k=1100))
+    requests = [
+        Request(prompt=prefix + "".join(draw.choices("abcdefgh", k=length)), max_tokens=1)
+        for length in range(1, 41)
+    ]
+    exact = [own_reply(model, tokenizer, each) for each in requests]
+    rounded = [own_reply(model.bfloat16(), tokenizer, each) for each in requests]
+    ours = [each.text for each in replies(f"hf:{tmp_path}", [requests], dtype="bfloat16")]
+    # Near-ties fall either way.
+    assert sum(map(str.__eq__, ours, exact)) >= sum(map(str.__eq__, rounded, exact)) - 2 >= 30
+    assert len(set(exact)) > 3
+
+
+def test_two_models_take_turns_and_one_may_close_meanwhile(tmp_path):
+    model, tokenizer = random_model(tmp_path, "llama")
+    first, second = (open_model(f"hf:{tmp_path}", Path(), Settings(threads=1, dtype="float32")) for _ in "12")
+    request = Request(prompt="abc", max_tokens=8)
+
+    async def ask():
+        await asyncio.gather(first.open(2), second.open(2))
+        endless = Request(prompt="a", constraint=("lark", "start: /[ab]{7000}/"), max_tokens=8000)
+        unfinished = asyncio.create_task(first.generate(endless))
+        replies = [await second.generate(request)]
+        await first.close()
+        with pytest.raises(RuntimeError, match="was closed"):
+            await unfinished
+        replies.append(await second.generate(request))
+        await second.close()
+        return {each.text.replace("\ufffd", "") for each in replies}
+
+    assert asyncio.run(ask()) == {own_reply(model, tokenizer, request).replace("\ufffd", "")}
+
+
 def test_a_constraint_holds(tmp_path):
     random_model(tmp_path, "llama")
     schema = {

@@ -96,12 +96,11 @@ def test_the_example_prints_an_attribution(store):
 
 @pytest.mark.model
 def test_the_finding_repeats_episodes_of_the_stored_study(store):
-    real_model("granite")
     study = ROOT / "examples" / "stockroom" / "finding.toml"
     command("runners", "run", study, "--only", "hammer-act", "--set", "threads=1", "--store", store.path)
     calls = """
         select components['constrain'], solved, list(name order by step), bool_or(invented_id)
         from trajectories join tool_calls using (trajectory_id) group by all order by all
     """
-    like = "task_id = 'hammer-act' and model like 'granite%' and scaffold like '%regenerate=on,rescue=off'"
-    assert rows(store, calls) == rows(Store(ROOT / "examples/results/stockroom"), calls, where=like)
+    stored = Store(ROOT / "examples/results/finding")
+    assert rows(store, calls) == rows(stored, calls, where="task_id = 'hammer-act'")

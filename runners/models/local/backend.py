@@ -1,12 +1,11 @@
-"""Feed the engine, which runs in a thread of its own, from the event loop."""
+"""Feed the engine, which runs in another thread, from the event loop."""
 
 import asyncio
 import os
-import queue
-import threading
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from ....traces.errors import UserError
 from ...messages import Reply, Request
@@ -16,9 +15,9 @@ from ..base import OnText, Settings
 from ..chat_serving import ChatServing
 from .engine import Context, Engine, Generation, Vocabulary
 
-# Generations in flight. 24 takes a vote's 21 draws at once, and more would crowd the KV cache with long
-# episodes. The GPU's figure is unmeasured.
-CPU_BATCH, GPU_BATCH = 24, 64
+# All local models load and decode in this one thread, and take turns. OpenMP gives each thread a team of its
+# own, and once there are two teams they sleep between operations, which halves their speed.
+_THREAD = ThreadPoolExecutor(1)
 
 
 def default_threads() -> int:
@@ -42,12 +41,11 @@ class Local(ChatServing):
         self.label = self.model = label
         self._settings = settings
         self._threads = settings.threads or default_threads()
-        self._inbox: queue.SimpleQueue[Generation | None] = queue.SimpleQueue()
         self._held = ExitStack()
 
     @abstractmethod
-    def _load(self, tokens: int, concurrency: int) -> tuple[Vocabulary, Context]:
-        """Load the weights, with a cache of so many tokens. What has to be released goes in `_held`."""
+    def _load(self, concurrency: int) -> tuple[Vocabulary, Context]:
+        """Load the weights, and make their cache. What has to be released goes in `_held`."""
 
     @property
     def _longest(self) -> int:
@@ -63,35 +61,44 @@ class Local(ChatServing):
         return self._chat_template
 
     async def open(self, concurrency: int) -> None:
-        tokens = self._settings.kv_tokens or 2 * self._settings.context
-        if tokens < self._longest:
+        tokens = self._settings.kv_tokens
+        if tokens and tokens < self._longest:
             raise UserError(
                 f"kv_tokens={tokens} cannot hold one episode of {self._longest}. Raise it, or lower context."
             )
-        self._vocabulary, context = self._load(tokens, concurrency)
-        thread = threading.Thread(target=self._serve, args=[Engine(context, self._longest)], daemon=True)
-        thread.start()
-        self._held.callback(thread.join)
-        self._held.callback(self._inbox.put, None)
+        await asyncio.wrap_future(_THREAD.submit(self._start, concurrency))
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         generation = Generation(request, self._vocabulary, on_text)
-        self._inbox.put(generation)
+        _THREAD.submit(_admit, self._engine, generation)
         return await asyncio.wrap_future(generation.reply)
 
     async def close(self) -> None:
-        self._held.close()
+        _THREAD.submit(self._held.close).result()
 
-    def _serve(self, engine: Engine) -> None:
-        while True:
-            with suppress(queue.Empty):
-                while generation := self._inbox.get(block=engine.idle):
-                    engine.submit(generation)
-                return
-            try:
-                engine.step()
-            except Exception as error:
-                engine.fail_all(error)
+    def _start(self, concurrency: int) -> None:
+        self._vocabulary, context = self._load(concurrency)
+        self._engine = Engine(context, self._longest)
+        self._held.callback(self._stop)
+
+    def _stop(self) -> None:
+        self._engine.fail_all(RuntimeError(f"{self.label} was closed."))
+        del self._engine  # It holds the weights.
+
+
+def _admit(engine: Engine, generation: Generation) -> None:
+    if engine.idle:
+        _THREAD.submit(_step, engine)
+    engine.submit(generation)
+
+
+def _step(engine: Engine) -> None:
+    try:
+        engine.step()
+    except Exception as error:
+        engine.fail_all(error)
+    if not engine.idle:
+        _THREAD.submit(_step, engine)
 
 
 def slots_for(concurrency: int, *, can_share: bool) -> int:

@@ -9,8 +9,12 @@ import llama_cpp
 from ....traces.cache import content_hash
 from ...syntax.chat_template import ChatTemplate
 from ..base import Settings
-from .backend import CPU_BATCH, GPU_BATCH, Local, slots_for
+from .backend import Local, slots_for
 from .gguf_native import MAX_SEQUENCES, Context, Weights
+
+# Generations in flight. 24 takes a vote's 21 draws at once, and more would crowd the KV cache with long
+# episodes. The GPU's figure is unmeasured.
+_CPU_BATCH, _GPU_BATCH = 24, 64
 
 
 class Llama(Local):
@@ -20,7 +24,7 @@ class Llama(Local):
         super().__init__(path.stem, settings)
         self._path = path
         self._gpu_layers = settings.gpu_layers if llama_cpp.llama_supports_gpu_offload() else 0
-        self.concurrency = GPU_BATCH if self._gpu_layers else CPU_BATCH
+        self.concurrency = _GPU_BATCH if self._gpu_layers else _CPU_BATCH
         # Mapped and not repacked, the weights are checked for their size without being read.
         with closing(Weights(path, repack=False)) as weights:
             own, *marks = weights.chat_template
@@ -35,7 +39,8 @@ class Llama(Local):
             "device": "gpu" if self._gpu_layers else "cpu",
         }
 
-    def _load(self, tokens: int, concurrency: int) -> tuple[Weights, Context]:
+    def _load(self, concurrency: int) -> tuple[Weights, Context]:
+        tokens = self._settings.kv_tokens or 2 * self._settings.context
         weights = self._held.enter_context(closing(Weights(self._path, gpu_layers=self._gpu_layers)))
         sequences = min(slots_for(concurrency, can_share=not weights.is_recurrent), MAX_SEQUENCES)
         context = Context(weights, tokens=tokens, sequences=sequences, threads=self._threads)

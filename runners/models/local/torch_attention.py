@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 _WORTH_SHARING = 32
 # Sequences are padded to the longest of their block, so a block takes only those of about one size.
 _FEW_TOKENS, _SHORT_HISTORY = 8, 128
+# The scores of more rows than this, over a long history, would not stay in the processor's cache.
+_TILE = 512
 # Not infinite, so that a row with nothing to see gets no weight, and no NaN.
 _UNSEEN = -1e4
 
@@ -39,14 +41,14 @@ class Span(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """The keys and the values of one layer, as (cells, heads, width)."""
+    """The keys and the values of one layer, as (key heads, cells, width)."""
 
     keys: torch.Tensor
     values: torch.Tensor
 
 
 class Block:
-    """Some rows of the batch and the cells that they attend to, as one call of the kernel takes them."""
+    """Some rows of the batch and the cells that they attend to, as one product of matrices takes them."""
 
     def __init__(
         self,
@@ -61,26 +63,22 @@ class Block:
         self._masks: dict[tuple[int | None, int], torch.Tensor | None] = {}
 
     def attend(
-        self, queries: torch.Tensor, layer: Layer, scale: float, window: int | None, cap: float | None
+        self, queries: torch.Tensor, layer: Layer, window: int | None, cap: float | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return what each row reads, as (rows, heads, width), and its softmax's logarithm."""
+        """Return what each row reads, and the logarithm of its softmax's sum.
+
+        The queries and both results are (key heads, rows, heads to a key, width).
+        """
         n_sequences, n_rows, n_cells = self._distances.shape
-        n_heads, n_shared = queries.shape[1], layer.keys.shape[1]
+        n_keys, _, n_heads, width = queries.shape
         keys, values = (
-            each.index_select(0, self._cells).view(n_sequences, n_cells, n_shared, -1).transpose(1, 2)
-            for each in layer
+            each.index_select(1, self._cells).view(n_keys, n_sequences, n_cells, -1) for each in layer
         )
         # The heads that share a key are taken for further rows, so that no key is repeated.
-        asking = queries.index_select(0, self._rows).view(n_sequences, n_rows, n_shared, -1, keys.shape[-1])
-        asking = asking.transpose(1, 2).flatten(2, 3)
-        read, total = _attention(
-            asking, keys, values, self._mask(window, n_heads // n_shared, keys), scale, cap
-        )
-        by_row = (n_sequences, n_shared, n_rows, -1)
-        return (
-            read.reshape(by_row).transpose(1, 2).reshape(n_sequences * n_rows, n_heads, -1),
-            total.reshape(by_row).transpose(1, 2).reshape(n_sequences * n_rows, n_heads, 1),
-        )
+        asking = queries.index_select(1, self._rows).view(n_keys, n_sequences, -1, width)
+        read, total = _attention(asking, keys, values, self._mask(window, n_heads, keys), cap)
+        by_row = (n_keys, n_sequences * n_rows, n_heads, -1)
+        return read.reshape(by_row), total.reshape(by_row)
 
     def _mask(self, window: int | None, repeats: int, like: torch.Tensor) -> torch.Tensor | None:
         if (window, repeats) not in self._masks:
@@ -89,7 +87,7 @@ class Block:
                 is_unseen |= self._distances >= window
             mask = None
             if is_unseen.any():
-                mask = torch.from_numpy(is_unseen).to(like).repeat_interleave(repeats, 1)[:, None] * _UNSEEN
+                mask = torch.from_numpy(is_unseen).to(like).repeat_interleave(repeats, 1) * _UNSEEN
             self._masks[window, repeats] = mask
         return self._masks[window, repeats]
 
@@ -149,30 +147,27 @@ def attend(
     batch = whyloop_batch
     if attention_mask is not None:
         raise NotImplementedError("The architecture makes a mask of its own.")
-    queries, keys, values = (each[0].transpose(0, 1) for each in (query, key, value))
+    keys, values = key[0], value[0]
     if module not in batch.layers:
         batch.layers[module] = Layer(
-            *(each.new_empty(batch.n_cells, *each.shape[1:]) for each in (keys, values))
+            *(each.new_empty(len(each), batch.n_cells, each.shape[-1]) for each in (keys, values))
         )
     layer = batch.layers[module]
-    layer.keys.index_copy_(0, batch.new_cells, keys)
-    layer.values.index_copy_(0, batch.new_cells, values)
-    scale = queries.shape[-1] ** -0.5 if scaling is None else scaling
+    layer.keys[:, batch.new_cells] = keys
+    layer.values[:, batch.new_cells] = values
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    queries = query[0].unflatten(0, (len(keys), -1)).transpose(1, 2).contiguous() * scale
 
     def read_by(blocks: Sequence[Block]) -> Iterator[torch.Tensor]:
-        parts = zip(
-            *(each.attend(queries, layer, scale, sliding_window, softcap) for each in blocks), strict=True
-        )
-        return (torch.cat(each) for each in parts)
+        parts = zip(*(each.attend(queries, layer, sliding_window, softcap) for each in blocks), strict=True)
+        return (torch.cat(each, dim=1) for each in parts)
 
-    read, total = (each.index_select(0, batch.order) for each in read_by(batch.own))
+    read, total = (each.index_select(1, batch.order) for each in read_by(batch.own))
     if (rows := batch.shared_rows) is not None:
         read_in_prefix, total_in_prefix = read_by(batch.shared)
-        share = torch.sigmoid(total_in_prefix - total.index_select(0, rows))
-        read.index_copy_(
-            0, rows, torch.lerp(read.index_select(0, rows).float(), read_in_prefix.float(), share).to(read)
-        )
-    return read[None], None
+        share = torch.sigmoid(total_in_prefix - total.index_select(1, rows))
+        read[:, rows] = torch.lerp(read.index_select(1, rows), read_in_prefix, share)
+    return read.to(query).transpose(0, 1).flatten(1, 2)[None], None
 
 
 def _attention(
@@ -180,19 +175,33 @@ def _attention(
     keys: torch.Tensor,
     values: torch.Tensor,
     mask: torch.Tensor | None,
-    scale: float,
     cap: float | None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """torch's public attention does not give the softmax's sum, so other devices get plain products."""
-    if queries.device.type == "cpu" and not cap and keys.shape == values.shape:
+    """torch's public attention does not give the softmax's sum. Its CPU kernel does, but is slow in 16 bits."""
+    if queries.is_cpu and queries.dtype == torch.float32 and not cap and keys.shape == values.shape:
         kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        return kernel(queries, keys, values, attn_mask=mask, scale=scale)
-    scores = (queries @ keys.mT).float() * scale
+        return kernel(queries, keys, values, attn_mask=None if mask is None else mask[None], scale=1)
+    if queries.is_cpu and queries.shape[2] > _TILE and keys.shape[2] > _TILE:
+        tiles = queries.split(_TILE, dim=2)
+        masks = [None] * len(tiles) if mask is None else mask.split(_TILE, dim=1)
+        parts = (_attention(tile, keys, values, own, cap) for tile, own in zip(tiles, masks, strict=True))
+        read, total = (torch.cat(each, dim=2) for each in zip(*parts, strict=True))
+        return read, total
     if cap:
-        scores = cap * torch.tanh(scores / cap)
+        scores = torch.tanh(queries.float() @ keys.float().mT / cap) * cap
+    else:
+        scores = queries @ keys.mT
     if mask is not None:
         scores += mask
-    return scores.softmax(-1).to(values) @ values, scores.logsumexp(-1)
+    highest = scores.amax(-1, keepdim=True)
+    if scores.dtype == torch.float32:
+        scores -= highest
+    else:
+        # Sixteen bits round a large score too coarsely. A second product subtracts before it rounds.
+        scores.copy_(-highest if mask is None else mask - highest)
+        scores.flatten(0, 1).baddbmm_(queries.flatten(0, 1), keys.flatten(0, 1).mT)
+    total = scores.exp_().sum(-1, keepdim=True, dtype=torch.float32)
+    return (scores.to(values) @ values) / total, total.log() + highest
 
 
 def _families(spans: Sequence[Span]) -> Iterator[tuple[int, list[Span]]]:

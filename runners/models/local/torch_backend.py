@@ -18,13 +18,15 @@ from ....traces.cache import content_hash
 from ....traces.errors import UserError
 from ...syntax.chat_template import ChatTemplate
 from ..base import Settings
-from .backend import CPU_BATCH, GPU_BATCH, Local, slots_for
+from .backend import Local, slots_for
 from .engine import Context
 from .torch_cache import SeparateCaches, SharedCache, can_share
 
 # Weights are packed for a batch of about this many tokens, and serve any other.
 _TYPICAL_BATCH = 64
 _GIB = 1 << 30
+# By default the cache holds so many of the longest episodes, if that leaves half of the memory free.
+_EPISODES_CACHED = 8
 
 
 class Tokenizer:
@@ -55,6 +57,7 @@ class Tokenizer:
 
 class Torch(Local):
     name = "torch"
+    concurrency = 64
 
     def __init__(self, folder: Path, label: str, settings: Settings, template: str | None = None) -> None:
         super().__init__(label, settings)
@@ -83,7 +86,6 @@ class Torch(Local):
         self._dtype: torch.dtype = (
             getattr(torch, settings.dtype) if settings.dtype else _fast_type(self._device)
         )
-        self.concurrency = CPU_BATCH if self._device.type == "cpu" else GPU_BATCH
         hashed = [*self._files, *sorted(folder.glob("*.json")), *folder.glob("*.jinja")]
         self.weights = digest([content_hash(each) for each in hashed])
         self.identity = {
@@ -99,8 +101,8 @@ class Torch(Local):
             "dtype": str(self._dtype).removeprefix("torch."),
         }
 
-    def _load(self, tokens: int, concurrency: int) -> tuple[Tokenizer, Context]:
-        self._check_room(tokens)
+    def _load(self, concurrency: int) -> tuple[Tokenizer, Context]:
+        tokens = self._cache_size()
         torch.set_num_threads(self._threads)
         options = {"dtype": self._dtype, "trust_remote_code": False, "output_loading_info": True}
         try:
@@ -118,15 +120,20 @@ class Torch(Local):
             return self._tokenizer, SharedCache(model, tokens=tokens, sequences=slots, longest=self._longest)
         return self._tokenizer, SeparateCaches(model, sequences=slots_for(concurrency, can_share=False))
 
-    def _check_room(self, tokens: int) -> None:
+    def _cache_size(self) -> int:
+        """Return the tokens that the cache gets. A model that does not fit with it is refused."""
         config = self._config
         heads = getattr(config, "num_attention_heads", 0)
         width = getattr(config, "head_dim", None) or config.hidden_size // max(heads, 1)
         per_token = (
             2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * width
         )
-        weights, cache = (self._dtype.itemsize * n for n in (self._n_parameters, tokens * per_token))
-        if weights + cache > (free := _free_memory(self._device)):
+        per_token = max(per_token, 1) * self._dtype.itemsize
+        weights, free = self._n_parameters * self._dtype.itemsize, _free_memory(self._device)
+        roomy = min(_EPISODES_CACHED * self._longest, (free - weights) // 2 // per_token)
+        tokens = self._settings.kv_tokens or max(roomy, self._longest)
+        cache = tokens * per_token
+        if weights + cache > free:
             cures = ["a smaller model", "a quantised .gguf file"]
             if self._dtype == torch.float32:
                 cures.insert(0, "--set dtype=bfloat16")
@@ -136,6 +143,7 @@ class Torch(Local):
                 f"{self.label} needs {weights / _GIB:.1f} GiB for its weights and {cache / _GIB:.1f} GiB for "
                 f"its cache, and {self._device} has {free / _GIB:.1f} GiB free. Use {', or '.join(cures)}."
             )
+        return tokens
 
 
 def _unloadable(label: str, error: Exception) -> UserError:

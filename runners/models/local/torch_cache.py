@@ -61,7 +61,7 @@ class SharedCache:
         self._lengths = [0] * sequences
         self._holders = np.zeros(tokens, np.int32)
         """How many sequences hold each cell."""
-        self._logits: dict[int, NDArray[np.float32]] = {}
+        self._logits: dict[int, torch.Tensor] = {}
 
     @torch.inference_mode()
     def decode(self, rows: Sequence[Row]) -> bool:
@@ -84,11 +84,11 @@ class SharedCache:
             logits_to_keep=torch.from_numpy(wanted).to(device) if len(wanted) else 1,
             whyloop_batch=Batch(spans, free, self.layers, len(self._holders), device),
         ).logits
-        self._logits = dict(zip(wanted.tolist(), logits[0].float().cpu().numpy(), strict=False))
+        self._logits = dict(zip(wanted.tolist(), logits[0].cpu(), strict=False))
         return True
 
     def logits(self, row: int) -> NDArray[np.float32]:
-        return self._logits[row]
+        return self._logits[row].float().numpy()
 
     def holds(self, sequence: int, length: int) -> bool:
         return True
