@@ -59,8 +59,9 @@ def hub_file(repo: str, name: str, *, kind: str = "model", otherwise: str) -> Pa
 def hub_folder(repo: str, patterns: Sequence[str], *, otherwise: str) -> Path:
     """Fetch the files at the top of a model's repository whose names match."""
     with _fetching(repo, otherwise) as hub:
+        from huggingface_hub.utils import tqdm
 
-        class LateBar(hub.utils.tqdm):
+        class LateBar(tqdm):
             """Files that are there already take no time, and get no progress bar."""
 
             def __init__(self, *args: Any, **options: Any) -> None:

@@ -107,9 +107,9 @@ def test_sixteen_bits_round_no_worse_than_in_generate(tmp_path, architecture):
         Request(prompt=prefix + "".join(draw.choices("abcdefgh", k=length)), max_tokens=1)
         for length in range(1, 41)
     ]
-    exact = [own_reply(model, tokenizer, each) for each in requests]
-    rounded = [own_reply(model.bfloat16(), tokenizer, each) for each in requests]
-    ours = [each.text for each in replies(f"hf:{tmp_path}", [requests], dtype="bfloat16")]
+    exact = [own_reply(model, tokenizer, each).strip("\ufffd") for each in requests]
+    rounded = [own_reply(model.bfloat16(), tokenizer, each).strip("\ufffd") for each in requests]
+    ours = [each.text.strip("\ufffd") for each in replies(f"hf:{tmp_path}", [requests], dtype="bfloat16")]
     # Near-ties fall either way.
     assert sum(map(str.__eq__, ours, exact)) >= sum(map(str.__eq__, rounded, exact)) - 2 >= 30
     assert len(set(exact)) > 3
