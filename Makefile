@@ -66,8 +66,8 @@ web: .venv/has-torch
 	$(BIN)/python web/build.py
 
 # The peers are in the environments that .ci/run makes.
-bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-server web
-	$(GET_MODELS) 135M granite
+bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-server .venv-openvino web
+	$(GET_MODELS) 135M granite granite:BF16 smollm3:Q8_0 smollm3:BF16
 	@for benchmark in benchmarks/[a-z]*.py; do \
 		echo "== $$benchmark"; began=$$(date +%s); \
 		$(BIN)/python $$benchmark || failed="$$failed $$benchmark"; \
@@ -76,6 +76,11 @@ bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-
 
 .venv-llama-peer/bin/llama-server: .venv/has-llama
 	benchmarks/peers/build_llama.sh
+
+# Its exporter needs an older transformers than ours.
+.venv-openvino:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet '$(TORCH)' openvino-genai==2026.4.1.0 optimum-intel==2.4.0
 
 # A bare `torch` brings gigabytes of CUDA on Linux. Where pip knows no CPU build, uv finds one.
 .venv/ready:

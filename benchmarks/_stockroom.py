@@ -16,9 +16,14 @@ sys.path.append(str(ROOT / "examples" / "stockroom"))
 
 from stockroom import ITEMS, Stockroom  # noqa: E402
 
-GRANITE = ROOT / "models" / "granite-4.0-350m-Q8_0.gguf"
+GRANITE, SMOLLM3 = "ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM3-3B"
 THREADS = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
 FOUR_ARMS = {"constrain": ["off", "on"], "regenerate": ["off", "on"]}
+
+
+def gguf(repository: str, kind: str) -> Path:
+    """Return the file that scripts/get_models.py makes of a model."""
+    return ROOT / "models" / f"{repository.partition('/')[2]}-{kind}.gguf"
 
 
 def cases() -> list[dict[str, Any]]:
@@ -48,5 +53,5 @@ def cases() -> list[dict[str, Any]]:
 def study(model: Any, tasks: list[str], set: dict[str, Any] | None = None, **fields: Any) -> Study:
     chosen = [case for case in cases() if case["id"] in tasks]
     env = Tools(Stockroom, chosen, name="stockroom", reads=["find_item"], side_effects=False)
-    settings = {"max_steps": 5, "max_new_tokens": 128, "threads": THREADS, **(set or {})}
+    settings = {"thinking": "off", "max_steps": 5, "max_new_tokens": 128, "threads": THREADS, **(set or {})}
     return Study(env=env, models=[model], set=settings, **fields)

@@ -177,7 +177,7 @@ def _attention(
     mask: torch.Tensor | None,
     cap: float | None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """torch's public attention does not give the softmax's sum. Its CPU kernel does, but is slow in 16 bits."""
+    """torch's public attention does not give the softmax's sum. Its kernel does, but is slow in 16 bits."""
     if queries.is_cpu and queries.dtype == torch.float32 and not cap and keys.shape == values.shape:
         kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
         return kernel(queries, keys, values, attn_mask=None if mask is None else mask[None], scale=1)
@@ -187,10 +187,7 @@ def _attention(
         parts = (_attention(tile, keys, values, own, cap) for tile, own in zip(tiles, masks, strict=True))
         read, total = (torch.cat(each, dim=2) for each in zip(*parts, strict=True))
         return read, total
-    if cap:
-        scores = torch.tanh(queries.float() @ keys.float().mT / cap) * cap
-    else:
-        scores = queries @ keys.mT
+    scores = torch.tanh(queries.float() @ keys.float().mT / cap) * cap if cap else queries @ keys.mT
     if mask is not None:
         scores += mask
     highest = scores.amax(-1, keepdim=True)
