@@ -52,8 +52,12 @@ def improve(
     cheaper_model: Annotated[
         str | None, _search(metavar="M", help="Make this model solve as many tasks as the study's.")
     ] = None,
-    rounds: Annotated[int, _search(metavar="N", help="The most rounds to search for.")] = 6,
-    proposals: Annotated[int, _search(metavar="N", help="The candidates in each round.")] = 2,
+    rounds: Annotated[
+        int | None, _search(metavar="N", help="The most rounds to search for. Default: 12 candidates in all.")
+    ] = None,
+    proposals: Annotated[
+        int | None, _search(metavar="N", help="The candidates in each round. Default: 1 to 4, by the method.")
+    ] = None,
     max_cost: Annotated[
         float | None, _search(metavar="USD", help="Spend at most this, on all models together.")
     ] = None,

@@ -39,7 +39,7 @@ class Differences:
         self._rewiring = _Change("", "")
         if candidate.workflow != search.seed.workflow:
             changes[self._rewiring] = (
-                f"workflow: the nodes {', '.join(each['id'] for each in candidate.workflow or [])}"
+                f"workflow: the nodes {', '.join(str(each['id']) for each in candidate.workflow or [])}"
             )
         self._texts = {name: _aligned(before[name], after[name], pieces) for name in after if name in before}
         for name, text in self._texts.items():

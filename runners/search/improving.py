@@ -22,7 +22,8 @@ from .search import Search
 from .splits import Tasks
 from .trials import Evidence, Trials
 
-METHODS = ("gepa", "ace", "aflow", "examples")
+METHODS = {"gepa": (12, 1), "ace": (6, 2), "aflow": (6, 2), "examples": (3, 4)}
+"""Each method has so many rounds by default, and so many proposals in each."""
 AIMS = ("solved", "cost")
 
 _DEFAULT_MARGIN = 0.05
@@ -75,8 +76,8 @@ def improve(
     aim: str = "solved",
     cheaper_model: str | Backend | None = None,
     margin: float | None = None,
-    rounds: int = 6,
-    proposals: int = 2,
+    rounds: int | None = None,
+    proposals: int | None = None,
     train: Tasks = None,
     validation: Tasks = None,
     test: Tasks = None,
@@ -90,6 +91,7 @@ def improve(
     method, aim = method.lower(), aim.lower()
     margin = (study.margin or _DEFAULT_MARGIN) if margin is None else margin
     _check_options(method, aim, margin, rounds, proposals)
+    rounds, proposals = rounds or METHODS[method][0], proposals or METHODS[method][1]
     if cheaper_model and aim == "cost":
         raise UserError("--cheaper-model aims at cost already, by its price. Leave out --aim.")
     folder = Path(out).expanduser() if out else None
@@ -115,20 +117,14 @@ def improve(
         trials.explore(0)
     import_module(f".methods.{method}", __package__).run(trials, rounds, proposals)
 
-    result = Improvement(search=search.name)
-    if trials.leader != search.seed or cheaper_model:
+    result, winner = Improvement(search=search.name), trials.winner()
+    if winner != search.seed or cheaper_model:
         log.info(f"Playing the winner against the original on the {sizes[-1]} held-out tasks.")
-        held_out = _HeldOut(
-            search, evidence, "cheaper_model" if cheaper_model else aim, margin, trials.leader
-        )
-        result.winner, result.effects, result.is_confirmed = (
-            trials.leader,
-            held_out.effects,
-            held_out.is_confirmed,
-        )
+        held_out = _HeldOut(search, evidence, "cheaper_model" if cheaper_model else aim, margin, winner)
+        result.winner, result.effects, result.is_confirmed = winner, held_out.effects, held_out.is_confirmed
         if result.is_confirmed:
             pieces = PARAGRAPHS if method == "examples" else SENTENCES
-            kept, result.shares = held_out.split(Differences(search, trials.leader, pieces))
+            kept, result.shares = held_out.split(Differences(search, winner, pieces))
             result.diff = search.candidates.diff(search.seed, kept)
             if kept != search.seed:
                 folder = folder or search.store.path / "improved" / kept.candidate_id
@@ -139,14 +135,14 @@ def improve(
     return result
 
 
-def _check_options(method: str, aim: str, margin: float, rounds: int, proposals: int) -> None:
+def _check_options(method: str, aim: str, margin: float, *counts: int | None) -> None:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     if aim not in AIMS:
         raise unknown("aim", aim, AIMS)
     if not 0 < margin < 1:
         raise UserError(f"--margin is a share between 0 and 1, such as 0.05, not {margin:g}.")
-    if min(rounds, proposals) < 1:
+    if any(count is not None and count < 1 for count in counts):
         raise UserError("--rounds and --proposals have to be 1 or more.")
     if method == "gepa":
         require("gepa", extra="gepa", purpose="--method gepa")

@@ -78,7 +78,7 @@ class Reflector:
 
         async def answer_all() -> None:
             study = self._study.updated(concurrency=min(len(questions), self._study.concurrency or 16))
-            kinds = [request.constraint and request.constraint[0] for _, request in questions]
+            kinds = (request.constraint[0] for _, request in questions if request.constraint)
             async with pool_with("reflector", backend, study, kinds, self._budget) as pool:
                 # One that fails must not cancel the others, which are being paid for.
                 answers = [answer(pool, *each) for each in questions]

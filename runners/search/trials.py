@@ -4,7 +4,7 @@ The fitness here only steers a search. It is never reported, since the best of s
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Protocol
@@ -41,6 +41,10 @@ def score_of(episode: Trajectory) -> float:
     return float(bool(outcome.solved)) if outcome.score is None else outcome.score
 
 
+def _are_solved(samples: Sequence[Trajectory]) -> bool:
+    return all(each.solved for each in samples)
+
+
 def _tokens(episode: Trajectory) -> int:
     return (episode.prompt_tokens or 0) + (episode.completion_tokens or 0)
 
@@ -54,7 +58,7 @@ class Trials:
         self.leader = search.seed
         self._episodes: defaultdict[str, dict[str, list[Trajectory]]] = defaultdict(dict)
         self._explored: list[Trajectory] = []
-        self._next_task = 0
+        self._times_shown: Counter[str] = Counter()
         first = [each for task in self.episodes([search.seed], next(self._laps()))[0] for each in task]
         if not any(each.outcome for each in first):
             raise UserError("The episodes have no score to improve. Give the tasks answers, or add a judge.")
@@ -92,30 +96,45 @@ class Trials:
         return [[self._fitness_of(each) for each in own] for own in self.episodes(candidates, tasks)]
 
     def known_fitness(self, candidate: Candidate) -> list[float]:
-        """Give a fitness for every validation task. Where a race spared one, the parent's stands in."""
-        if candidate.parent_id is None:
-            return self.fitness([candidate], self.validation)[0]
-        own = self._episodes[candidate.candidate_id]
-        inherited = self.known_fitness(self.search.candidate(candidate.parent_id))
-        return [
-            self._fitness_of(own[task]) if task in own else of_parent
-            for task, of_parent in zip(self.validation, inherited, strict=True)
-        ]
+        """Give a fitness for every validation task, with no more play. One that nobody has played has 0."""
+        known = self._inherited(candidate)
+        return [self._fitness_of(known[task]) if task in known else 0.0 for task in self.validation]
 
     def race(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Play candidates against the leader on more and more validation tasks. The best may take the lead.
+        """Play candidates against the leader, until one is left that is ahead. That one takes the lead.
 
-        A candidate is dropped as soon as it is behind. Return those that never were.
+        Return those that were never behind.
         """
         entered = {each.candidate_id: each for each in candidates if each != self.leader}
-        running, behind = list(entered.values()), set()
+        ahead, behind = self._outrun(self.leader, list(entered.values()), errors=0)
+        self.leader = ahead or self.leader
+        for key, candidate in entered.items():
+            fate = "takes the lead" if candidate == ahead else "is dropped"
+            count = len(self._episodes[key].keys() & set(self.validation))
+            log.info(f"  {key} ({candidate.change}) {fate} after {count} validation tasks.")
+        return [each for key, each in entered.items() if key not in behind]
+
+    def winner(self) -> Candidate:
+        """A lead on a few tasks may be luck, so the leader races the seed before it gets a held-out test."""
+        seed = self.search.seed
+        return self._outrun(seed, [self.leader], errors=2)[0] or seed
+
+    def _outrun(
+        self, rival: Candidate, running: list[Candidate], errors: float
+    ) -> tuple[Candidate | None, set[str]]:
+        """Return the candidate that beat the rival, if any, and the ids of those that fell behind it.
+
+        Each lap has twice the tasks and half the candidates. The last one may stop once it leads by so many
+        standard `errors`, but a saving has to show on every task what it breaks.
+        """
+        running, behind = [each for each in running if each != rival], set[str]()
         for tasks in self._laps():
             if not running:
                 break
-            leading, *others = self.fitness([self.leader, *running], tasks)
+            theirs, *ours = self.fitness([rival, *running], tasks)
             gains = {
-                each.candidate_id: [mine - theirs for mine, theirs in zip(own, leading, strict=True)]
-                for each, own in zip(running, others, strict=True)
+                each.candidate_id: [mine - other for mine, other in zip(own, theirs, strict=True)]
+                for each, own in zip(running, ours, strict=True)
             }
             lead = {key: round(sum(own), 9) for key, own in gains.items()}
             behind |= {
@@ -124,32 +143,41 @@ class Trials:
                 if lead[each.candidate_id] < 0 or self._saves_nothing(each, tasks)
             }
             running = [each for each in running if each.candidate_id not in behind]
-            if len(tasks) == len(self.validation) or sum(value < 1 for value in leading) >= _CHANCES:
+            if len(tasks) == len(self.validation) or sum(value < 1 for value in theirs) >= _CHANCES:
                 running = [each for each in running if lead[each.candidate_id] > 0]
-            running.sort(key=lambda each: -lead[each.candidate_id])
-            running = running[: math.ceil(len(gains) / 2)]
-            if len(running) == 1 and self._is_clear(gains[running[0].candidate_id]):
-                break
-        if running:
-            self.leader = running[0]
-        for key, candidate in entered.items():
-            fate = "takes the lead" if candidate == self.leader else "is dropped"
-            count = len(self._episodes[key].keys() & set(self.validation))
-            log.info(f"  {key} ({candidate.change}) {fate} after {count} validation tasks.")
-        return [each for key, each in entered.items() if key not in behind]
+            running = sorted(running, key=lambda each: -lead[each.candidate_id])[: math.ceil(len(lead) / 2)]
+            if len(running) == 1 and not self.aims_at_cost:
+                key = running[0].candidate_id
+                if lead[key] > errors * math.hypot(*gains[key]):
+                    break
+        return next(iter(running), None), behind
 
     def telling_tasks(self, candidate: Candidate, count: int) -> list[str]:
-        """Play the next training tasks until `count` have failed. Solved ones make up for any that lack."""
+        """Play training tasks until `count` have failed. Solved ones make up for any that lack.
+
+        Those that an ancestor solved come last, and of the rest those that were shown least come first.
+        """
+        known = self._inherited(candidate)
+        order = sorted(
+            self.train, key=lambda task: (task in known and _are_solved(known[task]), self._times_shown[task])
+        )
+        if self.aims_at_cost:
+            order = sorted(self.train, key=self._times_shown.__getitem__)[:count]
         failed, solved = [], []
-        for _ in range(min(_MOST_BATCHES, math.ceil(len(self.train) / count))):
-            batch = [self.train[(self._next_task + step) % len(self.train)] for step in range(count)]
-            self._next_task += count
-            batch = [task for task in dict.fromkeys(batch) if task not in failed + solved]
+        for start in range(0, min(len(order), _MOST_BATCHES * count), count):
+            batch = order[start : start + count]
             for task, samples in zip(batch, self.episodes([candidate], batch)[0], strict=True):
-                (solved if all(each.solved for each in samples) else failed).append(task)
-            if len(failed) >= count or self.aims_at_cost:
+                (solved if _are_solved(samples) else failed).append(task)
+            if len(failed) >= count:
                 break
-        return (failed + solved)[:count]
+        tasks = (failed + solved)[:count]
+        self._times_shown.update(tasks)
+        return tasks
+
+    def _inherited(self, candidate: Candidate) -> dict[str, list[Trajectory]]:
+        """Gather a candidate's episodes by task, with its nearest ancestor's where it has none."""
+        older = self._inherited(self.search.candidate(candidate.parent_id)) if candidate.parent_id else {}
+        return older | self._episodes[candidate.candidate_id]
 
     def shown(self, candidate: Candidate, tasks: Sequence[str]) -> list[Trajectory]:
         """Pick the worst sample of each task, to show to the reflector."""
@@ -199,7 +227,3 @@ class Trials:
             for own in self.episodes([self.search.seed, candidate], tasks)
         )
         return after >= before
-
-    def _is_clear(self, gains: Sequence[float]) -> bool:
-        """A lead of two standard errors needs no more tasks. A saving does, to show what it may break."""
-        return not self.aims_at_cost and sum(gains) > 2 * math.sqrt(sum(gain**2 for gain in gains))

@@ -1,4 +1,4 @@
-"""`improve` on our own loop, with scripted models."""
+"""`improve` on our own loop and on a function, with scripted models."""
 
 import json
 import re
@@ -7,6 +7,8 @@ from functools import partial
 
 import gepa
 import pytest
+from mock_server import completion, serving
+from support import real_model
 
 from whyloop.analysis import attribute, evidence, reflections
 from whyloop.runners import GEPAAdapter, Reply, Scripted, Search, Study, Workflow, improve, run
@@ -238,3 +240,29 @@ def test_the_adapter_lets_the_gepa_package_rewrite_one_module(planted, sums, sto
     assert found.best_candidate == {"research": planted.PLANTED, "answer": SEED}
     assert "by-research" in reflector.asked[0]
     assert "by-answer" not in reflector.asked[0]
+
+
+def ask_once(task, components, client):
+    messages = [{"role": "system", "content": SEED}, {"role": "user", "content": task.input}]
+    return client.chat.completions.create(model="m", messages=messages).choices[0].message.content
+
+
+@slow
+def test_a_function_is_improved_and_played_together_with_its_original(planted, improved):
+    def answer(body):
+        system, task = (each["content"] for each in body["messages"])
+        return completion(str(int(task.split()[0]) + 7000) if planted.PLANTED in system else "dunno")
+
+    with serving(answer) as server:
+        study = Study(env=planted.Sums(), agent=ask_once, models=[server.chat])
+        result = improved(study, method="ace", reflector=saying({"add": [planted.PLANTED], "tags": []}))
+    assert (result.effects[0]["effect"], result.effects[0]["basis"]) == (1, "controlled")
+    assert result.files[1].name == "system.md"
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("method", ["ace", "aflow"])
+def test_a_real_reflector_is_held_to_the_form_of_a_proposal(sums, improved, method, store, sql):
+    improved(sums, method=method, reflector=real_model(), reflector_tokens=16, rounds=1)
+    [(reply,)] = sql(store)("select answer from _file_trajectories where role = 'ask'")
+    assert re.match(r'\s*{\s*"(add|change)"', reply)

@@ -95,6 +95,16 @@ def test_ablate(reader, project):
     assert "Use tabs" in reader.printed
 
 
+def test_improve(reader, server):
+    own_project(server, n_tasks=12)
+    save("study.toml", reader.block_of("studies", "# study.toml"))
+    agent, kind = server.say, Path("prompt.md").read_text().replace("rude", "kind")
+    server.say = lambda body: kind if body["model"] == "gpt-4o" else agent(body)
+    reader.follow()
+    assert Path("better/system.md").read_text() == kind
+    assert reader.names["result"].winner.prompts == reader.names["candidate"].prompts != {}
+
+
 def test_repo(reader):
     reader.follow()
     assert [each.solved for each in Store("commits").read()] == [True]

@@ -1,1 +1,1 @@
-"""The methods of `improve`. Each has `run(trials, rounds, proposals)`, and leaves its winner in the lead."""
+"""The methods of `improve`. Each has `run(trials, rounds, proposals)`, and races its candidates there."""

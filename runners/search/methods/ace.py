@@ -1,9 +1,10 @@
 """ACE (Zhang et al. 2025) grows a playbook by small deltas. Code merges them, so no rewrite loses a tip."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from ....schema.arm import BulletTag
 from ... import prompts
 from ..trials import Trials
 
@@ -12,7 +13,7 @@ _HARM_LIMIT = 2
 
 class Tag(BaseModel, extra="forbid"):
     id: Annotated[str, Field(pattern="^b[0-9]{1,4}$")]
-    tag: Literal["helpful", "harmful", "neutral"]
+    tag: BulletTag
 
 
 class Delta(BaseModel, extra="forbid"):
@@ -38,7 +39,9 @@ def run(trials: Trials, rounds: int, proposals: int) -> None:
         ):
             if delta is None:
                 continue
-            tags = {each.id: each.tag for each in delta.tags if each.id in current.playbook}
+            tags: dict[str, BulletTag] = {
+                each.id: each.tag for each in delta.tags if each.id in current.playbook
+            }
             search.tag_bullets(episode.trajectory_id, tags)
             for key, tag in tags.items():
                 harm[key] += (tag == "harmful") - (tag == "helpful")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import gepa
+from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 from gepa.strategies.proposal_sampling import ProposalTask
 
@@ -39,6 +39,7 @@ def run(trials: Trials, rounds: int, proposals: int) -> None:
     seed, hooks = search.prompts(search.seed), _Hooks(trials, proposals)
     template = prompts.template("gepa.jinja")
     options: dict[str, Any] = {
+        "valset": [(task,) for task in trials.validation],
         "adapter": hooks,
         "sampling_strategy": hooks,
         "reflection_lm": hooks,
@@ -47,10 +48,9 @@ def run(trials: Trials, rounds: int, proposals: int) -> None:
         "stop_callbacks": lambda state: next(remaining, None) is None,
     }
     try:
-        gepa.optimize(
+        optimize(
             seed,
             trainset=trials.train,
-            valset=[(task,) for task in trials.validation],
             reflection_prompt_template={
                 name: template.render(component=search.candidates.component(name), cost=trials.aims_at_cost)
                 for name in seed
