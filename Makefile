@@ -77,10 +77,11 @@ bench: .venv/has-models .venv/has-test .venv/has-ray .venv-llama-peer/bin/llama-
 .venv-llama-peer/bin/llama-server: .venv/has-llama
 	benchmarks/peers/build_llama.sh
 
-# Its exporter needs an older transformers than ours.
+# Its exporter needs an older transformers than ours, and its torchvision does not import beside a CPU torch.
 .venv-openvino:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet '$(TORCH)' openvino-genai==2026.4.1.0 optimum-intel==2.4.0
+	$@/bin/pip uninstall --quiet --yes torchvision
 
 # A bare `torch` brings gigabytes of CUDA on Linux. Where pip knows no CPU build, uv finds one.
 .venv/ready:

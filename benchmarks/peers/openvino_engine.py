@@ -16,8 +16,7 @@ import openvino
 import openvino_genai
 import torch
 import transformers
-from openvino_tokenizers import convert_tokenizer
-from optimum.exporters.openvino import export_from_model
+from optimum.exporters.openvino import main_export
 
 folder, waves, threads = sys.argv[1], json.loads(Path(sys.argv[2]).read_text()), int(sys.argv[3])
 
@@ -33,18 +32,17 @@ def plain_granite():
         else:
             weights[name.replace("shared_mlp.output_linear", "mlp.down_proj")] = weight
     settings = hybrid.config.to_dict()
-    del settings["model_type"], settings["layer_types"]
+    del settings["model_type"], settings["architectures"], settings["layer_types"]
     model = transformers.AutoModelForCausalLM.from_config(transformers.GraniteConfig(**settings))
     model.load_state_dict(weights)
-    return model.eval()
+    return model.bfloat16()
 
 
 with tempfile.TemporaryDirectory() as exported:
-    export_from_model(plain_granite(), exported, task="text-generation-with-past")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    parts = convert_tokenizer(tokenizer, with_detokenizer=True, skip_special_tokens=False)
-    for name, part in zip(("tokenizer", "detokenizer"), parts, strict=True):
-        openvino.save_model(part, f"{exported}/openvino_{name}.xml")
+    for each in (plain_granite(), tokenizer):
+        each.save_pretrained(f"{exported}/plain")
+    main_export(f"{exported}/plain", exported, task="text-generation-with-past")
     scheduler = openvino_genai.SchedulerConfig()
     scheduler.enable_prefix_caching, scheduler.cache_size = True, 2
     scheduler.max_num_seqs, scheduler.max_num_batched_tokens = 64, 512
@@ -60,6 +58,8 @@ with tempfile.TemporaryDirectory() as exported:
     )
     replies, began = [], time.perf_counter()
     for wave in waves:
-        replies += [each.m_generation_ids[0] for each in pipeline.generate(wave, [greedy] * len(wave))]
+        prompts = [openvino.Tensor(tokenizer(each, return_tensors="np").input_ids) for each in wave]
+        results = pipeline.generate(prompts, [greedy] * len(wave))
+        replies += [tokenizer.decode(each.m_generation_ids[0]) for each in results]
     seconds = time.perf_counter() - began
 print(json.dumps([seconds, [each.removesuffix(tokenizer.eos_token) for each in replies]]))
