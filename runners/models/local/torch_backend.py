@@ -113,6 +113,7 @@ class Torch(Local):
         if missing := sorted(report["missing_keys"]):  # transformers would draw them at random.
             raise UserError(f"{self.label} lacks weights, such as {missing[0]}. Get it again.")
         model = model.to(self._device)
+        self._tokenizer.piece(0)  # This builds the table of pieces, so that no reply waits for it.
         if self._device.type == "cpu":
             _pack(model)
         if can_share(model):
