@@ -6,7 +6,6 @@ from functools import partial
 from itertools import groupby
 
 from ..attribution.prose import amount, counted, listed, rate
-from ..attribution.wording import quantity
 from ..connection import Row, fetch
 from .charts import Line, Point, Scale, Scatter, stacked
 from .figure import Figure, Section, Source, of_env
@@ -90,7 +89,9 @@ def _cost(source: Source, env: str, arms: list[Row], wanted: str) -> Figure:
         points.append(Point(arm["name"], arm["cost"], arm["solve_rate"], bool(arm["on_frontier"]), note, url))
         cells = {"cost": cost, "solved": solved, "on the frontier": arm["on_frontier"]}
         rows.append({"arm": Link(arm["name"], url), **cells})
-    across = Scale(f"{quantity(metric)}, on average", "plain", [arm["cost"] for arm in known.values()])
+    across = Scale(
+        f"{metric.replace('_', ' ')} per episode", "plain", [arm["cost"] for arm in known.values()]
+    )
     upright = Scale("solve rate", "percent", [0, *(point.y for point in points)])
     sql = of_env("from cost_frontier", env) + f" and metric = '{metric}'"
     made = Figure(source.caption(env), sql, rows[: 3 * source.most_rows], Scatter(across, upright, points))

@@ -9,27 +9,24 @@ from ...traces.store.sql import literal
 from ..arms import level_name
 from ..attribution.answer import Answer, Panel
 from ..attribution.behaviours import CHANGES
-from ..attribution.prose import amount, as_sentence
+from ..attribution.prose import as_sentence
 from ..attribution.screens import tokens_of, uses_of
 from ..attribution.wording import (
-    change_figure,
     effect_figures,
     effect_label,
     is_decided,
     is_ratio,
-    mean_figure,
     place_of,
-    quantity,
     remarks_on,
     verdict_of,
     verdict_sentence,
     within_and_across,
 )
 from ..connection import Row, fetch
-from .charts import Bar, Chart, Line, Scale, Unit
+from .charts import Chart, Line, Scale, Unit
 from .differences import TextChange, text_change
 from .figure import Figure, Section, Source, of_env
-from .markup import MOST_ENVS, Link
+from .markup import Link
 
 _KINDS = {"gap": "share", "shapley": "share", "contrast": "plain contrast", "interaction": "interaction"}
 _PICTURE_ROWS = 60
@@ -119,52 +116,6 @@ def changed_texts(source: Source, effects: list[Row]) -> Section:
         if len(changes) > _MOST_CHANGES:
             figures[-1].notes.append(f"These are the first {_MOST_CHANGES} of {len(changes):,} changes.")
     return Section("changes", "What changed in the text", "Each text is set against its baseline.", figures)
-
-
-def waterfalls(source: Source, answer: Answer) -> Section:
-    has_shares = any(effect["estimand"] == "gap" for effect in answer.effects)
-    metric = literal(answer.metric)
-    steps = fetch(source.connection, f"from _waterfall('_explained', {metric})") if has_shares else []
-    sql = f"with effects as (\n{answer.estimate.effects_sql}\n)\nfrom _waterfall('effects', {metric})"
-    gaps = {place_of(effect): effect for effect in answer.effects if effect["estimand"] == "gap"}
-    shown = (step for step in steps if step["env"] in source.envs and place_of(step) in gaps)
-    grids = [(place, list(own)) for place, own in groupby(shown, place_of)]
-    figures = [
-        _waterfall(source, answer.metric, gaps[place], own, sql, place if len(grids) > 1 else "")
-        for place, own in grids[:MOST_ENVS]
-    ]
-    if len(grids) > len(figures):
-        figures[-1].notes.append(f"These are the first {len(figures)} of {len(grids):,} grids.")
-    return Section(
-        "waterfall",
-        "From the baseline to all changes together",
-        "Each change adds its share. The order of the steps does not matter.",
-        figures,
-        "Shares need every combination of two or more factors.",
-    )
-
-
-def _waterfall(source: Source, metric: str, gap: Row, steps: list[Row], sql: str, title: str) -> Figure:
-    def level(value: float) -> str:
-        return amount(value, metric) if is_ratio(gap) else mean_figure(metric, value)
-
-    start, end = steps[0]["before"], steps[-1]["after"]
-    lines, rows = [Line(gap["ends"][0], level(start), bars=[Bar(0, start, "muted")])], []
-    for step in steps:
-        name = level_name(step["level"]) if step["n_levels"] == 1 else "(mean of its levels)"
-        label, share = f"{step['factor']} {name}", step["share"]
-        if is_ratio(gap):
-            size = ("+" if share >= 0 else "-") + amount(abs(share), metric)
-        else:
-            size = change_figure(gap, share, "+")
-        bar = Bar(step["before"], step["after"], "good" if step["is_gain"] else "bad")
-        lines.append(Line(label, size, bars=[bar]))
-        rows.append(
-            {"change": label, "before": level(step["before"]), "share": size, "after": level(step["after"])}
-        )
-    lines.append(Line(gap["ends"][1], level(end), bars=[Bar(0, end)]))
-    unit = "plain" if is_ratio(gap) or metric == "score" else "percent"
-    return source.figure(title, of_env(sql, gap["env"]), rows, lines, quantity(metric), unit)
 
 
 def address_of(effect: Row) -> dict[str, str | None]:

@@ -50,7 +50,6 @@ class Overview:
             screens.texts(source, answer),
             effects.changed_texts(source, answer.shown if quotes else []),
             effects.in_words(source, answer),
-            effects.waterfalls(source, answer),
             *rates,
         ]
         return cls(source, answer, audited, pictures + screens.charges(source, answer), shown, on_request)

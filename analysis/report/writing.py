@@ -21,6 +21,8 @@ from ..attribution.answer import Answer
 from ..attribution.wording import effect_label, flip_words, place_of
 from ..connection import TOPICS, Row, ask, fetch
 from ..pages import costs
+from ..pages.charts import Chart
+from ..pages.figure import Figure
 from ..pages.markup import chart_file, html_templates, markdown_templates
 from ..pages.overview import Overview
 from ..pages.pairs import Comparison, StepPair, flips_sql, read_episodes, with_divergences
@@ -67,11 +69,21 @@ class Contents:
         overview = Overview.gather(connection, answer, quotes=transcripts)
         if not (overview.audit and overview.audit.stands_alone):
             overview.on_request += costs.sections(overview.source, answer.metric)
-        # A page cuts texts up and marks where they differ, after which an address would not be known for one.
-        for figure in (figure for section in overview.on_request for figure in section.figures):
-            figure.changes = [each._make(map(without_personal_data, each)) for each in figure.changes]
+        sections = overview.shown + overview.on_request
+        for figure in [*overview.pictures, *(each for section in sections for each in section.figures)]:
+            _remove_personal_data(figure)
         runs = fetch(connection, f"from _run_summaries limit {_RUNS}")
         return cls(overview, _examples(connection, answer, transcripts), runs)
+
+
+def _remove_personal_data(figure: Figure) -> None:
+    """A page wraps, folds and marks texts up, after which an address would not be known for one."""
+    figure.changes = [each._make(map(without_personal_data, each)) for each in figure.changes]
+    for text in figure.texts:
+        text.passages[:] = [each._replace(text=without_personal_data(each.text)) for each in text.passages]
+    if isinstance(figure.chart, Chart):
+        for line in figure.chart.lines:
+            line.label = without_personal_data(line.label)
 
 
 def _examples(connection: duckdb.DuckDBPyConnection, answer: Answer, transcripts: bool) -> list[Example]:

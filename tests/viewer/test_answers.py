@@ -84,7 +84,7 @@ def test_a_saving_is_a_percentage_and_arms_go_by_what_differs(visit, serve, outc
     page = unfold(visit(serve(outcomes), "/?metric=tokens"))
     assert "95%" in page.inner_text("h1")
     [(name, figures)] = drawn(page).items()
-    assert name == "python lean.py vs python big.py" and figures.startswith("95% cheaper")
+    assert name == "“python lean.py” vs “python big.py”" and figures.startswith("95% cheaper")
     assert "/home/ann" not in page.inner_text("#answer") + page.inner_text("#rates") + page.inner_text(
         "#method"
     )

@@ -34,12 +34,12 @@ def test_a_mistake_in_one_field_leaves_the_others_as_they_were(visit, serve, stu
     page.click("#ask summary")
     page.select_option("[data-factor=x]", "x=on")
     page.fill("#ask input[name=metric]", "says:(")
-    page.fill("[name=margin]", "wide")
+    page.fill("#ask [name=margin]", "wide")
     click(page, "button:text('Ask')")
     assert page.inner_text("#ask .mistake") == "The margin must be a number, not 'wide'."
     assert page.input_value("#ask input[name=metric]") == "says:("
     page.fill("#ask input[name=metric]", "")
-    page.fill("[name=margin]", "0.1")
+    page.fill("#ask [name=margin]", "0.1")
     click(page, "button:text('Ask')")
     assert drawn(page)["x off vs on"].startswith("-100 points")
 

@@ -28,23 +28,21 @@ def in_a_notebook(value):
 
 def test_a_report_has_its_figures_and_each_query_runs(helpdesk, tmp_path):
     page = report(helpdesk, tmp_path / "report.html")
-    names = ["effects", "waterfall", "rates", "leaderboard", "cost", "failures", "regenerations"]
+    names = ["effects", "rates", "leaderboard", "cost", "failures", "regenerations"]
     assert re.findall(r'<details class="fold" id="(\w+)">', page) == ["flips", *names, "method"]
     assert "A grid needs two or more models" in page
     assert str(helpdesk.path.parent) not in page
     queries = re.findall(r"<summary>SQL</summary>\n<pre>(.*?)</pre>", page, re.DOTALL)
     connection = connect(helpdesk)
-    assert len(queries) == 9
+    assert len(queries) == 8
     assert all(connection.execute(html.unescape(query)).fetchall() for query in queries)
 
 
-def test_the_headline_and_the_waterfall_agree_with_the_rates(noisy, tmp_path):
+def test_the_headline_agrees_with_the_rates(noisy, tmp_path):
     rates = dict(connect(noisy).sql("select scaffold, solve_rate from solve_rates").fetchall())
     start, end = rates["off,off"], rates["on,on"]
     text = report(noisy, tmp_path / "report.md")
     assert f"from {start:.0%} to {end:.0%}" in text.split("\n")[2]
-    first, second = re.findall(r"^\| [xy] on \| (\S+) \| .* points \| (\S+) \|$", text, re.MULTILINE)
-    assert (first[0], first[1], second[1]) == (f"{start:.0%}", second[0], f"{end:.0%}")
 
 
 def test_the_command_takes_the_flags_of_attribute(noisy, tmp_path):
@@ -68,6 +66,13 @@ def test_markup_is_text_in_markdown_and_in_its_charts(hostile, markup, tmp_path)
     assert {row.count("<td") for row in shown.split("<table>")[1].split("<tr>")[2:]} == {4}
     labels = ["".join(ElementTree.parse(chart).getroot().itertext()) for chart in charts]
     assert any("</text></svg>␛[2J$\\x$" in text for text in labels)
+
+
+def test_a_card_number_is_left_out_of_a_name_that_a_chart_wraps(store, tmp_path):
+    store.write(episode(scaffold=f"{name} is the arm that pays by 4111 1111 1111 1111") for name in "ab")
+    _, *charts = write_report(store, tmp_path / "report.md", Question())
+    words = "".join(word for chart in charts for word in ElementTree.parse(chart).getroot().itertext())
+    assert "the arm that pays" in words and "1111" not in words
 
 
 @pytest.mark.parametrize("name", ["report.html", "report.md"])
