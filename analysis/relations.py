@@ -63,7 +63,10 @@ class Attribution(duckdb.DuckDBPyRelation):
         return self._html()
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-        return {"text/plain": str(self), "text/html": self._html()}
+        try:
+            return {"text/plain": str(self), "text/html": self._html()}
+        except UserError:
+            return {"text/plain": str(self)}
 
 
 def attribute(
@@ -129,11 +132,13 @@ def _attribution(
         if not failing and not fetch(connection, "from _attributed limit 1"):
             log.warning(" ".join(unpaired(connection, found)))
 
-        # Most callers want only the rows, so the words wait until they are asked for.
+        # Most callers want only the rows, so the words wait until they are asked for. A gate needs them now.
+        judged = Answer.gather(connection, found, failing) if failing else None
+
         @cache
         def gather() -> Answer:
             try:
-                return Answer.gather(connection, found, failing)
+                return judged or Answer.gather(connection, found)
             except duckdb.IOException:
                 raise UserError(
                     "The store has changed since this result was made. Call attribute again for its answer."
@@ -142,7 +147,7 @@ def _attribution(
         def html() -> str:
             from .pages.overview import attribution_html
 
-            return attribution_html(connection, found)
+            return attribution_html(connection, gather())
 
         class Result(Attribution):
             __slots__ = ()

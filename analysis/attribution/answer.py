@@ -23,15 +23,12 @@ from .prose import as_sentence
 from .question import Estimate
 from .screens import GROUPS, Screen, screens_of
 from .wording import (
-    axis_title,
     effect_label,
     gap_ends,
     is_part,
     place_of,
     quantity,
-    scope_phrase,
     split_of,
-    totals_sentence,
 )
 
 # A connection for an answer starts sooner if it declares only these views and macros.
@@ -72,9 +69,10 @@ class Panel(NamedTuple):
 
     @property
     def axis(self) -> str:
-        if all(map(is_part, self.effects)) and self.metric != CHANGES:
-            return f"what each part adds to {quantity(self.metric)}"
-        return axis_title(self.metric)
+        if self.metric == CHANGES:
+            return "the share of next actions that change beyond noise"
+        opening = "what each part adds to" if all(map(is_part, self.effects)) else "change in"
+        return f"{opening} {quantity(self.metric)}"
 
 
 @dataclass
@@ -171,7 +169,7 @@ class Answer:
         if not self.gate and not self._changes:
             return self._without_effects()
         first, *others = self._findings()
-        opening = ", ".join(filter(None, [scope_phrase(self.totals), first]))
+        opening = ", ".join(filter(None, [notes.scope_phrase(self.totals), first]))
         if self.gate:
             opening = f"{'Passed' if self.gate.passes else 'Failed'}: {opening}"
         return [as_sentence(opening), *map(as_sentence, others), *self._of_envs(self.summaries)]
@@ -261,7 +259,7 @@ class Answer:
 
     def method(self) -> list[str]:
         """Say what was played, and how the figures were found."""
-        totals = [totals_sentence(self.totals)] if self.totals["n_episodes"] else []
+        totals = [notes.totals_sentence(self.totals)] if self.totals["n_episodes"] else []
         of_screens = [" ".join(screen.method()) for screen in self.screens]
         return list(dict.fromkeys([*totals, *of_screens, *chain(*self.asides.values())]))
 

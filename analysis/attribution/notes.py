@@ -31,6 +31,33 @@ _POOLED_OVER_MODELS = (
 )
 
 
+def totals_sentence(totals: Row) -> str:
+    """Put the row of `_totals` into words."""
+    episodes, arms, models, tasks = (
+        counted(totals[f"n_{noun}s"], noun) for noun in ("episode", "arm", "model", "task")
+    )
+    sentence = (
+        f"From {episodes}: {arms} of {models}, on {tasks} in {counted(totals['n_envs'], 'environment')}."
+    )
+    if totals["n_crashes"]:
+        sentence += f" Crashed, and counted as failures: {totals['n_crashes']:,}."
+    if totals["n_errors"]:
+        sentence += f" Ended in an error, and in no rate: {totals['n_errors']:,}."
+    if totals["n_missing"]:
+        sentence += f" Planned and not yet played: {totals['n_missing']:,}."
+    return sentence
+
+
+def scope_phrase(totals: Row) -> str:
+    """Say which episodes and scores the row of `_totals` is of, if not of all."""
+    forms = {
+        "study": "in the study {}",
+        "filter": "among the episodes where {}",
+        "scorer": "as {} scores them",
+    }
+    return ", ".join(form.format(totals[key]) for key, form in forms.items() if totals[key])
+
+
 def cautions(effects: Sequence[Row]) -> list[str]:
     """List each caution once. One that does not hold for all the effects says which it is about."""
     has_places = len({place_of(row) for row in effects}) > 1

@@ -19,7 +19,6 @@ from .headline import clear_effects, paragraph, placed
 from .prose import amount, as_sentence, counted, listed
 from .question import Estimate
 from .wording import (
-    effect_label,
     interval_figures,
     is_decided,
     is_ratio,
@@ -204,7 +203,7 @@ class Screen:
         if any(row["tokens_are_counted"] is False for row in self.rows):
             text.append("A ~ marks tokens that are estimated from the text's length.")
         if self.confirmations:
-            text.append(self.confirmation_method())
+            text.append(self._confirmation_method())
         return text
 
     def charges(self) -> list[hunks.Charge]:
@@ -237,7 +236,7 @@ class Screen:
         remarks = (each for row in self.rows for each in row["remarks"] if each not in row["routine_remarks"])
         yield from map(as_sentence, dict.fromkeys(remarks))
 
-    def confirmation_method(self) -> str:
+    def _confirmation_method(self) -> str:
         check = self._check
         text = (
             "A cut is confirmed if, on tasks that the screen never met, the interval rules out a loss of "
@@ -246,12 +245,6 @@ class Screen:
         if (n_tries := check["design"]["n_tries"]) > 1:
             text += f" This is try {n_tries} on these tasks, so the test is stricter still."
         return text
-
-    def advice(self) -> list[str]:
-        return []
-
-    def conclusion(self) -> list[str]:
-        return [as_sentence(each) for each in self.findings(False)]
 
     def _suspects(self) -> list[str]:
         """Name the parts that the lean set lacks and that did best in the screen."""
@@ -302,14 +295,6 @@ def group_of(row: Row) -> Group:
     if row["proposal"] == "keep" and row["verdict"] == "helps":
         return "helps"
     return row["proposal"] or "other"
-
-
-def set_label(row: Row) -> str:
-    """Name a confirmation's row. An older store may call its lean set the fallback."""
-    return f"lean vs {row['baseline']}"
-
-
-part_label = effect_label
 
 
 def tokens_of(row: Row) -> str:

@@ -32,10 +32,6 @@ def own_parts(effect: Row, parts: Sequence[Row]) -> list[Row]:
     return [part for part in parts if all(part[key] == effect[key] for key in _NAMING)]
 
 
-def tasks(count: float) -> str:
-    return f"{count:,.1f}".removesuffix(".0")
-
-
 def rates_of(effect: Row, part: Row) -> tuple[str, str]:
     """Give the share of the tasks that fail in one way, without the change and with it."""
     before = part["at_baseline"] / effect["n_tasks"]

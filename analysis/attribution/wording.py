@@ -50,14 +50,6 @@ def quantity(metric: str) -> str:
     return behaviour_quantity(metric) if is_behaviour(metric) else _QUANTITIES[metric]
 
 
-def axis_title(metric: str) -> str:
-    return (
-        "the share of next actions that change beyond noise"
-        if metric == CHANGES
-        else f"change in {quantity(metric)}"
-    )
-
-
 def is_decided(effect: Row) -> bool:
     return effect.get("verdict") in DECIDED
 
@@ -152,33 +144,6 @@ def from_and_to(effect: Row) -> str:
     start = effect["baseline_mean"]
     before, after = (mean_figure(effect["metric"], mean) for mean in (start, start + effect["difference"]))
     return f"at {before} on both sides" if before == after else f"from {before} to {after}"
-
-
-def totals_sentence(totals: Row) -> str:
-    """Put the row of `_totals` into words."""
-    episodes, arms, models, tasks = (
-        counted(totals[f"n_{noun}s"], noun) for noun in ("episode", "arm", "model", "task")
-    )
-    sentence = (
-        f"From {episodes}: {arms} of {models}, on {tasks} in {counted(totals['n_envs'], 'environment')}."
-    )
-    if totals["n_crashes"]:
-        sentence += f" Crashed, and counted as failures: {totals['n_crashes']:,}."
-    if totals["n_errors"]:
-        sentence += f" Ended in an error, and in no rate: {totals['n_errors']:,}."
-    if totals["n_missing"]:
-        sentence += f" Planned and not yet played: {totals['n_missing']:,}."
-    return sentence
-
-
-def scope_phrase(totals: Row) -> str:
-    """Say which episodes and scores the row of `_totals` is of, if not of all."""
-    forms = {
-        "study": "in the study {}",
-        "filter": "among the episodes where {}",
-        "scorer": "as {} scores them",
-    }
-    return ", ".join(form.format(totals[key]) for key, form in forms.items() if totals[key])
 
 
 def place_of(row: Row) -> str:
@@ -362,7 +327,7 @@ def _clear_change(effect: Row) -> str:
     return ", ".join(filter(None, [change, from_and_to(effect)]))
 
 
-def verdict_sentence(effect: Row, metric: str | None = None) -> str:
+def verdict_sentence(effect: Row) -> str:
     return as_sentence(finding(effect))
 
 

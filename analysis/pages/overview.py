@@ -7,7 +7,6 @@ from typing import Self
 
 import duckdb
 
-from ..attribution import Estimate
 from ..attribution.answer import Answer
 from ..auditing import Audit
 from . import audit, effects, outcomes, screens
@@ -63,9 +62,8 @@ class Overview:
         return [" ".join(self.answer.headline()), *self.answer.warnings()]
 
 
-def attribution_html(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> str:
+def attribution_html(connection: duckdb.DuckDBPyConnection, answer: Answer) -> str:
     """Show an answer in a notebook."""
-    answer = Answer.gather(connection, estimate)
     charts = [each.chart for each in effects.pictures(Source(connection), answer) if each.chart]
     images = [(chart, b64encode(chart_file(chart).encode()).decode()) for chart in charts]
     return html_templates().get_template("notebook.html").render(answer=answer, images=images)

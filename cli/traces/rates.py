@@ -32,6 +32,7 @@ class View(StrEnum):
     leaderboard = "leaderboard"
 
 
+_OVERALL = ("overall_labelled", "overall_agreement", "overall_kappa")
 _LACKS = {
     View.regenerate_counts: "No reply was rejected and asked for again.",
     View.noise_floor: "No arm was played twice. Run one with --aa.",
@@ -98,9 +99,11 @@ def rates(
             _print_leaderboard(heading + labels, arms)
         else:
             say(heading + labels)
-            hidden = ("env", "components", "tags", "arm_id")
+            hidden = ("env", "components", "tags", "arm_id", *_OVERALL)
             shown = [{name: value for name, value in arm.items() if name not in hidden} for arm in arms]
             print_table(shown, spare=["example", "n_tasks", "n_random", "scorer"])
+            if view is View.agreement:
+                _print_overall_agreement(arms)
 
 
 def _why_empty(view: View, counts: Row) -> str:
@@ -191,6 +194,13 @@ def _print_leaderboard(heading: str, arms: list[Row]) -> None:
         say("No task was scored by all of them, so they have no ranks. Choose some with --where.")
     elif not arms[-1]["rank"]:
         say("One with no rank scored under half as many tasks as another.")
+
+
+def _print_overall_agreement(arms: list[Row]) -> None:
+    for scorer, arm in {arm["scorer"]: arm for arm in arms}.items():
+        n_labelled, agreement, kappa = (arm[name] for name in _OVERALL)
+        beyond_chance = "" if kappa is None else f" (kappa {kappa:.2f})"
+        say(f"In all, {scorer} agrees with {_rate(agreement, 0)} of {n_labelled:,} labels{beyond_chance}.")
 
 
 def _rate(share: float | None, width: int = 4) -> str | None:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -165,12 +166,14 @@ def test_a_table_of_outcomes_has_no_kinds_of_failure_to_tell(traces, worse):
     assert "The kinds of these failures are unknown" in printed and "other" not in printed.split()
 
 
+@pytest.mark.slow
 def test_logs_with_no_scores_are_sent_to_the_audit(store):
     store.write([episode(solved=None)])
     said = command("traces", "rates", "--view", "failure_kinds", "--store", store.path).stderr
     assert "has a score" in said and "traces audit" in said
 
 
+@pytest.mark.slow
 def test_one_arm_gets_its_solve_rate(store, play):
     store.write(play([1] * 6 + [0] * 4))
     assert attribute(store).answer.startswith("The agent solves 60% of 10 tasks (95% interval 31% to 83%).")
@@ -211,9 +214,13 @@ def test_a_run_ends_with_the_command_for_its_answer_or_in_a_terminal_with_the_an
     answer = command(*shlex.split(last_line.partition(": ")[2]), cwd=tmp_path).stdout
     assert answer.startswith("Turning rescue on was not tested")
     reader, terminal = pty.openpty()
-    with os.fdopen(reader, "rb"), os.fdopen(terminal, "wb") as stderr:
-        program = [BIN / "runners", *arguments]
-        printed = subprocess.check_output(program, cwd=tmp_path, stderr=stderr, text=True)
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "stderr": terminal, "text": True}
+    with subprocess.Popen([BIN / "runners", *arguments], **options) as process:
+        os.close(terminal)
+        # The progress bar would block once a terminal that nobody reads is full.
+        with suppress(OSError), os.fdopen(reader, "rb") as screen:
+            screen.read()
+        printed = process.stdout.read()
     assert printed.strip() == answer.strip()
 
 

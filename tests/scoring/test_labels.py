@@ -72,6 +72,8 @@ def test_labels_of_ones_own_choice_give_agreement_and_correct_nothing(flattered)
     assert [react[key] for key in ("both_pass", "scorer_only", "people_only", "both_fail")] == [7, 3, 0, 10]
     assert react["kappa"] == pytest.approx(cohens_kappa([[7, 3], [0, 10]]).kappa)
     assert (new["agreement"], new["kappa"]) == (0.35, 0)
+    printed = command("traces", "rates", "--view", "agreement", "--store", flattered.path).stdout
+    assert "In all, s agrees with 60% of 40 labels" in printed
     assert attribute(flattered).select("effect").fetchall()[0] == (0.5,)
 
 
