@@ -12,7 +12,7 @@ from support import ROOT, needs
 from whyloop.analysis.attribution import Question
 from whyloop.analysis.report.writing import write_report
 from whyloop.runners import Study, run
-from whyloop.schema import Attempt, Label, Step, ToolCall
+from whyloop.schema import Arm, Attempt, Label, Step, ToolCall
 from whyloop.schema.request_log import RequestLog
 from whyloop.traces import Store
 from whyloop.traces.store.writer import Writer
@@ -30,7 +30,8 @@ def outcomes(tmp_path_factory):
         played(
             task,
             task < n_solved,
-            scaffold=f"cmd:/home/ann/project/.venv/bin/python {name}",
+            arm=Arm(arm_id=name, model="m", strategy=f"cmd:/home/ann/project/.venv/bin/python {name}"),
+            episode_key=f"{name}{task}",
             trajectory_id=f"{name}{task}",
             prompt_tokens=tokens + task,
             completion_tokens=0,
@@ -84,7 +85,7 @@ def test_a_saving_is_a_percentage_and_arms_go_by_what_differs(visit, serve, outc
     page = unfold(visit(serve(outcomes), "/?metric=tokens"))
     assert "95%" in page.inner_text("h1")
     [(name, figures)] = drawn(page).items()
-    assert name == "“python lean.py” vs “python big.py”" and figures.startswith("95% cheaper")
+    assert name == "strategy “python lean.py” vs “python big.py”" and figures.startswith("95% cheaper")
     assert "/home/ann" not in page.inner_text("#answer") + page.inner_text("#rates") + page.inner_text(
         "#method"
     )
