@@ -60,10 +60,10 @@ def give_pages(metafunc, pages):
     metafunc.parametrize("page", given, ids=[page.id for page in given])
 
 
-def _shapes(text):
-    """Its lines, without their ids, figures and bars, which another processor's weights may change."""
-    figures = r"\b[\da-f]{20}\b|[\d\u2500-\u25ff]+"
-    return [" ".join(re.sub(figures, "#", line).split()) for line in text.splitlines()]
+def _shape(text):
+    """Blank out the ids, figures, bars and line breaks, which another model's replies may change."""
+    figures = r"\b[\da-f]{20}\b|[+-]?\d+([.,]\d+)*|[\u2500-\u25ff]+"
+    return " ".join(re.sub(figures, "#", text).split())
 
 
 class Reader:
@@ -116,6 +116,9 @@ class Reader:
             case "output" if self.page.is_released:
                 pass  # Its wording is no promise.
             case "output":
-                assert set(_shapes(text)) <= set(_shapes(self.printed)), self.printed
+                for paragraph in text.split("\n\n"):
+                    assert _shape(paragraph) in _shape(self.printed), (
+                        f"{paragraph}\n\nis not in\n\n{self.printed}"
+                    )
             case _:
                 raise AssertionError(f"Nothing runs {block.language!r}")

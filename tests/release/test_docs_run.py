@@ -56,8 +56,8 @@ def test_tutorial(reader, server):
         {
             '"hf:ibm-granite/granite-4.0-350m"': f'"openai:granite-4.0-350m@{server.url}"',
             'scorer = "contains"': 'scorer = "contains"\npinned = "on"',  # As local weights are.
-            "GOOD_ID": an_id(f"{of_a_task} and solved"),
-            "BAD_ID": an_id(f"{of_a_task} and not solved"),
+            "21e6a80b540425352115": an_id(f"{of_a_task} and solved"),
+            "b4d9ec77997088ec90fe": an_id(f"{of_a_task} and not solved"),
         }
     )
     assert "exit code 1" in reader.printed and "[:100]" in reader.printed
