@@ -68,9 +68,11 @@ def own_project(server, n_tasks=8):
 def follow_readme(reader, server):
     """Ask the README's five questions of one's own agent, on more tasks than the two that it shows."""
     own_project(server)
-    more = "".join(f"\n{n},Where does order {n} go?,Lima" for n in range(3, 9))
+    server.say = lambda body: obliging(body) if "tools" in body else PROMPT  # The reflector has no tools.
+    more = "".join(f"\n{n},Where does order {n} go?,Lima" for n in range(3, 13))
     reader.follow({"A102?,Otter": f"A102?,Otter{more}", "--fail-on worse": FAILING_GATE})
     assert "+- Be rude" in reader.printed
+    assert "Be kind" in Path("better/system.md").read_text()
 
 
 def use_harbor(monkeypatch):

@@ -37,7 +37,9 @@ def lines_to_type(page):
 def test_every_block_is_run_or_says_why_not(page):
     unknown = [block.place for block in page.blocks if block.language not in (*RUN, *SHOWN)]
     assert unknown == [], f"Give it one of the languages {RUN + SHOWN}"
-    shown = [block for block in page.blocks if block.language == "text"]
+    shown = [
+        block for block in page.blocks if block.language == "text" and "printed by" not in block.line_above
+    ]
     hidden = [
         block.place for block in shown if re.search(r"(?m)^\W*(runners|traces|make|python) ", block.text)
     ]

@@ -12,7 +12,7 @@ import pytest
 from react.stage import QUESTION, jsonl
 from release.manual import PAGES, SKILL
 from release.reader import an_id, give_pages, outcomes, save, shell, stored
-from release.stand_ins import FAILING_GATE, clerk, follow_readme, judging, own_project, use_harbor
+from release.stand_ins import AGENT, FAILING_GATE, clerk, follow_readme, judging, own_project, use_harbor
 from shop_logs import shop, write_chat_logs
 from support import ROOT
 
@@ -199,7 +199,11 @@ def test_commands(reader, server, monkeypatch):
     save("agent.py", reader.block_of("agents", "# agent.py"))
     save("my_scores.py", reader.block_of("qa", "# my_scores.py"))
     save("study.toml", f'env = "tools"\nmodels = ["{server.chat}"]')
-    for name in ("old.md", "new.md"):
+    save("more.csv", "input,gold\n" + "".join(f"Question {n}?,As I see it\n" for n in range(4)))
+    save("own.py", AGENT.replace("prompt.md", "AGENTS.md"))
+    own = "prices.qwen = { input = 0, output = 0 }\n" + reader.block_of("studies", "# study.toml")
+    save("own.toml", own.replace("tasks.csv", "more.csv").replace("agent.py", "own.py"))
+    for name in ("old.md", "new.md", "AGENTS.md"):
         save(name, name)
     outcomes("logs/runs.csv", "env,model,scaffold", "desk,m,old", "desk,m,new")
     monkeypatch.setenv("DB_PASSWORD", "correct-horse-battery")
@@ -208,6 +212,7 @@ def test_commands(reader, server, monkeypatch):
     reader.follow(
         {
             "run graph": "run graph --model tiny:0 --limit 12",
+            "improve study.toml": "improve own.toml --store improved --rounds 1",
             "OTHER_ID": won,
             " ID": lambda: f" {lost()}",
             "traces view": "traces view --help",  # test_viewer starts it.
