@@ -199,7 +199,7 @@ def test_commands(reader, server, monkeypatch):
     save("agent.py", reader.block_of("agents", "# agent.py"))
     save("my_scores.py", reader.block_of("qa", "# my_scores.py"))
     save("study.toml", f'env = "tools"\nmodels = ["{server.chat}"]')
-    save("more.csv", "input,gold\n" + "".join(f"Question {n}?,As I see it\n" for n in range(4)))
+    save("more.csv", "input,gold\n" + "".join(f"Question {n}?,As I see it\n" for n in range(12)))
     save("own.py", AGENT.replace("prompt.md", "AGENTS.md"))
     own = "prices.qwen = { input = 0, output = 0 }\n" + reader.block_of("studies", "# study.toml")
     save("own.toml", own.replace("tasks.csv", "more.csv").replace("agent.py", "own.py"))
