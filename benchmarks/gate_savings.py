@@ -1,6 +1,6 @@
 """The calls that a gate takes when its base is recorded, against two whole arms at equal error rates.
 
-NumPy draws the gates, and the product's own SQL judges them. The steady agent's gates are then played
+NumPy draws the gates, and the product's own SQL judges them. The smallest gate is then played
 through the commands.
 
 With `--trials 4000`, this benchmark finds the fewest pairs at which four harmless changes in five pass, from
@@ -15,7 +15,7 @@ slightly more than its share.
     noisy   30%             310    80.5%            1.9%                  1,861   19x
     noisy   10%             155    84.5%            1.7%                  311     115x
     steady  two whole arms  496    80.4%            2.9%                  19,840  1x
-    steady  30%             194    80.8%            1.8%                  1,165   17x     1,201
+    steady  30%             194    80.8%            1.8%                  1,165   17x
     steady  10%             111    83.4%            2.1%                  223     89x     241
 
 The noisy agent cannot lose 0.05 on a random tenth of its episodes, so there the loss falls on tasks that it
@@ -88,7 +88,7 @@ def main(runs: int) -> None:
                 # Two tails of half an episode, and one call to see that the model is the same.
                 calls = round(touched * tasks * STEPS) + 1
                 name, counted = f"{touched:.0%}", ""
-                if agent == "steady":
+                if (agent, touched) == ("steady", 0.1):  # A larger gate takes minutes.
                     counted = f"{calls_by_command(agent, tasks, touched, seed=0):,}"
             print(
                 f"| {agent} | {name} | {tasks} | {harmless:.1%} | {harmful:.1%} | {calls:,} "
