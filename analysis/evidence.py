@@ -113,5 +113,6 @@ def effects(
 
 
 def _headline(answer: Answer) -> str:
-    """The study and the filter are the search's own, and would tell the reader nothing."""
-    return " ".join(replace(answer, totals=answer.totals | {"study": None, "filter": None}).headline())
+    """The study and the filter are the search's own, and it chose its one metric beforehand."""
+    totals = answer.totals | {"study": None, "filter": None}
+    return " ".join(replace(answer, totals=totals, decided=None).headline())

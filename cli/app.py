@@ -192,6 +192,8 @@ def launch(app: typer.Typer) -> None:
     except Exception as error:
         from ..traces import UserError
 
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # DuckDB's Ctrl-C.
+            sys.exit(130)
         if not isinstance(error, UserError):
             notice(traceback.format_exc().rstrip())  # It may quote a secret.
             sys.exit(1)

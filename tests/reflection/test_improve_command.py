@@ -12,6 +12,9 @@ import pytest
 from mock_server import chunks, completion, serving
 from support import BIN, command
 
+from whyloop.runners.commands.project import Project
+from whyloop.traces.text_files import write_text
+
 pytestmark = pytest.mark.slow
 
 FIX = "Answer in capitals."
@@ -133,3 +136,12 @@ def test_where_nothing_helps_it_says_so():
     assert done.stdout.lstrip().startswith("Found nothing")
     assert not Path("better").exists()
     assert "Try harder." in command(*shlex.split(done.stdout.splitlines()[-1]), "--format", "csv").stdout
+
+
+def test_written_rules_are_no_part_of_the_project_so_that_a_second_run_pays_nothing():
+    subprocess.run(["git", "init", "-q"], check=True)
+    before = Project(Path()).hash
+    write_text(Path("better/AGENTS.md"), [FIX])
+    assert Project(Path()).hash == before
+    Path("better/AGENTS.md").write_text("My own rules.")
+    assert Project(Path()).hash != before

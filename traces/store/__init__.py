@@ -117,14 +117,6 @@ class Store:
             raise UserError(f"No trajectory starts with {trajectory_id!r}. List them with: traces ls")
         return found[0]
 
-    def find(self, episode_key: str) -> Trajectory | None:
-        """Return the latest finished execution of an episode, of any role."""
-        found = self._rows(f"""
-            select trajectory_id from _file_trajectories
-            where episode_key = {literal(episode_key)} and {_FINISHED} order by origin desc limit 1
-        """)
-        return self.get(found[0][0]) if found else None
-
     def finished_keys(self, *, retry_crashes: bool = False) -> KeySet:
         """Return the episodes that need no new execution: stored whole, and not ended by an error."""
         is_finished = _FINISHED if retry_crashes else f"({_FINISHED} or end_reason = 'crashed')"
