@@ -165,8 +165,9 @@ class Rehearsals:
 class Forks:
     """Says what is left to play of one model's groups, and on which replies."""
 
-    def __init__(self, rehearsals: Rehearsals, *, share: bool, is_unsteady: bool) -> None:
-        self.rehearsals, self._share = rehearsals, share
+    def __init__(self, rehearsals: Rehearsals, *, share: bool, is_unsteady: bool, is_revisited: bool) -> None:
+        """Unless the run may go over its groups again, it need not remember each job that has ended."""
+        self.rehearsals, self._share, self._is_revisited = rehearsals, share, is_revisited
         self.is_unsteady = is_unsteady
         """An arm has not repeated itself, so it would be biased to keep the groups that chanced to agree."""
         self._is_afresh = False
@@ -238,7 +239,8 @@ class Forks:
 
     def checked(self, episode: Trajectory) -> Trajectory:
         """Note that an episode has ended, and mark it if its arm did not repeat itself."""
-        self.ended.add(episode.episode_key)
+        if self._is_revisited:
+            self.ended.add(episode.episode_key)
         if episode.end_reason not in _TELLING_ENDS or episode.episode_key not in self._expected:
             return episode
         job, course, common = self._expected.pop(episode.episode_key)

@@ -246,6 +246,7 @@ class StudyRun:
                 ),
                 share=self._plan.study.share,
                 is_unsteady=backend in missing.unsteady,
+                is_revisited=backend in missing.records or self._plan.study.max_cost is not None,
             )
             for backend in missing.to_play
         }
