@@ -3,6 +3,7 @@
 peers/inspect_library.py is the same study for Inspect AI.
 """
 
+import itertools
 import json
 import random
 import re
@@ -91,6 +92,12 @@ def guesser() -> Scripted:
         return Reply("yes" if is_right else "no", prompt_tokens=len(sent) // 4, completion_tokens=1)
 
     return Scripted(reply, "guesser")
+
+
+def reflector() -> Scripted:
+    """It proposes one rule after another."""
+    numbers = itertools.count(1)
+    return Scripted(lambda _: f"```\nMind rule {next(numbers)}.\n```", "reflector")
 
 
 def labeller() -> Scripted:

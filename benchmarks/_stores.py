@@ -55,7 +55,8 @@ _TABLES = {
     """,
     "attempts": """
         select *, if(attempt + 1 < n_attempts, 'malformed', 'accepted') as verdict,
-            thought || action as reply, '600:' || action as request_edit, false as shared
+            thought || action as reply, '0:{"prompt": "' || action || '"}' as request_edit,
+            false as shared
         from (
             select *, if(hash(n, step) % 20 = 0, 2, 1) as n_attempts, unnest(range(n_attempts)) as attempt
             from steps

@@ -106,14 +106,28 @@ def study(episodes: int) -> Iterator[Work]:
     yield Work("compact", "traces compact --store scattered", Store("scattered").compact)
 
 
+def write_quiz(tasks: int, settings: str) -> None:
+    Path("tasks.csv").write_text("input,gold\n" + "".join(f"Question {n},yes\n" for n in range(tasks)))
+    Path("study.toml").write_text(
+        f"env = 'qa'\nmodels = 'py:{MODELS}:guesser'\ndata = 'tasks.csv'\n{settings}"
+    )
+
+
+def search(tasks: int) -> Iterator[Work]:
+    """GEPA tries three prompts, of which the last is better."""
+    write_quiz(tasks, "set = {system = 'Answer.'}")
+    options = {"reflector": _library.reflector(), "rounds": 1, "proposals": 3}
+    yield Work(
+        "improve",
+        f"runners improve study.toml --reflector py:{MODELS}:reflector --rounds 1 --proposals 3",
+        lambda: runners.improve(Study.load("study.toml"), STORE, analysis.evidence, **options),
+    )
+
+
 def screen(parts: int) -> Iterator[Work]:
     """A prompt's sections are screened on 100 tasks."""
     Path("rules.md").write_text("\n\n".join(f"# Rule {n}\nMind rule {n}." for n in range(parts)))
-    Path("tasks.csv").write_text("input,gold\n" + "".join(f"Question {n},yes\n" for n in range(100)))
-    Path("study.toml").write_text(
-        f"env = 'qa'\nmodels = 'py:{MODELS}:guesser'\ndata = 'tasks.csv'\nablate = 'system'\n"
-        "set = {system = '@rules.md'}"
-    )
+    write_quiz(100, "ablate = 'system'\nset = {system = '@rules.md'}")
     yield Work(
         "run --ablate",
         "runners run study.toml",
@@ -195,8 +209,9 @@ def no_input(_: int) -> Iterator[Work]:
 
 # Each has what its size counts, and a small and a large size.
 SCENARIOS = {
-    study: ("episodes", 200, 6000),
+    study: ("episodes", 200, 4000),
     screen: ("parts", 5, 40),
+    search: ("tasks", 100, 550),
     logs: ("conversations", 100, 10_000),
     gate: ("tasks", 10, 50),
     repo: ("commits", 1, 4),
