@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
@@ -108,8 +109,8 @@ def improve(
         reflector_tokens=reflector_tokens,
         cheaper_model=cheaper_model,
         approve=approve,
+        check=partial(_check_search, method=method),
     )
-    _check_search(search, method)
     sizes = [len(search.tasks(split)) for split in ("train", "validation", "test")]
     log.info("The search has {} training and {} validation tasks, and holds out {}.".format(*sizes))
     trials = Trials(search, evidence, saving_weight=margin if aim == "cost" else 0)

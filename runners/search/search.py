@@ -64,7 +64,9 @@ class Search:
         reflector_tokens: int | None = None,
         cheaper_model: str | Backend | None = None,
         approve: Callable[[], bool] | None = None,
+        check: Callable[["Search"], None] = lambda search: None,
     ) -> None:
+        """`check` may refuse the search before its splits are stored, after which they bind the store."""
         self.store = store = as_store(store)
         self.study = study = study.without_design().updated(until_decided=False, gate=False, aa=False)
         self._budget = Budget(study.max_cost, approve)
@@ -101,6 +103,7 @@ class Search:
         seed_arm = self.arm_id(self.seed)
         identity = digest(seed_arm, self._backend.replicate, self._splits, study.samples, study.seed)
         self.name = f"{plan.name}-{identity[:6]}"
+        check(self)
         self._writer = Writer(store, Run(study=self.name, command="search", config=config_of(study)))
         # A reply has to have room for the longest text, at no fewer than two characters to a token.
         longest = max(map(len, self.prompts(self.seed).values()), default=0)

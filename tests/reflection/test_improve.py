@@ -204,11 +204,12 @@ def test_it_stops_at_max_cost_goes_on_from_there_and_writes_over_nothing(planted
         ({"out": "."}, "not a new or empty folder"),
     ],
 )
-def test_a_mistake_is_refused_before_a_model_is_asked(planted, improved, options, message):
+def test_a_mistake_is_refused_before_anything_is_asked_or_stored(planted, improved, store, options, message):
     model = saying("Anything.")
     with pytest.raises(UserError, match=message):
         improved(Study(env=planted.Sums(), models=[model]), **options)
     assert not model.asked
+    assert not store.path.exists()
 
 
 def test_tasks_are_dealt_by_default_and_an_edit_is_a_sentence(sums, store):
