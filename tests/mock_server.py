@@ -39,6 +39,10 @@ def _event(data):
     return f"event: {data.get('type')}\n" * ("type" in data) + f"data: {json.dumps(data)}\n\n"
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the default of 5, a busy machine resets connections that come at once.
+
+
 @contextmanager
 def serving(answer, pages=None, only=""):
     """`answer` turns a request's body into chunks, a whole response, or a refusal.
@@ -74,7 +78,7 @@ def serving(answer, pages=None, only=""):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         server.requests, server.paths, server.headers = [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         server.chat = f"openai:m@{server.url}"

@@ -178,7 +178,7 @@ def test_the_core_imports_attributes_and_reports(oldest_core):
     Path("results.csv").write_text("\n".join(["task_id,model,scaffold,solved", *outcomes]))
     oldest_core.run("traces", "import", "results.csv")
     assert oldest_core.verdicts("--factor", "scaffold", "--baseline", "bare") == {"planner": "helps"}
-    assert "<svg" in oldest_core.report()
+    assert 'class="line"' in oldest_core.report()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -214,7 +214,7 @@ def test_the_graph_study_runs_and_is_attributed_and_reported(name, request):
     installation.run("runners", "run", "graph", "--model", "tiny:0@100")
     verdicts = installation.verdicts("--factor", "scaffold", "--baseline", "react")
     assert (verdicts["direct"], verdicts["no_scratchpad"]) == ("hurts", "hurts")
-    assert "<svg" in installation.report()
+    assert 'class="line"' in installation.report()
 
 
 def test_the_oldest_hub_client_fetches_a_file(oldest_extras, monkeypatch, tmp_path):

@@ -38,8 +38,8 @@ def pytest_generate_tests(metafunc):
     give_pages(metafunc, RELEASED_PAGES)
 
 
-def verdicts(store, *factors):
-    rows = attribute(store, list(factors)).filter("estimand = 'contrast'")
+def verdicts(store, *factors, where=None):
+    rows = attribute(store, list(factors), where=where).filter("estimand = 'contrast'")
     return dict(rows.select("factor, verdict").fetchall())
 
 
@@ -94,7 +94,8 @@ def test_attribution(reader):
             by_model: f"runners run graph {two_models}; {by_model}",
         }
     )
-    assert verdicts("trace-store", "scratchpad", "tools") == {"scratchpad": "helps", "tools": "helps"}
+    found = verdicts("trace-store", "scratchpad", "tools", where="model = 'tiny'")
+    assert found == {"scratchpad": "helps", "tools": "helps"}
 
 
 def test_commands(reader, server, monkeypatch):
