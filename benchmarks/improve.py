@@ -7,7 +7,7 @@ rule for a failure that it was shown, a quarter add nothing of use, and a quarte
 have the same models, 50 training and 50 validation tasks, and stop when all of the latter are solved. The
 package has no held-out test, so ours is not counted.
 
-Run: python benchmarks/improve.py luck|calls [--searches N]
+docs/improve.md has the figures of: python benchmarks/improve.py --luck 100 --calls 5
 """
 
 import argparse
@@ -165,10 +165,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["luck", "calls"])
-    parser.add_argument("--searches", type=int, help="default: 100 for luck, 5 for calls")
+    parser.add_argument("--luck", type=int, default=8, metavar="N", help="how many searches, or 0")
+    parser.add_argument("--calls", type=int, default=1, metavar="N", help="how many searches, or 0")
     flags = parser.parse_args()
-    if flags.part == "luck":
-        print_luck([lucky_search(seed) for seed in range(flags.searches or 100)])
-    else:
-        print_calls([count_calls(seed) for seed in range(flags.searches or 5)])
+    if flags.luck:
+        print_luck([lucky_search(seed) for seed in range(flags.luck)])
+    if flags.calls:
+        print_calls([count_calls(seed) for seed in range(flags.calls)])
