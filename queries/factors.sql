@@ -58,8 +58,9 @@ with
                     partition by env, strategy, components, tags, fingerprints['model'], fingerprints['environment']
                 )
                 -- Another version hashes an arm's parts in its own way, so there only the labels tell an arm's successor.
+                -- Stored arms may have `no_constrain` for the plain arm's label.
                 or fingerprints['versions'] != arg_max(fingerprints['versions'], last_planned) over (
-                    partition by env, model, strategy, scaffold, tags
+                    partition by env, model, strategy, if(scaffold = 'no_constrain', 'default', scaffold), tags
                 )
                 -- Its name has moved on to another commit, or other commits have been compared since.
                 or map_contains(components, 'commit') and (

@@ -50,7 +50,8 @@ class Grid:
             varied = overridden | cell
             values = self.base | own | varied
             label = _joined([scaffold, cell_label]) if cell_label else self.label(scaffold, varied)
-            yield label or _matching_scaffold(values), values, {*self._fixed, *own, *varied}
+            chosen = {*self._fixed, *own, *varied}
+            yield label or _matching_scaffold(values, chosen), values, chosen
 
     def label(self, scaffold: str | None, values: Mapping[str, str]) -> str:
         shown = {**values, **{name: f"@{file}" for name, file in self.files(values).items()}}
@@ -157,8 +158,10 @@ def _joined(labels: Iterable[str | None]) -> str:
     return ",".join(label for label in labels if label)
 
 
-def _matching_scaffold(values: Mapping[str, str]) -> str:
-    return next((name for name, own in SCAFFOLDS.items() if own.items() <= values.items()), "default")
+def _matching_scaffold(values: Mapping[str, str], chosen: Collection[str]) -> str:
+    """A scaffold is named for what it turns off, so it is no label for what is off by default."""
+    named = {(name, value) for name, value in values.items() if value != "off" or name in chosen}
+    return next((name for name, own in SCAFFOLDS.items() if own.items() <= named), "default")
 
 
 def _is_file(value: str) -> bool:

@@ -208,7 +208,7 @@ def test_a_run_prints_its_cases_as_markdown(store, slow_study):
     table = command(
         "runners", "run", slow_study, "--limit", 2, "--format", "markdown", "--store", store.path
     ).stdout
-    assert "| t1 | Task 1 | slow:model | react | no_constrain | true | finished | read | done |" in table
+    assert "| t1 | Task 1 | slow:model | react | default | true | finished | read | done |" in table
 
 
 def test_list_names_each_kind_of_part():
