@@ -68,6 +68,7 @@ def test_an_edit_to_the_folder_or_beside_the_script_plays_again_and_is_named(pro
     study = Study(**numbered(1), agent=agent, set={"folder": "start"})
     assert [run(study, store).played for _ in range(2)] == [1, 0]
     assert "own copy of the current folder and start, without tasks.jsonl." in caplog.text
+    assert "../" not in caplog.text and "python" not in caplog.text.replace(str(store.path), "")
     for each in files:
         each.write_text(each.read_text() + "\n# edited")
         assert run(study, store).played == 1
