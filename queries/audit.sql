@@ -231,8 +231,8 @@ create macro audit(prices := []) as table
 with
     found as (
         select finding, subject, _is_part(finding) as is_part, count(*) as n_episodes, sum(count)::bigint as count,
-            fsum(tokens) as exact_tokens, fsum(dollars) as dollars, mode(detail) as detail, max(out_of) as out_of,
-            arg_max({'episode': episode, 'step': step}, coalesce(1e9 * dollars, tokens, 0)) as worst
+            fsum(tokens) as exact_tokens, fsum(dollars) as dollars, mode(detail order by detail) as detail, max(out_of) as out_of,
+            arg_max({'episode': episode, 'step': step}, (coalesce(1e9 * dollars, tokens, 0), episode)) as worst
         from _findings(prices)
         group by finding, subject
     ),
