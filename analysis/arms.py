@@ -99,13 +99,18 @@ def tell_apart(rows: Sequence[Row]) -> list[Row]:
     n_holders = Counter((shared, pair) for (shared, _), pairs in settings.items() for pair in pairs)
     n_twins = Counter((shared, frozenset(pairs)) for (shared, _), pairs in settings.items())
 
+    levels: dict[str, set[str]] = {}
+    for key, value in set().union(*settings.values()):
+        levels.setdefault(key, set()).add(value)
+    names = {key: short_names(own) for key, own in levels.items()}
+
     def scaffold(row: Row) -> str | None:
         shared = labels(row)
         pairs = sorted(settings[shared, row["arm_id"]])
-        label = row["scaffold"] and _with_level_names(row["scaffold"], pairs)
+        label = row["scaffold"] and _with_level_names(row["scaffold"], pairs, names)
         if n_alike[shared] == 1:
             return label
-        own = [f"{k}={level_name(v)}" for k, v in pairs if n_holders[shared, (k, v)] < n_alike[shared]]
+        own = [f"{k}={names[k][v]}" for k, v in pairs if n_holders[shared, (k, v)] < n_alike[shared]]
         if n_twins[shared, frozenset(pairs)] > 1:
             own.append(f"@{row['arm_id'][:8]}")
         added = [setting for setting in own if setting not in (label or "").split(",")]
@@ -159,13 +164,15 @@ class ArmNames:
         return self.of(vars(episode.arm) | {"env": episode.task.env, "components": episode.arm.levels})
 
 
-def _with_level_names(scaffold: str, settings: Iterable[tuple[str, str]]) -> str:
+def _with_level_names(
+    scaffold: str, settings: Iterable[tuple[str, str]], names: dict[str, dict[str, str]]
+) -> str:
     """A label spells out the values that were varied, and has a file or a commit as the user typed it."""
     for key, value in settings:
         given = value.rpartition("@")[0] if is_earlier_text(value) else value
         for spelling in (value, f"@{given}", given):
             if f"{key}={spelling}," in f"{scaffold},":
-                named = f"{scaffold},".replace(f"{key}={spelling},", f"{key}={level_name(value)},")
+                named = f"{scaffold},".replace(f"{key}={spelling},", f"{key}={names[key][value]},")
                 scaffold = named.removesuffix(",")
                 break
     return scaffold

@@ -42,11 +42,11 @@ with
     superseded as (
         select distinct env, arm_id, true as has_superseded_text
         from (
-            select env, arm_id, key, coalesce(files[key], components[key]) as level
+            select env, arm_id, key, coalesce(files[key], components[key]) as level,
+                coalesce(_is_earlier_text(key, files[key]), false) as is_earlier
             from (select *, unnest(map_keys(components)) as key from played)
         )
-        qualify _is_earlier_text(key, level)
-            and count(distinct level) filter (not _is_earlier_text(key, level)) over (partition by env, key) > 1
+        qualify is_earlier and count(distinct level) filter (not is_earlier) over (partition by env, key) > 1
     ),
     named as (
         select *, bool_and(has_one_plan) over (partition by env) and fingerprints['versions'] is null as plan_follows,

@@ -34,7 +34,7 @@ end as fault
 from read;
 
 -- For some contrasts and gaps in a table of `_attribution`, this gives the mean of each cost and of `solved` on the tasks
--- that both sides played. Each is a list: without the change, and with it.
+-- for which both sides have it. Each is a list: without the change, and with it.
 create macro _side_costs(episodes, effects, effect_ids) as table
 with
     sides as (
@@ -52,7 +52,16 @@ with
     ),
     by_side as (
         select effect_id, split_key, is_level, avg(columns('^(solved|dollars|tokens)$'))
-        from (from by_task qualify count(*) over (partition by effect_id, split_key, task) = 2)
+        from (
+            -- A task whose cost only one side knows would make the other look cheaper or dearer than it is.
+            select effect_id, split_key, is_level,
+                if(count(solved) over one_task = 2, solved, null) as solved,
+                if(count(dollars) over one_task = 2, dollars, null) as dollars,
+                if(count(tokens) over one_task = 2, tokens, null) as tokens
+            from by_task
+            window one_task as (partition by effect_id, split_key, task)
+            qualify count(*) over one_task = 2
+        )
         group by effect_id, split_key, is_level
     )
 select effect_id, split_key, list(columns('^(solved|dollars|tokens)$') order by is_level)

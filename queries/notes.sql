@@ -151,7 +151,11 @@ end;
 create macro _bill_note(e, metric_name) as case when e.baseline_bill is not null then format(
     'the whole bill, at one episode a task, goes from {} to {} {}{}',
     _amount(e.baseline_bill), _amount(e.level_bill), replace(metric_name, '_', ' '),
-    coalesce(format(' ({:+.0f}%)', round(100 * (e.level_bill / nullif(e.baseline_bill, 0) - 1)) + 0.0), '')
+    case
+        when e.level_bill > 0 and e.level_bill <= 0.005 * e.baseline_bill then ' (over 99% less)'
+        when e.baseline_bill != 0 then format(' ({:+d}%)', round(100 * (e.level_bill / e.baseline_bill - 1))::bigint)
+        else ''
+    end
 ) end;
 
 create macro _bill_notes(e, metric_name) as [_bill_note(e, metric_name)] || [

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ..arms import level_name
@@ -35,9 +36,10 @@ def next_step(lead: Row, shown: Sequence[Row], estimate: Estimate) -> NextStep |
     if not by_importance([lead]):
         return None
     if lead["estimand"] == "interaction":
-        own, other = (term["factor"] for term in within_and_across(lead))
-        command = shlex.join(["traces", "attribute", "--factor", own, "--by", other])
-        return NextStep(f"Next: choose {own} for each {other} by itself.", "To see each", command, lead)
+        own, other = within_and_across(lead)
+        text = f"Next: choose {own['factor']} for each {other['factor']} by itself."
+        options = _naming("--factor", own, estimate), ["--by", other["factor"]], _measuring(estimate)
+        return NextStep(text, "To see each", shlex.join(["traces", "attribute", *chain(*options)]), lead)
     if lead["hangs_on_missing"] and not is_decided(lead):
         return NextStep("Next: play the episodes that are missing, by repeating the run.")
     if lead["verdict"] == "undecided":
@@ -88,6 +90,14 @@ def _flips(effect: Row, estimate: Estimate) -> tuple[str, str, Row | None]:
     command = shlex.join(["traces", "ls", *_naming("--flipped-by", effect, estimate)])
     name = "the change" if is_named_by_level(effect) or effect["is_commit"] else effect["factor"]
     return f"To see the tasks that {name} won and lost", command, effect
+
+
+def _measuring(estimate: Estimate) -> list[str]:
+    """Write the options by which another command measures what this question did."""
+    question = estimate.question
+    given = [("--metric", question.metric), ("--margin", question.margin), ("--cluster", question.cluster)]
+    given += [("--by", column) for column in question.by]
+    return [word for flag, value in given if value for word in (flag, str(value))]
 
 
 def _naming(flag: str, effect: Row, estimate: Estimate) -> list[str]:

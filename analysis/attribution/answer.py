@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 
 import duckdb
 
-from ..arms import short_names
 from ..connection import Row, fetch
 from . import notes
 from .advice import NextStep, next_step
@@ -28,7 +27,6 @@ from .wording import (
     is_part,
     place_of,
     quantity,
-    split_of,
 )
 
 # A connection for an answer starts sooner if it declares only these views and macros.
@@ -42,6 +40,7 @@ ANSWER_SQL = (
     "_flipped_tasks",
     "_side_costs",
     "_totals",
+    "_named_arms",
     "_arm_counts",
     "_setting_failures",
     "solve_rates",
@@ -95,7 +94,7 @@ class Answer:
         cls, connection: duckdb.DuckDBPyConnection, estimate: Estimate, failing: Sequence[str] = ()
     ) -> Self:
         """Read an answer from the connection that made `estimate`. `failing` is the list of `--fail-on`."""
-        effects = effects_of(connection)
+        effects = effects_of(connection, estimate)
         with_examples(connection, effects)
         [totals] = fetch(connection, "from _totals")
         answer = cls(
@@ -243,16 +242,17 @@ class Answer:
 
     def next_step(self) -> NextStep | None:
         if self._screen_leads and not self.gate:
-            return self.screens[0].next_step()
-        if not (lead := self._lead):
+            step = self.screens[0].next_step()
+        elif lead := self._lead:
+            step = next_step(lead, self._changes if self.gate else self.shown, self.estimate)
+            if self.gate:
+                step = self.gate.next_step(lead, step)
+        else:
             return None
-        step = next_step(lead, self._changes if self.gate else self.shown, self.estimate)
-        if self.gate:
-            step = self.gate.next_step(lead, step)
-        if not (step and step.command):
+        if not (step and step.command) or step.command.startswith("traces diff"):  # Its ids need no scope.
             return step
         command = step.command
-        for flag, key in [("--study", "study"), ("--where", "filter")]:
+        for flag, key in [("--study", "study"), ("--where", "filter"), ("--scorer", "scorer")]:
             if self.totals[key] and flag not in command:
                 command += f" {flag} {shlex.quote(self.totals[key])}"
         return step._replace(command=command)
@@ -264,26 +264,16 @@ class Answer:
         return list(dict.fromkeys([*totals, *of_screens, *chain(*self.asides.values())]))
 
 
-def effects_of(connection: duckdb.DuckDBPyConnection) -> list[Row]:
+def effects_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[Row]:
     """Read the rows of `_attribution`, but for those of a design, which `screens_of` reads.
 
-    Each has its `--by` values in words as `split`, a gap its two `ends`, and an interaction the shares
-    of its two factors as `terms`. The others have the short `names` of their factor's levels.
+    A gap has its two `ends`, and an interaction the shares of its two factors as `terms`.
     """
     query = """
-        select *, unnest(details), split_by::varchar as split_key from _explained
+        select *, unnest(details) from _explained
         where estimand in ('contrast', 'gap', 'shapley', 'interaction')
     """
-    effects = [
-        row | {"split": split_of(row), "ends": None, "terms": None} for row in fetch(connection, query)
-    ]
-    levels: dict[str, set[str]] = {}
-    single = [row for row in effects if row["estimand"] in ("contrast", "shapley")]
-    for row in single:
-        levels.setdefault(row["factor"], set()).update([row["level"], row["baseline"]])
-    names = {factor: short_names(own, are_arms=factor == "arm") for factor, own in levels.items()}
-    for row in single:
-        row["names"] = names[row["factor"]]
+    effects = [row | {"ends": None, "terms": None} for row in estimate.effects(connection, query)]
     grids: dict[tuple[str | None, ...], list[Row]] = {}
     for row in effects:
         grids.setdefault((row["env"], row["model"], row["split_key"]), []).append(row)

@@ -13,7 +13,7 @@ from ..connection import Row, fetch
 from .headline import change_key, clear_effects, placed
 from .prose import listed
 from .question import Estimate
-from .wording import effect_label, finding, is_decided, split_of
+from .wording import effect_label, finding, is_decided
 
 _TITLES = {"solved": "solve rate", "dollars": "cost", "tokens": "cost", "steps": "steps", "seconds": "time"}
 _NAMED = 3
@@ -37,10 +37,9 @@ class Decided:
             query = (
                 "from _explained" if metric == "solved" else _effects_sql(replace(estimate, metric=metric))
             )
-            found = fetch(
+            rows[metric] = estimate.effects(
                 connection, f"with effects as materialized ({query}) from _among_metrics('effects', 4)"
             )
-            rows[metric] = [row | {"split": split_of(row)} for row in found]
         return cls(rows) if any(row["n_tasks"] for row in rows["solved"]) else None
 
     def within(self, env: str) -> "Decided | None":

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
-from ..arms import level_name, short_names
+from ..arms import ArmNames, is_earlier_text, level_name, short_names
 from ..connection import fetch
 
 Baseline = str | Sequence[str] | Mapping[str, str] | None
@@ -36,11 +37,21 @@ class Factor:
     def level_names(self) -> list[str]:
         return [level_name(level) for level in self.levels]
 
+    @cached_property
+    def short_names(self) -> dict[str, str]:
+        return short_names(self.levels, are_arms=self.name == "arm")
+
+    @cached_property
+    def earlier_texts(self) -> list[str]:
+        """List what a file or a branch held before it changed. claude@20240620 only looks like that."""
+        hashed = filter(is_earlier_text, self.levels)
+        return [level for level in hashed if f"@{level}" in self.aliases or self.name == "commit"]
+
     def find(self, given: str) -> str | None:
         """Find the level or alias that a user means, who may give a text by its short name."""
         if given in self.levels or given in self.aliases:
             return given
-        short = short_names(self.levels, are_arms=self.name == "arm")
+        short = self.short_names
         return next((level for level in self.levels if given in (level_name(level), short[level])), None)
 
 
@@ -84,6 +95,16 @@ def keep_to_latest_commits(connection: duckdb.DuckDBPyConnection, names: Sequenc
 
 def stored_factors(connection: duckdb.DuckDBPyConnection) -> dict[str, Factor]:
     return {row["name"]: Factor(**row) for row in fetch(connection, "from _factors")}
+
+
+def name_by_settings(connection: duckdb.DuckDBPyConnection, arm: Factor) -> None:
+    """Arms that share all labels have their ids in their levels. Call them what `traces rates` does."""
+    if not any(map(is_earlier_text, arm.levels)):
+        return
+    by_id = {each["arm_id"][:8]: each["name"] for each in ArmNames(connection).arms}
+    names = {level: by_id.get(level.rpartition("@")[2], name) for level, name in arm.short_names.items()}
+    if len(set(names.values())) == len(names):
+        arm.short_names = names
 
 
 def choose(

@@ -1,5 +1,6 @@
 """Whether a change may pass. queries/gate.sql decides, and this says why."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,6 +9,7 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
+from ..arms import level_name
 from ..connection import Row, fetch
 from .advice import NextStep
 from .behaviours import is_behaviour
@@ -22,7 +24,6 @@ from .wording import (
     margin_figure,
     place_of,
     quantity,
-    split_of,
     subject_of,
     verdict_of,
 )
@@ -64,16 +65,19 @@ class Gate:
                 f"--fail-on {min(idle)} is for a behaviour, such as --metric calls:TOOL. "
                 f"For {metric}, use worse."
             )
-        rows = fetch(connection, f"from _gate('_explained', {literal(failing)}) order by effect_id")
+        judged = f"_gate('_explained', {literal(failing)})"
+        rows = fetch(connection, f"select *, split_by::varchar as split_key from {judged} order by effect_id")
         for row in rows:
             if row["baseline_is_arbitrary"]:
                 factor = row["factor"]
+                one, other = (
+                    shlex.quote(f"{factor}={level_name(row[key])}") for key in ("baseline", "level")
+                )
                 raise UserError(
                     f"Nothing says which level of {factor} came first, so the gate cannot tell better from "
-                    f"worse. Name the old one with --baseline, as in --baseline {factor}={row['baseline']} "
-                    f"or --baseline {factor}={row['level']}."
+                    f"worse. Name the old one with --baseline, as in --baseline {one} or --baseline {other}."
                 )
-        return cls(failing, {_key(row | {"split": split_of(row)}): row["fault"] for row in rows})
+        return cls(failing, {_key(row): row["fault"] for row in rows})
 
     @property
     def passes(self) -> bool:
@@ -164,8 +168,10 @@ class Gate:
     def next_step(self, lead: Row, usual: NextStep | None) -> NextStep | None:
         """The gate's own result comes before the `usual` advice on its leading effect."""
         match self.fault_of(lead):
-            case None if "worse" in self.failing or lead["verdict"] != "undecided":
-                return NextStep("Next: go ahead with the change.")
+            case None if "worse" in self.failing or lead["verdict"] not in ("undecided", "hurts"):
+                # A change that breaks the agent is often the cheapest.
+                proviso = ", if it passes a gate on the solve rate too" if is_ratio(lead) else ""
+                return NextStep(f"Next: go ahead with the change{proviso}.")
             case "unfinished" | "missing":
                 return NextStep("Next: play the episodes that are missing, by repeating the run.")
             case "errors":

@@ -14,7 +14,7 @@ _UNITS = ("dollars", "tokens")
 
 def change_key(effect: Row) -> tuple[str | None, ...]:
     """A change's contrast and its share have the same key."""
-    return effect["env"], effect["model"], effect["split"], effect["factor"], effect["level"]
+    return effect["env"], effect["model"], effect["split_key"], effect["factor"], effect["level"]
 
 
 def each_change_once(effects: Sequence[Row], with_shares: bool) -> list[Row]:
@@ -127,11 +127,16 @@ def consequences(effect: Row) -> list[str]:
 def cost_phrase(effect: Row) -> str:
     """Compare the mean cost of the two sides, in the first unit that both know."""
     costs = effect.get("costs")
-    unit = next((unit for unit in _UNITS if costs and all(costs[unit])), None)
+    unit = next((unit for unit in _UNITS if costs and None not in costs[unit] and any(costs[unit])), None)
     if not (costs and unit):
         return ""
     before, after = costs[unit]
-    change = rounded(100 * (after / before - 1), 0, "+")
-    if change == "0" or amount(before, unit) == amount(after, unit):
+    both = f"{amount(after, unit)} instead of {amount(before, unit).removesuffix(f' {unit}')}"
+    if not before:
+        return both
+    change = rounded(100 * (after / before - 1), 0, "+", avoid=[-100])
+    if change == "0":
         return f"{amount(after, unit)}, as before"
-    return f"{amount(after, unit)} instead of {amount(before, unit).removesuffix(f' {unit}')} ({change}%)"
+    if amount(before, unit) == amount(after, unit):
+        return f"about {amount(after, unit)} ({change}%)"
+    return f"{both} ({change}%)"

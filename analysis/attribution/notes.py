@@ -5,7 +5,7 @@ from itertools import groupby
 
 import duckdb
 
-from ..arms import arm_namer, is_earlier_text, level_name, named, tell_apart
+from ..arms import arm_namer, level_name, named, tell_apart
 from ..connection import Row, fetch
 from .behaviours import NOT_LIVE, STEPS, caveats_on, is_behaviour
 from .factors import Choice
@@ -162,19 +162,20 @@ def _noise_sentence(noise: Row) -> str:
 
 def model_or_loop_sentence(shares: Row) -> str:
     """Put a row of `variance_shares` into words."""
+    rates = {key: rate(value) for key, value in shares.items() if key.endswith(("_share", "_low", "_high"))}
     form = (
-        "Model or loop: the loop explains {harness_share:.0%} of the spread in solve rates "
-        "({harness_low:.0%} to {harness_high:.0%}) and the model {model_share:.0%} "
-        "({model_low:.0%} to {model_high:.0%}), across {n_models} models and {n_harnesses} loops"
+        "Model or loop: the loop explains {harness_share} of the spread in solve rates "
+        "({harness_low} to {harness_high}) and the model {model_share} "
+        "({model_low} to {model_high}), across {n_models} models and {n_harnesses} loops"
     )
     if shares["interaction_share"] >= 0.1:
-        form += ". How the two are paired, and noise, explain the other {interaction_share:.0%}"
+        form += ". How the two are paired, and noise, explain the other {interaction_share}"
     if shares["n_systems"] < shares["n_all_systems"]:
         form += (
             ". That rests on the {n_models} of {n_all_models} models that ran in two loops, which is "
             "{n_systems} of {n_all_systems} systems"
         )
-    return f"{form.format_map(shares)}."
+    return f"{form.format_map(shares | rates)}."
 
 
 def one_arm_sentence(arm: Row) -> str:
@@ -222,7 +223,7 @@ def _unpaired_sentences(choice: Choice, effects: Sequence[Row]) -> Iterator[str]
         left_out = [
             level_name(level)
             for level in factor.set_levels
-            if (factor.name, level) not in shown and not is_earlier_text(level)
+            if (factor.name, level) not in shown and level not in factor.earlier_texts
         ]
         if len(factor.levels) == 1:
             yield f"There is nothing to compare: every arm has {factor.name} {level_name(factor.levels[0])}."

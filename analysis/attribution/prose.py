@@ -29,9 +29,9 @@ def rounded(value: float, decimals: int, sign: str = "", avoid: Collection[float
     return f"{value:{sign},.{decimals}f}" if round(value, decimals) else "0"
 
 
-def rate(share: float) -> str:
-    """Write a rate as a whole percentage, which is 0% or 100% only if that is exact."""
-    return f"{rounded(100 * share, 0, avoid=(0, 100))}%"
+def rate(share: float, decimals: int = 0) -> str:
+    """Write a rate as a percentage, which is 0% or 100% only if that is exact."""
+    return f"{rounded(100 * share, decimals, avoid=(0, 100))}%"
 
 
 def amount(value: float, unit: str) -> str:

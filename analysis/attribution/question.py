@@ -8,6 +8,7 @@ import duckdb
 
 from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
+from ..arms import short_names
 from ..connection import Row, fetch
 from .behaviours import CHANGES, FORMS, behaviour_named, checked, default_metric, is_behaviour
 from .factors import (
@@ -18,6 +19,7 @@ from .factors import (
     cluster_sql,
     column_sql,
     keep_to_latest_commits,
+    name_by_settings,
     quoted,
     stored_factors,
 )
@@ -73,6 +75,19 @@ class Estimate:
             arguments.append("is_gate := true")
         return arguments
 
+    def effects(self, connection: duckdb.DuckDBPyConnection, query: str) -> list[Row]:
+        """Read effects, with what it takes to name them: their `--by` values in words, and short levels."""
+        rows = fetch(connection, f"select *, split_by::varchar as split_key from ({query})")
+        factors = {factor.name: factor for factor in self.choice.factors}
+        names = {key: short_names({str(row["split_by"][key]) for row in rows}) for key in self.splits}
+        for row in rows:
+            row["split"] = (
+                ", ".join(f"{key}={own[str(row['split_by'][key])]}" for key, own in names.items()) or None
+            )
+            if factor := factors.get(row["factor"]):
+                row |= {"names": factor.short_names, "earlier_texts": factor.earlier_texts}
+        return rows
+
     def flips_sql(self, estimand: str) -> str:
         arguments = self.choice.as_arguments(), literal(self.metric), literal(estimand)
         return self.on_episodes("_flipped_tasks", *arguments)
@@ -107,6 +122,8 @@ def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estim
     connection.execute("create temp table if not exists _open_groups as from _open_groups")
     connection.execute("create temp table if not exists _settings as from _settings")
     known = stored_factors(connection)
+    if "arm" in question.factors and "arm" in known:
+        name_by_settings(connection, known["arm"])
     designed = _designed_factors(connection)
     screened = [name for name in question.factors or designed if name in designed]
     plain = [

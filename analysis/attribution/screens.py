@@ -16,7 +16,7 @@ from . import hunks
 from .advice import NextStep
 from .behaviours import CHANGES, moves_phrase
 from .headline import clear_effects, paragraph, placed
-from .prose import amount, as_sentence, counted, listed
+from .prose import amount, as_sentence, counted, listed, rate
 from .question import Estimate
 from .wording import (
     interval_figures,
@@ -26,7 +26,6 @@ from .wording import (
     mean_figure,
     quantity,
     size_figure,
-    split_of,
     with_cautious_interval,
 )
 
@@ -137,7 +136,7 @@ class Screen:
         verb = "saves" if self.cut else "would save"
         tokens, share = lean["tokens"], lean["tokens"] / lean["all_tokens"]
         text = f"that {verb} {tokens:,} of the {lean['all_tokens']:,} tokens that the parts add to a request"
-        text += f" ({share:.0%})"
+        text += f" ({rate(share)})"
         for unit in ("dollars", "tokens"):
             if (saved := lean[f"{unit}_per_1000"]) is not None:
                 return f"{text}, or {amount(saved, unit)} in a thousand episodes"
@@ -257,8 +256,7 @@ def screens_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> lis
     """Read each design's answer from the connection that made `estimate`."""
     if not estimate.screened:
         return []
-    query = "select *, unnest(details), split_by::varchar as split_key from _explained where design_id != ''"
-    rows: list[Row] = [row | {"split": split_of(row)} for row in fetch(connection, query)]
+    rows = estimate.effects(connection, "select *, unnest(details) from _explained where design_id != ''")
     # What to cut is a question about all parts and all tasks, and no cost answers it.
     is_partial = estimate.question.by or estimate.question.factors or any(row["better"] < 0 for row in rows)
     sets = [] if is_partial else fetch(connection, "from _lean_sets('_screened')")

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from ..arms import is_earlier_text, level_name
+from ..arms import level_name
 from ..connection import Row
 from .behaviours import CHANGES, STEPS, behaviour_quantity, is_behaviour, moves_phrase
 from .prose import as_sentence, counted, listed, p_figure, rate, rounded
@@ -78,6 +78,8 @@ def _number(effect: Row, change: float, sign: str = "") -> str:
         scale, decimals = 100, int(0 < width < 0.02 and abs(change) < 0.1)
     # A verdict rests on which side of 0, or of the margin, an end lies.
     limits = [0.0] if is_decided(effect) else []
+    if is_ratio(effect) and change > -1:  # Only what is free is 100% cheaper.
+        limits.append(-100)
     if change != effect["effect"] and "margin" in effect and (effect["is_suite"] or not is_decided(effect)):
         limits += [round(side * scale * effect["margin"], 9) for side in (-1, 1)]
     return rounded(scale * change, decimals, sign, limits)
@@ -100,6 +102,10 @@ def change_figure(effect: Row, change: float, sign: str = "") -> str:
     return _with_unit(effect, _number(effect, change, sign))
 
 
+def _unsigned_figure(effect: Row, change: float) -> str:
+    return change_figure(effect, change).removeprefix("-")
+
+
 def margin_figure(effect: Row) -> str:
     return _with_unit(effect, f"{effect['margin'] * (1 if effect['metric'] == 'score' else 100):g}")
 
@@ -108,14 +114,14 @@ def size_figure(effect: Row, key: str = "effect") -> str:
     """Write an effect, or an end of its interval, with its direction."""
     change = effect[key]
     if is_ratio(effect) and _number(effect, change) != "0":
-        return f"{change_figure(effect, abs(change))} {'costlier' if change > 0 else 'cheaper'}"
+        return f"{_unsigned_figure(effect, change)} {'costlier' if change > 0 else 'cheaper'}"
     return change_figure(effect, change, "+")
 
 
 def _unsigned_interval(effect: Row) -> str:
-    low, high = sorted(abs(effect[end]) for end in ("ci_low", "ci_high"))
-    start = change_figure(effect, low) if _is_in_percent(effect) else _number(effect, low)
-    return f"{start} to {change_figure(effect, high)}"
+    near, far = sorted([effect["ci_low"], effect["ci_high"]], key=abs)
+    start = change_figure(effect, near) if _is_in_percent(effect) else _number(effect, near)
+    return f"{start.removeprefix('-')} to {_unsigned_figure(effect, far)}"
 
 
 def interval_figures(effect: Row) -> str:
@@ -130,25 +136,30 @@ def effect_figures(effect: Row) -> str:
     return "" if effect["effect"] is None else f"{size_figure(effect)} ({interval_figures(effect)})"
 
 
-def mean_figure(metric: str, mean: float) -> str:
+def mean_figure(metric: str, mean: float, more_digits: int = 0) -> str:
     """Write the level of the score, or of a rate. A correction by labels can overshoot, and a rate cannot."""
     if metric == "score":
-        return rounded(mean, 2 if abs(mean) < 10 else 0)
-    return rate(min(max(mean, 0), 1))
+        return rounded(mean, more_digits + (2 if abs(mean) < 10 else 0))
+    return rate(min(max(mean, 0), 1), more_digits)
 
 
 def from_and_to(effect: Row) -> str:
     """Give the metric on both sides. A share has no sides, and a cost's ratio is not that of its means."""
     if effect["estimand"] not in ("contrast", "gap") or is_ratio(effect) or not effect["n_tasks"]:
         return ""
-    start = effect["baseline_mean"]
-    before, after = (mean_figure(effect["metric"], mean) for mean in (start, start + effect["difference"]))
-    return f"at {before} on both sides" if before == after else f"from {before} to {after}"
+    means = effect["baseline_mean"], effect["baseline_mean"] + effect["difference"]
+    # The two sides look alike only if the effect does not show either.
+    has_size = _number(effect, effect["effect"]) != "0"
+    for more_digits in range(5 if has_size else 1):
+        before, after = (mean_figure(effect["metric"], mean, more_digits) for mean in means)
+        if before != after:
+            return f"from {before} to {after}"
+    return f"at {mean_figure(effect['metric'], means[0])} on both sides"
 
 
 def place_of(row: Row) -> str:
     """Name the environment, model and `--by` values that an effect speaks of."""
-    details = list(filter(None, [row["model"], split_of(row)]))
+    details = list(filter(None, [row["model"], row["split"]]))
     return f"{row['env']} with {listed(details)}" if details else row["env"]
 
 
@@ -205,7 +216,7 @@ def verdict_of(effect: Row) -> str:
 def side_name(effect: Row, side: str) -> str:
     """Name an effect's `level` or `baseline`."""
     name = effect.get("names", {}).get(effect[side]) or level_name(effect[side])
-    is_edited = effect["factor"] != "commit" and not is_named_by_level(effect) and is_earlier_text(name)
+    is_edited = effect["factor"] != "commit" and effect[side] in effect.get("earlier_texts", ())
     if " " in name:
         name = f"“{name}”"
     return f"{name} (before its edit)" if is_edited else name
@@ -216,7 +227,7 @@ def effect_label(effect: Row) -> str:
     if effect["estimand"] == "gap":
         return "all changes together"
     if effect["estimand"] == "interaction":
-        levels = [level_name(each["level"]) for each in effect.get("terms") or [effect]]
+        levels = [side_name(each, "level") for each in effect.get("terms") or [effect]]
         return factor if set(levels) == {"on"} else f"{factor} ({' x '.join(levels)})"
     if is_part(effect):
         return factor
@@ -245,11 +256,6 @@ def subject_of(effect: Row) -> str:
 
 def with_cautious_interval(effect: Row) -> Row:
     return effect | {"ci_low": effect["cautious_low"], "ci_high": effect["cautious_high"]}
-
-
-def split_of(row: Row) -> str | None:
-    values = (row["split_by"] or {}).items()
-    return ", ".join(f"{name}={level_name(str(value))}" for name, value in values) or None
 
 
 def tasks_meant(effect: Row) -> str:
@@ -301,7 +307,7 @@ def finding(effect: Row) -> str:
 
 def _clear_change(effect: Row) -> str:
     subject, measure = subject_of(effect), quantity(effect["metric"])
-    size, rises = change_figure(effect, abs(effect["effect"])), effect["effect"] > 0
+    size, rises = _unsigned_figure(effect, effect["effect"]), effect["effect"] > 0
     if effect["estimand"] == "interaction":
         own, other = within_and_across(effect)
         name = "the model" if other["factor"] == "model" else other["factor"]

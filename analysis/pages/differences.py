@@ -7,7 +7,7 @@ from itertools import groupby
 from os.path import commonprefix
 from typing import Literal, NamedTuple
 
-from ..arms import level_name
+from ..arms import level_name, short_names
 
 _NO_TEXT = ("unchanged", "(unset)")
 _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
@@ -43,9 +43,10 @@ class TextChange(NamedTuple):
 
 def text_change(component: str, old: tuple[str, str], new: tuple[str, str]) -> TextChange | None:
     """Compare two levels, each given with its content, unless their names say it all."""
-    names, texts = [level_name(level) for level, _ in (old, new)], [text for _, text in (old, new)]
+    short = short_names([old[0], new[0]])
+    names, texts = [short[level] for level, _ in (old, new)], [text for _, text in (old, new)]
     # A store has only the hash of a file of exemplars.
-    if names == texts or component == "exemplars":
+    if [level_name(old[0]), level_name(new[0])] == texts or component == "exemplars":
         return None
     title = f"{component}, from {names[0]} to {names[1]}"
     return TextChange(title, *("" if text in _NO_TEXT else text for text in texts))

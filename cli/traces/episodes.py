@@ -11,6 +11,7 @@ from ..app import (
     Format,
     FormatOption,
     IdArgument,
+    ScorerOption,
     StoreOption,
     StudyOption,
     WhereOption,
@@ -67,6 +68,7 @@ def ls(
         ),
     ] = None,
     baselines: Baselines = None,
+    scorer: ScorerOption = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -91,6 +93,7 @@ def ls(
         lambda db: flipped(db, [flipped_by], baselines, most) if flipped_by else episodes(db, most),
         study=study,
         where=where,
+        scorer=scorer,
     )
     if form is not Format.table:
         return print_rows(*found, form)
@@ -173,7 +176,12 @@ def _print_episodes(episodes: list[Row]) -> None:
 
 
 def _print_flips(flips: list[Row]) -> None:
-    for heading, section in sections(flips, "env", "model", "factor", "level", "baseline"):
+    from ...analysis.arms import short_names
+
+    sides = ("level", "baseline")
+    names = short_names({flip[side] for flip in flips for side in sides})
+    flips = [flip | {side: names[flip[side]] for side in sides} for flip in flips]
+    for heading, section in sections(flips, "env", "model", "factor", *sides):
         rows = [
             {
                 "replicate": flip["replicate"],

@@ -85,9 +85,7 @@ def test_a_rate_is_all_or_none_only_if_it_is(share, text):
 def test_a_grid_lists_each_factor_once_and_answers_model_or_loop():
     result = attribute(ROOT / "examples/results/stockroom")
     assert result.answer.startswith("Turning constrain on raises the solve rate by 23 points, averaged over")
-    assert (
-        "the loop explains 98% of the spread in solve rates (94% to 100%) and the model 0%" in result.answer
-    )
+    assert "explains 98% of the spread in solve rates (94% to 100%) and the model 0.4%" in result.answer
     printed = str(result)
     assert printed.count("\n  regenerate") == 1 and "+0.1 points (-0.2 to +0.3)" in printed
     assert "Shapley" not in printed and " x " not in printed
