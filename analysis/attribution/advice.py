@@ -31,8 +31,22 @@ class NextStep(NamedTuple):
     """A page can link to this effect's tasks, in place of the command."""
 
 
+MEND_ERRORS = NextStep(
+    "Next: mend the errors, and repeat the run.",
+    "To list them",
+    "traces ls --where \"end_reason in ('crashed', 'error', 'aborted')\"",
+)
+NOTHING_SOLVED = NextStep(
+    "Next: check the scorer and the setup. No arm solves any task, so no change could show.",
+    "To list the episodes",
+    "traces ls",
+)
+
+
 def next_step(lead: Row, shown: Sequence[Row], estimate: Estimate) -> NextStep | None:
     """Advise on the leading effect. There is no advice where a warning already names the cure."""
+    if _is_held_up_by_errors(lead):
+        return MEND_ERRORS
     if not by_importance([lead]):
         return None
     if lead["estimand"] == "interaction":
@@ -56,6 +70,15 @@ def next_step(lead: Row, shown: Sequence[Row], estimate: Estimate) -> NextStep |
     return NextStep(f"Next: {_choices(lead, shown)}.", *_flips(lead, estimate))
 
 
+def _is_held_up_by_errors(effect: Row) -> bool:
+    """More tasks are no cure where errors leave no pair, or fall on one side."""
+    if is_decided(effect) or effect["verdict"] is None:
+        return False
+    if not effect["n_tasks"]:
+        return 0 < effect["n_met"] <= effect["baseline_errors"] + effect["level_errors"]
+    return effect["p_errors"] is not None and effect["p_errors"] < 0.05
+
+
 def _choices(lead: Row, shown: Sequence[Row]) -> str:
     """Name the best level of each factor that has a clear effect where the leading one is."""
     clear = [row for row in by_importance(shown) if is_decided(row) and row["estimand"] != "gap"]
@@ -66,8 +89,17 @@ def _choices(lead: Row, shown: Sequence[Row]) -> str:
     if not best:
         return f"make {'all' if lead['verdict'] == 'helps' else 'not all'} of the changes together"
     better = [_setting(row, "level") for row in best.values() if row["verdict"] == "helps"]
-    worse = [_setting(row, "baseline") for row in best.values() if row["verdict"] == "hurts"]
-    choices = [f"{verb} {listed(some, 5)}" for verb, some in (("use", better), ("stay with", worse)) if some]
+    kept, avoided = [], []
+    for factor in (factor for factor, row in best.items() if row["verdict"] == "hurts"):
+        own = [row for row in shown if (row["factor"], place_of(row)) == (factor, place_of(lead))]
+        worse = [row for row in own if row["verdict"] == "hurts"]
+        # The baseline is not shown to be the best while another level may be as good.
+        if len(worse) == len(own):
+            kept.append(_setting(worse[0], "baseline"))
+        else:
+            avoided += [_setting(row, "level") for row in worse]
+    verbs = [("use", better), ("stay with", kept), ("avoid", avoided)]
+    choices = [f"{verb} {listed(some, 5)}" for verb, some in verbs if some]
     text = ", and ".join(choices)
     if len({place_of(row) for row in shown}) > 1:
         text = f"on {place_of(lead)}, {text}"

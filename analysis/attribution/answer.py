@@ -3,6 +3,7 @@
 A reader gets `headline`, `picture`, `warnings` and `next_step`, in that order, and `method` on request.
 """
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import duckdb
 
 from ..connection import Row, fetch
 from . import notes
-from .advice import NextStep, next_step
+from .advice import MEND_ERRORS, NOTHING_SOLVED, NextStep, next_step
 from .behaviours import CHANGES, with_examples
 from .decided import Decided
 from .gate import Gate
@@ -151,6 +152,13 @@ class Answer:
     def _lead(self) -> Row | None:
         return self.gate.lead_of(self._changes) if self.gate else lead_of(self.shown, self.effects)
 
+    @property
+    def _solves_nothing(self) -> bool:
+        means = [
+            (row["baseline_mean"], row["level_mean"]) for row in self.judged if row["estimand"] == "contrast"
+        ]
+        return self.metric == "solved" and set(means) == {(0, 0)}
+
     def within(self, env: str) -> Self:
         """Narrow the answer to one environment."""
         return replace(
@@ -247,6 +255,8 @@ class Answer:
             step = next_step(lead, self._changes if self.gate else self.shown, self.estimate)
             if self.gate:
                 step = self.gate.next_step(lead, step)
+            if step and step is not MEND_ERRORS and self._solves_nothing:
+                step = NOTHING_SOLVED
         else:
             return None
         if not (step and step.command) or step.command.startswith("traces diff"):  # Its ids need no scope.
@@ -254,7 +264,7 @@ class Answer:
         command = step.command
         for flag, key in [("--study", "study"), ("--where", "filter"), ("--scorer", "scorer")]:
             if self.totals[key] and flag not in command:
-                command += f" {flag} {shlex.quote(self.totals[key])}"
+                command += f" {flag} {_for_a_shell(self.totals[key])}"
         return step._replace(command=command)
 
     def method(self) -> list[str]:
@@ -262,6 +272,11 @@ class Answer:
         totals = [notes.totals_sentence(self.totals)] if self.totals["n_episodes"] else []
         of_screens = [" ".join(screen.method()) for screen in self.screens]
         return list(dict.fromkeys([*totals, *of_screens, *chain(*self.asides.values())]))
+
+
+def _for_a_shell(text: str) -> str:
+    """SQL has single quotes, which are hard to read inside more of them."""
+    return f'"{text}"' if "'" in text and not re.search(r'["$`\\!]', text) else shlex.quote(text)
 
 
 def effects_of(connection: duckdb.DuckDBPyConnection, estimate: Estimate) -> list[Row]:

@@ -11,7 +11,7 @@ from ...traces.errors import UserError, unknown
 from ...traces.store.sql import literal
 from ..arms import level_name
 from ..connection import Row, fetch
-from .advice import NextStep
+from .advice import MEND_ERRORS, NextStep
 from .behaviours import is_behaviour
 from .headline import change_key, consequences, placed
 from .prose import counted, listed
@@ -175,9 +175,8 @@ class Gate:
             case "unfinished" | "missing":
                 return NextStep("Next: play the episodes that are missing, by repeating the run.")
             case "errors":
-                command = "traces ls --where 'error is not null'"
-                return NextStep("Next: mend the errors, and repeat the run.", "To list them", command)
-            case "worse" | "verdict" | None:
+                return MEND_ERRORS
+            case "worse" | "verdict" | "no_pair" | None:
                 return usual
         return None
 

@@ -73,7 +73,9 @@ def paragraph(shown: Sequence[Row], effects: Sequence[Row], has_places: bool) ->
         measure = quantity(lead["metric"])
         clauses.insert(0, f"none of the {len(changes):,} changes is shown to change {measure}")
     others = [row for row in changes if row is not lead]
-    clauses += clear_effects("also clear", others, has_places)
+    # Beside an interaction that turns it around, an effect holds only as a mean.
+    opening = "also clear, but only on average" if lead["estimand"] == "interaction" else "also clear"
+    clauses += clear_effects(opening, others, has_places)
     for gap in shown:
         if (
             gap["estimand"] == "gap"

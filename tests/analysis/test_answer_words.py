@@ -9,7 +9,9 @@ from support import episode
 from whyloop.analysis import attribute, audit, connect, gate
 from whyloop.analysis.arms import ArmNames
 from whyloop.schema import Score, Step, ToolCall
+from whyloop.schema.run import Run
 from whyloop.traces import Store
+from whyloop.traces.store.writer import Writer
 
 pytestmark = pytest.mark.slow
 
@@ -123,8 +125,52 @@ def test_the_tasks_that_flipped_are_those_of_the_answers_scorer(traces, store, p
     for each in episodes:
         each.scores.append(Score(scorer="strict", solved=each.arm.scaffold == "old"))
     store.write(episodes)
-    step = suggested(traces(store, "attribute", "--baseline", "old", "--scorer", "strict"))
-    assert len(traces(store, *step, "--format", "json")) == 12
+    printed = traces(store, "attribute", "--baseline", "old", "--scorer", "strict", "--where", "env = 'e'")
+    assert """ --where "env = 'e'" """ in printed
+    assert len(traces(store, *suggested(printed), "--format", "json")) == 12
+
+
+@pytest.mark.parametrize("n_errors", [30, 40])
+def test_errors_in_one_arm_are_to_be_mended_and_not_met_with_more_tasks(traces, store, play, n_errors):
+    store.write(play([1] * 10 + [0] * 30, arm=OLD) + play([1] * (40 - n_errors) + [None] * n_errors, arm=NEW))
+    printed = traces(store, "attribute", "--baseline", "old")
+    assert "Next: mend the errors" in printed
+    assert len(traces(store, *suggested(printed), "--format", "json")) == n_errors
+
+
+def test_a_tie_at_nothing_solved_is_no_reason_to_go_ahead():
+    printed = flat(gate(table([0] * 80, [0] * 80), "prompt", baseline="old"))
+    assert printed.endswith("No arm solves any task, so no change could show.") and "go ahead" not in printed
+
+
+def test_one_level_that_hurts_does_not_make_the_baseline_the_best(store, play):
+    for prompt, solved in [("a", 30), ("b", 10), ("c", 34)]:
+        store.write(play([1] * solved + [0] * (60 - solved), arm={"components": {"prompt": prompt}}))
+    assert "Next: avoid prompt=b." in str(attribute(store))
+
+
+def test_a_mean_beside_an_interaction_that_turns_it_around_is_called_a_mean(store, play):
+    store.write(
+        each
+        for x, y, solved in [("off", "off", 10), ("on", "off", 58), ("off", "on", 50), ("on", "on", 35)]
+        for each in play([1] * solved + [0] * (60 - solved), arm={"components": {"x": x, "y": y}})
+    )
+    assert "Also clear, but only on average: x on vs off (+28 points)" in attribute(store).answer
+
+
+def test_a_plain_arm_of_an_older_version_gives_way_to_its_successor(store, play):
+    def write(version, scaffold, hint, solved):
+        arm = {"scaffold": scaffold, "components": {"hint": hint}, "fingerprints": {"versions": version}}
+        with Writer(store, Run(command="run")) as writer:
+            for each in play([solved] * 12, arm=arm):
+                writer.write(each)
+
+    write("1", "no_constrain", "off", 1)
+    write("2", "default", "off", 0)
+    write("2", "hint=on", "on", 1)
+    assert attribute(store).select("factor, effect").fetchall() == [("hint", 1)]
+    outdated = connect(store).sql("select value from _settings where name = 'scaffold' and is_outdated")
+    assert outdated.fetchall() == [("no_constrain",)]
 
 
 def test_an_audit_breaks_ties_alike_in_whatever_order_it_reads(tmp_path):

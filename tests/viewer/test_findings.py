@@ -64,6 +64,9 @@ def test_two_long_prompts_get_short_names_a_diff_and_short_links(visit, serve, s
     page.click("#changes summary")
     assert (page.inner_text(".change del"), page.inner_text(".change ins")) == ("after", "before")
     page.click("summary:text('Ask another question')")
+    levels = page.locator("[data-factor='prompt.react'] option").all_inner_texts()[1:]
+    assert [level.split()[0] for level in levels] == ["…after", "…before"]
+    assert "from …after you" in page.text_content("#changes")
     page.select_option("[data-factor='prompt.react']", index=2)
     click(page, "button:text('Ask')")
     assert "a fall of 100 points" in page.inner_text("h1") and page.text_content(".change ins") == "after"
