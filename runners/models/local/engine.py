@@ -176,6 +176,8 @@ class Engine:
     def submit(self, generation: Generation) -> None:
         if generation.prompt_length >= self._longest:
             _settle(generation, ContextOverflow())
+        elif not generation.prompt_length:
+            _settle(generation, ValueError("The prompt is empty, so the model has nothing to go on from."))
         else:
             self._waiting.append(generation)
 

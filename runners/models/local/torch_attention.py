@@ -5,7 +5,7 @@ logarithm of its softmax's sum, by which the two are weighed into one. The metho
 (Juravsky et al., 2024).
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +20,9 @@ _FEW_TOKENS, _SHORT_HISTORY = 8, 128
 # The scores of more rows than this, over a long history, would not stay in the processor's cache.
 _TILE = 512
 # Not infinite, so that a row with nothing to see gets no weight, and no NaN.
-_UNSEEN = -1e4
+_UNSEEN = -1e30
+# bfloat16 misses a higher score by so much that the exponential of the difference may overflow.
+_HIGHEST_IN_16_BITS = 2**14
 
 
 class Span(NamedTuple):
@@ -45,6 +47,10 @@ class Layer(NamedTuple):
 
     keys: torch.Tensor
     values: torch.Tensor
+
+
+Layers = dict[tuple[torch.nn.Module, int], Layer]
+"""A module may attend several times in one pass, so each is listed with the count of its call."""
 
 
 class Block:
@@ -76,6 +82,8 @@ class Block:
         )
         # The heads that share a key are taken for further rows, so that no key is repeated.
         asking = queries.index_select(1, self._rows).view(n_keys, n_sequences, -1, width)
+        if keys.dtype == torch.float16:  # Scores and sums of weighted values both pass its 65,504.
+            asking, keys, values = asking.float(), keys.float(), values.float()
         read, total = _attention(asking, keys, values, self._mask(window, n_heads, keys), cap)
         by_row = (n_keys, n_sequences * n_rows, n_heads, -1)
         return read.reshape(by_row), total.reshape(by_row)
@@ -99,11 +107,13 @@ class Batch:
         self,
         spans: Sequence[Span],
         new_cells: NDArray[np.int64],
-        layers: dict[torch.nn.Module, Layer],
+        layers: Layers,
         n_cells: int,
         device: torch.device,
     ) -> None:
         self.layers, self.n_cells = layers, n_cells
+        self.calls: Counter[torch.nn.Module] = Counter()
+        self.has_window = False
         self.new_cells = torch.from_numpy(new_cells).to(device)
         self.shared: list[Block] = []
         shared_rows, by_size = [], defaultdict(list)
@@ -148,11 +158,13 @@ def attend(
     if attention_mask is not None:
         raise NotImplementedError("The architecture makes a mask of its own.")
     keys, values = key[0], value[0]
-    if module not in batch.layers:
-        batch.layers[module] = Layer(
+    batch.calls[module] += 1
+    batch.has_window |= bool(sliding_window)
+    if (call := (module, batch.calls[module])) not in batch.layers:
+        batch.layers[call] = Layer(
             *(each.new_empty(len(each), batch.n_cells, each.shape[-1]) for each in (keys, values))
         )
-    layer = batch.layers[module]
+    layer = batch.layers[call]
     layer.keys[:, batch.new_cells] = keys
     layer.values[:, batch.new_cells] = values
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
@@ -167,7 +179,7 @@ def attend(
         read_in_prefix, total_in_prefix = read_by(batch.shared)
         share = torch.sigmoid(total_in_prefix - total.index_select(1, rows))
         read[:, rows] = torch.lerp(read.index_select(1, rows), read_in_prefix, share)
-    return read.to(query).transpose(0, 1).flatten(1, 2)[None], None
+    return read.to(query).transpose(0, 1).flatten(1, 2)[None].contiguous(), None
 
 
 def _attention(
@@ -191,13 +203,18 @@ def _attention(
     if mask is not None:
         scores += mask
     highest = scores.amax(-1, keepdim=True)
+    shift = highest if mask is None else highest.masked_fill(highest < _UNSEEN / 2, 0)
     if scores.dtype == torch.float32:
-        scores -= highest
+        scores -= shift
+    elif shift.abs().max() > _HIGHEST_IN_16_BITS:
+        return _attention(
+            queries.float(), keys.float(), values.float(), mask if mask is None else mask.float(), cap
+        )
     else:
         # Sixteen bits round a large score too coarsely. A second product subtracts before it rounds.
-        scores.copy_(-highest if mask is None else mask - highest)
+        scores.copy_(-shift if mask is None else mask - shift)
         scores.flatten(0, 1).baddbmm_(queries.flatten(0, 1), keys.flatten(0, 1).mT)
-    total = scores.exp_().sum(-1, keepdim=True, dtype=torch.float32)
+    total = scores.exp_().sum(-1, keepdim=True, dtype=torch.float32).clamp_min_(1 / -_UNSEEN)
     return (scores.to(values) @ values) / total, total.log() + highest
 
 

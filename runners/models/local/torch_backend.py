@@ -11,7 +11,7 @@ import psutil
 import torch
 import transformers
 from llguidance.hf import from_tokenizer
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from ....schema.base import digest
 from ....traces.cache import content_hash
@@ -32,17 +32,24 @@ _EPISODES_CACHED = 8
 class Tokenizer:
     def __init__(self, folder: Path, config: Any) -> None:
         self.own: Any = transformers.AutoTokenizer.from_pretrained(folder)
-        self._width = config.vocab_size
-        ends = [self.own.eos_token_id, getattr(config, "eos_token_id", None)]
+        bare, whole = (self.own.encode("a", add_special_tokens=each) for each in (False, True))
+        if "a" not in self.own.decode(bare, skip_special_tokens=True):  # transformers makes up an empty one.
+            raise ValueError("the files of its tokenizer are missing")
+        self._start = whole[: whole.index(bare[0])]
+        text_config = config.get_text_config()
+        self._width = text_config.vocab_size
+        ends = [getattr(each, "eos_token_id", None) for each in (self.own, config, text_config)]
         if (folder / "generation_config.json").exists():
             ends.append(transformers.GenerationConfig.from_pretrained(folder).eos_token_id)
         tokens = (token for each in ends for token in (each if isinstance(each, list) else [each]))
         self._ends = [token for token in dict.fromkeys(tokens) if token is not None]
 
     def tokenize(self, text: str) -> list[int]:
-        tokens = self.own.encode(text.encode(errors="replace").decode(), verbose=False)
-        # A chat template may write the start token that the tokenizer also adds.
-        return tokens[1:] if tokens[:2] == [self.own.bos_token_id] * 2 else tokens
+        # A tokenizer that was saved for training would end the prompt with an end token.
+        text = text.encode(errors="replace").decode()
+        tokens = self.own.encode(text, add_special_tokens=False, verbose=False)
+        # A chat template may write the start token itself.
+        return tokens if tokens[: len(self._start)] == self._start else self._start + tokens
 
     def piece(self, token: int) -> bytes:
         return self.guidance.decode_bytes([token])
@@ -68,12 +75,11 @@ class Torch(Local):
             )
         transformers.logging.disable_progress_bar()
         try:
-            self._config = transformers.AutoConfig.from_pretrained(
-                folder, trust_remote_code=False
-            ).get_text_config()
-            self._tokenizer = Tokenizer(folder, self._config)
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self._config, self._tokenizer = config.get_text_config(), Tokenizer(folder, config)
+            self._cached_per_token = sum(map(_cached_per_token, self._config.per_layer_config))
             self._n_parameters = sum(map(_n_parameters, self._files))
-        except (OSError, ValueError, SafetensorError) as error:
+        except Exception as error:  # What a damaged file raises depends on the library that reads it.
             raise _unloadable(label, error) from None
         own = self._tokenizer.own
         source = template or (own.chat_template and own.get_chat_template(tools=[]))
@@ -81,7 +87,8 @@ class Torch(Local):
             ChatTemplate(source, own.bos_token or "", own.eos_token or "") if source else None
         )
         self._special_tokens = {text: token for text, token in own.get_added_vocab().items() if text.strip()}
-        self._trained_length = getattr(self._config, "max_position_embeddings", settings.context)
+        lengths = (getattr(self._config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
+        self._trained_length = next(filter(None, lengths), settings.context)
         self._device = _device(settings.device)
         self._dtype: torch.dtype = (
             getattr(torch, settings.dtype) if settings.dtype else _fast_type(self._device)
@@ -102,7 +109,9 @@ class Torch(Local):
         }
 
     def _load(self, concurrency: int) -> tuple[Tokenizer, Context]:
-        tokens = self._cache_size()
+        weights = self._n_parameters * self._dtype.itemsize
+        per_token = max(self._cached_per_token, 1) * self._dtype.itemsize
+        tokens = self._cache_size(weights, per_token)
         torch.set_num_threads(self._threads)
         options = {"dtype": self._dtype, "trust_remote_code": False, "output_loading_info": True}
         try:
@@ -114,23 +123,19 @@ class Torch(Local):
             raise UserError(f"{self.label} lacks weights, such as {missing[0]}. Get it again.")
         model = model.to(self._device)
         self._tokenizer.piece(0)  # This builds the table of pieces, so that no reply waits for it.
-        if self._device.type == "cpu":
+        # Packing copies the weights. Those that were converted as they loaded cannot be paged out for it.
+        if self._device.type == "cpu" and weights + tokens * per_token <= _free_memory(self._device):
             _pack(model)
-        if can_share(model):
+        if can_share(model, self._longest):
             slots = slots_for(concurrency, can_share=True)
             return self._tokenizer, SharedCache(model, tokens=tokens, sequences=slots, longest=self._longest)
-        return self._tokenizer, SeparateCaches(model, sequences=slots_for(concurrency, can_share=False))
+        # Each may grow to the longest episode. They are decoded in turn, so more would be no faster.
+        slots = min(slots_for(concurrency, can_share=False), tokens // self._longest)
+        return self._tokenizer, SeparateCaches(model, sequences=slots)
 
-    def _cache_size(self) -> int:
+    def _cache_size(self, weights: int, per_token: int) -> int:
         """Return the tokens that the cache gets. A model that does not fit with it is refused."""
-        config = self._config
-        heads = getattr(config, "num_attention_heads", 0)
-        width = getattr(config, "head_dim", None) or config.hidden_size // max(heads, 1)
-        per_token = (
-            2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * width
-        )
-        per_token = max(per_token, 1) * self._dtype.itemsize
-        weights, free = self._n_parameters * self._dtype.itemsize, _free_memory(self._device)
+        free = _free_memory(self._device)
         roomy = min(_EPISODES_CACHED * self._longest, (free - weights) // 2 // per_token)
         tokens = self._settings.kv_tokens or max(roomy, self._longest)
         cache = tokens * per_token
@@ -150,6 +155,16 @@ class Torch(Local):
 def _unloadable(label: str, error: Exception) -> UserError:
     reason = str(error).strip().split("\n")[0].split(". ")[0]
     return UserError(f"transformers cannot load {label} as a language model: {reason}.")
+
+
+def _cached_per_token(layer: Any) -> int:
+    """Count the numbers in a token's keys and values, from the config of one layer."""
+    if not (heads := getattr(layer, "num_attention_heads", 0)):
+        return 0
+    width = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+    # In latent attention the two differ.
+    widths = (getattr(layer, name, None) or width for name in ("qk_head_dim", "v_head_dim"))
+    return (getattr(layer, "num_key_value_heads", None) or heads) * sum(widths)
 
 
 def _n_parameters(path: Path) -> int:

@@ -11,7 +11,7 @@ import transformers
 from numpy.typing import NDArray
 
 from .engine import Row
-from .torch_attention import Batch, Layer, Span, attend
+from .torch_attention import Batch, Layers, Span, attend
 
 BATCH_TOKENS = 512
 
@@ -21,7 +21,7 @@ _PLAIN_LAYERS = {"attention", "full_attention", "sliding_attention"}
 transformers.AttentionInterface.register(_ATTENTION, attend)
 
 
-def can_share(model: Any) -> bool:
+def can_share(model: Any, longest: int) -> bool:
     """Say whether tokens meet only in plain attention, and if so have the model use ours."""
     config = model.config.get_text_config()
     # These kinds of rotation depend on the longest sequence in the batch.
@@ -37,15 +37,38 @@ def can_share(model: Any) -> bool:
         return False
     own = model.config._attn_implementation
     model.set_attn_implementation(_ATTENTION)
-    trial = SharedCache(model, tokens=1, sequences=1, longest=1)
+    first = np.zeros(1, np.int64)
+    trial = Batch([Span(first, 0, 1)], first, {}, 1, model.device)
     try:
-        trial.decode([(0, 0, 0, True)])
+        _forward(model, [0], [0], first, trial)
     except (TypeError, NotImplementedError):
-        trial.layers.clear()
-    if len(trial.layers) != config.num_hidden_layers:
+        trial.calls.clear()
+    # Some architectures put their window only in the mask or the cache, and ours gets neither.
+    hides_window = not trial.has_window and _narrowest_window(config, longest) < longest
+    if len(trial.calls) != config.num_hidden_layers or hides_window:
         model.set_attn_implementation(own)
         return False
     return True
+
+
+def _narrowest_window(config: Any, longest: int) -> int:
+    if "sliding_attention" not in (getattr(config, "layer_types", None) or ["sliding_attention"]):
+        return longest
+    return min(getattr(layer, "sliding_window", None) or longest for layer in config.per_layer_config)
+
+
+@torch.inference_mode()
+def _forward(
+    model: Any, tokens: Sequence[int], positions: Sequence[int], wanted: NDArray[np.int64], batch: Batch
+) -> torch.Tensor:
+    return model(
+        input_ids=torch.tensor([tokens], device=model.device),
+        position_ids=torch.tensor([positions], device=model.device),
+        use_cache=False,
+        # Given a count in place of rows, a model may drop the other rows before its last layers.
+        logits_to_keep=torch.tensor(wanted if len(wanted) else [0], device=model.device),
+        whyloop_batch=batch,
+    ).logits[0]
 
 
 class SharedCache:
@@ -56,7 +79,7 @@ class SharedCache:
 
     def __init__(self, model: Any, *, tokens: int, sequences: int, longest: int) -> None:
         self._model, self.sequences = model, sequences
-        self.layers: dict[torch.nn.Module, Layer] = {}
+        self._layers: Layers = {}
         self._cells = np.zeros((sequences, longest), np.int64)
         self._lengths = [0] * sequences
         self._holders = np.zeros(tokens, np.int32)
@@ -76,15 +99,10 @@ class SharedCache:
             self._lengths[sequence] += n_new
             spans.append(Span(self._cells[sequence, : self._lengths[sequence]], first_row, n_new))
             first_row += n_new
-        device, wanted = self._model.device, np.flatnonzero(is_wanted)
-        logits = self._model(
-            input_ids=torch.tensor([tokens], device=device),
-            position_ids=torch.tensor([positions], device=device),
-            use_cache=False,
-            logits_to_keep=torch.from_numpy(wanted).to(device) if len(wanted) else 1,
-            whyloop_batch=Batch(spans, free, self.layers, len(self._holders), device),
-        ).logits
-        self._logits = dict(zip(wanted.tolist(), logits[0].cpu(), strict=False))
+        wanted = np.flatnonzero(is_wanted)
+        batch = Batch(spans, free, self._layers, len(self._holders), self._model.device)
+        logits = _forward(self._model, tokens, positions, wanted, batch)
+        self._logits = dict(zip(wanted.tolist(), logits.cpu(), strict=False))
         return True
 
     def logits(self, row: int) -> NDArray[np.float32]:
@@ -111,12 +129,11 @@ class SeparateCaches:
     def __init__(self, model: Any, *, sequences: int) -> None:
         self._model, self.sequences = model, sequences
         taken = inspect.signature(model.forward).parameters
-        self._name = next(
-            name for name in ("cache", "cache_params", "state", "past_key_values") if name in taken
-        )
+        self._name = next((name for name in ("cache_params", "state") if name in taken), "cache")
+        self._takes_positions = "position_ids" in taken
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in taken else {}
         self._caches: dict[int, Any] = {}
-        self._unread: dict[int, list[int]] = {}
+        self._tokens: dict[int, list[int]] = {}
         self._logits: dict[int, NDArray[np.float32]] = {}
 
     @torch.inference_mode()
@@ -124,14 +141,29 @@ class SeparateCaches:
         """Recurrent layers read a whole prompt, and then only one token at a time."""
         self._logits = {}
         for row, (token, _, sequence, is_wanted) in enumerate(rows):
-            self._unread.setdefault(sequence, []).append(token)
-            if is_wanted or sequence in self._caches:
-                tokens = torch.tensor([self._unread.pop(sequence)], device=self._model.device)
-                cache = {self._name: self._caches.get(sequence)}
-                output = self._model(input_ids=tokens, use_cache=True, **cache, **self._options)
-                self._caches[sequence] = output[self._name]
-                self._logits[row] = output.logits[0, -1].float().cpu().numpy()
+            self._tokens.setdefault(sequence, []).append(token)
+            if is_wanted or self._caches.get(sequence) is not None:
+                self._logits[row] = self._read(sequence)
         return True
+
+    def _read(self, sequence: int) -> NDArray[np.float32]:
+        """The model prepares its inputs as for `generate`, and may start again if its rotation changes."""
+        tokens = torch.tensor([self._tokens[sequence]], device=self._model.device)
+        cache = self._caches.get(sequence)
+        given: dict[str, Any] = {self._name: cache, **self._options}
+        if self._takes_positions:
+            given["position_ids"] = torch.arange(tokens.shape[1], device=tokens.device)[None]
+        inputs = self._model.prepare_inputs_for_generation(
+            tokens,
+            next_sequence_length=None if cache is None else 1,
+            is_first_iteration=cache is None,
+            use_cache=True,
+            **given,
+        )
+        output = self._model(**inputs, return_dict=True)
+        # A model that returns no cache reads the whole sequence for each token.
+        self._caches[sequence] = output.get(self._name)
+        return output.logits[0, -1].float().cpu().numpy()
 
     def logits(self, row: int) -> NDArray[np.float32]:
         return self._logits[row]
@@ -141,7 +173,7 @@ class SeparateCaches:
 
     def cut(self, sequence: int, length: int) -> None:
         self._caches.pop(sequence, None)
-        self._unread.pop(sequence, None)
+        self._tokens.pop(sequence, None)
 
     def copy(self, source: int, target: int, length: int) -> None:
         raise NotImplementedError
