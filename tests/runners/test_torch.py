@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import command, rows
@@ -259,6 +260,16 @@ def test_what_cannot_run_is_refused_with_its_cure(tmp_path):
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(UserError, match="transformers cannot load"):
         replies(f"hf:{tmp_path}", [])
+
+
+def test_a_second_copy_of_the_weights_takes_no_memory(tmp_path):
+    random_model(tmp_path, "llama")
+    size = 1 << 20
+    header = json.dumps({"w": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    copy = len(header).to_bytes(8, "little") + header + bytes(size)
+    (tmp_path / "consolidated.safetensors").write_bytes(copy)
+    with mock.patch("psutil.virtual_memory", return_value=mock.Mock(available=size)):
+        assert replies(f"hf:{tmp_path}", [[Request(prompt="a", max_tokens=1)]], context=64)
 
 
 def test_a_missing_or_damaged_tokenizer_is_refused(tmp_path):

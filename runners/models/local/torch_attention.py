@@ -202,19 +202,23 @@ def _attention(
     scores = torch.tanh(queries.float() @ keys.float().mT / cap) * cap if cap else queries @ keys.mT
     if mask is not None:
         scores += mask
-    highest = scores.amax(-1, keepdim=True)
-    shift = highest if mask is None else highest.masked_fill(highest < _UNSEEN / 2, 0)
+    shift = highest = scores.amax(-1, keepdim=True)
     if scores.dtype == torch.float32:
-        scores -= shift
-    elif shift.abs().max() > _HIGHEST_IN_16_BITS:
-        return _attention(
-            queries.float(), keys.float(), values.float(), mask if mask is None else mask.float(), cap
-        )
+        scores -= highest
     else:
+        lowest, largest = map(float, highest.aminmax())
+        if lowest < _UNSEEN / 2:  # Some row sees nothing.
+            shift = highest.masked_fill(highest < _UNSEEN / 2, 0)
+            lowest = float(shift.min())
+        if max(-lowest, largest) > _HIGHEST_IN_16_BITS:
+            wide_mask = None if mask is None else mask.float()
+            return _attention(queries.float(), keys.float(), values.float(), wide_mask, cap)
         # Sixteen bits round a large score too coarsely. A second product subtracts before it rounds.
         scores.copy_(-shift if mask is None else mask - shift)
         scores.flatten(0, 1).baddbmm_(queries.flatten(0, 1), keys.flatten(0, 1).mT)
-    total = scores.exp_().sum(-1, keepdim=True, dtype=torch.float32).clamp_min_(1 / -_UNSEEN)
+    total = scores.exp_().sum(-1, keepdim=True, dtype=torch.float32)
+    if shift is not highest:
+        total.masked_fill_(total == 0, 1)
     return (scores.to(values) @ values) / total, total.log() + highest
 
 

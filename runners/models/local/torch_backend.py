@@ -78,7 +78,9 @@ class Torch(Local):
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self._config, self._tokenizer = config.get_text_config(), Tokenizer(folder, config)
             self._cached_per_token = sum(map(_cached_per_token, self._config.per_layer_config))
-            self._n_parameters = sum(map(_n_parameters, self._files))
+            # Some repositories hold a second copy, such as consolidated.safetensors, which is not loaded.
+            loaded = [each for each in self._files if each.name.startswith("model")] or self._files
+            self._n_parameters = sum(map(_n_parameters, loaded))
         except Exception as error:  # What a damaged file raises depends on the library that reads it.
             raise _unloadable(label, error) from None
         own = self._tokenizer.own
