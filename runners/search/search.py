@@ -30,7 +30,7 @@ from ..study.stored import config_of
 from ..study.study import Study
 from .candidates import Candidates
 from .reflector import Reflector, exhausted
-from .splits import Tasks, check_agreement, deal, task_ids
+from .splits import Tasks, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)
 
@@ -91,8 +91,8 @@ class Search:
             check_limit_can_hold(models, study.prices)
         self._base = plan = ready_to_play(plan, store, self._budget)
         problems = plan.tasks[self._original.replicate].problems
-        self._splits = deal(problems, {"train": train, "validation": validation, "test": test})
-        check_agreement(store, plan.env.name, self._splits)
+        wanted: dict[Split, Tasks] = {"train": train, "validation": validation, "test": test}
+        self._splits = deal(problems, wanted, store.splits(plan.env.name))
         self.candidates = Candidates(
             plan, task_ids(edit), [each for each in problems if self._splits.get(each.id) == "train"]
         )
