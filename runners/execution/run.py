@@ -157,10 +157,9 @@ class StudyRun:
         self._watch = Watch()
         self._notices = Notices(missing)
         self._server_checks = ServerChecks(store)
+        working = [arm.record.arm_id for arm in plan.every_arm] if plan.has_run else missing.begun_arms
         self._faults = {
-            backend: CommonFaults(
-                missing.begun_arms, len(plan.tasks[backend.replicate]), as_one=plan.study.has_design
-            )
+            backend: CommonFaults(working, len(plan.tasks[backend.replicate]), as_one=plan.study.has_design)
             for backend in plan.backends
         }
         self.progress = Progress(

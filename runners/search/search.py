@@ -21,7 +21,7 @@ from ...traces.store.writer import Writer
 from ..boundary.auxiliary import DEFAULT_TOKENS, open_auxiliary
 from ..boundary.budget import Budget
 from ..boundary.prices import check_limit_can_hold
-from ..execution.run import play_plan, ready_to_play
+from ..execution.run import ready_to_play
 from ..messages import changed
 from ..models.base import Backend
 from ..study.file_parts import SYSTEM
@@ -29,7 +29,8 @@ from ..study.plan import Plan
 from ..study.stored import config_of
 from ..study.study import Study
 from .candidates import Candidates
-from .reflector import Reflector, exhausted
+from .playing import Player
+from .reflector import Reflector
 from .splits import Tasks, deal, task_ids
 
 Form = TypeVar("Form", bound=BaseModel)
@@ -99,7 +100,7 @@ class Search:
         self.seed = self.candidates.seed
         self._known: dict[str, Candidate] = {}
         self._arm_ids: dict[str, str] = {}
-        self._has_run = False
+        self._player = Player(store, self._budget)
         seed_arm = self.arm_id(self.seed)
         identity = digest(seed_arm, self._backend.replicate, self._splits, study.samples, study.seed)
         self.name = f"{plan.name}-{identity[:6]}"
@@ -171,10 +172,14 @@ class Search:
         if not tasks:
             return [[] for _ in candidates]
         episodes = self._episodes(self._play_apart(self.name, candidates, tasks), tasks)
-        return [
-            [episode for episode in episodes if episode.arm.arm_id == self.arm_id(candidate)]
-            for candidate in candidates
-        ]
+        played = [[each for each in episodes if each.arm.arm_id == self.arm_id(own)] for own in candidates]
+        for candidate, own in zip(candidates, played, strict=True):
+            sound = [
+                each.task.task_id for each in own if each.end_reason != "error" and not each.awaits_score
+            ]
+            if sound and not self._player.control:
+                self._player.control = partial(self._control, candidate, sound[0])
+        return played
 
     def explore(self, tasks: Sequence[str], draw: int) -> list[Trajectory]:
         """Play the seed on the study's own model, in search of solved episodes.
@@ -192,7 +197,7 @@ class Search:
             if self._original.is_local:
                 with suppress(UserError):
                     plan = sampling({"temperature": "1", "constrain": "on"})
-        return self._episodes([self._play(plan)], tasks)
+        return self._episodes([self._player.play(plan)], tasks)
 
     def test(self, candidate: Candidate, *, each_edit: bool = False) -> dict[str, Any]:
         """Play a candidate and the seed on the test tasks, and return the arguments of `attribute` for them.
@@ -214,7 +219,7 @@ class Search:
                 plans = [original, self._plan(name, {IMPROVED: candidate}, tasks)]
             baseline = {"arm": plans[0].every_arm[0].record.arm_id}
         for plan in plans:
-            self._play(plan)
+            self._player.play(plan)
         arms = literal(arm.record.arm_id for plan in plans for arm in plan.arms[plan.backends[0]])
         return {"factors": list(baseline), "baseline": baseline, "study": name, "where": f"arm_id in {arms}"}
 
@@ -347,31 +352,17 @@ class Search:
         """Each candidate pays from its own fork. In one plan, a served model would play them all again."""
         versions = {self._label(each): self.candidate(each.candidate_id) for each in candidates}
         if versions and self._backend.is_pinned:
-            return [self._play(self._plan(name, versions, tasks))]
-        return [self._play(self._plan(name, {label: each}, tasks)) for label, each in versions.items()]
+            return [self._player.play(self._plan(name, versions, tasks))]
+        return [self._player.play(self._plan(name, {label: each}, tasks)) for label, each in versions.items()]
+
+    def _control(self, candidate: Candidate, task: str, seed: int) -> Plan:
+        return self._plan(self.name, {self._label(candidate): candidate}, [task], seed=seed)
 
     def _episodes(self, plans: Sequence[Plan], tasks: Sequence[str]) -> list[Trajectory]:
         keys = literal(job.key for plan in plans for job in plan.jobs(plan.backends[0]))
         episodes = self.store.read(f"episode_key in (select unnest({keys}))")
         place = {task: number for number, task in enumerate(tasks)}
         return sorted(episodes, key=lambda each: (place[each.task.task_id], each.sample))
-
-    def _play(self, plan: Plan) -> Plan:
-        plan.has_run = self._has_run
-        try:
-            progress = play_plan(plan, self.store, self._budget)
-        finally:
-            plan.env.close()
-        if progress.remaining or (progress.unscored and self._budget.has_stopped):
-            raise exhausted(self._budget)
-        if progress.errors:
-            count = f"{progress.errors} of {progress.planned} episodes"
-            failure = f"{count} ended in an error: {progress.last_error}"
-            if progress.errors == progress.planned:
-                raise UserError(f"{failure}. Mend that and start the search again: it goes on from here.")
-            log.warning(failure)
-        self._has_run = True
-        return plan
 
 
 def _filled(form: type[Form], reply: str) -> Form | None:

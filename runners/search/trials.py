@@ -140,7 +140,9 @@ class Trials:
             behind |= {
                 each.candidate_id
                 for each in running
-                if lead[each.candidate_id] < 0 or self._saves_nothing(each, tasks)
+                if lead[each.candidate_id] < 0
+                or self._saves_nothing(each, tasks)
+                or self._breaks(each, tasks)
             }
             running = [each for each in running if each.candidate_id not in behind]
             if len(tasks) == len(self.validation) or sum(value < 1 for value in theirs) >= _CHANCES:
@@ -218,6 +220,11 @@ class Trials:
             usual = self._usual_tokens
             fitness += 2 * self._saving_weight * usual / (usual + fmean(map(_tokens, samples)))
         return fitness
+
+    def _breaks(self, candidate: Candidate, tasks: Sequence[str]) -> bool:
+        """One that cannot be played is not level with one that fails, or a method would build on it."""
+        [own] = self.episodes([candidate], tasks)
+        return all(each.end_reason in ("error", "crashed") for samples in own for each in samples)
 
     def _saves_nothing(self, candidate: Candidate, tasks: Sequence[str]) -> bool:
         if not self.aims_at_cost:

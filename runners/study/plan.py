@@ -72,7 +72,7 @@ class Job:
 
 class Plan:
     has_run = False
-    """The agent has played here in an earlier plan, so a crash is its own and no fault of the machine."""
+    """The agent has played here in an earlier plan, so crashes and errors are no sign of a wrong setup."""
 
     def __init__(
         self,

@@ -1,7 +1,9 @@
 """`improve` on our own loop and on a function, with scripted models."""
 
 import json
+import math
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -267,3 +269,62 @@ def test_a_real_reflector_is_held_to_the_form_of_a_proposal(sums, improved, meth
     improved(sums, method=method, reflector=real_model(), reflector_tokens=16, rounds=1)
     [(reply,)] = sql(store)("select answer from _file_trajectories where role = 'ask'")
     assert re.match(r'\s*{\s*"(add|change)"', reply)
+
+
+def failing(planted, fails):
+    """A study whose model raises for the requests that `fails` picks."""
+
+    def script(request):
+        if fails(request.prompt):
+            raise ConnectionError("not served")
+        return planted.solve(request)
+
+    return Study(env=planted.Sums(), models=[Scripted(script)])
+
+
+def tip(text):
+    return {"add": [text], "tags": []}
+
+
+@slow
+def test_a_candidate_that_the_server_refuses_is_dropped_and_the_search_goes_on(planted, improved):
+    study = failing(planted, lambda prompt: "Forbidden." in prompt)
+    reflector = saying(tip("Forbidden."), tip(planted.PLANTED))
+    result = improved(study, method="ace", reflector=reflector, validation=6)
+    assert list(result.winner.playbook.values()) == [planted.PLANTED]
+    assert result.is_confirmed
+
+
+@slow
+@pytest.mark.parametrize("n_failures", [1, math.inf], ids=["hiccup", "outage"])
+def test_an_error_of_the_server_neither_counts_against_a_candidate_nor_changes_a_resume(
+    planted, improved, n_failures
+):
+    seen = Counter()
+
+    def fails(prompt):
+        """It begins once the fix has solved a task."""
+        seen["since"] += bool(seen["since"]) or (planted.PLANTED in prompt and "Observation 1" in prompt)
+        return 1 < seen["since"] <= 1 + n_failures and not seen["mended"]
+
+    study, reflector = failing(planted, fails).updated(concurrency=1), saying(planted.PLANTED)
+    search = partial(improved, study, reflector=reflector, rounds=1, train=1, validation=2)
+    if n_failures > 1:
+        with pytest.raises(UserError, match=r"not served.*goes on from here"):
+            search()
+        seen["mended"] = 1
+    result, n_requests = search(), seen["since"]
+    assert (result.effects[0]["effect"], len(reflector.asked)) == (1, 1)
+    assert (search().answer, seen["since"]) == (result.answer, n_requests)
+
+
+@slow
+@pytest.mark.parametrize("method", ["gepa", "ace", "aflow"])
+def test_a_reflector_that_answers_rubbish_finds_nothing(sums, improved, method):
+    node = {"change": "", "action": "write", "tools": False, "draws": 1, "reads_previous": True}
+    odd = "{{ x }} {0} {% \0"
+    replies = iter(
+        ["", "{]", json.dumps({"add": ["", odd], "tags": []}), json.dumps(node | {"id": "-", "prompt": odd})]
+    )
+    result = improved(sums, method=method, reflector=Scripted(lambda _: next(replies), "reflector"), rounds=4)
+    assert (result.winner, result.files) == (None, [])
