@@ -33,19 +33,22 @@ create macro _uses_server(name, tools, tool, arguments, parts) as
     or contains(arguments, 'tools.mcp__' || _as_tool_name(name) || '__')
     or regexp_matches(replace(parts, '-', '_'), '"namespace":\s*"mcp__' || _as_tool_name(name) || '(__)?"');
 
--- From tables of `_latest_designs`, `_design_contrasts` and `_placed`, this gives for each skill and MCP server how many
--- episodes had it, and how many of those used it.
-create macro _part_uses(designs, contrasts, placed, episodes) as table
+-- From tables of `_latest_designs`, `_design_contrasts` and `_measured_on_sides`, this gives for each tool, skill and MCP
+-- server how many episodes had it, how many of those used it, and how both did.
+create macro _part_uses(designs, contrasts, measured, episodes) as table
 with
     pieces as (select design_id, unnest(pieces, recursive := true) from query_table(designs)),
     parts as materialized (
         select design_id, factor, source, text, substr(factor, strpos(factor, '.') + 1) as own_name
-        from (select *, name as factor from pieces where source in ('skills', 'mcp'))
-        join query_table(contrasts) using (design_id, factor)
+        from (select *, name as factor from pieces) join query_table(contrasts) using (design_id, factor)
+        -- A provider runs its own tools, which have no schema, and their calls are not seen.
+        where if(source = 'tools', json_type(text, '$.parameters') = 'OBJECT', source in ('skills', 'mcp'))
     ),
     offered as materialized (
-        select parts.*, trajectory_id, split_by
-        from parts join query_table(placed) using (design_id) join query_table(episodes) using (trajectory_id)
+        select parts.*, trajectory_id, split_by, value
+        from parts
+        join (select design_id, trajectory_id, value from query_table(measured)) using (design_id)
+        join query_table(episodes) using (trajectory_id)
         where components[factor] is distinct from 'off' and end_reason not in ('error', 'aborted', 'skipped')
     ),
     calls as (
@@ -55,11 +58,17 @@ with
             select trajectory_id, step, parts as reply_parts from _file_attempts semi join offered using (trajectory_id)
             where contains(parts, '"namespace"')
         ) using (trajectory_id, step)
+    ),
+    by_episode as (
+        select design_id, factor, split_by, any_value(value) as value, bool_or(case source
+            when 'tools' then calls.name = own_name
+            when 'skills' then _uses_skill(own_name, text, calls.name, arguments)
+            else _uses_server(own_name, text, calls.name, arguments, reply_parts)
+        end) is true as is_used
+        from offered left join calls using (trajectory_id)
+        group by design_id, factor, split_by, trajectory_id
     )
-select design_id, factor, split_by, count(distinct trajectory_id) as n_offered,
-    count(distinct trajectory_id) filter (case source
-        when 'skills' then _uses_skill(own_name, text, calls.name, arguments)
-        else _uses_server(own_name, text, calls.name, arguments, reply_parts)
-    end) as n_used
-from offered left join calls using (trajectory_id)
+select design_id, factor, split_by, count(*) as n_offered, count(*) filter (is_used) as n_used,
+    avg(value) as offered_mean, avg(value) filter (is_used) as used_mean
+from by_episode
 group by design_id, factor, split_by;

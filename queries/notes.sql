@@ -13,6 +13,7 @@ create macro _amount(value) as if(value >= 100, format('{:,}', round(value)::big
 
 create macro _spoken(setting_name) as case setting_name
     when 'fingerprint.model' then 'the model''s identity'
+    when 'fingerprint.source' then 'the agent''s code or files'
     when 'asked_model' then 'the model that the agent asked for'
     else regexp_replace(setting_name, '^fingerprint\.', 'the ')
 end;

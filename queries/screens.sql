@@ -81,8 +81,8 @@ select design_id, kind, confirms, n_tries, n_held_out, at_once, shared_draws, in
 from query_table(designs) left join outcomes using (design_id);
 
 -- What cutting a part can be expected to lose, given its effect and the standard error of that.
--- Beforehand a part is as likely to do nothing as to help, by an amount that is half-normal with the margin as its scale.
-create macro _expected_loss(effect, error, margin) as (
+-- Beforehand it is `odds` times as likely to do nothing as to help, by an amount that is half-normal with the margin as its scale.
+create macro _expected_loss(effect, error, margin, odds) as (
     with posterior as (
         select
             error * margin / sqrt(error * error + margin * margin) as deviation,
@@ -91,7 +91,7 @@ create macro _expected_loss(effect, error, margin) as (
             if(z < 0, _normal_p(z) / 2, 1 - _normal_p(z) / 2) as chance_of_loss,
             exp(-z * z / 2) as height
     )
-    select deviation * (z * chance_of_loss + height / sqrt(2 * pi())) / (chance_of_loss + height * margin / deviation / 2)
+    select deviation * (z * chance_of_loss + height / sqrt(2 * pi())) / (chance_of_loss + odds * height * margin / deviation / 2)
     from posterior
 );
 
@@ -125,17 +125,27 @@ from sums join query_table(facts) using (design_id);
 
 -- From a table of `_evidence`, this gives where each factor stands. Parts are let go, the safest first, while their
 -- expected losses add up to a third of the margin, which leaves the confirmation room to rule out the rest.
-create macro _standings(evidence, designs, acts) as table
+create macro _standings(evidence, designs, acts, uses) as table
 with
     parts as (select design_id, unnest(pieces).name as factor, true as is_part from query_table(designs)),
     idle as (select design_id, factor, sum(n_acted) = 0 as is_idle from query_table(acts) group by design_id, factor),
+    used as (
+        select design_id, factor,
+            -- What the model never asks for, while it asks for others, can help only by its description.
+            n_used = 0 and sum(n_used) over (partition by design_id) > 0 as is_unused,
+            -- The episodes that use it may fail for another cause, and would need it once that is mended.
+            n_used >= 5 and used_mean < offered_mean / 2 as is_masked
+        from query_table(uses)
+        qualify count(*) over (partition by design_id, factor) = 1  -- Slices have no proposal.
+    ),
     weighed as (
         select *,
-            case when is_part and is_idle is not true and n_tasks >= 6 and error > 0
-                then _expected_loss(effect, error, margin) end as expected_loss,
+            case when is_part and is_idle is not true and n_tasks >= 6 and error > 0 and (is_masked is not true or effect < -2 * error)
+                then _expected_loss(effect, error, margin, if(is_unused, 9, 1)) end as expected_loss,
             -- This is five times as strict as a verdict, since it is asked after every round.
             is_part and effect > 0 and _normal_p(effect / error) * count(*) over (partition by design_id) < 0.01 as is_needed
-        from query_table(evidence) left join parts using (design_id, factor) left join idle using (design_id, factor)
+        from query_table(evidence)
+        left join parts using (design_id, factor) left join idle using (design_id, factor) left join used using (design_id, factor)
     )
 select design_id, factor, expected_loss,
     case
@@ -156,11 +166,13 @@ with
     measured as materialized (from _measured_on_sides('_unsplit', 'placed', metric_name)),
     facts as (from _design_facts('chosen', 'measured', metric_name)),
     acts as (from _design_acts('chosen', 'placed', '_unsplit')),
+    uses as (from _part_uses('chosen', 'designed', 'measured', '_unsplit')),
     evidence as (from _evidence('measured', 'designed', 'facts', null)),
     hunks as (from _hunks('measured', 'chosen', 'designed', '_unsplit', 0.05)),
     standings as (
         select design_id, factor, standing
-        from _standings('evidence', 'chosen', 'acts') anti join (from chosen where kind = 'halves') using (design_id)
+        from _standings('evidence', 'chosen', 'acts', 'uses')
+        anti join (from chosen where kind = 'halves') using (design_id)
         union all
         select *, 'in doubt' from _suspects('hunks', 0.05)
     )
@@ -212,6 +224,7 @@ with
     ),
     facts as materialized (from _design_facts(designs, 'measured', metric_name) left join usage using (design_id)),
     acts as materialized (from _design_acts(designs, 'placed', episodes)),
+    uses as materialized (from _part_uses(designs, 'designed', 'measured', episodes)),
     evidence as (from _evidence('measured', 'designed', 'facts', given_margin)),
     compared as materialized (from _side_weights('designed')),
     on_sides as not materialized (from _on_sides('measured', 'designed')),
@@ -234,7 +247,7 @@ with
         join facts using (design_id)
         left join _part_tokens(designs, 'designed', 'requests') using (design_id, factor)
         left join acts using (design_id, factor, split_by)
-        left join _part_uses(designs, 'designed', 'placed', episodes) as uses using (design_id, factor, split_by)
+        left join uses using (design_id, factor, split_by)
     ),
     -- A confirmation goes by the wider of the cautious interval and the score interval, whose one side errs once in
     -- a hundred. Each further try on the same tasks gets less than that.
@@ -277,8 +290,8 @@ select
     part_tokens as tokens,  -- What the part adds to a request. NULL for a factor that is no part.
     round(1000 * tokens * design.n_requests)::bigint as tokens_per_1000,  -- What it adds to the requests of a thousand episodes. NULL if none was recorded.
     tokens_per_1000 * design.input_price / 1e6 as dollars_per_1000,  -- Those tokens at the price of input, before any cache. NULL without a price.
-    offered as n_offered,  -- The episodes that had this skill or MCP server. NULL for any other factor.
-    used as n_used,  -- Those of them in which the model asked for the skill or read its file, or called a tool of the server.
+    offered as n_offered,  -- The episodes that had this tool, skill or MCP server. NULL for any other factor.
+    used as n_used,  -- Those of them in which the model called the tool or one of the server's, or asked for the skill or read its file.
     case
         when not is_proposed then null
         when not is_left_out or set_verdict = 'worse' then 'keep'
@@ -286,7 +299,7 @@ select
         else 'candidate'
     end as proposal  -- `cut` if a confirmed set lacks it, `candidate` if a set without it is still to be confirmed, or else `keep`. NULL for what is no part or was not judged, and for a cost.
 from judged
-left join _standings('evidence', designs, 'acts') using (design_id, factor)
+left join _standings('evidence', designs, 'acts', 'uses') using (design_id, factor)
 left join _played_sets('judged') using (design_id)
 order by env, model, split_by, estimand = 'confirmation', details.effect_id;
 

@@ -85,8 +85,11 @@ class Grid:
                 f"The agent has: {', '.join(self._names)}."
             )
         for name in study.set:
-            if not self._is_known(name) and name not in settings:
-                raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
+            if self._is_known(name) or name in settings:
+                continue
+            if (key := name.partition(".")[0]) in Study.model_fields:
+                raise UserError(f"{key} is no setting. In a study file, move it above the line [set].")
+            raise unknown(f"setting or {self._kind}", name, [*self._names, *settings])
 
     def _names_file(self, name: str, value: str) -> bool:
         return name != COMMIT and _is_file(value) and value not in self.switches.get(name, ())

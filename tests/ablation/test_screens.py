@@ -5,10 +5,11 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from desk import call
 from support import benchmark, rows
 
 from whyloop.analysis import attribute, connect, proposal
-from whyloop.runners import replay, run
+from whyloop.runners import Reply, Scripted, replay, run
 from whyloop.traces import Store, UserError
 
 IDLE = {"section.Role", "section.Filler", "tool.get_jokes"}
@@ -290,3 +291,20 @@ def test_on_30_tasks_a_proposal_seldom_loses_more_than_the_margin():
     screens = benchmark("screens")
     found = screens.cuts(screens.EIGHT_SMALL, 30, [90], studies=100)[90]
     assert found.proposed_and_bad < 0.15 and found.confirmed_and_bad <= 0.01
+
+
+def test_a_tool_whose_tasks_fail_for_another_cause_stays_and_one_that_is_never_called_goes(study, store):
+    """Every fourth task needs a joke, and is lost with or without one."""
+
+    def answer(request):
+        sent = str(request.as_json())
+        needs_joke = int(re.search(r"Task (\d+)", sent)[1]) % 4 == 0
+        if needs_joke and "get_jokes" in sent and "boats" not in sent:
+            return Reply(call("get_jokes", topic="boats"))
+        return Reply("no" if needs_joke else "yes")
+
+    run(study(40, models=Scripted(answer), ablate=["tools"]), store)
+    parts = screened(store)
+    assert parts["tool.get_jokes"]["effect"] == 0 and parts["tool.get_jokes"]["n_used"] > 0
+    assert parts["tool.get_jokes"]["proposal"] == "keep"
+    assert (parts["tool.get_facts"]["n_used"], parts["tool.get_facts"]["proposal"]) == (0, "candidate")

@@ -73,7 +73,7 @@ def by_tools(cases):
         ("same label", "controlled", ""),
         ("only names", "observational", ""),
         ("other component", "confounded", "the arms also differ in window"),
-        ("other source", "confounded", "the arms also differ in the source"),
+        ("other source", "confounded", "the arms also differ in the agent's code or files"),
         ("other model", "confounded", "the arms also differ in model, the model's identity"),
         ("other weights", "confounded", "the arms also differ in the weights"),
         ("other scorer", "confounded", "the arms also differ in the scorer's version"),
@@ -110,7 +110,7 @@ def test_a_tag_lets_the_source_differ_and_is_found_by_default(cases, records):
     [row] = records(attribute(cases, where="env = 'commits'"))
     assert (row["factor"], row["level"], row["verdict"]) == ("commit", "b", "helps")
     assert row["note"].startswith("the arms were played apart")
-    assert row["note"].endswith("they differ in the source")
+    assert row["note"].endswith("they differ in the agent's code or files")
 
 
 def test_whole_systems_get_a_verdict_and_the_cells_that_would_separate_them(cases, records):

@@ -238,6 +238,7 @@ def test_list_names_each_kind_of_part():
         ({"vary": {"window": []}}, "window=A,B"),
         ({"vary": {"window": [0]}}, "It takes: all, N"),
         ({"set": {"tools": "maybe"}}, "It takes: on, off"),
+        ({"set": {"prices.m.input": 1}}, "move it above the line [set]"),
         ({"set": {"threds": 1}}, "Did you mean 'threads'"),
         ({"set": {"threads": "many"}}, "threads cannot be 'many'"),
         ({"set": {"prompt.cot": "x"}}, "Did you mean 'prompt.react'"),
