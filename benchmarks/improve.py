@@ -7,7 +7,7 @@ rule for a failure that it was shown, a quarter add nothing of use, and a quarte
 have the same models, 50 training and 50 validation tasks, and stop when all of the latter are solved. The
 package has no held-out test, so ours is not counted.
 
-docs/improve.md has the figures of: python benchmarks/improve.py --luck 100 --calls 5
+docs/improve.md has the figures of: python benchmarks/improve.py --luck 60 --calls 3
 """
 
 import argparse

@@ -17,7 +17,7 @@ from ..boundary.budget import Budget, LimitReached
 from ..boundary.pool import Pool
 from ..concurrency import complete
 from ..execution.executor import pool_with
-from ..messages import ContextOverflow, Request, derived_seed
+from ..messages import ConstraintKind, ContextOverflow, Request, derived_seed
 from ..models.base import Backend
 from ..study.study import Study
 
@@ -78,7 +78,7 @@ class Reflector:
 
         async def answer_all() -> None:
             study = self._study.updated(concurrency=min(len(questions), self._study.concurrency or 16))
-            kinds = (request.constraint[0] for _, request in questions if request.constraint)
+            kinds: list[ConstraintKind] = [each.constraint[0] for _, each in questions if each.constraint]
             async with pool_with("reflector", backend, study, kinds, self._budget) as pool:
                 # One that fails must not cancel the others, which are being paid for.
                 answers = [answer(pool, *each) for each in questions]
