@@ -1,14 +1,18 @@
 -- What `runners improve` shows its reflector, and when it takes a winner for confirmed.
 
 -- The solved episodes that a search may learn from: those that it has `seen`, and those of other studies on its training
--- tasks. A resumed search finds its own later episodes in the store, and must not look ahead at them.
+-- tasks. A resumed search finds later episodes in the store, its own and others', and must not look ahead at them.
 create macro _solved_in_training(search_name, seen) as table
 select trajectory_id, task_hash, n_steps, arm_id, sample, seed
 from trajectories
 where solved and task_hash in (select task_hash from trajectories where list_contains(seen, trajectory_id))
     and (
         list_contains(seen, trajectory_id)
-        or run_id in (select run_id from _file_runs where command = 'run' and study not in (select search from _file_splits))
+        or run_id in (
+            select run_id from _file_runs
+            where command = 'run' and study not in (select search from _file_splits)
+                and started_at < (select min(started_at) from _file_runs where study = search_name)
+        )
     )
     and (env, task_id) in (select (env, task_id) from _file_splits where search = search_name and split = 'train');
 

@@ -156,9 +156,8 @@ def _print_winner(result: "Improvement") -> None:
         print("\nWhat each edit adds to those above it:")
         figures = [effect_figures(share.effect) for share in result.shares]
         for share, figure in zip(result.shares, figures, strict=True):
-            start = (
-                f"  {figure.ljust(max(map(len, figures)))}  {'dropped' if share.is_dropped else 'kept   '}  "
-            )
+            fate = "not applied" if share.is_dropped else "applied    "
+            start = f"  {figure.ljust(max(map(len, figures)))}  {fate}  "
             print(start + one_line(share.edit, max(30, prose_width() - len(start))))
     if result.files:
         lines = result.diff.splitlines()

@@ -93,6 +93,15 @@ def test_gepa_is_shown_why_episodes_fail_and_a_useless_edit_is_dropped(planted, 
 
 
 @slow
+def test_a_study_that_is_played_meanwhile_does_not_change_a_resume(planted, sums, improved, store):
+    reflector = saying("Guess.")
+    improved(sums, reflector=reflector, rounds=1)
+    run(sums.updated(set={"system.add": planted.PLANTED}), store)
+    improved(sums, reflector=reflector, rounds=1)
+    assert len(reflector.asked) == 1
+
+
+@slow
 def test_a_winner_that_only_knows_the_searchs_tasks_is_not_written(planted, improved, store, tmp_path):
     def script(request):
         knows = "Recall." in request.prompt and any(f"{1000 + n} plus" in request.prompt for n in range(8))
