@@ -23,6 +23,8 @@ NAMES = {
     "ignored_error": "ignored errors",
     "cut_reply": "cut replies",
     "rejected_reply": "rejected replies",
+    "empty_answer": "empty answers",
+    "logged_error": "errors outside tools",
     "cache_break": "cache broken by {}",
     "unused_tool": "unused tool {}",
     "unused_skill": "unused skill {}",
@@ -99,8 +101,8 @@ class Audit:
         return f"{episodes} took {about}{whole['tokens'] or 0:,} tokens{cost}."
 
     def leads(self) -> Iterator[str]:
-        """Name the largest part, and the costliest thing that goes wrong."""
-        for opening, findings in [("The largest part", self.parts), ("The costliest fault", self.waste)]:
+        """Name the costliest thing that goes wrong, and the largest part."""
+        for opening, findings in [("The costliest fault", self.waste), ("The largest part", self.parts)]:
             if found := findings(len(self.rows)):
                 name, _, row, _ = found[0]
                 cost = f", for {share(row)} of the whole" if row["share"] else ""
@@ -218,13 +220,15 @@ def _summed(rows: list[Row]) -> Row:
 def _note(row: Row) -> str:
     match row["finding"]:
         case "failed_call":
-            return f"{row['count']:,} of {row['out_of']:,}: {row['detail'] or 'no message'}"
+            return f"{row['count']:,} of {row['out_of']:,}, most often: {row['detail'] or 'no message'}"
         case "loop" if row["detail"]:
             return f"{counted(row['count'], 'repeat')}, most often of {row['detail']}"
         case "ignored_error" | "declined_call":
             return f"{row['count']:,}, most often of {row['detail']}"
         case "rejected_reply":
             return f"{row['count']:,}, most often {row['detail']}"
+        case "logged_error":
+            return f"most often: {row['detail']}"
         case "cut_reply" | "cache_break":
             return counted(row["count"], "time")
         case "tool_results":

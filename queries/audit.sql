@@ -13,6 +13,7 @@ create macro _findings(prices) as table
 with
     episodes as materialized (
         select hash(trajectory_id) as episode, model, n_steps, answer, cost_usd, completion_tokens, arm_id,
+            if(end_reason = 'skipped', null, nullif(error, '')[:300]) as error,
             run_id in (select run_id from _file_runs where command = 'import') as is_imported,
             nullif(prompt_tokens, 0) as prompt_tokens, _tokens_in(strlen(input)) as input
         from query_table(_once_called('trajectories', prices))
@@ -160,14 +161,27 @@ with
         union all
         select episode, step, 'ignored_error', null, name, coalesce(reply_step, step) from _ignored_errors('calls', 'episodes')
     ),
+    in_replies as materialized (
+        select hash(trajectory_id) as episode, step,
+            finding: case verdict when 'truncated' then 'cut_reply' when 'repeated_call' then 'loop' else 'rejected_reply' end,
+            subject: null, detail: if(verdict in ('truncated', 'repeated_call'), null, verdict), turn_step: step
+        from _file_attempts
+        where verdict != 'accepted' and episode in (select episode from episodes)
+    ),
+    unanswered as (
+        select episode, max(step) as step from sized
+        semi join (from episodes where coalesce(trim(answer), '') = '') using (episode)
+        -- A log with no answer at all has left the texts out.
+        where exists (from episodes where answer != '')
+        group by episode having arg_max(is_blank, step)
+    ),
     stumbles as materialized (
         from in_calls anti join continued using (episode)
         union all
-        select hash(trajectory_id) as episode, step,
-            case verdict when 'truncated' then 'cut_reply' when 'repeated_call' then 'loop' else 'rejected_reply' end,
-            null, if(verdict in ('truncated', 'repeated_call'), null, verdict), step
-        from _file_attempts
-        where verdict != 'accepted' and episode in (select episode from episodes)
+        from in_replies
+        union all
+        select episode, step, 'empty_answer', null, null, step
+        from unanswered anti join calls using (episode, step) anti join in_replies using (episode, step)
     ),
     turn_costs as (
         select episode, step as turn_step, (tokens_in + tokens_out) / n_shares as tokens, (dollars_in + dollars_out) / n_shares as dollars
@@ -192,6 +206,8 @@ with
         union all
         select episode, null, 'replies', null, null, completion_tokens, null
         from episodes anti join (from requests where tokens_out > 0) using (episode) where completion_tokens > 0
+        union all
+        select episode, null, 'logged_error', null, error, null, null from episodes where error is not null
         union all
         select episode, step, 'cache_break', cause, null, lost, lost * miss_price from cache_breaks
         union all by name

@@ -48,6 +48,7 @@ with
     steps as (
         select hash(trajectory_id) as episode, hash(trajectory_id, segment) as thread, step, started_at,
             hash(step, if(source = 'model', action, observation)) as mark, source = 'model' as is_model, source = 'user' as is_user,
+            source = 'model' and coalesce(trim(action), '') = '' as is_blank,
             _tokens_in(strlen(thought)) + _tokens_in(strlen(action)) as spelled,
             _tokens_in(if(shown_whole or shown is null, strlen(observation), strlen(shown))) as seen,
             case when source != 'model' then _skills_in(observation) end as skills,

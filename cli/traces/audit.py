@@ -1,11 +1,21 @@
 """`traces audit`."""
 
+import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..app import DEFAULT_STORE, Format, FormatOption, StoreOption, StudyOption, WhereOption, notice
+from ..app import (
+    DEFAULT_STORE,
+    Format,
+    FormatOption,
+    StoreOption,
+    StudyOption,
+    WhereOption,
+    notice,
+    store_option,
+)
 from ..output import Row, many, one_line, print_rows, prose_width, say, width
 
 if TYPE_CHECKING:
@@ -45,21 +55,27 @@ def audit(
 
     if finding:
         rows = ask(store, list_episodes, study=study, where=where, only=AUDIT_SQL)
-        return _print_episodes(rows) if form is Format.table else _print_whole(rows, form)
+        return (
+            _print_episodes(rows, store_option(store)) if form is Format.table else _print_whole(rows, form)
+        )
     found = ask(store, Audit.gather, study=study, where=where, only=AUDIT_SQL)
     if form is Format.table:
-        return _print_audit(found)
+        filters = [
+            f"--{name} {shlex.quote(text)}" for name, text in [("study", study), ("where", where)] if text
+        ]
+        return _print_audit(found, " ".join([*filters, store_option(store)]))
     _print_whole(found.rows, form)
     for sentence in found.caveats():
         notice(sentence)
 
 
-def _print_audit(found: "Audit") -> None:
+def _print_audit(found: "Audit", options: str) -> None:
     from ...analysis.auditing import rule_cells
 
     if not found.totals["n_episodes"]:
         return say("There are no episodes here. Bring yours with: traces import FILE")
-    say(" ".join([found.headline(), *found.caveats()]))
+    named = [one_line(sentence, _WIDEST) for sentence in found.leads()]
+    say(" ".join([found.headline(), *named, *found.caveats()]))
     waste, parts = found.waste(_WASTE_LINES), found.parts(_RESULT_LINES)
     if not waste and found.totals["n_with_steps"]:
         say("No loop, failed call, cut reply, broken cache or unused tool was found.")
@@ -79,7 +95,7 @@ def _print_audit(found: "Audit") -> None:
     leads = [rule for rule in applied if rule["count"]] + [line.row for line in waste + parts]
     if leads:
         print()
-        say(f"List the episodes of one with: traces audit {leads[0]['finding']}")
+        print(f"List the episodes of one with: traces audit {leads[0]['finding']} {options}".rstrip())
 
 
 def _print_lines(title: str, lines: "list[Finding]") -> None:
@@ -103,7 +119,7 @@ def _print_lines(title: str, lines: "list[Finding]") -> None:
     _print_cut(rows, "")
 
 
-def _print_episodes(rows: list[Row]) -> None:
+def _print_episodes(rows: list[Row], options: str) -> None:
     from ...analysis.auditing import dollars
 
     if not rows:
@@ -122,7 +138,7 @@ def _print_episodes(rows: list[Row]) -> None:
     )
     if len(shown) < len(rows):
         notice(f"These are the costliest of {len(rows):,}. A pipe or --format csv gets them all.")
-    notice(f"Read one with: traces show {rows[0]['trajectory_id']}")
+    notice(f"Read one with: traces show {rows[0]['trajectory_id']} {options}".rstrip())
 
 
 def _print_cut(rows: list[Row], text: str) -> None:
