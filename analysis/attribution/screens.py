@@ -71,10 +71,10 @@ class Screen:
 
     def grouped(self) -> Iterator[tuple[Group, list[Row]]]:
         """Within a group, the most useful part comes first, and of hunks the most harmful."""
-        order = 1 if self.is_of_hunks else -1
         for group in GROUPS:
             if rows := [row for row in self.rows if group_of(row) == group]:
-                yield group, sorted(rows, key=lambda row: order * (row["effect"] or 0) * row["better"])
+                worth = _share_at_stake if group == "helps" else _gain
+                yield group, sorted(rows, key=worth, reverse=not self.is_of_hunks)
 
     def findings(self, has_places: bool) -> list[str]:
         """Give the one answer: which hunk did it, what to cut, or why nothing is cut yet."""
@@ -82,11 +82,21 @@ class Screen:
             first, *others = hunks.findings(self.rows, self.pieces, self.metric)
         elif self.lean:
             first, *others = self._conclusion(self.lean)
-            for opening, verdict in [("shown to help", "helps"), ("shown to hurt", "hurts")]:
-                others += clear_effects(opening, [row for row in self.rows if row["verdict"] == verdict])
+            others += self._helpers()
+            others += clear_effects("shown to hurt", [row for row in self.rows if row["verdict"] == "hurts"])
         else:
             first, *others = paragraph(self.rows, self.rows, has_places=False)
         return [placed(self.rows[0], first, has_places), *others]
+
+    def _helpers(self) -> list[str]:
+        helpful = [row for row in self.rows if row["verdict"] == "helps"]
+        names = [
+            f"{row['factor']} ({mean_figure(self.metric, row['baseline_mean'])} without it, "
+            f"{mean_figure(self.metric, row['level_mean'])} with it)"
+            for row in sorted(helpful, key=_share_at_stake, reverse=True)
+        ]
+        order = ", the most needed first" if len(names) > 1 else ""
+        return [f"shown to help{order}: {listed(names, _MOST_NAMED)}"] if names else []
 
     def _conclusion(self, lean: Row) -> list[str]:
         names = lean["left_out"]
@@ -287,6 +297,16 @@ def standing_of_parts(
         select lean, needed, in_doubt from _proposals('design', {literal(metric)})
     """
     return next(iter(fetch(connection, query)), {})
+
+
+def _gain(row: Row) -> float:
+    return (row["effect"] or 0) * row["better"]
+
+
+def _share_at_stake(row: Row) -> float:
+    """Points would rank parts wrongly. One that is settled early was measured only while other needed parts
+    were often out, so there were fewer successes for it to lose."""
+    return _gain(row) / (abs(row["level_mean"]) or 1)
 
 
 def group_of(row: Row) -> Group:

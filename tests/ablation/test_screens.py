@@ -308,3 +308,17 @@ def test_a_tool_whose_tasks_fail_for_another_cause_stays_and_one_that_is_never_c
     assert parts["tool.get_jokes"]["effect"] == 0 and parts["tool.get_jokes"]["n_used"] > 0
     assert parts["tool.get_jokes"]["proposal"] == "keep"
     assert (parts["tool.get_facts"]["n_used"], parts["tool.get_facts"]["proposal"]) == (0, "candidate")
+
+
+@pytest.mark.slow
+def test_a_part_that_every_task_needs_ranks_first_though_it_was_settled_on_fewer_points(study, store, shell):
+    def chance(sent):
+        return (
+            ("swordfish" in sent) * (1 if "get_facts" in sent else 0.3) * (1 if "get_jokes" in sent else 0.5)
+        )
+
+    run(study(120, chance), store, steer=proposal)
+    parts = screened(store)
+    assert parts["section.Key"]["n_tasks"] < parts["tool.get_jokes"]["n_tasks"]
+    printed = shell("traces", "attribute", "--store", store.path)
+    assert "the most needed first: section.Key (0% without it" in printed
