@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -15,6 +15,7 @@ _MOST_EDITS = 6
 # A piece keeps the space before it, so that the pieces join up into the text.
 SENTENCES = re.compile(r"(?<=[a-z)][.!?])(?= )|(?<=\S)(?=[ \t]*\r?\n)")
 PARAGRAPHS = re.compile(r"(?<=\S)(?=[ \t\r]*\n\s*\n)")
+_HEADING = re.compile(r"\s*#+ [^\n]*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +43,15 @@ class Differences:
                 f"workflow: the nodes {', '.join(str(each['id']) for each in candidate.workflow or [])}"
             )
         self._texts = {name: _aligned(before[name], after[name], pieces) for name in after if name in before}
+        self._headings = {
+            each: own for text in self._texts.values() for each, own in _under_new_headings(text)
+        }
         for name, text in self._texts.items():
             component = search.candidates.component(name)
-            changes |= {each: f"{component}: {each}" for each in text if isinstance(each, _Change)}
+            edits = [
+                each for each in text if isinstance(each, _Change) and each not in self._headings.values()
+            ]
+            changes |= {each: f"{component}: {each}" for each in edits}
         self._bullets = {key: _Change("", text) for key, text in candidate.playbook.items()}
         changes |= {each: f"playbook: {each}" for each in self._bullets.values()}
         ordered, size = list(changes), max(1, math.ceil(len(changes) / _MOST_EDITS))
@@ -54,6 +61,7 @@ class Differences:
     def with_only(self, numbers: Collection[int]) -> Candidate:
         search, whole = self._search, self._candidate
         made = {change for number in numbers for change in self._edits[number]}
+        made |= {heading for change, heading in self._headings.items() if change in made}
         texts = {
             name: "".join(
                 each if isinstance(each, str) else each.new if each in made else each.old for each in text
@@ -69,6 +77,18 @@ class Differences:
             workflow=whole.workflow if is_rewired else None,
             playbook={key: each.new for key, each in self._bullets.items() if each in made},
         )
+
+
+def _under_new_headings(text: list[str | _Change]) -> Iterator[tuple[_Change, _Change]]:
+    """Pair each change with the added heading that it stands under, which comes and goes with its section."""
+    heading = None
+    for piece in text:
+        if isinstance(piece, str):
+            heading = None if _HEADING.fullmatch(piece) else heading
+        elif _HEADING.fullmatch(piece.new):
+            heading = None if piece.old else piece
+        elif heading:
+            yield piece, heading
 
 
 def _aligned(before: str, after: str, pieces: re.Pattern[str]) -> list[str | _Change]:

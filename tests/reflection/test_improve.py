@@ -236,6 +236,15 @@ def test_tasks_are_dealt_by_default_and_an_edit_is_a_sentence(sums, store):
     ]
 
 
+def test_a_new_heading_comes_and_goes_with_its_rules(sums, store):
+    search = Search(sums.updated(set={"system": "# Role\nAdd."}), store)
+    candidate = search.derive(search.seed, prompts={"react": "# Role\nAdd.\n\n# Tips\nCarry.\nCheck."})
+    differences = Differences(search, candidate)
+    assert len(differences.labels) == 2
+    texts = [search.prompts(differences.with_only(numbers))["react"] for numbers in ([], [1])]
+    assert texts == ["# Role\nAdd.", "# Role\nAdd.\n\n# Tips\nCheck."]
+
+
 @slow
 def test_the_adapter_lets_the_gepa_package_rewrite_one_module(planted, sums, store):
     nodes = [{"id": "research"}, {"id": "answer", "tools": False, "reads": ["research"]}]
