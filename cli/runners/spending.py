@@ -51,7 +51,7 @@ def _sentence(found: CostEstimate, may_stop: bool) -> str:
     episodes = many(found.n_to_play, "episode")
     if found.n_covered < found.n_to_play:
         episodes = f"{found.n_covered:,} of the {episodes}"
-    usd = f"up to {_dollars(found.usd)}" if found.is_ceiling else _dollars(found.usd)
+    usd = _dollars(found.usd)
     sentence = f"Estimate: {usd} for the agent's requests in {episodes}, going by {found.n_basis:,} played."
     if found.is_ceiling:
         sentence += " What the stored replies answer is free."

@@ -63,7 +63,7 @@ def require_prices(backends: Sequence[Backend], prices: Mapping[str, Price]) -> 
 
 def missing_price(model: str) -> UserError:
     return UserError(
-        f"--max-cost needs prices, and {model} has none. Add this as the first line of the study file: "
+        f"A limit on cost needs prices, and {model} has none. Add this as the first line of the study file: "
         f'prices."{model}" = {{ input = 0.15, output = 0.6 }}, in dollars for a million tokens. '
         "A free model has 0 for both."
     )
