@@ -139,7 +139,10 @@ def improve(
 
 def _print_nothing_found(result: "Improvement", store: Path) -> None:
     if result.winner is None:
-        say("Found nothing: no candidate beat the original, so the held-out tasks were not played.")
+        say(
+            "Found nothing: no candidate stayed ahead of the original, so the held-out tasks were not "
+            "played. A small gain takes more tasks to show."
+        )
     else:
         say(f"Found nothing: the held-out tasks do not confirm the search's winner. {result.answer}")
     print()

@@ -117,7 +117,31 @@ class Trials:
     def winner(self) -> Candidate:
         """A lead on a few tasks may be luck, so the leader races the seed before it gets a held-out test."""
         seed = self.search.seed
-        return self._outrun(seed, [self.leader], errors=2)[0] or seed
+        if winner := self._outrun(seed, [self.leader], errors=2)[0]:
+            return winner
+        if self.leader != seed:
+            log.info(f"{self.leader.candidate_id} does not keep its lead on more validation tasks.")
+        return self._ahead_with_training() or seed
+
+    def _ahead_with_training(self) -> Candidate | None:
+        """Validation may lack the kind of task that a candidate mends, so the best one gets all tasks."""
+        seed = self.search.seed
+        theirs = self._episodes[seed.candidate_id]
+        leads = {
+            key: sum(
+                self._fitness_of(own[task]) - self._fitness_of(theirs[task]) for task in own if task in theirs
+            )
+            for key, own in self._episodes.items()
+        }
+        best = self.search.candidate(max(leads, key=leads.__getitem__))
+        if self.aims_at_cost or leads[best.candidate_id] <= 0:
+            return None
+        before, after = self.fitness([seed, best], list(dict.fromkeys(self.train + self.validation)))
+        gains = [mine - other for mine, other in zip(after, before, strict=True)]
+        if sum(gains) <= math.hypot(*gains):  # One standard error
+            return None
+        log.info(f"{best.candidate_id} is ahead once the training tasks count too.")
+        return best
 
     def _outrun(
         self, rival: Candidate, running: list[Candidate], errors: float

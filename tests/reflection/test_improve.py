@@ -118,6 +118,19 @@ def test_a_winner_that_only_knows_the_searchs_tasks_is_not_written(planted, impr
 
 
 @slow
+def test_a_fix_for_tasks_that_validation_happens_to_lack_is_still_tested(planted, improved):
+    def script(request):
+        is_beyond_help = any(f"{1000 + n} plus" in request.prompt for n in range(4, 8))
+        return "Action: Finish[dunno]" if is_beyond_help else planted.solve(request)
+
+    tasks = [f"s{n}" for n in range(20)]
+    splits = {"train": tasks[:4], "validation": tasks[4:8], "test": tasks[8:]}
+    study = Study(env=planted.Sums(), models=[Scripted(script)])
+    result = improved(study, reflector=saying(planted.PLANTED), rounds=1, **splits)
+    assert (result.is_confirmed, result.effects[0]["effect"]) == (True, 1)
+
+
+@slow
 def test_ace_grows_a_playbook_and_writes_only_the_bullet_that_helps(planted, sums, improved, store, sql):
     tags = [{"id": "b1", "tag": "neutral"}]
     reflector = saying({"add": ["Guess."], "tags": []}, {"add": [planted.PLANTED], "tags": tags})
