@@ -12,7 +12,7 @@ from whyloop.traces import import_traces
 def logged(name, reply=None, error=None):
     request = {"model": "gpt-4o", "messages": [{"role": "user", "content": f"Where is {name}?"}]}
     choice = {"message": {"role": "assistant", "content": reply}, "finish_reason": "stop"}
-    outcome = {"error": {"message": error}} if error else {"response": {"choices": [choice]}}
+    outcome = error or {"response": {"choices": [choice]}}
     return json.dumps({"conversation_id": name, "request": request, **outcome})
 
 
@@ -25,8 +25,9 @@ def faults(lines, folder):
 @pytest.mark.slow
 def test_failed_requests_and_empty_answers_are_found_and_the_hint_leads_to_them(tmp_path):
     lines = [logged(f"a{n}", "Here.") for n in range(4)] + [logged(f"b{n}", "") for n in range(3)]
-    for name in ("c1", "c2"):
-        lines += [logged(name, error="Rate limit reached"), logged(name, "Here.")]
+    error = {"error": {"message": "Rate limit reached"}}
+    for name, failure in [("c1", error), ("c2", {"response": error})]:
+        lines += [logged(name, error=failure), logged(name, "Here.")]
     assert faults(lines, tmp_path) == {"empty_answer": 3, "logged_error": 2}
     printed = command("traces", "audit", "--store", tmp_path / "prod").stdout
     assert "The costliest fault is “empty answers”" in " ".join(printed.split())

@@ -151,6 +151,8 @@ class _Line:
                 settings |= record[name]
                 break
         columns = self.labels | {"defaults": {"task_id": record.get("id")}}
+        if error := self._response.get("error"):
+            columns["error"] = error
         if components := components_of(settings):
             columns.setdefault("components", components)
         return columns
