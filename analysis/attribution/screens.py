@@ -119,6 +119,9 @@ class Screen:
             return [f"cut {parts}: {without}", self._saving(lean)]
         if lean["verdict"] == "worse":
             return [f"cut nothing: cutting {parts} did harm", without]
+        if check["n_needed"]:
+            doubt = f"the tasks are too few to rule out a loss of over {margin_figure(check)}"
+            return [f"cut nothing yet: {parts} may be safe to cut, but {doubt}", without]
         return [f"cut nothing yet: cutting {parts} may lose more than {margin_figure(check)}", without]
 
     @property

@@ -166,7 +166,7 @@ def test_a_worse_lean_set_is_cut_nowhere_and_keep_puts_a_part_back(study, store,
 @pytest.mark.slow
 @pytest.mark.parametrize(("held_out", "fate"), [(90, "candidate"), (104, "cut")])
 def test_ties_confirm_a_set_once_a_loss_at_the_margin_would_hide_in_under_1_percent(
-    study, store, held_out, fate
+    study, store, shell, held_out, fate
 ):
     run(
         study(held_out + 10, lambda sent: "get_facts" in sent, holdout=held_out, ablate="tools"),
@@ -174,6 +174,7 @@ def test_ties_confirm_a_set_once_a_loss_at_the_margin_would_hide_in_under_1_perc
         confirm=proposal,
     )
     assert screened(store)["tool.get_jokes"]["proposal"] == fate
+    assert ("tasks are too few" in shell("traces", "attribute", "--store", store.path)) == (fate != "cut")
 
 
 @pytest.mark.slow
