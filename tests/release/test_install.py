@@ -256,4 +256,4 @@ def test_a_type_checker_sees_the_annotations(newest_from_git):
     newest_from_git.add("mypy")
     Path("program.py").write_text(TYPED_PROGRAM)
     types = re.findall(r'Revealed type is "(.*)"', newest_from_git.run("mypy", "program.py").stdout)
-    assert [each.split(".")[-1] for each in types] == ["DuckDBPyRelation", "int", "bool | None"]
+    assert [each.split(".")[-1] for each in types] == ["Attribution", "int", "bool | None"]
