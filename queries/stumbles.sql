@@ -86,7 +86,7 @@ create macro _admits_trouble(reply) as regexp_matches(
     '\b(sorry|apolog|unfortunat|regret|afraid|unable|cannot|error|erreur|fehler|fail|issues?\b|problem|trouble|difficult|wrong'
     || '|unavailable|unreachable|insufficient|invalid|incorrect|missing|denied|declined|rejected|refused|blocked|exceed|expired|timed? ?out|outage'
     || '|(is|are) down|(it|there) (seems|appears)|(try|trying) (again|later)|retry|double.check|(please|you) (re)?(check|verify|confirm|provide)'
-    || '|(ca|can|could|did|does|do|was|were|is|are|has|have|wo) ?n(o|''|’)t\b|not (found|able|possible|available|enough|yet)|no (such|longer|record|result|match)'
+    || '|(ca|can|could|did|does|do|was|were|is|are|has|have|wo) ?n(o|''|’)t\b|not (found|able|possible|available|enough|yet)|no (such|longer|record|result|match|\w+( \w+)? (is |are |was |were )?(available|found))'
     || '|lo siento|lamento|desculp|leider|entschuldig|impossible)|désolé|抱歉|错误|失败|无法|申し訳|エラー|できません|ошибк|к сожалению|죄송'
 );
 

@@ -110,7 +110,9 @@ def _print_lines(title: str, lines: "list[Finding]") -> None:
             "tokens": tokens(line.row["tokens"])
             if has_room or line.row["is_part"] or not has_dollars
             else None,
-            "share": share(line.row) if has_room or line.row["is_part"] else None,
+            "of cost" if has_dollars else "share": share(line.row)
+            if has_room or line.row["is_part"]
+            else None,
             "": line.note or None,
         }
         for line in lines
