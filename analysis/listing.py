@@ -8,7 +8,13 @@ import duckdb
 
 from ..traces import Store, UserError
 from ..traces.store.sql import bad_sql, literal
-from .attribution.factors import Baseline, choose, keep_to_latest_commits, stored_factors
+from .attribution.factors import (
+    Baseline,
+    choose,
+    hide_steering_episodes,
+    keep_to_latest_commits,
+    stored_factors,
+)
 from .connection import Table, ask, table
 
 if TYPE_CHECKING:
@@ -83,6 +89,7 @@ def flipped(
     connection: duckdb.DuckDBPyConnection, factors: Sequence[str], baseline: Baseline, limit: int | None
 ) -> Table:
     keep_to_latest_commits(connection, factors)
+    hide_steering_episodes(connection)
     choice = choose(stored_factors(connection), factors, baseline)
     return table(connection, f"from _flips({choice.as_arguments()}) {_limit(limit)}")
 

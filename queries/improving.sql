@@ -38,3 +38,14 @@ create macro _confirms(effect, is_aim) as coalesce(if(
     effect.verdict is not null and effect.n_tasks > 0
         and not _may_be_worse(effect.details.better, effect.cautious_low, effect.cautious_high, effect.details.margin)
 ), false);
+
+-- The episodes that only a search played, to choose among its candidates. They flatter its winner, so an answer leaves
+-- them out, unless the search is the only study in view.
+create view _steering_episodes as
+with planned as (
+    select episode_key, bool_and(coalesce(study in (select search from _file_splits), false)) as only_steers
+    from _file_plans join (select distinct plan_id, study from _study_runs) using (plan_id)
+    group by episode_key
+)
+select trajectory_id from _file_trajectories semi join (from planned where only_steers) using (episode_key)
+where role = 'study' and exists (from planned where not only_steers);

@@ -34,6 +34,7 @@ from .wording import (
 ANSWER_SQL = (
     "_factors",
     "_latest_commit_plans",
+    "_steering_episodes",
     "_unsplit",
     "_attribution",
     "judge_answers",

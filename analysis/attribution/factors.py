@@ -93,6 +93,12 @@ def keep_to_latest_commits(connection: duckdb.DuckDBPyConnection, names: Sequenc
     """)
 
 
+def hide_steering_episodes(connection: duckdb.DuckDBPyConnection) -> None:
+    if fetch(connection, "select 1 from _file_splits limit 1"):
+        hidden = "from _filtered_out union from _steering_episodes"
+        connection.execute(f"create temp table if not exists _filtered_out as {hidden}")
+
+
 def stored_factors(connection: duckdb.DuckDBPyConnection) -> dict[str, Factor]:
     return {row["name"]: Factor(**row) for row in fetch(connection, "from _factors")}
 

@@ -18,6 +18,7 @@ from .factors import (
     choose,
     cluster_sql,
     column_sql,
+    hide_steering_episodes,
     keep_to_latest_commits,
     name_by_settings,
     quoted,
@@ -118,6 +119,7 @@ def estimate(connection: duckdb.DuckDBPyConnection, question: Question) -> Estim
         )
         raise UserError(f"The margin of {share}, such as 0.05 for 5%, not {margin:g}.")
     keep_to_latest_commits(connection, question.factors)
+    hide_steering_episodes(connection)
     # Several steps read the views of these names, which would scan the episodes for each.
     connection.execute("create temp table if not exists _open_groups as from _open_groups")
     connection.execute("create temp table if not exists _settings as from _settings")

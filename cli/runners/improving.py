@@ -162,6 +162,8 @@ def _print_winner(result: "Improvement") -> None:
             fate = "not applied" if share.is_dropped else "applied    "
             start = f"  {figure.ljust(max(map(len, figures)))}  {fate}  "
             print(start + one_line(share.edit, max(30, prose_width() - len(start))))
+    if any(share.is_dropped for share in result.shares):
+        say("The first figure is for all the edits. The applied ones did at least as well alone.")
     if result.files:
         lines = result.diff.splitlines()
         print("\n" + plain("\n".join(lines[:_MOST_DIFF_LINES])))

@@ -118,7 +118,7 @@ def test_a_winner_that_only_knows_the_searchs_tasks_is_not_written(planted, impr
 
 
 @slow
-def test_a_fix_for_tasks_that_validation_happens_to_lack_is_still_tested(planted, improved):
+def test_a_fix_for_tasks_that_validation_happens_to_lack_is_still_tested(planted, improved, store):
     def script(request):
         is_beyond_help = any(f"{1000 + n} plus" in request.prompt for n in range(4, 8))
         return "Action: Finish[dunno]" if is_beyond_help else planted.solve(request)
@@ -128,6 +128,8 @@ def test_a_fix_for_tasks_that_validation_happens_to_lack_is_still_tested(planted
     study = Study(env=planted.Sums(), models=[Scripted(script)])
     result = improved(study, reflector=saying(planted.PLANTED), rounds=1, **splits)
     assert (result.is_confirmed, result.effects[0]["effect"]) == (True, 1)
+    # Nor do the tasks that chose it count in a later answer.
+    assert attribute(store).select("effect, n_tasks").fetchall() == [(1, 12)]
 
 
 @slow
