@@ -21,7 +21,7 @@ from desk import Desk, saying
 from mock_server import chunks, native, refusal, serving
 from support import BIN, command, needs, rows
 
-from whyloop.runners import Study, run
+from whyloop.runners import Study, Tools, run
 from whyloop.traces import Store, UserError
 
 pytestmark = pytest.mark.integration
@@ -233,6 +233,15 @@ def test_workers_get_the_proposal_that_a_confirmation_plays(cluster, store):
     here = run(study, store, confirm=propose)
     assert there.played == 8  # One task meets a screen's four rows, and two meet the lean and the whole set.
     assert (here.played, here.stored_before) == (0, 8)
+
+
+def test_tools_made_in_python_reach_the_workers(cluster, store):
+    def get_order(order_id: str) -> str:
+        """Look an order up."""
+        return order_id
+
+    env = Tools([get_order], [{"id": "a", "utterance": "Where is A1?"}], scorer=lambda *_: True)
+    assert run(Study(env=env, models=[saying("done")]), store, ray=f"{cluster.address},workers=1").played == 1
 
 
 def test_a_budget_holds_across_workers(cluster, office, server, store):

@@ -40,13 +40,13 @@ class Ids:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
         self._kinds = {_kind(name) for tool in tools for name in tool.ids} - {""}
-        self._in_result = lru_cache(_REMEMBERED)(self.in_result)
         self._listings = {tool.name for tool in tools if not tool.ids}
         self._in_tool_names = {word for tool in tools for word in _words(tool.name)}
 
     def in_request(self, text: str) -> list[Seen]:
         return list(self._in_text(text))
 
+    @lru_cache(_REMEMBERED)  # noqa: B019 (a cache on the instance could not be sent to Ray)
     def in_result(self, tool_name: str, text: str) -> list[Seen]:
         kinds = self._named(tool_name)
         try:
@@ -64,7 +64,7 @@ class Ids:
             return seen
         for call, result in zip(turn.action.calls, turn.results, strict=False):
             if not (result.withheld or result.is_error):  # An error may only echo an invented id.
-                seen += self._in_result(call.name, result.text)
+                seen += self.in_result(call.name, result.text)
         return seen
 
     def allowed(self, tool: Tool, name: str, seen: Iterable[Seen]) -> list[Any]:
