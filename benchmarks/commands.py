@@ -144,6 +144,7 @@ class Clerk:
 def logs(conversations: int) -> Iterator[Work]:
     """Conversations of about ten messages are imported, asked again and looked after."""
     write_conversations(Path("logs.jsonl"), conversations)
+    os.utime("logs.jsonl", (0, 0))  # An import does not trust the time of a file that was just written.
     for name in ("import", "import, with nothing new"):
         yield Work(name, "traces import logs.jsonl", lambda: traces.import_traces("logs.jsonl", STORE))
     yield Work("audit", "traces audit", lambda: analysis.audit(STORE).fetchall())

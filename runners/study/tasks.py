@@ -1,6 +1,7 @@
 """The tasks that a study takes from its environment."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import fields
 from itertools import islice
 from typing import Any
 
@@ -54,7 +55,8 @@ class Tasks:
 
 def _content(problem: Problem) -> dict[str, Any]:
     """`metadata` counts only where there is some, so that tasks from before it keep their hashes."""
-    content = {**vars(problem), "split": None}
+    # `vars` would leave a dict on every problem.
+    content = {each.name: getattr(problem, each.name) for each in fields(problem)} | {"split": None}
     del content["folder"], content["metadata"]
     return content | ({"metadata": dict(problem.metadata)} if problem.metadata else {})
 

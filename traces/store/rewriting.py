@@ -78,6 +78,7 @@ def compact(root: Path, *, wait: bool = False) -> int:
             with suppress(FileNotFoundError):  # A machine whose lock we cannot see merged one of them first.
                 publish(root, manifest, {table: _merged_rows(group, table) for table in TABLES})
                 merged += len(group)
+            pa.default_memory_pool().release_unused()  # Or a long run keeps what each merge took.
         sweep(root)
     return merged
 
