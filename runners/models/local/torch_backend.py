@@ -33,7 +33,8 @@ class Tokenizer:
     def __init__(self, folder: Path, config: Any) -> None:
         self.own: Any = transformers.AutoTokenizer.from_pretrained(folder)
         bare, whole = (self.own.encode("a", add_special_tokens=each) for each in (False, True))
-        if "a" not in self.own.decode(bare, skip_special_tokens=True):  # transformers makes up an empty one.
+        spelled = self.own.decode(bare, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        if "a" not in spelled:  # transformers makes up an empty one.
             raise ValueError("the files of its tokenizer are missing")
         self._start = whole[: whole.index(bare[0])]
         text_config = config.get_text_config()
