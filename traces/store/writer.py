@@ -26,7 +26,7 @@ from .tables import MAP, TABLES
 FLUSH_EVERY_S = 1.0
 COMPACT_EVERY_BATCHES = 100
 _FEW_BATCHES = 8
-_MAX_BUFFERED_ROWS = 50_000
+_MAX_BUFFERED_ROWS = 10_000  # A fast run starves the thread that flushes, and a row takes about 2 kB.
 _LEAST_ROOM = 256 << 10
 _SPARE_BATCHES = 4
 _CURE = "Free some space, or choose another folder with --store."
