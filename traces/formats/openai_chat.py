@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import reduce
 from itertools import chain, groupby, islice, product, takewhile
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, convert
@@ -59,6 +60,11 @@ class _Conversation(Struct):
 def recognise(source: TraceFile) -> bool:
     bare_arrays = source.opening.startswith(b"[[{") and b'"role":' in source.opening
     return bare_arrays or _is_message(source.head) or _field_of(_flattened(source.head)[0]) is not None
+
+
+def parts(path: Path) -> list[Path]:
+    """Requests are joined only within one file."""
+    return []
 
 
 def read(source: TraceFile) -> Iterator[Episode]:
