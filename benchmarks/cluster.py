@@ -5,26 +5,26 @@ has 8 in flight. The clock starts when every worker is up.
 
     Workers  Episodes a second  Against one
     1        7.8                1
-    4        29.2               3.74x
+    4        30.9               3.95x
 
 A study of 100 million episodes has not been run. This table multiplies what the benchmark measures on 2,400
 graph episodes of about four steps. Longer episodes cost more in each row but planning.
 
     Cost                                  For one episode                For 100        Divided by
                                                                          million
-    The loop and the tiny policy          2.5 ms of CPU                  71 core-hours  workers, or shards
-    Ray's driver, which receives and      0.69 ms of CPU                 19 hours       shards only
+    The loop and the tiny policy          2.3 ms of CPU                  65 core-hours  workers, or shards
+    Ray's driver, which receives and      0.57 ms of CPU                 16 hours       shards only
     writes
-    Planning, which each shard does in    12 µs of CPU                   20 minutes     nothing
+    Planning, which each shard does in    7 µs of CPU                    12 minutes     nothing
     full
-    The store                             209 bytes                      21 GB          a store for each shard
+    The store                             345 bytes                      35 GB          a store for each shard
     Finished keys in memory, on a resume  25 bytes, from a key's length  2.5 GB         a store for each shard
 
 With a real model, the model is the limit. Assume that an episode holds one of its slots for 10 s: 100 million
 take 32 slot-years, which is 11.6 days on 1,000 slots. That is 100 episodes a second, and one driver takes
-about 1,450.
+about 1,750.
 
-The driver is the limit past about 14,500 such slots, or past four workers of the tiny policy. Then use both:
+The driver is the limit past about 17,500 such slots, or past four workers of the tiny policy. Then use both:
 `--shard I/N --ray auto,workers=M` gives N drivers.
 """
 

@@ -203,6 +203,18 @@ def test_a_session_is_read_again_only_when_it_has_grown_and_an_older_copy_does_n
     assert rows(store, "select count(*), sum(n_steps) from trajectories") == [(2, 5)]
 
 
+def test_a_log_of_chat_requests_is_read_again_only_when_it_has_changed(store, tmp_path):
+    def imported(*questions):
+        lines = [json.dumps({"messages": [{"role": "user", "content": each}]}) for each in questions]
+        if lines:
+            save(tmp_path, {"log.jsonl": "\n".join(lines)})
+            os.utime(tmp_path / "log.jsonl", (0, 0))
+        result = import_traces(tmp_path / "log.jsonl", store)
+        return result.account.used, result.added
+
+    assert [imported("a", "b"), imported(), imported("a", "b", "c")] == [(2, 2), (0, 0), (3, 1)]
+
+
 @pytest.mark.slow
 def test_files_imported_again_into_a_store_of_the_last_release_give_what_a_new_store_has(tmp_path):
     store, fresh = Store(shutil.copytree(FORMAT_2 / "store", tmp_path / "store")), Store(tmp_path / "fresh")
