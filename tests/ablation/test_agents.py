@@ -63,7 +63,8 @@ def test_a_file_is_cut_in_each_episodes_copy_and_the_lean_one_is_written_out(run
     Path("repo/AGENTS.md").write_text(RULES)
     flags = ["--ablate", "repo/AGENTS.md", "--set", "folder=repo", "--design", "leave-one-out"]
     said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.2)
-    assert "Cut nothing yet: cutting 1 of 2 parts" in said and not Path("trace-store/lean").exists()
+    assert "Cut nothing yet: 1 of 2 parts (section.Tone) may be safe to cut, but the tasks" in said
+    assert not Path("trace-store/lean").exists()
     said = run(READS, 13, *flags, "--holdout", 6, "--confirm", "--margin", 0.55)
     assert "Cut 1 of 2 parts (section.Tone): without it" in said
     assert Path("trace-store/lean/AGENTS.md").read_text() == "# Key\nThe key is swordfish.\n\n"
