@@ -102,6 +102,7 @@ def _print_lines(title: str, lines: "list[Finding]") -> None:
     from ...analysis.auditing import dollars, share, tokens
 
     has_room, has_dollars = width() >= _ROOMY, any(line.row["dollars"] for line in lines)
+    share_title = "of cost" if has_dollars else "share"
     rows = [
         {
             title: one_line(line.name, max(width() // 2 - 6, _NARROWEST_TEXT)),
@@ -110,9 +111,7 @@ def _print_lines(title: str, lines: "list[Finding]") -> None:
             "tokens": tokens(line.row["tokens"])
             if has_room or line.row["is_part"] or not has_dollars
             else None,
-            "of cost" if has_dollars else "share": share(line.row)
-            if has_room or line.row["is_part"]
-            else None,
+            share_title: share(line.row) if has_room or line.row["is_part"] else None,
             "": line.note or None,
         }
         for line in lines

@@ -44,7 +44,7 @@ class Differences:
             )
         self._texts = {name: _aligned(before[name], after[name], pieces) for name in after if name in before}
         self._headings = {
-            each: own for text in self._texts.values() for each, own in _under_new_headings(text)
+            change: heading for text in self._texts.values() for change, heading in _under_new_headings(text)
         }
         for name, text in self._texts.items():
             component = search.candidates.component(name)

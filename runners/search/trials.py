@@ -125,6 +125,8 @@ class Trials:
 
     def _ahead_with_training(self) -> Candidate | None:
         """Validation may lack the kind of task that a candidate mends, so the best one gets all tasks."""
+        if self.aims_at_cost:
+            return None
         seed = self.search.seed
         theirs = self._episodes[seed.candidate_id]
         leads = {
@@ -134,7 +136,7 @@ class Trials:
             for key, own in self._episodes.items()
         }
         best = self.search.candidate(max(leads, key=leads.__getitem__))
-        if self.aims_at_cost or leads[best.candidate_id] <= 0:
+        if leads[best.candidate_id] <= 0:
             return None
         before, after = self.fitness([seed, best], list(dict.fromkeys(self.train + self.validation)))
         gains = [mine - other for mine, other in zip(after, before, strict=True)]
